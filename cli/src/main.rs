@@ -1,0 +1,3 @@
+//! The placewise command line.
+
+fn main() {}

@@ -1,0 +1,1 @@
+//! Internal to placewise: costs, machine profiles, fitting and feedback.

@@ -1,0 +1,1 @@
+//! Finds the cheapest valid placement of a program's regions on devices, and proves it.

@@ -1,0 +1,1 @@
+//! Internal to placewise: tensors, the program IR, regions and ONNX import.

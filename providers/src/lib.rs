@@ -1,0 +1,1 @@
+//! Internal to placewise: the provider contract and the built-in providers.
