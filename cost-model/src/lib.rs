@@ -1,1 +1,10 @@
-//! Internal to placewise: costs, machine profiles, fitting and feedback.
+//! Costs, machine profiles, fitting and feedback.
+//!
+//! This crate is internal to placewise and changes without notice. Use `placewise` or
+//! `placewise-placement`. It needs no thread, file or clock of its own.
+
+#![forbid(unsafe_code)]
+
+mod cost;
+
+pub use cost::{Confidence, Cost, CostSource};
