@@ -75,7 +75,8 @@ impl Cost {
     /// The sum of the parts with the premium for uncertainty, or `None` if it overflows.
     pub fn risk_adjusted_ns(&self) -> Option<u64> {
         let total = self.total_ns()?;
-        let premium = (u128::from(total) * u128::from(self.confidence.premium_basis_points())).div_ceil(10_000);
+        let premium =
+            (u128::from(total) * u128::from(self.confidence.premium_basis_points())).div_ceil(10_000);
         total.checked_add(u64::try_from(premium).ok()?)
     }
 }

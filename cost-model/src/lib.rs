@@ -6,5 +6,11 @@
 #![forbid(unsafe_code)]
 
 mod cost;
+mod curve;
+mod device;
+mod work;
 
 pub use cost::{Confidence, Cost, CostSource};
+pub use curve::Curve;
+pub use device::{DeviceProfile, Rates};
+pub use work::Work;

@@ -1,1 +1,13 @@
-//! Internal to placewise: tensors, the program IR, regions and ONNX import.
+//! Tensors, the program IR and its builder, regions, the reference evaluator and ONNX import.
+//!
+//! This crate is internal to placewise and changes without notice. Use `placewise`.
+
+#![forbid(unsafe_code)]
+
+mod error;
+pub mod graph;
+pub mod reference;
+pub mod region;
+pub mod tensor;
+
+pub use error::ProgramError;

@@ -1,0 +1,100 @@
+//! One device's rates, and the price of counted work at those rates.
+
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{Confidence, Cost, CostSource, Curve, Work};
+
+/// What one device's work and copies cost: built-in priors, or measured.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct DeviceProfile {
+    pub source: CostSource,
+    pub confidence: Confidence,
+    /// By the name of each [`Work::family`].
+    pub families: BTreeMap<String, Rates>,
+    /// The time to move bytes through the device's memory, from one host thread or by one kernel.
+    pub memory: Curve,
+    /// The same with the bytes shared between all host threads. Empty for other devices.
+    #[serde(default)]
+    pub shared_memory: Curve,
+    /// Handing work to other host threads and waiting for them.
+    #[serde(default)]
+    pub wake_ns: f64,
+    /// Waiting for a device that has finished.
+    #[serde(default)]
+    pub synchronize_ns: f64,
+    /// The link from the host's ordinary memory. Empty for the host.
+    #[serde(default)]
+    pub upload: Curve,
+    /// The link to the host's ordinary memory, the wait included.
+    #[serde(default)]
+    pub download: Curve,
+}
+
+/// The rates of one family of kernels, or of set-ups.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Rates {
+    pub launch_ns: f64,
+    /// On one thread.
+    pub operation_ns: f64,
+    /// The family's time for its bytes, as a multiple of the memory curve's.
+    pub memory_factor: f64,
+}
+
+impl Rates {
+    pub fn new(launch_ns: f64, operation_ns: f64) -> Self {
+        Self { launch_ns, operation_ns, memory_factor: 1.0 }
+    }
+}
+
+impl DeviceProfile {
+    /// Prices work done one item after another. Work of a family that has no rates costs only its bytes.
+    pub fn price(&self, work: &[Work]) -> Cost {
+        let (mut queue, mut execution, mut upload, mut download, mut wait) = (0.0, 0.0, 0.0, 0.0, 0.0);
+        for item in work {
+            let rates = self.families.get(item.family).copied().unwrap_or(Rates::new(0.0, 0.0));
+            queue += f64::from(item.launches) * rates.launch_ns
+                + if item.threads > 1 { self.wake_ns } else { 0.0 };
+            let arithmetic = item.operations * rates.operation_ns / f64::from(item.threads.max(1));
+            // Arithmetic and memory traffic overlap, but not perfectly.
+            execution += arithmetic.hypot(self.memory_ns(item) * rates.memory_factor);
+            upload += streaming_ns(&self.upload, item.uploaded_bytes);
+            download += streaming_ns(&self.download, item.downloaded_bytes);
+            wait += if item.synchronizes { self.synchronize_ns } else { 0.0 };
+        }
+        if upload + download > 0.0 {
+            // A pipeline takes as long as its slowest part, and a little of each of the others.
+            let overlapped = upload.hypot(download).hypot(execution) / (upload + download + execution);
+            [&mut upload, &mut download, &mut execution].into_iter().for_each(|part| *part *= overlapped);
+        }
+        Cost {
+            queue_ns: queue as u64,
+            execution_ns: execution.ceil() as u64,
+            upload_ns: upload as u64,
+            download_ns: download as u64,
+            synchronization_ns: wait as u64,
+            confidence: self.confidence,
+            source: self.source,
+            ..Cost::default()
+        }
+    }
+
+    /// The memory curve's time for an item's bytes.
+    pub fn memory_ns(&self, item: &Work) -> f64 {
+        let alone = self.memory.nanoseconds(item.bytes);
+        if item.threads > 1 {
+            self.shared_memory.nanoseconds(item.bytes).max(alone / f64::from(item.threads))
+        } else {
+            alone
+        }
+    }
+}
+
+/// A link's time without its latency, which the work's launches and wait already count.
+fn streaming_ns(link: &Curve, bytes: u64) -> f64 {
+    (link.nanoseconds(bytes) - link.nanoseconds(0)).max(0.0)
+}

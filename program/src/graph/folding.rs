@@ -1,0 +1,99 @@
+//! Constant folding, by the reference evaluator.
+
+use std::sync::{Mutex, PoisonError};
+
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+
+use super::{GraphBuilder, Operand, Origin, Primitive};
+use crate::ProgramError;
+use crate::reference::{self, Input};
+use crate::tensor::{DType, Tensor, TensorId, View, WeakTensor};
+
+/// Below this many elements, folding again is cheaper than looking the result up.
+const CACHED_FROM: usize = 64;
+/// A result may always have this many elements. A larger one is folded only if an operand is as large.
+const FREE_GROWTH: usize = 1 << 16;
+/// The reference is slow, so products with more multiplications than this are left to a provider.
+const MOST_MULTIPLICATIONS: usize = 1 << 22;
+
+type Key = (Primitive, DType, SmallVec<[(TensorId, View); 2]>);
+
+/// What has been folded from a program's weights, so that every shape's plan shares one result, and with it the
+/// packed and uploaded copies. A result lives only as long as a plan holds it.
+#[derive(Debug, Default)]
+pub struct FoldCache(Mutex<FxHashMap<Key, WeakTensor>>);
+
+impl FoldCache {
+    fn get(&self, key: &Key) -> Option<Tensor> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).get(key)?.upgrade()
+    }
+
+    fn insert(&self, key: Key, tensor: &Tensor) {
+        let mut entries = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        if entries.len() == entries.capacity() {
+            entries.retain(|_, folded| folded.upgrade().is_some());
+        }
+        entries.insert(key, tensor.downgrade());
+    }
+}
+
+impl GraphBuilder<'_> {
+    /// The result of a primitive, if all its operands are constants and it is worth working out now.
+    pub(super) fn fold(
+        &mut self,
+        primitive: &Primitive,
+        operands: &[Operand],
+        dtype: DType,
+        shape: &[usize],
+    ) -> Result<Option<Operand>, ProgramError> {
+        let mut tensors: SmallVec<[&Tensor; 3]> = SmallVec::new();
+        let mut any_varies = false;
+        for operand in operands {
+            let Origin::Constant { tensor, varies } = &self.value(operand.value).origin else {
+                return Ok(None);
+            };
+            tensors.push(tensor);
+            any_varies |= varies;
+        }
+        let len: usize = shape.iter().product();
+        let held: usize = tensors.iter().map(|tensor| tensor.len()).sum();
+        if !is_worth_folding(primitive, operands, len, held) {
+            return Ok(None);
+        }
+        let key = (!any_varies && held.max(len) >= CACHED_FROM).then(|| {
+            let read =
+                tensors.iter().zip(operands).map(|(tensor, operand)| (tensor.id(), operand.view.clone()));
+            (primitive.clone(), dtype, read.collect())
+        });
+        let tensor = match key.as_ref().and_then(|key| self.folds.get(key)) {
+            Some(tensor) => tensor,
+            None => {
+                let inputs: SmallVec<[Input<'_>; 3]> = tensors
+                    .iter()
+                    .zip(operands)
+                    .map(|(tensor, operand)| Input::new(tensor.bytes(), operand))
+                    .collect();
+                let tensor = Tensor::build(dtype, shape, |bytes| {
+                    reference::evaluate(primitive, &inputs, dtype, shape, bytes)
+                })?;
+                if let Some(key) = key {
+                    self.folds.insert(key, &tensor);
+                }
+                tensor
+            }
+        };
+        drop(tensors);
+        Ok(Some(self.add_constant(tensor, any_varies)))
+    }
+}
+
+fn is_worth_folding(primitive: &Primitive, operands: &[Operand], len: usize, held: usize) -> bool {
+    let steps_per_result = match primitive {
+        Primitive::MatMul => operands[0].shape()[operands[0].rank() - 1],
+        Primitive::Conv { .. } => operands[1].shape()[1..].iter().product(),
+        Primitive::Pool { window, .. } => window.size.iter().product(),
+        _ => return len.max(operands[0].view.len()) <= held.max(FREE_GROWTH),
+    };
+    len.saturating_mul(steps_per_result) <= MOST_MULTIPLICATIONS
+}

@@ -1,0 +1,124 @@
+//! Matrix products, convolution and pooling, as plain loops.
+
+use std::num::Wrapping;
+use std::ops::{AddAssign, Mul};
+
+use super::{Input, accumulate, accumulator};
+use crate::graph::{ReduceOp, Window};
+use crate::tensor::{DType, Scalar, Shape};
+
+/// What products are summed in.
+trait Wide: Copy + Default + AddAssign + Mul<Output = Self> {
+    fn widen(scalar: Scalar) -> Self;
+    fn narrow(self, dtype: DType) -> Scalar;
+
+    fn read_all(input: Input<'_>) -> Vec<Self> {
+        input.scalars().map(Self::widen).collect()
+    }
+}
+
+impl Wide for f64 {
+    fn widen(scalar: Scalar) -> Self {
+        scalar.to_f64()
+    }
+
+    fn narrow(self, dtype: DType) -> Scalar {
+        Scalar::from_f64(dtype, self)
+    }
+}
+
+impl Wide for Wrapping<i64> {
+    fn widen(scalar: Scalar) -> Self {
+        Self(scalar.to_i128() as i64)
+    }
+
+    fn narrow(self, dtype: DType) -> Scalar {
+        Scalar::from_i128(dtype, i128::from(self.0))
+    }
+}
+
+pub(super) fn matmul(left: Input<'_>, right: Input<'_>, dtype: DType, output: &mut [u8]) {
+    let multiply = if dtype.is_float() { multiply::<f64> } else { multiply::<Wrapping<i64>> };
+    multiply(left, right, dtype, output);
+}
+
+fn multiply<T: Wide>(left: Input<'_>, right: Input<'_>, dtype: DType, output: &mut [u8]) {
+    let rank = left.view.rank();
+    let (m, k, n) = (left.view.shape[rank - 2], left.view.shape[rank - 1], right.view.shape[rank - 1]);
+    let (mut lefts, mut rights) = (left.scalars().map(T::widen), right.scalars().map(T::widen));
+    let (mut matrix, mut sums) = (Vec::new(), vec![T::default(); n]);
+    for (row, written) in output.chunks_exact_mut(n * dtype.size()).enumerate() {
+        if row % m == 0 {
+            matrix = rights.by_ref().take(k * n).collect();
+        }
+        sums.fill(T::default());
+        for (right_row, factor) in matrix.chunks_exact(n).zip(&mut lefts) {
+            sums.iter_mut().zip(right_row).for_each(|(sum, &element)| *sum += factor * element);
+        }
+        sums.iter().enumerate().for_each(|(column, sum)| sum.narrow(dtype).write(written, column));
+    }
+}
+
+pub(super) fn conv(input: Input<'_>, weights: Input<'_>, window: &Window, groups: usize, output: &mut [u8]) {
+    let correlate = if input.dtype.is_float() { correlate::<f64> } else { correlate::<Wrapping<i64>> };
+    correlate(input, weights, window, groups, output);
+}
+
+fn correlate<T: Wide>(
+    input: Input<'_>,
+    weights: Input<'_>,
+    window: &Window,
+    groups: usize,
+    output: &mut [u8],
+) {
+    let (elements, factors) = (T::read_all(input), T::read_all(weights));
+    let (space, filters, depth) = (&input.view.shape[2..], weights.view.shape[0], weights.view.shape[1]);
+    let (plane, taps): (usize, usize) = (space.iter().product(), window.size.iter().product());
+    let positions: usize = window.output.iter().product();
+    for position in 0..positions {
+        let met = meetings(window, space, position);
+        for (image, channels) in elements.chunks_exact(groups * depth * plane).enumerate() {
+            for (filter, factors) in factors.chunks_exact(depth * taps).enumerate() {
+                let group = &channels[filter / (filters / groups) * depth * plane..];
+                let mut sum = T::default();
+                for (channel, factors) in group.chunks_exact(plane).zip(factors.chunks_exact(taps)) {
+                    met.iter().for_each(|&(tap, at)| sum += channel[at] * factors[tap]);
+                }
+                sum.narrow(input.dtype).write(output, (image * filters + filter) * positions + position);
+            }
+        }
+    }
+}
+
+pub(super) fn pool(op: ReduceOp, input: Input<'_>, window: &Window, output: &mut [u8]) {
+    let elements: Vec<_> = input.scalars().collect();
+    let (space, positions): (_, usize) = (&input.view.shape[2..], window.output.iter().product());
+    for position in 0..positions {
+        let met = meetings(window, space, position);
+        for (channel, plane) in elements.chunks_exact(space.iter().product()).enumerate() {
+            let start = accumulator(op, input.dtype);
+            let total = met.iter().fold(start, |total, &(_, at)| accumulate(op.combiner(), total, plane[at]));
+            total.cast(input.dtype).write(output, channel * positions + position);
+        }
+    }
+}
+
+/// For one result position, each window position that is not padding, with the input position that it meets.
+fn meetings(window: &Window, space: &[usize], mut position: usize) -> Vec<(usize, usize)> {
+    let mut coordinates = Shape::from_slice(&window.output);
+    for coordinate in coordinates.iter_mut().rev() {
+        (position, *coordinate) = (position / *coordinate, position % *coordinate);
+    }
+    let mut met = vec![(0, 0)];
+    for (axis, &size) in space.iter().enumerate() {
+        let inside = (0..window.size[axis]).filter_map(|tap| {
+            let padded = coordinates[axis] * window.strides[axis] + tap * window.dilations[axis];
+            padded.checked_sub(window.pads_before[axis]).filter(|&at| at < size).map(|at| (tap, at))
+        });
+        let extend = |&(outer_tap, outer_at): &(usize, usize)| {
+            inside.clone().map(move |(tap, at)| (outer_tap * window.size[axis] + tap, outer_at * size + at))
+        };
+        met = met.iter().flat_map(extend).collect();
+    }
+    met
+}
