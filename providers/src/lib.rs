@@ -1,1 +1,5 @@
-//! Internal to placewise: the provider contract and the built-in providers.
+//! The provider contract, and the built-in providers.
+//!
+//! This crate is internal to placewise and changes without notice. Use `placewise`.
+
+pub mod contract;

@@ -100,7 +100,9 @@ impl GraphBuilder<'_> {
         match shape.last_mut() {
             Some(last) if count <= *last => *last = count,
             _ => {
-                return Err(ProgramError::invalid(format!("shape {shape:?} has no {count} elements to pick")));
+                return Err(ProgramError::invalid(format!(
+                    "shape {shape:?} has no {count} elements to pick"
+                )));
             }
         }
         let wide = self.widened(operand)?;

@@ -1,0 +1,150 @@
+//! What a provider must do. Pooling, residency, retry and timing are written once, above it.
+
+mod fault;
+mod offer;
+mod span;
+
+use std::any::Any;
+use std::sync::Arc;
+
+use placewise_cost_model::{DeviceProfile, Work};
+use placewise_program::region::Region;
+
+pub use fault::{Fault, Unsupported};
+pub use offer::{Assumption, Memory, Offer, Replay, Setup, SetupKey};
+pub use span::{Buffers, Span};
+
+/// A kind of device, such as `cpu` or `cuda`.
+///
+/// Only [`Provider::devices`] may load a driver. The rest works on a machine that has no such device, so that
+/// a plan can be made from a profile, and a small run need never start one.
+pub trait Provider: Send + Sync {
+    fn name(&self) -> &str;
+
+    /// Where its devices keep values and weights.
+    fn memory(&self) -> Memory;
+
+    /// Rates to plan with until the machine has been measured, for every family that its work names.
+    fn prior(&self) -> DeviceProfile;
+
+    /// The work of [`Provider::devices`] and of the first use of a device. Every offer needs it.
+    fn start_up(&self) -> Option<Work> {
+        None
+    }
+
+    /// Adds its ways to run a region, or says why there is none. The same region gets the same offers.
+    fn offer(&self, region: &Region, offers: &mut Vec<Offer>) -> Result<(), Unsupported>;
+
+    /// The work of capturing this many launches and replaying them, if its queues can.
+    fn replay(&self, _launches: u32) -> Option<Replay> {
+        None
+    }
+
+    /// Finds its devices, best first. Each call returns the same ones.
+    fn devices(&self) -> Result<Vec<Arc<dyn Device>>, Fault>;
+}
+
+/// What a user is told about a device, and what a profile is keyed by.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct DeviceInfo {
+    /// As in plans: `cpu`, `cuda:0`.
+    pub name: String,
+    pub hardware: String,
+    /// The driver's version, or the instruction set in use.
+    pub driver: String,
+    pub memory_bytes: Option<u64>,
+    /// How `f32` products are computed: `f32` or `tf32`.
+    pub precision: &'static str,
+    /// An emulated GPU, which is used only when it is asked for by name.
+    pub is_software: bool,
+    /// The largest allocation that may be divided between values by offset. 0 means that each needs its own.
+    pub largest_arena_bytes: usize,
+}
+
+/// One device. It is shared by every program of an engine, and by many threads.
+pub trait Device: Any + Send + Sync {
+    fn info(&self) -> &DeviceInfo;
+
+    /// The optional parts that are missing, such as a library, each as a [`Fault::Unavailable`]. It may load them.
+    fn missing(&self) -> Vec<Fault> {
+        Vec::new()
+    }
+
+    /// Whether a set-up that an offer named is done, so that it costs nothing more.
+    fn has_done(&self, setup: SetupKey) -> bool;
+
+    /// Does an offer's set-ups and binds it to the region's shapes. What a set-up makes is shared between
+    /// executables, so preparing the same work for another shape is quick.
+    fn prepare(&self, region: &Region, offer: &Offer) -> Result<Box<dyn Executable>, Fault>;
+
+    /// Memory of the device's own, or the host's if it has none. It is aligned to [`Span::ALIGNMENT`], may hold
+    /// anything, and is not pooled. `bytes` is not 0.
+    fn allocate(&self, bytes: usize) -> Result<Box<dyn Allocation>, Fault>;
+
+    /// Host memory that the device copies from and to with no staging, if it has such a thing.
+    fn allocate_host_accessible(&self, _bytes: usize) -> Option<Result<Box<dyn Allocation>, Fault>> {
+        None
+    }
+
+    /// A queue for one caller at a time. Callers keep and reuse them.
+    fn queue(&self) -> Result<Box<dyn Queue>, Fault>;
+}
+
+/// Memory that is freed on drop, once queued work is done with it. It keeps its device alive.
+pub trait Allocation: Send + Sync {
+    fn span(&self) -> Span;
+}
+
+/// Orders one call's work on a device. Work may be done at once or later, but in order, and by the time that
+/// [`Queue::wait`] returns. No method allocates host memory once it is warm.
+///
+/// # Safety of the copies
+///
+/// Both spans have the same length, lie in the memories that the method names, and stay valid until `wait` returns.
+/// Until then nothing but this queue's work may write the source or touch the target.
+#[allow(clippy::missing_safety_doc)]
+pub trait Queue: Any + Send {
+    /// From any host memory to the device's.
+    unsafe fn upload(&mut self, from: Span, to: Span) -> Result<(), Fault>;
+
+    /// From the device's memory to any host memory.
+    unsafe fn download(&mut self, from: Span, to: Span) -> Result<(), Fault>;
+
+    /// Within the device's memory.
+    unsafe fn copy(&mut self, from: Span, to: Span) -> Result<(), Fault>;
+
+    /// Waits for all queued work, and reports the first fault in it, an index out of range included. Even on a
+    /// fault, no queued work touches memory afterwards.
+    fn wait(&mut self) -> Result<(), Fault>;
+
+    /// Ends a call: lets go of threads that were kept awake for it.
+    fn rest(&mut self) {}
+
+    /// Records, without running, the capturable executables that `record` runs on this queue. The result replays
+    /// them on this queue, on the very spans that were recorded; it ignores the buffers that it is given.
+    fn capture(
+        &mut self,
+        _record: &mut dyn FnMut(&mut dyn Queue) -> Result<(), Fault>,
+    ) -> Result<Box<dyn Executable>, Fault> {
+        Err(Fault::Prepare("this device cannot capture work".into()))
+    }
+}
+
+/// A prepared offer. Several threads may run it at once, each with its own queue and buffers.
+pub trait Executable: Send + Sync {
+    /// Queues the region's work. It writes every byte of its outputs, and allocates no host memory once it is warm.
+    /// If it reads or writes the host's memory, it is done with that when it returns.
+    ///
+    /// # Safety
+    ///
+    /// `queue` is of the device that prepared this. The buffers are as [`Buffers`] describes, and stay valid until
+    /// the queue's `wait` returns.
+    unsafe fn run(&self, queue: &mut dyn Queue, buffers: Buffers<'_>) -> Result<(), Fault>;
+}
+
+/// The provider's own type behind a queue.
+pub fn own_queue<Q: Queue>(queue: &mut dyn Queue) -> Result<&mut Q, Fault> {
+    (queue as &mut dyn Any)
+        .downcast_mut()
+        .ok_or_else(|| Fault::Failed("the queue is another provider's".into()))
+}
