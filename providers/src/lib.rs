@@ -3,3 +3,4 @@
 //! This crate is internal to placewise and changes without notice. Use `placewise`.
 
 pub mod contract;
+pub mod cpu;
