@@ -1,0 +1,199 @@
+//! Which candidates are worth a label: those that are allowed, and that no other beats outright.
+
+use super::share;
+use crate::lists::Lists;
+use crate::problem::validate::place;
+use crate::{
+    Candidate, CandidateId, Infeasible, Limit, MemoryId, MemorySet, Pin, Problem, RegionId, SetupId,
+};
+
+/// The memories that can be used, and those among them that a plan could overfill.
+#[derive(Clone, Copy)]
+pub(crate) struct Memories {
+    pub working: MemorySet,
+    pub bounded: MemorySet,
+}
+
+impl Memories {
+    pub fn of(problem: &Problem) -> Self {
+        let all: MemorySet = (0..problem.memories().len()).map(MemoryId::new).collect();
+        let of_devices = |lost: bool| -> MemorySet {
+            problem
+                .devices()
+                .iter()
+                .filter(|device| device.lost == lost)
+                .map(|device| device.memory)
+                .collect()
+        };
+        let working = all.minus(of_devices(true)).union(of_devices(false)).with(MemoryId::HOST);
+        let mut everything = None;
+        let can_overfill = |&memory: &MemoryId| {
+            problem[memory]
+                .capacity_bytes
+                .is_some_and(|capacity| capacity < *everything.get_or_insert_with(|| all_bytes(problem)))
+        };
+        Self { working, bounded: all.iter().filter(can_overfill).collect() }
+    }
+
+    /// A bounded memory's position among the network's resources.
+    pub fn resource(self, memory: MemoryId) -> Option<u32> {
+        self.bounded.iter().position(|bounded| bounded == memory).map(|position| position as u32)
+    }
+}
+
+/// More than any plan holds in one memory.
+fn all_bytes(problem: &Problem) -> u64 {
+    let values = problem.values().iter().map(|value| value.bytes);
+    let setups = problem.setups().iter().map(|setup| setup.resident_bytes);
+    let scratch = problem.candidates().iter().map(|candidate| candidate.cost.scratch_bytes).max();
+    values.chain(setups).chain(scratch).fold(0, u64::saturating_add)
+}
+
+/// What keeps a candidate out of every plan.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Obstacle {
+    RuledOut,
+    Lost,
+    Pin(RegionId),
+}
+
+pub(crate) fn obstacle(problem: &Problem, working: MemorySet, id: CandidateId) -> Option<Obstacle> {
+    let candidate = &problem[id];
+    if candidate.ruled_out.is_some() {
+        return Some(Obstacle::RuledOut);
+    }
+    if problem[candidate.device].lost || !working.includes(candidate.writes.with(candidate.reads)) {
+        return Some(Obstacle::Lost);
+    }
+    let goes_against = |&region: &RegionId| match problem[region].pin {
+        None => false,
+        Some(Pin::Device(device)) => device != candidate.device,
+        Some(Pin::Candidate(pinned)) => pinned != id,
+    };
+    candidate.regions().map(RegionId::new).find(goes_against).map(Obstacle::Pin)
+}
+
+/// A candidate with what the lowering reads most, close together.
+#[derive(Clone, Copy)]
+pub(crate) struct Choice {
+    pub id: CandidateId,
+    pub first: u32,
+    pub end: u32,
+    pub reads: MemoryId,
+    pub writes: MemorySet,
+    /// All its executions, with the premium for uncertainty.
+    pub objective_ns: u64,
+}
+
+impl Choice {
+    pub fn new(problem: &Problem, id: CandidateId) -> Self {
+        let candidate = &problem[id];
+        let once = candidate.cost.risk_adjusted_ns().unwrap_or(u64::MAX);
+        Self {
+            id,
+            first: candidate.region.index() as u32,
+            end: candidate.regions().end as u32,
+            reads: candidate.reads,
+            writes: candidate.writes,
+            objective_ns: once.saturating_mul(problem[candidate.region].executions),
+        }
+    }
+
+    pub fn covers(&self, region: RegionId) -> bool {
+        (self.first..self.end).contains(&(region.index() as u32))
+    }
+
+    /// Whether the two look the same to every value.
+    pub fn moves_like(&self, other: &Self) -> bool {
+        (self.first, self.end, self.reads, self.writes) == (other.first, other.end, other.reads, other.writes)
+    }
+}
+
+/// The labels of each region. With `prune`, a candidate that another beats in every plan gets none.
+pub(super) fn of_regions(
+    problem: &Problem,
+    memories: Memories,
+    prune: bool,
+) -> Result<Lists<Choice>, Infeasible> {
+    let regions = problem.regions().len();
+    let mut lists: Lists<Choice> = Lists::with_capacity(regions, 2 * regions);
+    let mut kept: Vec<Choice> = Vec::with_capacity(8);
+    for region in (0..regions).map(RegionId::new) {
+        kept.retain(|choice| choice.covers(region));
+        for &id in problem.candidates_of(region) {
+            if problem[id].region != region || obstacle(problem, memories.working, id).is_some() {
+                continue;
+            }
+            let choice = Choice::new(problem, id);
+            if prune {
+                if kept.iter().any(|other| beats(problem, memories, other, &choice)) {
+                    continue;
+                }
+                kept.retain(|other| !beats(problem, memories, &choice, other));
+            }
+            kept.push(choice);
+        }
+        if kept.is_empty() {
+            return Err(no_candidate(problem, memories, region));
+        }
+        // With the host's choices first, pair costs between the host and one device suit a minimum cut.
+        kept.sort_by_key(|choice| choice.reads);
+        lists.push(kept.iter().copied());
+    }
+    Ok(lists)
+}
+
+/// Whether putting `winner` in the place of `loser` never makes a plan dearer or invalid.
+fn beats(problem: &Problem, memories: Memories, winner: &Choice, loser: &Choice) -> bool {
+    if !winner.moves_like(loser) || winner.objective_ns > loser.objective_ns {
+        return false;
+    }
+    let (ours, theirs) = (&problem[winner.id], &problem[loser.id]);
+    let scratch_memory = |candidate: &Candidate| problem[candidate.device].memory;
+    let is_free = |memory, bytes| bytes == 0 || !memories.bounded.contains(memory);
+    let scratch_fits = is_free(scratch_memory(ours), ours.cost.scratch_bytes)
+        || scratch_memory(ours) == scratch_memory(theirs)
+            && ours.cost.scratch_bytes <= theirs.cost.scratch_bytes;
+    let mut margin = loser.objective_ns - winner.objective_ns;
+    let mut affords = |id: &SetupId| {
+        let setup = &problem[*id];
+        let left = margin
+            .checked_sub(share(problem, setup.cost_ns))
+            .filter(|_| is_free(setup.memory, setup.resident_bytes));
+        // Long lists are not searched, which only keeps a label that could have gone.
+        let shared = || theirs.setups.iter().take(32).any(|other| other == id);
+        left == Some(margin) || shared() || left.map(|left| margin = left).is_some()
+    };
+    scratch_fits && ours.setups.iter().all(&mut affords)
+}
+
+fn no_candidate(problem: &Problem, memories: Memories, region: RegionId) -> Infeasible {
+    let mut limit = Limit::Candidates;
+    let mut causes = Vec::new();
+    for &id in problem.candidates_of(region) {
+        let candidate = &problem[id];
+        let cause = match obstacle(problem, memories.working, id) {
+            Some(Obstacle::Pin(pinned)) => {
+                limit = Limit::Pin;
+                format!("goes against the pin of {:?}", problem[pinned].name)
+            }
+            Some(Obstacle::Lost) => "needs a device that is lost".to_owned(),
+            _ => format!("is ruled out by {:?}", candidate.ruled_out.clone().unwrap_or_default()),
+        };
+        causes.push(format!("{:?} on {:?} {cause}", candidate.identity, problem[candidate.device].name));
+    }
+    let unsupported = problem[region].unsupported.iter();
+    causes.extend(
+        unsupported
+            .map(|entry| format!("{:?} has no support: {:?}", problem[entry.device].name, entry.reason)),
+    );
+    if causes.is_empty() {
+        causes.push("none is offered".to_owned());
+    }
+    let name = place("region", region.index(), &problem[region].name);
+    Infeasible {
+        limit,
+        region: Some(region),
+        message: format!("{name} has no usable candidate: {}", causes.join("; ")),
+    }
+}

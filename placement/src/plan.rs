@@ -1,0 +1,145 @@
+//! A solved placement: what runs where, what moves, and what it costs.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::json::{self, FormatError, Version};
+use crate::problem::{is_one, one};
+use crate::{CandidateId, CandidateKind, LinkId, MemoryId, Name, Problem, RegionId, SetupId, ValueId};
+
+/// A placement of every region, with the copies and set-ups that it needs and the problem that it solves.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Plan {
+    /// The version of this format.
+    pub(crate) version: Version<1>,
+    /// What the planner minimises: candidates with their premium for uncertainty, transfers, and one-off
+    /// costs divided by the expected calls.
+    pub objective_ns: u64,
+    /// No valid plan has a lower objective.
+    pub lower_bound_ns: u64,
+    /// The expected time of a warm call: no premium and no one-off cost.
+    pub predicted_ns: u64,
+    /// The measured time of a call, if the plan has run.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub measured_ns: Option<u64>,
+    /// Why the search ended.
+    pub stop: StopReason,
+    /// Remarks for people, such as the profile that the costs came from.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub notes: Vec<Name>,
+    /// What runs, in order. Together the steps cover each region once.
+    pub steps: Vec<Step>,
+    /// What is copied, in an order that can be followed.
+    pub transfers: Vec<Transfer>,
+    /// The one-off work that the steps need, in the order of its ids.
+    pub setups: Vec<PaidSetup>,
+    /// The problem that it solves.
+    pub problem: Problem,
+    /// Its name, for a program that is planned in stages.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stage: Option<Name>,
+    /// The plans of the program's other stages. The totals above leave them out.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub other_stages: Vec<Plan>,
+}
+
+/// Why a search ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum StopReason {
+    /// The plan is proved best: its lower bound equals its objective.
+    Optimal,
+    /// The budget of work was spent.
+    WorkLimit,
+    /// The caller asked it to stop, as a time limit does.
+    Interrupted,
+    /// A session kept or tried this plan, although the estimates favour another.
+    Session,
+}
+
+/// One chosen candidate.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Step {
+    /// The candidate, which the problem describes in full.
+    pub candidate: CandidateId,
+    /// The first region that it covers.
+    pub region: RegionId,
+    /// How many consecutive regions it covers.
+    #[serde(default = "one::<u32>", skip_serializing_if = "is_one")]
+    pub span: u32,
+    /// The candidate's kind.
+    pub kind: CandidateKind,
+    /// The name of the candidate's device.
+    pub device: Name,
+    /// The expected time of all its executions in one call.
+    pub predicted_ns: u64,
+    /// The measured time of the same.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub measured_ns: Option<u64>,
+}
+
+/// One copy of a value over one link.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Transfer {
+    /// The value.
+    pub value: ValueId,
+    /// The value's size.
+    pub bytes: u64,
+    /// The memory that it is read from.
+    pub from: MemoryId,
+    /// The memory that it is written to.
+    pub to: MemoryId,
+    /// The link that carries it.
+    pub link: LinkId,
+    /// The position of the first step that needs it, or the number of steps for an output.
+    pub before_step: usize,
+    /// How often a warm call makes it: more than once in a loop, and never for a weight.
+    #[serde(default = "one::<u64>", skip_serializing_if = "is_one")]
+    pub count: u64,
+    /// The expected time of `count` copies.
+    pub predicted_ns: u64,
+    /// What it adds to the plan's objective.
+    pub objective_ns: u64,
+    /// The measured time of `count` copies.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub measured_ns: Option<u64>,
+}
+
+/// A set-up that a plan needs.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct PaidSetup {
+    /// The set-up.
+    pub setup: SetupId,
+    /// What it adds to the plan's objective: its cost divided by the expected calls, rounded down.
+    pub objective_ns: u64,
+}
+
+impl Plan {
+    /// Reads a plan. Its problem is validated; pass the plan to [`check`](crate::check) before using it.
+    pub fn from_json(json: impl AsRef<[u8]>) -> Result<Self, FormatError> {
+        json::read_versioned(json.as_ref(), "plan", 1)
+    }
+
+    /// Writes the plan with its problem.
+    pub fn to_json(&self) -> String {
+        json::write(self)
+    }
+
+    /// The JSON Schema of a plan.
+    pub fn json_schema() -> String {
+        json::schema::<Self>()
+    }
+
+    /// The position of the step that covers a region.
+    pub fn step_of(&self, region: RegionId) -> usize {
+        self.steps.partition_point(|step| step.region <= region).saturating_sub(1)
+    }
+}

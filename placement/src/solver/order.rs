@@ -1,0 +1,176 @@
+//! Chooses the order in which variables are eliminated, so that tables stay small.
+
+use rustc_hash::FxHashSet;
+use smallvec::SmallVec;
+
+use crate::lists::Lists;
+
+/// Sizes are compared as logarithms, in these parts of a bit.
+const BIT: u64 = 256;
+/// Neighbour lists longer than this are searched once for each pair, and remembered.
+const SHORT_LIST: usize = 24;
+/// The rank of a variable that is left out: it keeps the label that it has.
+pub(super) const HELD: u32 = u32::MAX;
+
+pub(super) struct Order {
+    /// The variables, in the order of their elimination.
+    pub sequence: Vec<u32>,
+    /// Each variable's position in the sequence, or [`HELD`].
+    pub ranks: Vec<u32>,
+    /// For each position, the later variables that its table ranges over, by rank.
+    pub scopes: Lists<u32>,
+    /// The number of label combinations that elimination visits.
+    pub work: u64,
+}
+
+/// The graph of which variables share a cost, which grows as they are eliminated.
+pub(super) struct Graph {
+    nodes: Vec<Node>,
+    joined_hubs: FxHashSet<(u32, u32)>,
+    /// Steps taken, for the budget.
+    pub steps: usize,
+}
+
+struct Node {
+    /// May still list variables that are gone.
+    neighbours: SmallVec<[u32; 6]>,
+    labels: u32,
+    own_weight: u32,
+    /// The logarithm of the combinations of its own and its neighbours' labels.
+    weight: u64,
+    gone: bool,
+}
+
+fn weight_of(count: u64) -> u64 {
+    // A straight line between powers of two is close enough, and the same on every platform.
+    let power = u64::from(count.max(1).ilog2());
+    power * BIT + ((u128::from(count.max(1)) * u128::from(BIT)) >> power) as u64 - BIT
+}
+
+impl Graph {
+    /// A variable with one label is held from the start.
+    pub fn new(labels: impl Iterator<Item = usize>) -> Self {
+        let node = |labels: usize| {
+            let weight = weight_of(labels as u64);
+            Node {
+                neighbours: SmallVec::new(),
+                labels: labels as u32,
+                own_weight: weight as u32,
+                weight,
+                gone: labels < 2,
+            }
+        };
+        Self { nodes: labels.map(node).collect(), joined_hubs: FxHashSet::default(), steps: 0 }
+    }
+
+    #[inline]
+    pub fn join(&mut self, a: u32, b: u32) {
+        let (first, second) = (&self.nodes[a as usize], &self.nodes[b as usize]);
+        if first.gone || second.gone {
+            return;
+        }
+        let (shorter, wanted) =
+            if first.neighbours.len() <= second.neighbours.len() { (first, b) } else { (second, a) };
+        let remembered =
+            shorter.neighbours.len() > SHORT_LIST && !self.joined_hubs.insert((a.min(b), a.max(b)));
+        self.steps += 1;
+        if remembered || shorter.neighbours.contains(&wanted) {
+            return;
+        }
+        for (node, other) in [(a, b), (b, a)] {
+            let added = self.nodes[other as usize].own_weight;
+            let node = &mut self.nodes[node as usize];
+            node.neighbours.push(other);
+            node.weight += u64::from(added);
+        }
+    }
+
+    pub fn join_all(&mut self, variables: &[u32]) {
+        for (position, &a) in variables.iter().enumerate() {
+            for &b in &variables[..position] {
+                self.join(a, b);
+            }
+        }
+    }
+
+    /// Takes a variable out, and leaves its remaining neighbours in `scope`.
+    fn remove(&mut self, variable: u32, scope: &mut Vec<u32>) {
+        let node = &mut self.nodes[variable as usize];
+        node.gone = true;
+        let (neighbours, weight) = (std::mem::take(&mut node.neighbours), node.own_weight);
+        scope.clear();
+        self.steps += neighbours.len() + 1;
+        for &neighbour in &neighbours {
+            let other = &mut self.nodes[neighbour as usize];
+            if !other.gone {
+                other.weight -= u64::from(weight);
+                scope.push(neighbour);
+            }
+        }
+    }
+
+    /// Orders the variables, smallest table first, with no table visiting more than about `largest`
+    /// combinations. When every table left is larger, `hold` says whether to hold one of the most entangled
+    /// variables at its label and go on, or to give up. It returns a random number, which picks among them.
+    pub fn order(&mut self, largest: u64, mut hold: impl FnMut() -> Option<u64>) -> Option<Order> {
+        let count = self.nodes.len();
+        let mut order = Order {
+            sequence: Vec::with_capacity(count),
+            ranks: vec![HELD; count],
+            scopes: Lists::with_capacity(count, 2 * count),
+            work: 0,
+        };
+        let limit = weight_of(largest);
+        let mut waiting: Vec<u32> = (0..count as u32).collect();
+        let (mut ready, mut scope) = (Vec::new(), Vec::new());
+        loop {
+            self.steps += waiting.len();
+            waiting.retain(|&variable| !self.nodes[variable as usize].gone);
+            let weights = waiting.iter().map(|&variable| self.nodes[variable as usize].weight);
+            let Some(lightest) = weights.min() else { break };
+            if lightest > limit {
+                self.hold_some(&waiting, hold()?, &mut scope);
+                continue;
+            }
+            // Sweeping with a rising threshold takes linear time and keeps the variables' own locality.
+            let threshold = (lightest + BIT / 2).min(limit);
+            for &start in &waiting {
+                ready.push(start);
+                while let Some(variable) = ready.pop() {
+                    let node = &self.nodes[variable as usize];
+                    if !node.gone && node.weight <= threshold {
+                        self.eliminate(variable, &mut scope, &mut order);
+                        ready.extend_from_slice(&scope);
+                    }
+                }
+            }
+        }
+        for position in 0..order.sequence.len() {
+            order.scopes.get_mut(position).sort_unstable_by_key(|&variable| order.ranks[variable as usize]);
+        }
+        Some(order)
+    }
+
+    fn eliminate(&mut self, variable: u32, scope: &mut Vec<u32>, order: &mut Order) {
+        self.remove(variable, scope);
+        self.join_all(scope);
+        let labels =
+            scope.iter().chain([&variable]).map(|&member| u64::from(self.nodes[member as usize].labels));
+        order.work = order.work.saturating_add(labels.fold(1, u64::saturating_mul));
+        order.ranks[variable as usize] = order.sequence.len() as u32;
+        order.sequence.push(variable);
+        order.scopes.push(scope.iter().copied());
+    }
+
+    /// Holds a share of the waiting variables, each the heaviest of a few drawn at random.
+    fn hold_some(&mut self, waiting: &[u32], seed: u64, scope: &mut Vec<u32>) {
+        let mut random = super::random::Random::new(seed);
+        for _ in 0..waiting.len().div_ceil(32) {
+            let drawn = (0..3).map(|_| waiting[random.below(waiting.len())]);
+            let drawn = drawn.filter(|&variable| !self.nodes[variable as usize].gone);
+            if let Some(variable) = drawn.max_by_key(|&variable| self.nodes[variable as usize].weight) {
+                self.remove(variable, scope);
+            }
+        }
+    }
+}
