@@ -4,3 +4,4 @@
 
 pub mod contract;
 pub mod cpu;
+pub mod cuda;
