@@ -5,6 +5,7 @@
 #![forbid(unsafe_code)]
 
 mod error;
+pub mod fuse;
 pub mod graph;
 pub mod reference;
 pub mod region;
