@@ -1,1 +1,8 @@
-//! End-to-end and property tests across the placewise crates.
+//! What the tests across crates share: random programs, the suite that every provider passes, and a simulated device.
+
+pub mod compare;
+pub mod harness;
+pub mod patterns;
+pub mod random;
+pub mod simulated;
+pub mod suite;

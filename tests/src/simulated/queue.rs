@@ -1,0 +1,159 @@
+//! The simulated device's queue, which does nothing until it is waited for.
+
+use std::sync::Arc;
+
+use placewise_program::reference;
+use placewise_program::region::Region;
+use placewise_providers::contract::{Buffers, Executable, Fault, Memory, Queue, Span, own_queue};
+
+use super::Simulated;
+use super::memory::Place;
+
+pub(super) struct Deferred {
+    device: Simulated,
+    queued: Vec<Task>,
+    recording: Option<Vec<Launch>>,
+}
+
+enum Task {
+    Copy { from: Place, to: Place },
+    Evaluate { region: Arc<Region>, inputs: Vec<Place>, outputs: Vec<Place> },
+}
+
+#[derive(Clone)]
+pub(super) struct Launcher {
+    pub region: Arc<Region>,
+    /// Where it reads and writes.
+    pub memory: Memory,
+}
+
+struct Launch {
+    launcher: Launcher,
+    inputs: Vec<Span>,
+    outputs: Vec<Span>,
+}
+
+struct Recording(Vec<Launch>);
+
+impl Deferred {
+    pub fn new(device: Simulated) -> Self {
+        Self { device, queued: Vec::new(), recording: None }
+    }
+
+    fn queue_copy(&mut self, from: Place, to: Place) {
+        assert!(self.recording.is_none(), "only executables can be captured");
+        self.queued.push(Task::Copy { from, to });
+    }
+
+    fn queue_launch(&mut self, Launch { launcher: Launcher { region, memory }, inputs, outputs }: &Launch) {
+        let place = |(&span, &value): (&Span, &placewise_program::graph::ValueId)| {
+            let value = &region.graph[value];
+            assert_eq!(span.bytes, value.bytes(), "a span must hold its whole value");
+            if *memory == Memory::Host && value.constant().is_none() {
+                return Place::on_host(span);
+            }
+            assert!(span.offset.is_multiple_of(Span::ALIGNMENT), "device spans must be aligned");
+            Place::on_device(&self.device, span)
+        };
+        for (position, output) in outputs.iter().enumerate() {
+            let apart = |other: &Span| {
+                other.base != output.base
+                    || other.offset + other.bytes <= output.offset
+                    || output.offset + output.bytes <= other.offset
+            };
+            assert!(inputs.iter().chain(&outputs[..position]).all(apart), "an output overlaps another buffer");
+        }
+        let inputs = inputs.iter().zip(&region.inputs).map(place).collect();
+        let outputs = outputs.iter().zip(&region.outputs).map(place).collect();
+        self.queued.push(Task::Evaluate { region: region.clone(), inputs, outputs });
+    }
+}
+
+impl Task {
+    fn run(&self) -> Result<(), Fault> {
+        match self {
+            Self::Copy { from, to } => to.write(&from.read()),
+            Self::Evaluate { region, inputs, outputs } => {
+                let contents: Vec<_> = inputs.iter().map(Place::read).collect();
+                for (bytes, &input) in contents.iter().zip(&region.inputs) {
+                    let weight = region.graph[input].constant();
+                    assert!(weight.is_none_or(|weight| weight.bytes() == bytes), "a weight was not uploaded whole");
+                }
+                let given = |value| &contents[region.inputs.iter().position(|&input| input == value).unwrap()][..];
+                let results = reference::evaluate_nodes(&region.graph, region.nodes.iter().copied(), given)
+                    .map_err(|error| Fault::Program { operator: region.graph[error.node].source, cause: error.cause })?;
+                outputs.iter().zip(&region.outputs).for_each(|(place, value)| place.write(results[value].bytes()));
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Queue for Deferred {
+    unsafe fn upload(&mut self, from: Span, to: Span) -> Result<(), Fault> {
+        let mut state = self.device.fault_point()?;
+        state.counters.uploads += 1;
+        state.counters.uploaded_bytes += from.bytes;
+        drop(state);
+        self.queue_copy(Place::on_host(from), Place::on_device(&self.device, to));
+        Ok(())
+    }
+
+    unsafe fn download(&mut self, from: Span, to: Span) -> Result<(), Fault> {
+        let mut state = self.device.fault_point()?;
+        state.counters.downloads += 1;
+        state.counters.downloaded_bytes += from.bytes;
+        drop(state);
+        self.queue_copy(Place::on_device(&self.device, from), Place::on_host(to));
+        Ok(())
+    }
+
+    unsafe fn copy(&mut self, from: Span, to: Span) -> Result<(), Fault> {
+        drop(self.device.fault_point()?);
+        self.queue_copy(Place::on_device(&self.device, from), Place::on_device(&self.device, to));
+        Ok(())
+    }
+
+    /// A wait that fails has done half of the work, so that its targets are neither old nor new.
+    fn wait(&mut self) -> Result<(), Fault> {
+        let mut queued = std::mem::take(&mut self.queued);
+        let outcome = self.device.fault_point().map(drop);
+        if outcome.is_err() {
+            queued.truncate(queued.len() / 2);
+        }
+        outcome.and(queued.iter().try_for_each(Task::run))
+    }
+
+    fn capture(
+        &mut self,
+        record: &mut dyn FnMut(&mut dyn Queue) -> Result<(), Fault>,
+    ) -> Result<Box<dyn Executable>, Fault> {
+        self.device.fault_point()?.counters.captures += 1;
+        self.recording = Some(Vec::new());
+        let outcome = record(self);
+        let launches = self.recording.take().unwrap_or_default();
+        outcome.map(|()| Box::new(Recording(launches)) as _)
+    }
+}
+
+impl Executable for Launcher {
+    unsafe fn run(&self, queue: &mut dyn Queue, buffers: Buffers<'_>) -> Result<(), Fault> {
+        let queue = own_queue::<Deferred>(queue)?;
+        queue.device.fault_point()?.counters.launches += usize::from(queue.recording.is_none());
+        let launch = Launch { launcher: self.clone(), inputs: buffers.inputs.to_vec(), outputs: buffers.outputs.to_vec() };
+        match &mut queue.recording {
+            Some(launches) => launches.push(launch),
+            None => queue.queue_launch(&launch),
+        }
+        if self.memory == Memory::Host { queue.wait() } else { Ok(()) }
+    }
+}
+
+impl Executable for Recording {
+    unsafe fn run(&self, queue: &mut dyn Queue, _: Buffers<'_>) -> Result<(), Fault> {
+        let queue = own_queue::<Deferred>(queue)?;
+        queue.device.fault_point()?.counters.replays += 1;
+        self.0.iter().for_each(|launch| queue.queue_launch(launch));
+        Ok(())
+    }
+}

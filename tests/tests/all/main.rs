@@ -1,0 +1,4 @@
+//! One binary for all the tests across crates, since each binary is slow to link.
+
+mod fusion;
+mod providers;
