@@ -2,7 +2,9 @@
 
 use placewise_program::region::Region;
 use placewise_program::tensor::Tensor;
-use placewise_providers::contract::{Allocation, Buffers, Device, Executable, Fault, Memory, Offer, Queue, Span};
+use placewise_providers::contract::{
+    Allocation, Buffers, Device, Executable, Fault, Memory, Offer, Queue, Span,
+};
 
 /// As a float it is huge, and as a bool it is neither true nor false.
 pub const POISON: u8 = 0x7b;
@@ -23,14 +25,20 @@ struct Buffer {
 }
 
 impl Buffer {
-    fn new(device: &dyn Device, memory: Memory, contents: Option<&[u8]>, bytes: usize) -> Result<Self, Fault> {
+    fn new(
+        device: &dyn Device,
+        memory: Memory,
+        contents: Option<&[u8]>,
+        bytes: usize,
+    ) -> Result<Self, Fault> {
         // In the host's memory nothing more than the element's alignment is promised.
         let margin = if memory == Memory::Host { Span::ALIGNMENT + 8 } else { Span::ALIGNMENT };
         let mut host = vec![u64::from_ne_bytes([POISON; 8]); (bytes + 2 * margin).div_ceil(8)];
         if let Some(contents) = contents {
             bytemuck::cast_slice_mut(&mut host)[margin..][..bytes].copy_from_slice(contents);
         }
-        let on_device = (memory == Memory::Device).then(|| device.allocate(size_of_val(&host[..]))).transpose()?;
+        let on_device =
+            (memory == Memory::Device).then(|| device.allocate(size_of_val(&host[..]))).transpose()?;
         Ok(Self { host, margin, bytes, on_device })
     }
 
@@ -97,7 +105,8 @@ unsafe fn queue_all(
     let mirrored: Vec<_> = buffers.iter_mut().filter_map(spans).collect();
     // SAFETY: the caller's promise. Each pair of spans is one buffer's two copies.
     unsafe {
-        let recording = (start == Start::Replayed).then(|| queue.capture(&mut |queue| executable.run(queue, given)));
+        let recording =
+            (start == Start::Replayed).then(|| queue.capture(&mut |queue| executable.run(queue, given)));
         let recording = recording.transpose()?;
         mirrored.iter().try_for_each(|&(on_device, on_host)| queue.upload(on_host, on_device))?;
         queue.wait()?;

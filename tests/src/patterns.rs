@@ -13,7 +13,10 @@ type Built = Result<Operand, ProgramError>;
 
 const DTYPES: [DType; 12] = [Bool, U8, U16, U32, U64, I8, I16, I32, I64, F16, F32, F64];
 
-fn case(name: impl Into<String>, build: impl FnOnce(&mut CaseBuilder) -> Result<Vec<Operand>, ProgramError>) -> Case {
+fn case(
+    name: impl Into<String>,
+    build: impl FnOnce(&mut CaseBuilder) -> Result<Vec<Operand>, ProgramError>,
+) -> Case {
     let (name, mut case) = (name.into(), CaseBuilder::new(7));
     let outputs = build(&mut case).unwrap_or_else(|error| panic!("{name}: {error}"));
     case.finish(name, &outputs)
@@ -63,7 +66,11 @@ pub fn attention(batch: usize, heads: usize, queries: usize, keys: usize, width:
 pub fn layers(rows: usize, width: usize, hidden: usize) -> Case {
     case(format!("layers {rows}x{width}x{hidden}"), |case| {
         let (x, zero) = (case.input(F32, &[rows, width]), case.number(F32, 0.0));
-        let (up, bias, down) = (case.weight(F32, &[width, hidden]), case.weight(F32, &[hidden]), case.weight(F32, &[hidden, width]));
+        let (up, bias, down) = (
+            case.weight(F32, &[width, hidden]),
+            case.weight(F32, &[hidden]),
+            case.weight(F32, &[hidden, width]),
+        );
         let product = case.graph.matmul(&x, &up)?;
         let biased = case.graph.binary(Add, &product, &bias)?;
         let rectified = case.graph.binary(Max, &biased, &zero)?;
@@ -92,10 +99,12 @@ pub fn normalisation(rows: usize, row_len: usize) -> Case {
 /// A padded convolution with a scale for each channel, and a rectifier.
 pub fn convolution(channels: usize, filters: usize, side: usize, size: usize, stride: usize) -> Case {
     case(format!("convolution {channels}x{filters}x{side}x{size}/{stride}"), |case| {
-        let (x, weights) = (case.input(F32, &[2, channels, side, side]), case.weight(F32, &[filters, channels, size, size]));
+        let (x, weights) =
+            (case.input(F32, &[2, channels, side, side]), case.weight(F32, &[filters, channels, size, size]));
         let [size, strides, dilations, pads_before, output] =
             [size, stride, 1, size / 2, side.div_ceil(stride)].map(|entry| Shape::from_slice(&[entry; 2]));
-        let result = case.graph.conv(&x, &weights, Window { size, strides, dilations, pads_before, output }, 1)?;
+        let result =
+            case.graph.conv(&x, &weights, Window { size, strides, dilations, pads_before, output }, 1)?;
         let (scale, zero) = (case.weight(F32, &[filters, 1, 1]), case.number(F32, 0.0));
         let scaled = case.graph.binary(Mul, &result, &scale)?;
         Ok(vec![case.graph.binary(Max, &scaled, &zero)?])
@@ -157,17 +166,34 @@ fn edge_values(dtype: DType) -> Vec<Scalar> {
 
 /// Each operation on each pair of edge values of each type that takes it.
 pub fn edges() -> Vec<Case> {
-    DTYPES.into_iter().map(edges_of).collect()
+    DTYPES.into_iter().map(|dtype| Case { is_compared_by_element: true, ..edges_of(dtype) }).collect()
 }
 
 fn edges_of(dtype: DType) -> Case {
     use BinaryOp::{And, Equal, Less, LessOrEqual, Min, Or, Pow, Rem, ShiftLeft, ShiftRight, Xor};
     use UnaryOp::*;
     let unary = [
-        Neg, Abs, Sign, Not, Floor, Ceil, Round, Sqrt, Exp, Expm1, Log, Log1p, Erf, Sigmoid, Sin, Cos, Tan, Asin, Acos,
-        Atan, Sinh, Cosh, Tanh, Asinh, Acosh, Atanh,
+        Neg, Abs, Sign, Not, Floor, Ceil, Round, Sqrt, Exp, Expm1, Log, Log1p, Erf, Sigmoid, Sin, Cos, Tan,
+        Asin, Acos, Atan, Sinh, Cosh, Tanh, Asinh, Acosh, Atanh,
     ];
-    let binary = [Add, Sub, Mul, Div, Rem, Pow, Min, Max, Equal, Less, LessOrEqual, And, Or, Xor, ShiftLeft, ShiftRight];
+    let binary = [
+        Add,
+        Sub,
+        Mul,
+        Div,
+        Rem,
+        Pow,
+        Min,
+        Max,
+        Equal,
+        Less,
+        LessOrEqual,
+        And,
+        Or,
+        Xor,
+        ShiftLeft,
+        ShiftRight,
+    ];
     case(format!("edges of {dtype}"), |case| {
         let values = edge_values(dtype);
         let row = case.given(tensor(dtype, &[values.len()], |at| values[at]));
@@ -179,8 +205,16 @@ fn edges_of(dtype: DType) -> Case {
         for op in binary.into_iter().filter(|op| op.accepts(dtype)) {
             outputs.push(case.graph.binary(op, &row, &column)?);
         }
-        for op in [ReduceOp::Min, ReduceOp::Max, ReduceOp::Product].into_iter().filter(|op| op.combiner().accepts(dtype)) {
-            outputs.push(case.graph.reduce(op, &row.with_view(row.view.sliced(0, 1, 18, 1).reshaped(&[6, 3]).unwrap()), &[1], false)?);
+        for op in [ReduceOp::Min, ReduceOp::Max, ReduceOp::Product]
+            .into_iter()
+            .filter(|op| op.combiner().accepts(dtype))
+        {
+            outputs.push(case.graph.reduce(
+                op,
+                &row.with_view(row.view.sliced(0, 1, 18, 1).reshaped(&[6, 3]).unwrap()),
+                &[1],
+                false,
+            )?);
         }
         for target in DTYPES {
             outputs.push(case.graph.cast(&row, target)?);
@@ -193,7 +227,8 @@ fn edges_of(dtype: DType) -> Case {
 pub fn indices_out_of_range() -> Vec<(Case, i64, usize)> {
     let failing = |index: i64, scatters: bool| {
         let built = case(format!("index {index}, scatter: {scatters}"), |case| {
-            let (data, indices) = (case.input(F32, &[5, 8]), case.given(Tensor::from_slice(&[3], &[1, index, 0])));
+            let (data, indices) =
+                (case.input(F32, &[5, 8]), case.given(Tensor::from_slice(&[3], &[1, index, 0])));
             if !scatters {
                 return Ok(vec![case.graph.take(&data, 0, &indices)?]);
             }

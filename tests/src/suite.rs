@@ -51,8 +51,12 @@ impl Suite {
                 coverage.unsupported += usize::from(offers.is_empty());
                 coverage.kinds.extend(offers.iter().map(|offer| offer.kind));
                 for offer in &offers {
-                    let Err(fault) = self.check_offer(&region, offer, &values) else { continue };
-                    let body = if failures.len() < 3 { format!("{:?}", region.body) } else { region.body.name().into() };
+                    let Err(fault) = self.check_offer(&case, &region, offer, &values) else { continue };
+                    let body = if failures.len() < 3 {
+                        format!("{:?}", region.body)
+                    } else {
+                        region.body.name().into()
+                    };
                     failures.push(format!("{}, offer `{}`: {fault}\n    {body}", case.name, offer.name));
                 }
             }
@@ -69,7 +73,14 @@ impl Suite {
             let given: HashMap<_, _> = case.graph.inputs.iter().copied().zip(case.inputs).collect();
             let inputs: Vec<_> = region.inputs.iter().map(|value| given[value].clone()).collect();
             for offer in self.offers(region) {
-                let outcome = run_offer(&*self.device, self.provider.memory(), region, &offer, &inputs, Start::Directly);
+                let outcome = run_offer(
+                    &*self.device,
+                    self.provider.memory(),
+                    region,
+                    &offer,
+                    &inputs,
+                    Start::Directly,
+                );
                 let cause = ProgramError::IndexOutOfRange { index, extent };
                 let expected = Fault::Program { operator: region.sources()[0], cause };
                 assert_eq!(outcome.err(), Some(expected), "{}, offer `{}`", case.name, offer.name);
@@ -86,7 +97,10 @@ impl Suite {
         assert_eq!(outcome.is_ok(), !offers.is_empty(), "a provider makes an offer or says why not");
         let (families, own) = (self.provider.prior().families, self.provider.memory());
         for (position, offer) in offers.iter().enumerate() {
-            assert!(offers[..position].iter().all(|other| other.name != offer.name), "two offers share a name");
+            assert!(
+                offers[..position].iter().all(|other| other.name != offer.name),
+                "two offers share a name"
+            );
             assert!(own == Memory::Device || [offer.reads, offer.writes] == [Memory::Host; 2]);
             for work in offer.work.iter().chain(offer.setups.iter().map(|setup| &setup.work)) {
                 assert!(families.contains_key(work.family), "the prior has no rates for `{}`", work.family);
@@ -95,14 +109,22 @@ impl Suite {
         offers
     }
 
-    fn check_offer(&self, region: &Region, offer: &Offer, values: &HashMap<ValueId, Tensor>) -> Result<(), String> {
+    fn check_offer(
+        &self,
+        case: &Case,
+        region: &Region,
+        offer: &Offer,
+        values: &HashMap<ValueId, Tensor>,
+    ) -> Result<(), String> {
         let inputs: Vec<_> = region.inputs.iter().map(|value| values[value].clone()).collect();
+        let difference =
+            if case.is_compared_by_element { compare::difference_by_element } else { compare::difference };
         let starts = [Start::Directly, Start::Replayed];
         for &start in &starts[..1 + usize::from(offer.is_capturable)] {
             let outputs = run_offer(&*self.device, self.provider.memory(), region, offer, &inputs, start)
                 .map_err(|fault| format!("{start:?}: {fault}"))?;
             for (position, (bytes, value)) in outputs.iter().zip(&region.outputs).enumerate() {
-                if let Some(difference) = compare::difference(&values[value], bytes) {
+                if let Some(difference) = difference(&values[value], bytes) {
                     return Err(format!("{start:?}, output {position}: {difference}"));
                 }
             }
@@ -115,9 +137,12 @@ impl Suite {
 pub fn all_values(case: &Case) -> HashMap<ValueId, Tensor> {
     let graph = &case.graph;
     let mut values: HashMap<_, _> = graph.inputs.iter().copied().zip(case.inputs.iter().cloned()).collect();
-    let results = reference::evaluate_nodes(graph, (0..graph.nodes.len() as u32).map(NodeId), |value| values[&value].bytes());
+    let results = reference::evaluate_nodes(graph, (0..graph.nodes.len() as u32).map(NodeId), |value| {
+        values[&value].bytes()
+    });
     values.extend(results.unwrap_or_else(|error| panic!("{}: {error}", case.name)));
-    let constants = (0..).map(ValueId).zip(&graph.values).filter_map(|(id, value)| Some((id, value.constant()?.clone())));
+    let constants =
+        (0..).map(ValueId).zip(&graph.values).filter_map(|(id, value)| Some((id, value.constant()?.clone())));
     values.extend(constants);
     values
 }

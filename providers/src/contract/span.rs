@@ -58,19 +58,21 @@ impl Span {
     ///
     /// The span is live host memory that nothing writes during `'a`.
     pub unsafe fn as_slice<'a>(self) -> &'a [u8] {
-        // SAFETY: the caller's promise. An empty span may be null, so it is not turned into a slice.
-        if self.bytes == 0 { &[] } else { unsafe { std::slice::from_raw_parts(self.pointer(), self.bytes) } }
+        if self.bytes == 0 {
+            return &[];
+        }
+        // SAFETY: the caller's promise. Only an empty span can be null.
+        unsafe { std::slice::from_raw_parts(self.pointer(), self.bytes) }
     }
 
     /// # Safety
     ///
     /// The span is live, writable host memory that nothing else touches during `'a`.
     pub unsafe fn as_mut_slice<'a>(self) -> &'a mut [u8] {
-        // SAFETY: as for `as_slice`.
         if self.bytes == 0 {
-            &mut []
-        } else {
-            unsafe { std::slice::from_raw_parts_mut(self.pointer(), self.bytes) }
+            return &mut [];
         }
+        // SAFETY: as for `as_slice`.
+        unsafe { std::slice::from_raw_parts_mut(self.pointer(), self.bytes) }
     }
 }

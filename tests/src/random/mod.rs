@@ -17,6 +17,8 @@ pub struct Case {
     pub name: String,
     pub graph: Arc<Graph>,
     pub inputs: Vec<Tensor>,
+    /// Whether nothing in it cancels, so that each element can be held to its own magnitude.
+    pub is_compared_by_element: bool,
 }
 
 /// Builds a case, drawing the contents of its inputs and weights.
@@ -45,7 +47,11 @@ impl CaseBuilder {
     }
 
     pub fn given(&mut self, contents: Tensor) -> Operand {
-        let operand = self.graph.input(format!("input{}", self.inputs.len()).into(), contents.dtype(), contents.shape());
+        let operand = self.graph.input(
+            format!("input{}", self.inputs.len()).into(),
+            contents.dtype(),
+            contents.shape(),
+        );
         self.inputs.push(contents);
         operand.expect("the shape is small")
     }
@@ -73,7 +79,7 @@ impl CaseBuilder {
 
     pub fn finish(self, name: impl Into<String>, outputs: &[Operand]) -> Case {
         let graph = Arc::new(self.graph.finish(outputs).expect("the outputs are small"));
-        Case { name: name.into(), graph, inputs: self.inputs }
+        Case { name: name.into(), graph, inputs: self.inputs, is_compared_by_element: false }
     }
 }
 

@@ -21,8 +21,10 @@ struct Generator {
 }
 
 pub fn random_case(seed: u64) -> Case {
-    let dtype = [DType::F32, DType::F32, DType::F32, DType::F64, DType::F32, DType::I32, DType::F32, DType::I64];
-    let mut generator = Generator { case: CaseBuilder::new(seed), dtype: dtype[seed as usize % 8], made: Vec::new() };
+    let dtype =
+        [DType::F32, DType::F32, DType::F32, DType::F64, DType::F32, DType::I32, DType::F32, DType::I64];
+    let mut generator =
+        Generator { case: CaseBuilder::new(seed), dtype: dtype[seed as usize % 8], made: Vec::new() };
     let shape = generator.shape();
     generator.made.push(generator.case.input(generator.dtype, &shape));
     for _ in 0..generator.case.rng.usize(2..14) {
@@ -35,7 +37,8 @@ pub fn random_case(seed: u64) -> Case {
     }
     let Generator { mut case, made, .. } = generator;
     let last = made.len() - 1;
-    let outputs: Vec<_> = (0..=last).filter(|&at| at == last || case.rng.u8(..6) == 0).map(|at| made[at].clone()).collect();
+    let outputs: Vec<_> =
+        (0..=last).filter(|&at| at == last || case.rng.u8(..6) == 0).map(|at| made[at].clone()).collect();
     case.finish(format!("seed {seed}"), &outputs)
 }
 
@@ -70,9 +73,15 @@ impl Generator {
         use BinaryOp::{Add, Div, Max, Min, Mul, Rem, Sub, Xor};
         let ops = [Add, Sub, Mul, Min, Max, Div, Rem, Xor];
         let op = self.pick(&ops[..if self.dtype.is_float() { 5 } else { 8 }]);
-        let same_shape: Vec<_> = self.made.iter().filter(|other| other.shape() == x.shape()).cloned().collect();
-        let other = if self.chance(3) { same_shape[self.below(same_shape.len())].clone() } else { self.partner(x) };
-        if self.chance(2) { self.case.graph.binary(op, x, &other) } else { self.case.graph.binary(op, &other, x) }
+        let same_shape: Vec<_> =
+            self.made.iter().filter(|other| other.shape() == x.shape()).cloned().collect();
+        let other =
+            if self.chance(3) { same_shape[self.below(same_shape.len())].clone() } else { self.partner(x) };
+        if self.chance(2) {
+            self.case.graph.binary(op, x, &other)
+        } else {
+            self.case.graph.binary(op, &other, x)
+        }
     }
 
     fn select(&mut self, x: &Operand) -> Built {
@@ -100,7 +109,11 @@ impl Generator {
     fn average_or_extreme(&mut self, x: &Operand, axes: &[usize], keep_axes: bool) -> Built {
         let op = self.pick(&[ReduceOp::Sum, ReduceOp::Sum, ReduceOp::Max, ReduceOp::Min]);
         let reduced = self.case.graph.reduce(op, x, axes, keep_axes)?;
-        if op == ReduceOp::Sum { self.divide(&reduced, x.view.len() / reduced.view.len()) } else { Ok(reduced) }
+        if op == ReduceOp::Sum {
+            self.divide(&reduced, x.view.len() / reduced.view.len())
+        } else {
+            Ok(reduced)
+        }
     }
 
     /// Keeps a sum of this many terms as small as its terms.
@@ -125,7 +138,9 @@ impl Generator {
             _ => {
                 let (mut shape, mut left) = (Shape::new(), x.view.len());
                 for _ in 0..self.below(4) {
-                    let size = self.pick(&SIZES.into_iter().filter(|&size| left.is_multiple_of(size)).collect::<Vec<_>>());
+                    let size = self.pick(
+                        &SIZES.into_iter().filter(|&size| left.is_multiple_of(size)).collect::<Vec<_>>(),
+                    );
                     left /= size;
                     shape.push(size);
                 }
@@ -155,11 +170,16 @@ impl Generator {
         let space = &x.shape()[2..];
         let mut each = |choices: &[usize]| -> Shape { space.iter().map(|_| self.pick(choices)).collect() };
         let (size, strides, dilations) = (each(&[1, 2, 3, 3]), each(&[1, 1, 2]), each(&[1, 1, 2]));
-        let pads_before: Shape = size.iter().zip(&dilations).map(|(size, dilation)| size / 2 * dilation).collect();
+        let pads_before: Shape =
+            size.iter().zip(&dilations).map(|(size, dilation)| size / 2 * dilation).collect();
         let output = space.iter().zip(&strides).map(|(size, &stride)| size.div_ceil(stride)).collect();
         let window = Window { size, strides, dilations, pads_before, output };
         if self.dtype == DType::I64 || self.chance(3) {
-            return self.case.graph.pool(self.case.rng.choice([ReduceOp::Sum, ReduceOp::Max]).unwrap(), x, window);
+            return self.case.graph.pool(
+                self.case.rng.choice([ReduceOp::Sum, ReduceOp::Max]).unwrap(),
+                x,
+                window,
+            );
         }
         let channels = x.shape()[1];
         let groups = self.pick(&[1, 1, channels, if channels.is_multiple_of(2) { 2 } else { 1 }]);

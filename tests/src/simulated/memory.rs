@@ -78,7 +78,9 @@ impl Place {
         match self {
             // SAFETY: as for `read`, and nothing else touches a target until then.
             Self::Host(span) => unsafe { span.as_mut_slice() }.copy_from_slice(bytes),
-            Self::Device(block, span) => block.lock().unwrap()[span.offset..][..span.bytes].copy_from_slice(bytes),
+            Self::Device(block, span) => {
+                block.lock().unwrap()[span.offset..][..span.bytes].copy_from_slice(bytes)
+            }
         }
     }
 }

@@ -14,8 +14,8 @@ use placewise_placement::CandidateKind;
 use placewise_program::graph::Primitive;
 use placewise_program::region::{Body, Region};
 use placewise_providers::contract::{
-    Allocation, Device, DeviceInfo, Executable, Fault, Memory, Offer, Provider, Queue, Replay, Setup, SetupKey,
-    Unsupported,
+    Allocation, Device, DeviceInfo, Executable, Fault, Memory, Offer, Provider, Queue, Replay, Setup,
+    SetupKey, Unsupported,
 };
 
 /// Decides which regions a simulated device takes.
@@ -79,7 +79,10 @@ impl Default for Settings {
         let link = Curve::from_bandwidths(1.0, &[(1 << 20, 1000.0)]);
         let families = [("kernel", 2.0), ("replay", 1.0), ("compile", 1.0)];
         let profile = DeviceProfile {
-            families: families.into_iter().map(|(name, launch_ns)| (name.into(), Rates::new(launch_ns, 1e-4))).collect(),
+            families: families
+                .into_iter()
+                .map(|(name, launch_ns)| (name.into(), Rates::new(launch_ns, 1e-4)))
+                .collect(),
             upload: link.clone(),
             download: link,
             ..DeviceProfile::default()

@@ -61,7 +61,10 @@ impl Deferred {
                     || other.offset + other.bytes <= output.offset
                     || output.offset + output.bytes <= other.offset
             };
-            assert!(inputs.iter().chain(&outputs[..position]).all(apart), "an output overlaps another buffer");
+            assert!(
+                inputs.iter().chain(&outputs[..position]).all(apart),
+                "an output overlaps another buffer"
+            );
         }
         let inputs = inputs.iter().zip(&region.inputs).map(place).collect();
         let outputs = outputs.iter().zip(&region.outputs).map(place).collect();
@@ -77,12 +80,22 @@ impl Task {
                 let contents: Vec<_> = inputs.iter().map(Place::read).collect();
                 for (bytes, &input) in contents.iter().zip(&region.inputs) {
                     let weight = region.graph[input].constant();
-                    assert!(weight.is_none_or(|weight| weight.bytes() == bytes), "a weight was not uploaded whole");
+                    assert!(
+                        weight.is_none_or(|weight| weight.bytes() == bytes),
+                        "a weight was not uploaded whole"
+                    );
                 }
-                let given = |value| &contents[region.inputs.iter().position(|&input| input == value).unwrap()][..];
+                let given =
+                    |value| &contents[region.inputs.iter().position(|&input| input == value).unwrap()][..];
                 let results = reference::evaluate_nodes(&region.graph, region.nodes.iter().copied(), given)
-                    .map_err(|error| Fault::Program { operator: region.graph[error.node].source, cause: error.cause })?;
-                outputs.iter().zip(&region.outputs).for_each(|(place, value)| place.write(results[value].bytes()));
+                    .map_err(|error| Fault::Program {
+                    operator: region.graph[error.node].source,
+                    cause: error.cause,
+                })?;
+                outputs
+                    .iter()
+                    .zip(&region.outputs)
+                    .for_each(|(place, value)| place.write(results[value].bytes()));
             }
         }
         Ok(())
@@ -140,7 +153,11 @@ impl Executable for Launcher {
     unsafe fn run(&self, queue: &mut dyn Queue, buffers: Buffers<'_>) -> Result<(), Fault> {
         let queue = own_queue::<Deferred>(queue)?;
         queue.device.fault_point()?.counters.launches += usize::from(queue.recording.is_none());
-        let launch = Launch { launcher: self.clone(), inputs: buffers.inputs.to_vec(), outputs: buffers.outputs.to_vec() };
+        let launch = Launch {
+            launcher: self.clone(),
+            inputs: buffers.inputs.to_vec(),
+            outputs: buffers.outputs.to_vec(),
+        };
         match &mut queue.recording {
             Some(launches) => launches.push(launch),
             None => queue.queue_launch(&launch),

@@ -59,7 +59,8 @@ fn code_does_not_depend_on_sizes() {
 #[test]
 fn fusion_can_be_switched_off() {
     let graph = patterns::attention(2, 3, 5, 7, 4).graph;
-    let regions = partition_with(graph.clone(), FusionOptions { keep_separate: true, ..FusionOptions::default() });
+    let regions =
+        partition_with(graph.clone(), FusionOptions { keep_separate: true, ..FusionOptions::default() });
     assert_eq!(regions.len(), graph.nodes.len());
 }
 
@@ -69,7 +70,12 @@ fn random_divisions_are_well_formed() {
         let graph = &case.graph;
         let mut ready: HashSet<_> = graph.inputs.iter().copied().collect();
         for region in partition(graph.clone()) {
-            assert!(region.inputs.iter().all(|&input| ready.contains(&input) || graph[input].constant().is_some()));
+            assert!(
+                region
+                    .inputs
+                    .iter()
+                    .all(|&input| ready.contains(&input) || graph[input].constant().is_some())
+            );
             assert!(region.outputs.iter().all(|&output| ready.insert(output)), "{}", case.name);
             for part in region.operations().iter().chain([&region]) {
                 part.body.kernels().iter().for_each(|kernel| check_kernel(&case.name, part, kernel));
@@ -87,7 +93,9 @@ fn check_kernel(name: &str, region: &Region, kernel: &Kernel) {
     for instruction in &code.instructions {
         let finest = instruction.arguments.iter().map(|&argument| code[argument].level).max();
         match instruction.op {
-            Op::Reduce(_) => assert_eq!((instruction.level, finest), (Level::Row, Some(Level::Element)), "{name}"),
+            Op::Reduce(_) => {
+                assert_eq!((instruction.level, finest), (Level::Row, Some(Level::Element)), "{name}")
+            }
             _ => assert!(finest <= Some(instruction.level), "{name}"),
         }
         let (Op::Load(access) | Op::Store(access)) = instruction.op else { continue };
