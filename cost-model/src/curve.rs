@@ -17,6 +17,15 @@ impl Curve {
         Self([(0, latency_ns)].into_iter().chain(points).collect())
     }
 
+    /// Lowers each time that is above a later one, since noise only ever adds to a timing.
+    pub fn make_rising(&mut self) {
+        let mut least = f64::INFINITY;
+        for (_, nanoseconds) in self.0.iter_mut().rev() {
+            least = least.min(*nanoseconds);
+            *nanoseconds = least;
+        }
+    }
+
     pub fn nanoseconds(&self, bytes: u64) -> f64 {
         let after = self.0.partition_point(|&(size, _)| size < bytes);
         match (after.checked_sub(1).map(|before| self.0[before]), self.0.get(after)) {

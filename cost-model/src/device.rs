@@ -32,6 +32,12 @@ pub struct DeviceProfile {
     /// The link to the host's ordinary memory, the wait included.
     #[serde(default)]
     pub download: Curve,
+    /// The link from host memory that the device reads with no staging. Empty where there is none.
+    #[serde(default)]
+    pub pinned_upload: Curve,
+    /// The link to such memory.
+    #[serde(default)]
+    pub pinned_download: Curve,
 }
 
 /// The rates of one family of kernels, or of set-ups.
@@ -54,6 +60,57 @@ impl Rates {
 impl DeviceProfile {
     /// Prices work done one item after another. Work of a family that has no rates costs only its bytes.
     pub fn price(&self, work: &[Work]) -> Cost {
+        let [queue, execution, upload, download, wait] = self.parts_ns(work);
+        Cost {
+            queue_ns: queue as u64,
+            execution_ns: execution.ceil() as u64,
+            upload_ns: upload as u64,
+            download_ns: download as u64,
+            synchronization_ns: wait as u64,
+            confidence: self.confidence,
+            source: self.source,
+            ..Cost::default()
+        }
+    }
+
+    /// The price's total, before it is rounded.
+    pub fn nanoseconds(&self, work: &[Work]) -> f64 {
+        self.parts_ns(work).iter().sum()
+    }
+
+    /// Says which figure is not a time, or which curve is out of order.
+    pub fn validate(&self) -> Result<(), String> {
+        const LONGEST_NS: f64 = 1e15;
+        let check = |name: &str, figure: f64| {
+            let is_valid = (0.0..=LONGEST_NS).contains(&figure);
+            is_valid
+                .then_some(())
+                .ok_or_else(|| format!("{name:?} has {figure:e}, which is not 0 to {LONGEST_NS:e}"))
+        };
+        check("wake_ns", self.wake_ns).and(check("synchronize_ns", self.synchronize_ns))?;
+        for (name, rates) in &self.families {
+            [rates.launch_ns, rates.operation_ns, rates.memory_factor]
+                .into_iter()
+                .try_for_each(|rate| check(name, rate))?;
+        }
+        let curves = [
+            ("memory", &self.memory),
+            ("shared_memory", &self.shared_memory),
+            ("upload", &self.upload),
+            ("download", &self.download),
+            ("pinned_upload", &self.pinned_upload),
+            ("pinned_download", &self.pinned_download),
+        ];
+        for (name, Curve(points)) in curves {
+            points.iter().try_for_each(|&(_, nanoseconds)| check(name, nanoseconds))?;
+            if !points.is_sorted_by(|a, b| a.0 < b.0) {
+                return Err(format!("the sizes of {name:?} do not rise"));
+            }
+        }
+        Ok(())
+    }
+
+    fn parts_ns(&self, work: &[Work]) -> [f64; 5] {
         let (mut queue, mut execution, mut upload, mut download, mut wait) = (0.0, 0.0, 0.0, 0.0, 0.0);
         for item in work {
             let rates = self.families.get(item.family).copied().unwrap_or(Rates::new(0.0, 0.0));
@@ -71,20 +128,10 @@ impl DeviceProfile {
             let overlapped = upload.hypot(download).hypot(execution) / (upload + download + execution);
             [&mut upload, &mut download, &mut execution].into_iter().for_each(|part| *part *= overlapped);
         }
-        Cost {
-            queue_ns: queue as u64,
-            execution_ns: execution.ceil() as u64,
-            upload_ns: upload as u64,
-            download_ns: download as u64,
-            synchronization_ns: wait as u64,
-            confidence: self.confidence,
-            source: self.source,
-            ..Cost::default()
-        }
+        [queue, execution, upload, download, wait]
     }
 
-    /// The memory curve's time for an item's bytes.
-    pub fn memory_ns(&self, item: &Work) -> f64 {
+    fn memory_ns(&self, item: &Work) -> f64 {
         let alone = self.memory.nanoseconds(item.bytes);
         if item.threads > 1 {
             self.shared_memory.nanoseconds(item.bytes).max(alone / f64::from(item.threads))

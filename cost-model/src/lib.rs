@@ -8,9 +8,13 @@
 mod cost;
 mod curve;
 mod device;
+mod fit;
+mod machine;
 mod work;
 
 pub use cost::{Confidence, Cost, CostSource};
 pub use curve::Curve;
 pub use device::{DeviceProfile, Rates};
+pub use fit::{FitQuality, Sample, fit};
+pub use machine::{MachineDevice, MachineProfile};
 pub use work::Work;

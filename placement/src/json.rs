@@ -88,7 +88,7 @@ pub(crate) fn read<T: DeserializeOwned>(json: &[u8], document: &'static str) -> 
 }
 
 /// Reads a document of our own. If that fails, a version from the future is the likelier cause.
-pub(crate) fn read_versioned<T: DeserializeOwned>(
+pub fn read_versioned<T: DeserializeOwned>(
     json: &[u8],
     document: &'static str,
     supported: u64,
@@ -105,10 +105,10 @@ pub(crate) fn read_versioned<T: DeserializeOwned>(
     })
 }
 
-pub(crate) fn write(document: &impl Serialize) -> String {
+pub fn write(document: &impl Serialize) -> String {
     serde_json::to_string_pretty(document).expect("the formats have only string keys") + "\n"
 }
 
-pub(crate) fn schema<T: JsonSchema>() -> String {
+pub fn schema<T: JsonSchema>() -> String {
     write(&schemars::schema_for!(T))
 }

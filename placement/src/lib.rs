@@ -31,7 +31,8 @@
 #![warn(missing_docs)]
 
 mod check;
-mod json;
+#[doc(hidden)]
+pub mod json;
 mod lists;
 mod native;
 mod network;
