@@ -6,6 +6,7 @@
 #![forbid(unsafe_code)]
 
 mod cost;
+pub mod feedback;
 mod curve;
 mod device;
 mod fit;

@@ -112,3 +112,7 @@ pub fn write(document: &impl Serialize) -> String {
 pub fn schema<T: JsonSchema>() -> String {
     write(&schemars::schema_for!(T))
 }
+
+pub(crate) fn write_compact(document: &impl Serialize) -> String {
+    serde_json::to_string(document).expect("the formats have only string keys") + "\n"
+}

@@ -38,6 +38,7 @@ mod native;
 mod network;
 mod plan;
 mod problem;
+mod session;
 mod solve;
 mod solver;
 
@@ -50,4 +51,5 @@ pub use problem::{
     MemorySet, Name, Pin, Preparation, Problem, ProblemBuilder, ProblemError, Region, RegionGuard, RegionId,
     Residency, Setup, SetupId, Unsupported, Value, ValueId,
 };
+pub use session::{Advice, Invalidation, Observation, PlanKey, Session, SessionOptions};
 pub use solve::{Infeasible, Limit, SolveError, Solver, solve};

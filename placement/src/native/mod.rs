@@ -2,7 +2,7 @@
 
 mod assemble;
 mod blame;
-mod choices;
+pub(crate) mod choices;
 mod lower;
 mod routes;
 mod values;

@@ -1,0 +1,123 @@
+//! Rewrites a problem's estimates in the light of what was measured.
+
+use placewise_cost_model::feedback::{plausible_error, rescaled};
+
+use super::learned::{Learned, Subject};
+use crate::native::choices::{Memories, obstacle};
+use crate::{
+    Candidate, CandidateId, Cost, DeviceId, Link, Pin, Plan, Problem, ProblemBuilder, RegionId, Solver,
+    StopReason,
+};
+
+/// Links' timings are kept in these parts of their estimates.
+pub(super) const MILLION: f64 = 1e6;
+/// How many times too high an estimate may be when a relative was measured, or it was itself long ago.
+const RESIDUAL_ERROR: f64 = 2.0;
+
+/// Which end of an estimate's plausible range to take.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Outlook {
+    Expected,
+    /// What has not been measured lately is as quick as it could plausibly be.
+    Hopeful,
+}
+
+pub(super) fn corrected(problem: &Problem, learned: &Learned, outlook: Outlook) -> Problem {
+    if learned.is_empty() && outlook == Outlook::Expected {
+        return problem.clone();
+    }
+    let ratios = device_ratios(problem, learned);
+    // Estimates that are far off for one device cast the same doubt on the others.
+    let surprise = ratios.iter().flatten().fold(1.0, |most: f64, ratio| most.max(1.0 / ratio));
+    let doubt = |cost: &Cost| match plausible_error(cost.confidence) {
+        error if error > 1.0 => error.max(surprise),
+        exact => exact,
+    };
+    let hope = |error: f64| if outlook == Outlook::Hopeful { 1.0 / error } else { 1.0 };
+    let hope_if_stale =
+        |subject: &Subject| if learned.is_stale(subject) { hope(RESIDUAL_ERROR) } else { 1.0 };
+    let mut builder = problem.clone().into_builder();
+    let mut doubt_of_links: f64 = 1.0;
+    for candidate in &mut builder.0.candidates {
+        let subject = Subject::candidate(problem, candidate);
+        let error = doubt(&candidate.cost);
+        if candidate.device != DeviceId::HOST {
+            doubt_of_links = doubt_of_links.max(error);
+            if learned.is_set_aside(&subject) {
+                candidate.ruled_out.get_or_insert("it kept failing, and was set aside".into());
+            }
+        }
+        let measured = learned.samples(&subject).and_then(|samples| samples.correct(&candidate.cost));
+        let factor = match (measured, ratios[candidate.device.index()]) {
+            (Some(_), _) => hope_if_stale(&subject),
+            (None, Some(ratio)) => ratio * hope(error.min(RESIDUAL_ERROR)),
+            (None, None) => hope(error),
+        };
+        candidate.cost = scaled(problem, candidate, &measured.unwrap_or(candidate.cost), factor);
+    }
+    for link in &mut builder.0.links {
+        let subject = Subject::link(problem, link);
+        let measured = learned.estimate(&subject).map(|millionths| millionths.max(1) as f64 / MILLION);
+        scale_link(link, measured.map_or(hope(doubt_of_links), |ratio| ratio * hope_if_stale(&subject)));
+    }
+    rebuilt(builder)
+}
+
+fn rebuilt(builder: ProblemBuilder) -> Problem {
+    builder.build().expect("corrections and pins keep a valid problem valid")
+}
+
+/// For each device, measured time over estimated time, which its unmeasured candidates inherit.
+fn device_ratios(problem: &Problem, learned: &Learned) -> Vec<Option<f64>> {
+    let mut sums = vec![(0.0, 0.0); problem.devices().len()];
+    for candidate in problem.candidates() {
+        if let Some(measured) = learned.estimate(&Subject::candidate(problem, candidate)) {
+            let executions = problem[candidate.region].executions as f64;
+            let (measured_sum, estimated_sum) = &mut sums[candidate.device.index()];
+            *measured_sum += executions * measured.max(1) as f64;
+            *estimated_sum += executions * candidate.cost.total_ns().unwrap_or(u64::MAX) as f64;
+        }
+    }
+    sums.into_iter().map(|(measured, estimated)| (estimated > 0.0).then(|| measured / estimated)).collect()
+}
+
+fn scaled(problem: &Problem, candidate: &Candidate, cost: &Cost, factor: f64) -> Cost {
+    let total = cost.total_ns().unwrap_or(u64::MAX);
+    let largest = (u64::MAX / 2) / problem[candidate.region].executions;
+    if factor == 1.0 && total <= largest {
+        *cost
+    } else {
+        rescaled(cost, ((total as f64 * factor) as u64).min(largest))
+    }
+}
+
+fn scale_link(link: &mut Link, factor: f64) {
+    if factor != 1.0 {
+        link.latency_ns = (link.latency_ns as f64 * factor) as u64;
+        link.bytes_per_second = ((link.bytes_per_second as f64 / factor) as u64).max(1);
+    }
+}
+
+/// The plan that runs `selection` in `best`'s problem, if the selection is still on offer there and valid.
+pub(super) fn replay(selection: &[Subject], best: &Plan, solver: &Solver<'_>) -> Option<Plan> {
+    let problem = &best.problem;
+    let working = Memories::of(problem).working;
+    let find = |subject: &Subject| -> Option<CandidateId> {
+        let Subject::Candidate { region, .. } = *subject else { return None };
+        let offered = problem.regions().get(region).map(|_| problem.candidates_of(RegionId::new(region)))?;
+        let is_it = |id: &CandidateId| Subject::candidate(problem, &problem[*id]) == *subject;
+        offered.iter().copied().filter(is_it).find(|&id| obstacle(problem, working, id).is_none())
+    };
+    let chosen: Vec<CandidateId> = selection.iter().map(find).collect::<Option<_>>()?;
+    if chosen.iter().eq(best.steps.iter().map(|step| &step.candidate)) {
+        return Some(best.clone());
+    }
+    let mut builder = problem.clone().into_builder();
+    chosen.iter().for_each(|&id| builder.pin(problem[id].region, Pin::Candidate(id)));
+    let mut plan = solver.solve(&rebuilt(builder)).ok()?;
+    plan.problem = problem.clone();
+    plan.lower_bound_ns = best.lower_bound_ns;
+    plan.stop =
+        if plan.objective_ns == plan.lower_bound_ns { StopReason::Optimal } else { StopReason::Session };
+    crate::check(&plan).is_ok().then_some(plan)
+}

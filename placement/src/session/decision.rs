@@ -1,0 +1,319 @@
+//! The life of one key's decision: keep the plan, switch for a clear gain, or try another for a few calls.
+
+use std::sync::Arc;
+
+use placewise_cost_model::feedback::Samples;
+
+use super::correct::{Outlook, corrected, replay};
+use super::learned::{Learned, Selection, Subject, selection_of};
+use super::observation::{Event, Observation, implied_call_ns};
+use super::{Advice, SessionOptions};
+use crate::{DeviceId, Plan, Problem, SolveError, Solver};
+
+/// A new plan is judged after this many timed calls, or after fewer if it is this many times slower.
+const CALLS_TO_JUDGE: u64 = 5;
+const PLAINLY_SLOWER: f64 = 1.5;
+/// A decision is not settled while a trial is due within this many calls.
+const SOON: f64 = 64.0;
+
+#[derive(Clone, Debug, Default)]
+pub(super) struct Decision {
+    pub learned: Learned,
+    /// What a restored session had chosen, until a problem arrives.
+    pub restored: Option<Selection>,
+    live: Option<Live>,
+}
+
+#[derive(Clone, Debug)]
+struct Live {
+    /// The problem as the caller stated it.
+    stated: Problem,
+    /// The plan in force.
+    kept: Arc<Plan>,
+    /// A plan that runs in its place for now.
+    trial: Option<Arc<Plan>>,
+    /// The plan that the caller has, and that observations are about.
+    running: Arc<Plan>,
+    /// The plan before the last switch, until the new one has been judged.
+    previous: Option<Selection>,
+    /// The next plan to try, and the credit that its trial needs.
+    prospect: Option<(Arc<Plan>, f64)>,
+    /// Timed calls of the running plan.
+    timed_calls: u64,
+    /// Timed candidates since the last whole call.
+    timed_candidates: usize,
+    /// The count of calls and the kept plan's measured time at the last review.
+    reviewed: (u64, Option<u64>),
+}
+
+impl Live {
+    fn wanted(&self) -> &Arc<Plan> {
+        self.trial.as_ref().unwrap_or(&self.kept)
+    }
+}
+
+/// Whether two plans of one stated problem run the same steps and copies.
+fn runs_alike(a: &Plan, b: &Plan) -> bool {
+    let steps = |plan: &Plan| plan.steps.iter().map(|step| step.candidate).collect::<Vec<_>>();
+    let copies = |plan: &Plan| plan.transfers.iter().map(|copy| (copy.value, copy.link)).collect::<Vec<_>>();
+    std::ptr::eq(a, b) || steps(a) == steps(b) && copies(a) == copies(b)
+}
+
+impl Decision {
+    pub fn restore(learned: Learned, selection: Option<Selection>) -> Self {
+        Self { learned, restored: selection, live: None }
+    }
+
+    pub fn selection(&self) -> Option<Selection> {
+        self.live.as_ref().map(|live| selection_of(&live.kept)).or_else(|| self.restored.clone())
+    }
+
+    pub fn plan(&mut self, problem: &Problem, options: &SessionOptions) -> Result<Arc<Plan>, SolveError> {
+        let live = match self.live.take_if(|live| live.stated == *problem) {
+            Some(live) => live,
+            None => self.review(problem, None, options)?,
+        };
+        let live = self.live.insert(live);
+        if !runs_alike(&live.running, live.wanted()) {
+            (live.timed_calls, live.timed_candidates) = (0, 0);
+        }
+        live.running = live.wanted().clone();
+        Ok(live.running.clone())
+    }
+
+    pub fn is_settled(&self, options: &SessionOptions) -> bool {
+        let Some(live) = &self.live else { return false };
+        let kept = self.learned.samples(&Subject::plan(&live.kept));
+        let call_ns = kept.and_then(Samples::estimate).unwrap_or(0) as f64;
+        let credit_soon = self.learned.credit_ns as f64 + SOON * call_ns * options.trial_share;
+        let is_judged =
+            live.previous.is_none() && kept.is_some_and(|kept| kept.count() as u64 >= CALLS_TO_JUDGE);
+        let trial_is_near =
+            live.trial.is_some() || live.prospect.as_ref().is_some_and(|(_, needed)| *needed <= credit_soon);
+        runs_alike(&live.running, live.wanted()) && (options.frozen || is_judged && !trial_is_near)
+    }
+
+    pub fn observe(&mut self, observation: &Observation<'_>, options: &SessionOptions) -> Advice {
+        let Some(live) = &self.live else { return Advice::Replan };
+        let (stated, had_trial) = (live.stated.clone(), live.trial.clone());
+        if self.record(observation, options) {
+            match self.review(&stated, had_trial.as_deref(), options) {
+                Ok(reviewed) => self.continue_with(reviewed),
+                // The caller's next `plan` solves again and gets the error.
+                Err(_) => (self.restored, self.live) = (self.selection(), None),
+            }
+        }
+        self.start_trial_if_due();
+        match &self.live {
+            Some(live) if runs_alike(&live.running, live.wanted()) => Advice::Keep,
+            _ => Advice::Replan,
+        }
+    }
+
+    fn continue_with(&mut self, reviewed: Live) {
+        if let Some(live) = &mut self.live {
+            let Live { timed_calls, timed_candidates, .. } = *live;
+            let running =
+                if runs_alike(&live.running, &reviewed.kept) { &reviewed.kept } else { &live.running };
+            *live = Live { running: running.clone(), timed_calls, timed_candidates, ..reviewed };
+        }
+    }
+
+    /// Takes an observation in, and says whether the decision is due for review.
+    fn record(&mut self, observation: &Observation<'_>, options: &SessionOptions) -> bool {
+        let Self { learned, live: Some(live), .. } = self else { return false };
+        let (stated, running) = (&live.stated, &live.running);
+        let subject_of = |id: crate::CandidateId| {
+            stated.candidates().get(id.index()).map(|candidate| Subject::candidate(stated, candidate))
+        };
+        let elapsed_ns = match observation.event {
+            Event::Failure(id) => {
+                let Some(subject) = subject_of(id).filter(|_| stated[id].device != DeviceId::HOST) else {
+                    return false;
+                };
+                learned.record_failure(subject.clone());
+                return live.trial.is_some() || learned.is_set_aside(&subject);
+            }
+            Event::Candidate(id, _) if options.frozen => {
+                subject_of(id).iter().for_each(|subject| learned.record_success(subject));
+                return false;
+            }
+            Event::Call(_) if options.frozen => {
+                selection_of(running).iter().for_each(|subject| learned.record_success(subject));
+                return false;
+            }
+            Event::Candidate(id, elapsed_ns) => {
+                subject_of(id).into_iter().for_each(|subject| learned.record(subject, elapsed_ns));
+                live.timed_candidates += 1;
+                if live.timed_candidates < running.steps.len() {
+                    return false;
+                }
+                learned.calls = learned.calls.saturating_add(observation.calls);
+                implied_call_ns(running, learned)
+            }
+            Event::Call(_) if !observation.suits(running) => return false,
+            Event::Call(elapsed_ns) => {
+                learned.calls = learned.calls.saturating_add(observation.calls);
+                observation.share_out(elapsed_ns, running, stated, learned);
+                elapsed_ns
+            }
+        };
+        live.timed_candidates = 0;
+        self.record_call(elapsed_ns, observation.calls, options)
+    }
+
+    fn record_call(&mut self, elapsed_ns: u64, calls: u64, options: &SessionOptions) -> bool {
+        let Self { learned, live: Some(live), .. } = self else { return false };
+        let subject = Subject::plan(&live.running);
+        learned.record(subject.clone(), elapsed_ns);
+        live.timed_calls += 1;
+        if !runs_alike(&live.running, live.wanted()) {
+            return false;
+        }
+        let (measured, (reviewed_at, kept_ns)) = (learned.estimate(&subject), live.reviewed);
+        let ratio = measured.zip(kept_ns).map_or(1.0, |(now, then)| now.max(1) as f64 / then.max(1) as f64);
+        if live.trial.is_some() {
+            let lost = elapsed_ns.saturating_sub(kept_ns.unwrap_or(0)) as f64 * calls as f64;
+            learned.credit_ns = learned.credit_ns.saturating_sub(lost as i64);
+            return live.timed_calls >= CALLS_TO_JUDGE || ratio > PLAINLY_SLOWER;
+        }
+        let earned = measured.unwrap_or(0) as f64 * calls as f64 * options.trial_share;
+        learned.credit_ns = learned.credit_ns.saturating_add(earned.ceil() as i64);
+        let noise = learned.samples(&subject).map_or(0.0, Samples::noise);
+        [Samples::ENOUGH as u64, CALLS_TO_JUDGE, Samples::WINDOW as u64].contains(&live.timed_calls)
+            || (ratio - 1.0).abs() > options.clear_gain + noise
+            || learned.calls - reviewed_at > learned.patience().max(reviewed_at)
+    }
+
+    fn start_trial_if_due(&mut self) {
+        let Self { learned, live: Some(live), .. } = self else { return };
+        let is_free =
+            live.trial.is_none() && live.previous.is_none() && runs_alike(&live.running, &live.kept);
+        let credit = learned.credit_ns as f64;
+        let Some((plan, needed)) = live.prospect.take_if(|(_, needed)| is_free && *needed <= credit) else {
+            return;
+        };
+        let links =
+            plan.transfers.iter().map(|transfer| Subject::link(&plan.problem, &plan.problem[transfer.link]));
+        for subject in selection_of(&plan).into_iter().chain(links).chain([Subject::plan(&plan)]) {
+            learned.forget_if_stale(&subject);
+        }
+        learned.credit_ns = learned.credit_ns.saturating_sub(needed as i64);
+        learned.trials = learned.trials.saturating_add(1);
+        live.trial = Some(plan);
+    }
+
+    /// Solves with corrected estimates, and decides between the result and the plans that are known.
+    fn review(
+        &self,
+        stated: &Problem,
+        tried: Option<&Plan>,
+        options: &SessionOptions,
+    ) -> Result<Live, SolveError> {
+        let solver = options.solver();
+        let best = solver.solve(&corrected(stated, &self.learned, Outlook::Expected))?;
+        let incumbent = self.selection().and_then(|selection| replay(&selection, &best, &solver));
+        let (kept, previous) = match incumbent {
+            Some(incumbent) if options.frozen => (incumbent, None),
+            Some(incumbent) if self.measured_ns(&incumbent).is_some() => {
+                self.contest(incumbent, &best, tried, options)
+            }
+            _ => (best.clone(), None),
+        };
+        let reviewed = (self.learned.calls, self.learned.estimate(&Subject::plan(&kept)));
+        let prospect = reviewed.1.and_then(|call_ns| self.prospect(stated, &kept, &best, call_ns, options));
+        let kept = Arc::new(kept);
+        let (stated, running) = (stated.clone(), kept.clone());
+        Ok(Live {
+            stated,
+            kept,
+            trial: None,
+            running,
+            previous,
+            prospect,
+            timed_calls: 0,
+            timed_candidates: 0,
+            reviewed,
+        })
+    }
+
+    /// The plan to keep, and the one to go back to if that measures slower.
+    fn contest(
+        &self,
+        incumbent: Plan,
+        best: &Plan,
+        tried: Option<&Plan>,
+        options: &SessionOptions,
+    ) -> (Plan, Option<Selection>) {
+        let solver = options.solver();
+        let samples = self.learned.samples(&Subject::plan(&incumbent));
+        let noise = samples.map_or(0.0, Samples::noise);
+        let previous = self.live.as_ref().and_then(|live| live.previous.clone());
+        let before = previous.as_ref().and_then(|selection| replay(selection, best, &solver));
+        if let Some(before) =
+            before.filter(|before| self.measured_gain(&incumbent, before).is_some_and(|gain| gain > noise))
+        {
+            return (before, None);
+        }
+        let gain = |rival: &Plan| {
+            let estimated = 1.0 - rival.objective_ns as f64 / incumbent.objective_ns.max(1) as f64;
+            self.measured_gain(&incumbent, rival).unwrap_or(estimated)
+        };
+        let tried = tried.and_then(|plan| replay(&selection_of(plan), best, &solver));
+        let rivals = tried.iter().chain([best]).map(|rival| (gain(rival), rival));
+        match rivals.max_by(|a, b| a.0.total_cmp(&b.0)) {
+            Some((gain, rival)) if gain > options.clear_gain + noise => {
+                (rival.clone(), Some(selection_of(&incumbent)))
+            }
+            _ => (
+                incumbent,
+                previous.filter(|_| samples.is_some_and(|samples| (samples.count() as u64) < CALLS_TO_JUDGE)),
+            ),
+        }
+    }
+
+    /// A whole call's measured time, with the plan's share of its set-ups.
+    fn measured_ns(&self, plan: &Plan) -> Option<f64> {
+        let subject = Subject::plan(plan);
+        let setups: u64 = plan.setups.iter().map(|paid| paid.objective_ns).sum();
+        let call_ns = self.learned.estimate(&subject).filter(|_| !self.learned.is_stale(&subject))?;
+        Some((call_ns + setups).max(1) as f64)
+    }
+
+    fn measured_gain(&self, incumbent: &Plan, rival: &Plan) -> Option<f64> {
+        Some(1.0 - self.measured_ns(rival)? / self.measured_ns(incumbent)?)
+    }
+
+    /// A plan that would be a clear gain if what is not measured were as quick as it plausibly could be.
+    fn prospect(
+        &self,
+        stated: &Problem,
+        kept: &Plan,
+        best: &Plan,
+        call_ns: u64,
+        options: &SessionOptions,
+    ) -> Option<(Arc<Plan>, f64)> {
+        if options.frozen || options.trial_share <= 0.0 {
+            return None;
+        }
+        let solver: Solver<'_> = options.solver();
+        let hopeful = solver.solve(&corrected(stated, &self.learned, Outlook::Hopeful)).ok()?;
+        let is_promising =
+            (hopeful.objective_ns as f64) < kept.objective_ns as f64 * (1.0 - options.clear_gain);
+        if !is_promising || self.measured_ns(&hopeful).is_some() {
+            return None;
+        }
+        let plan = replay(&selection_of(&hopeful), best, &solver)?;
+        let is_paid = |setup| kept.setups.binary_search_by_key(&setup, |paid| paid.setup).is_ok();
+        let setups = plan
+            .setups
+            .iter()
+            .filter(|paid| !is_paid(paid.setup))
+            .map(|paid| stated[paid.setup].cost_ns as f64);
+        let weights = plan.transfers.iter().filter(|copy| copy.count == 0);
+        let uploads =
+            weights.map(|copy| stated[copy.link].transfer_ns(copy.bytes).unwrap_or(u64::MAX) as f64);
+        let needed = call_ns as f64 + setups.chain(uploads).sum::<f64>();
+        Some((Arc::new(plan), needed))
+    }
+}

@@ -1,0 +1,180 @@
+//! What timings have taught about one key. This is the part of a session that is saved.
+
+use std::collections::BTreeMap;
+
+use placewise_cost_model::feedback::Samples;
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+
+use crate::problem::is_default;
+use crate::{Candidate, Link, Name, Plan, Problem};
+
+/// A device candidate that fails this often in a row is set aside.
+const FAILURES_TO_SET_ASIDE: u32 = 3;
+/// The most things whose timings one key keeps, and the most whole plans among them.
+const MAX_SUBJECTS: usize = 1 << 18;
+const MAX_PLANS: usize = 16;
+/// Timings are doubted after this many calls without a new one, and four times as late after each trial.
+const FIRST_PATIENCE: u64 = 1024;
+
+/// Something that is timed, named so that it is found again in a problem that has changed.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case", deny_unknown_fields)]
+pub(crate) enum Subject {
+    /// A whole call of the plan with this fingerprint, in nanoseconds.
+    Plan(u64),
+    /// One execution of a candidate, in nanoseconds.
+    Candidate { region: usize, span: u32, device: Name, identity: Name },
+    /// The copies between two memories, in millionths of their estimate.
+    Link { from: Name, to: Name },
+    /// One execution of every candidate with this identity, as RunMat reports it, in nanoseconds.
+    Identity(Name),
+}
+
+impl Subject {
+    pub fn candidate(problem: &Problem, candidate: &Candidate) -> Self {
+        Self::Candidate {
+            region: candidate.region.index(),
+            span: candidate.span,
+            device: problem[candidate.device].name.clone(),
+            identity: candidate.identity.clone(),
+        }
+    }
+
+    pub fn link(problem: &Problem, link: &Link) -> Self {
+        Self::Link { from: problem[link.from].name.clone(), to: problem[link.to].name.clone() }
+    }
+
+    pub fn plan(plan: &Plan) -> Self {
+        let mut hash = Sha256::new();
+        for step in &plan.steps {
+            let identity = &plan.problem[step.candidate].identity;
+            for part in [step.device.as_bytes(), b"\0", identity.as_bytes(), b"\0", &step.span.to_le_bytes()]
+            {
+                hash.update(part);
+            }
+        }
+        // Six bytes stay exact in any JSON reader.
+        Self::Plan(hash.finalize()[..6].iter().fold(0, |number, &byte| number << 8 | u64::from(byte)))
+    }
+}
+
+/// A plan's candidates, in order.
+pub(crate) type Selection = Vec<Subject>;
+
+pub(super) fn selection_of(plan: &Plan) -> Selection {
+    plan.steps.iter().map(|step| Subject::candidate(&plan.problem, &plan.problem[step.candidate])).collect()
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Series {
+    pub samples: Samples,
+    /// The count of calls when it was last timed.
+    timed_at: u64,
+    #[serde(skip_serializing_if = "is_default")]
+    failures_in_a_row: u32,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Learned {
+    #[serde(with = "as_pairs")]
+    series: BTreeMap<Subject, Series>,
+    pub calls: u64,
+    /// How many trials have begun.
+    pub trials: u32,
+    /// The time that trials may still lose. A trial that loses more leaves a debt.
+    pub credit_ns: i64,
+}
+
+impl Learned {
+    pub fn is_empty(&self) -> bool {
+        self.series.is_empty()
+    }
+
+    pub fn samples(&self, subject: &Subject) -> Option<&Samples> {
+        self.series.get(subject).map(|series| &series.samples)
+    }
+
+    pub fn estimate(&self, subject: &Subject) -> Option<u64> {
+        self.samples(subject)?.estimate()
+    }
+
+    /// The number of calls after which timings are doubted.
+    pub fn patience(&self) -> u64 {
+        FIRST_PATIENCE << (2 * self.trials.min(10))
+    }
+
+    /// Whether a subject was last timed so long ago that the machine may have changed since.
+    pub fn is_stale(&self, subject: &Subject) -> bool {
+        self.series
+            .get(subject)
+            .is_some_and(|series| self.calls.saturating_sub(series.timed_at) > self.patience())
+    }
+
+    /// Drops timings that are stale, so that new ones count at once.
+    pub fn forget_if_stale(&mut self, subject: &Subject) {
+        if self.is_stale(subject) {
+            self.series.remove(subject);
+        }
+    }
+
+    pub fn is_set_aside(&self, subject: &Subject) -> bool {
+        self.series.get(subject).is_some_and(|series| series.failures_in_a_row >= FAILURES_TO_SET_ASIDE)
+    }
+
+    pub fn record(&mut self, subject: Subject, sample: u64) {
+        let timed_at = self.calls;
+        if let Some(series) = self.series_of(subject) {
+            series.samples.push(sample);
+            series.timed_at = timed_at;
+            series.failures_in_a_row = 0;
+        }
+    }
+
+    pub fn record_failure(&mut self, subject: Subject) {
+        if let Some(series) = self.series_of(subject) {
+            series.failures_in_a_row = series.failures_in_a_row.saturating_add(1);
+        }
+    }
+
+    /// Notes that a subject ran, without keeping its time.
+    pub fn record_success(&mut self, subject: &Subject) {
+        self.series.get_mut(subject).into_iter().for_each(|series| series.failures_in_a_row = 0);
+    }
+
+    fn series_of(&mut self, subject: Subject) -> Option<&mut Series> {
+        if matches!(subject, Subject::Plan(_)) && !self.series.contains_key(&subject) {
+            let plans = self.series.range(..=Subject::Plan(u64::MAX));
+            if plans.clone().count() >= MAX_PLANS {
+                let oldest = plans.min_by_key(|(_, series)| series.timed_at)?.0.clone();
+                self.series.remove(&oldest);
+            }
+        }
+        if self.series.len() >= MAX_SUBJECTS {
+            return self.series.get_mut(&subject);
+        }
+        Some(self.series.entry(subject).or_default())
+    }
+}
+
+/// JSON has only text for keys.
+mod as_pairs {
+    use serde::{Deserialize, Deserializer, Serializer};
+
+    use super::{BTreeMap, Series, Subject};
+
+    pub fn serialize<S: Serializer>(
+        map: &BTreeMap<Subject, Series>,
+        serializer: S,
+    ) -> Result<S::Ok, S::Error> {
+        serializer.collect_seq(map)
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(
+        deserializer: D,
+    ) -> Result<BTreeMap<Subject, Series>, D::Error> {
+        Vec::<(Subject, Series)>::deserialize(deserializer).map(BTreeMap::from_iter)
+    }
+}

@@ -1,0 +1,50 @@
+//! A session as versioned JSON.
+
+use serde::{Deserialize, Serialize};
+
+use super::decision::Decision;
+use super::learned::{Learned, Selection};
+use super::{PlanKey, Session};
+use crate::json::{self, FormatError, Version};
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Saved {
+    version: Version<1>,
+    /// Least recently used first.
+    decisions: Vec<SavedDecision>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct SavedDecision {
+    key: PlanKey,
+    selection: Option<Selection>,
+    learned: Learned,
+}
+
+impl Session {
+    /// Writes each key's choice, timings and failures as JSON. Problems and options are not saved.
+    pub fn save(&self) -> String {
+        let saved = |(&key, decision): (&PlanKey, &Decision)| SavedDecision {
+            key,
+            selection: decision.selection(),
+            learned: decision.learned.clone(),
+        };
+        json::write_compact(&Saved {
+            version: Version,
+            decisions: self.decisions.iter().map(saved).collect(),
+        })
+    }
+
+    /// Takes in what [`save`](Self::save) wrote, in place of what is known about the same keys. On an error
+    /// nothing changes.
+    pub fn restore(&mut self, json: impl AsRef<[u8]>) -> Result<(), FormatError> {
+        let saved: Saved = json::read_versioned(json.as_ref(), "session", 1)?;
+        for SavedDecision { key, selection, learned } in saved.decisions {
+            *self.decisions.touch(key, self.options.capacity, Decision::default) =
+                Decision::restore(learned, selection);
+        }
+        Ok(())
+    }
+}
