@@ -7,8 +7,11 @@
 mod error;
 pub mod fuse;
 pub mod graph;
+mod lower;
+pub mod onnx;
 pub mod reference;
 pub mod region;
+pub mod source;
 pub mod tensor;
 
 pub use error::ProgramError;

@@ -1,0 +1,237 @@
+//! The state of one stage's lowering, as an operator sees it.
+
+use std::cell::RefCell;
+
+use smallvec::SmallVec;
+
+use super::{Lowered, Stop, invalid};
+use crate::ProgramError;
+use crate::graph::{
+    BinaryOp, GraphBuilder, IndexedAxis, Operand, Origin, ReduceOp, UnaryOp, ValueId, Window,
+};
+use crate::source::{Step, VarId};
+use crate::tensor::{DType, Scalar, Shape, Tensor, View};
+
+/// An argument this small is guarded whole, even if only a part of it is needed.
+const MOST_GUARDED_FOR_A_PART: usize = 16;
+/// The most elements in a list of sizes or axes, or in a table of positions.
+const LONGEST_TABLE: usize = 1 << 24;
+
+pub(crate) type Ints = SmallVec<[i64; 8]>;
+
+/// Methods take `&self`, so that calls nest as a formula does.
+pub(crate) struct Context<'a> {
+    graph: RefCell<GraphBuilder<'a>>,
+    variables: Vec<Option<Operand>>,
+    inputs: &'a [Option<VarId>],
+    outputs: &'a [Option<VarId>],
+    reader: RefCell<Reader<'a>>,
+}
+
+struct Reader<'a> {
+    read: &'a mut dyn FnMut(usize) -> Option<Tensor>,
+    guards: Vec<(usize, Tensor)>,
+    /// Arguments that the current step has read, each with the constant that stands for it.
+    just_read: Vec<(ValueId, ValueId)>,
+}
+
+/// Forwards methods to the graph's builder.
+macro_rules! forward {
+    ($($method:ident($($argument:ident: $kind:ty),*) -> $result:ty;)*) => {
+        $(pub fn $method(&self, $($argument: $kind),*) -> Lowered<$result> {
+            Ok(self.graph.borrow_mut().$method($($argument),*)?)
+        })*
+    };
+}
+
+impl<'a> Context<'a> {
+    pub fn new(
+        graph: GraphBuilder<'a>,
+        variables: usize,
+        read: &'a mut dyn FnMut(usize) -> Option<Tensor>,
+    ) -> Self {
+        let reader = RefCell::new(Reader { read, guards: Vec::new(), just_read: Vec::new() });
+        Self {
+            graph: RefCell::new(graph),
+            variables: vec![None; variables],
+            inputs: &[],
+            outputs: &[],
+            reader,
+        }
+    }
+
+    pub fn into_parts(self) -> (GraphBuilder<'a>, Vec<(usize, Tensor)>) {
+        (self.graph.into_inner(), self.reader.into_inner().guards)
+    }
+
+    pub fn graph_mut(&mut self) -> &mut GraphBuilder<'a> {
+        self.graph.get_mut()
+    }
+
+    pub fn get(&self, var: VarId) -> Option<&Operand> {
+        self.variables[var.index()].as_ref()
+    }
+
+    pub fn set(&mut self, var: VarId, operand: Operand) {
+        self.variables[var.index()] = Some(operand);
+    }
+
+    pub fn enter(&mut self, step: &'a Step) {
+        (self.inputs, self.outputs) = (&step.inputs, &step.outputs);
+        self.graph_mut().set_source(step.source);
+    }
+
+    /// Gives a variable a buffer of its own, so that a guard on it holds nothing else.
+    pub fn make_dense(&mut self, var: VarId) -> Lowered<()> {
+        self.variables[var.index()] = self.get(var).map(|operand| self.dense(operand)).transpose()?;
+        Ok(())
+    }
+
+    /// Guarded arguments are constants from here on, so that what is computed from them ends no further stage.
+    pub fn fold_read_arguments(&mut self) {
+        for (argument, constant) in self.reader.get_mut().just_read.drain(..) {
+            let readers = self.variables.iter_mut().flatten().filter(|operand| operand.value == argument);
+            readers.for_each(|operand| operand.value = constant);
+        }
+    }
+
+    pub fn input_count(&self) -> usize {
+        self.inputs.len()
+    }
+
+    pub fn output_count(&self) -> usize {
+        self.outputs.len()
+    }
+
+    /// Whether the program names this output.
+    pub fn wants(&self, output: usize) -> bool {
+        self.outputs.get(output).is_some_and(Option::is_some)
+    }
+
+    pub fn optional(&self, index: usize) -> Option<&Operand> {
+        self.get((*self.inputs.get(index)?)?)
+    }
+
+    pub fn input(&self, index: usize) -> Lowered<&Operand> {
+        let Some(operand) = self.optional(index) else { invalid!("input {index} is missing") };
+        Ok(operand)
+    }
+
+    pub fn all_inputs(&self) -> Lowered<SmallVec<[Operand; 4]>> {
+        (0..self.input_count()).map(|index| self.input(index).cloned()).collect()
+    }
+
+    /// An input's elements. Unless they are constant, this guards the plan on them, or ends the stage.
+    pub fn numbers(&self, index: usize) -> Lowered<SmallVec<[Scalar; 8]>> {
+        let operand = self.input(index)?;
+        if operand.view.len() > LONGEST_TABLE {
+            invalid!("input {index} has {} elements, and the limit is {LONGEST_TABLE}", operand.view.len());
+        }
+        if operand.view.is_empty() {
+            return Ok(SmallVec::new());
+        }
+        let buffer = self.buffer_of(operand).map_or_else(|| self.read_argument(index), Ok)?;
+        Ok(operand.view.offsets().map(|offset| buffer.get(offset)).collect())
+    }
+
+    /// The only element of an input, read as [`Self::numbers`] does.
+    pub fn number(&self, index: usize) -> Lowered<Scalar> {
+        if self.input(index)?.view.len() != 1 {
+            invalid!("input {index} must have one element");
+        }
+        Ok(self.numbers(index)?[0])
+    }
+
+    pub fn ints(&self, index: usize) -> Lowered<Ints> {
+        let saturated = |number: &Scalar| number.to_i128().clamp(i64::MIN.into(), i64::MAX.into()) as i64;
+        Ok(self.numbers(index)?.iter().map(saturated).collect())
+    }
+
+    pub fn optional_ints(&self, index: usize) -> Lowered<Option<Ints>> {
+        self.optional(index).map(|_| self.ints(index)).transpose()
+    }
+
+    /// The whole constant behind an operand, if it is one.
+    pub fn buffer_of(&self, operand: &Operand) -> Option<Tensor> {
+        self.graph.borrow().value(operand.value).constant().cloned()
+    }
+
+    /// Whether an operand is a constant with this number in every element.
+    pub fn is_all(&self, operand: &Operand, number: f64) -> bool {
+        let holds =
+            |buffer: Tensor| operand.view.offsets().all(|offset| buffer.get(offset).to_f64() == number);
+        operand.view.len() <= LONGEST_TABLE && self.buffer_of(operand).is_some_and(holds)
+    }
+
+    fn read_argument(&self, index: usize) -> Lowered<Tensor> {
+        let (operand, var) = (self.input(index)?, self.inputs[index].ok_or(Stop::Unread)?);
+        let (mut graph, mut reader) = (self.graph.borrow_mut(), self.reader.borrow_mut());
+        let value = graph.value(operand.value);
+        let is_fit_to_guard = value.len() <= operand.view.len().max(MOST_GUARDED_FOR_A_PART);
+        let (&Origin::Input(argument), true) = (&value.origin, is_fit_to_guard) else {
+            return Err(Stop::Needs(var));
+        };
+        if let Some((_, buffer)) = reader.guards.iter().find(|(guarded, _)| *guarded == argument) {
+            return Ok(buffer.clone());
+        }
+        let fits = |buffer: &Tensor| buffer.dtype() == value.dtype && buffer.len() == value.len();
+        let buffer = (reader.read)(argument).filter(fits).ok_or(Stop::Unread)?;
+        reader.guards.push((argument, buffer.clone()));
+        reader.just_read.push((operand.value, graph.varying_constant(buffer.clone()).value));
+        Ok(buffer)
+    }
+
+    pub fn constant(&self, tensor: Tensor) -> Operand {
+        self.graph.borrow_mut().constant(tensor)
+    }
+
+    /// A constant that depends on the inputs' sizes, so that generated code takes it as an argument.
+    pub fn varying(&self, tensor: Tensor) -> Operand {
+        self.graph.borrow_mut().varying_constant(tensor)
+    }
+
+    /// A size, or a number that comes from one, as a scalar.
+    pub fn sized(&self, dtype: DType, number: f64) -> Operand {
+        self.varying(Tensor::from_scalar(Scalar::from_f64(dtype, number)))
+    }
+
+    /// A varying constant with one axis, whose elements `entry` gives.
+    pub fn table(&self, dtype: DType, len: usize, entry: &dyn Fn(usize) -> Scalar) -> Lowered {
+        if len > LONGEST_TABLE {
+            invalid!("it needs a table of {len} positions, and the limit is {LONGEST_TABLE}");
+        }
+        let fill = |bytes: &mut [u8]| {
+            (0..len).for_each(|index| entry(index).cast(dtype).write(bytes, index));
+            Ok::<_, ProgramError>(())
+        };
+        Ok(self.varying(Tensor::build(dtype, &[len], fill)?))
+    }
+
+    forward! {
+        filled(value: Scalar, shape: &[usize]) -> Operand;
+        reshape(x: &Operand, shape: &[usize]) -> Operand;
+        dense(x: &Operand) -> Operand;
+        cast(x: &Operand, dtype: DType) -> Operand;
+        widened(x: &Operand) -> Operand;
+        unary(op: UnaryOp, x: &Operand) -> Operand;
+        binary(op: BinaryOp, left: &Operand, right: &Operand) -> Operand;
+        select(condition: &Operand, then: &Operand, otherwise: &Operand) -> Operand;
+        reduce(op: ReduceOp, x: &Operand, axes: &[usize], keep_axes: bool) -> Operand;
+        scan(x: &Operand) -> Operand;
+        matmul(left: &Operand, right: &Operand) -> Operand;
+        conv(input: &Operand, weights: &Operand, window: Window, groups: usize) -> Operand;
+        pool(op: ReduceOp, input: &Operand, window: Window) -> Operand;
+        gather(data: &Operand, indices: &[(Operand, IndexedAxis)]) -> Operand;
+        take(data: &Operand, axis: usize, indices: &Operand) -> Operand;
+        scatter(
+            data: &Operand, updates: &Operand, base: View, indices: &[(Operand, IndexedAxis)], combine: Option<ReduceOp>
+        ) -> Operand;
+        concat(parts: &[Operand], axis: usize) -> Operand;
+        arg_sort(x: &Operand, count: usize, descending: bool) -> Operand;
+        opaque(id: u32, operands: &[Operand], results: &[(DType, Shape)]) -> Vec<Operand>;
+    }
+
+    pub fn broadcast(&self, x: &Operand, shape: &[usize]) -> Lowered {
+        Ok(self.graph.borrow().broadcast(x, shape)?)
+    }
+}

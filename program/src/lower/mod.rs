@@ -1,0 +1,54 @@
+//! What an operator is lowered with: its inputs, the graph being built, and arithmetic that reads like formulas.
+
+mod context;
+mod maths;
+mod movement;
+mod statistics;
+
+use std::sync::Arc;
+
+use smallvec::{SmallVec, smallvec};
+
+pub(crate) use context::{Context, Ints};
+pub(crate) use movement::{resolve_axes, resolve_axis, slice_range, to_size, to_sizes};
+
+use crate::ProgramError;
+use crate::graph::Operand;
+use crate::source::VarId;
+
+/// Why an operator was not lowered.
+#[derive(Debug)]
+pub(crate) enum Stop {
+    Fault(Box<ProgramError>),
+    /// The stage must end here, so that the next one can read this input's contents.
+    Needs(VarId),
+    /// The caller could not give an argument's contents, and knows why.
+    Unread,
+}
+
+pub(crate) type Lowered<T = Operand> = Result<T, Stop>;
+pub(crate) type Outputs = SmallVec<[Operand; 1]>;
+/// An operator with its attributes resolved. It is called for each new set of shapes.
+pub(crate) type Lowering = Arc<dyn Fn(&Context<'_>) -> Lowered<Outputs> + Send + Sync>;
+
+impl From<ProgramError> for Stop {
+    fn from(cause: ProgramError) -> Self {
+        Self::Fault(Box::new(cause))
+    }
+}
+
+/// Returns a fault with this message.
+macro_rules! invalid {
+    ($($message:tt)*) => { return Err($crate::ProgramError::invalid(format!($($message)*)).into()) };
+}
+pub(crate) use invalid;
+
+/// The lowering of an operator with one output.
+pub(crate) fn single(lower: impl Fn(&Context<'_>) -> Lowered + Send + Sync + 'static) -> Lowering {
+    Arc::new(move |cx| Ok(smallvec![lower(cx)?]))
+}
+
+/// The lowering of an operator with any number of outputs.
+pub(crate) fn several(lower: impl Fn(&Context<'_>) -> Lowered<Outputs> + Send + Sync + 'static) -> Lowering {
+    Arc::new(lower)
+}

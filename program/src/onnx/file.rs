@@ -1,0 +1,67 @@
+//! Reads and decodes a model's file, and says what it is instead when it is no model.
+
+use std::path::Path;
+
+use prost::Message;
+use prost::bytes::Bytes;
+
+use super::LoadError;
+use super::limits::{MOST_FILE_BYTES, MOST_NODES, NEWEST_IR_VERSION};
+use super::schema::{Model, ModelOutline};
+
+pub(super) fn read(path: &Path) -> Result<Vec<u8>, LoadError> {
+    let failed = |cause| LoadError::Io { path: path.into(), cause };
+    let len = std::fs::metadata(path).map_err(failed)?.len();
+    if len > MOST_FILE_BYTES {
+        return Err(LoadError::Limit(format!(
+            "the file has {len} bytes, and an ONNX file holds at most {MOST_FILE_BYTES}; save the weights as external data"
+        )));
+    }
+    std::fs::read(path).map_err(failed)
+}
+
+pub(super) fn decode(bytes: Vec<u8>) -> Result<Model, LoadError> {
+    let bytes = Bytes::from(bytes);
+    let outline = ModelOutline::decode(bytes.clone()).ok().and_then(|outline| outline.graph);
+    if let Some(count) = outline.map(|graph| graph.nodes.len().max(graph.initializers.len()))
+        && count > MOST_NODES
+    {
+        return Err(LoadError::Limit(format!("the model has {count} nodes, and the limit is {MOST_NODES}")));
+    }
+    let model = match Model::decode(bytes.clone()) {
+        Ok(model) if model.graph.is_some() => model,
+        decoded => return Err(diagnose(&bytes, decoded.err())),
+    };
+    if model.ir_version > NEWEST_IR_VERSION {
+        return Err(LoadError::Limit(format!(
+            "the model is in version {} of the ONNX format, and this placewise reads up to {NEWEST_IR_VERSION}; \
+             update placewise, or export for an older version",
+            model.ir_version
+        )));
+    }
+    Ok(model)
+}
+
+fn diagnose(bytes: &[u8], fault: Option<prost::DecodeError>) -> LoadError {
+    const FIRST_FIELD: u8 = 0x08;
+    let kind = match bytes {
+        [] => "the file is empty",
+        _ if bytes.starts_with(b"version https://git-lfs") => {
+            "the file is a Git LFS pointer; fetch the model with `git lfs pull`"
+        }
+        [_, _, _, _, 0, 0, 0, 0, b'{', ..] => {
+            "the file is in the safetensors format, which holds weights and no operators; export the model to ONNX"
+        }
+        [b'P', b'K', 3, 4, ..] => "the file is a zip archive, as .npz files and PyTorch checkpoints are",
+        [b'<', ..] => "the file is a web page, perhaps saved in place of a download",
+        [FIRST_FIELD, ..] => {
+            let len = bytes.len();
+            return LoadError::Invalid(match fault.map(|fault| fault.to_string()) {
+                Some(fault) if !fault.contains("buffer underflow") => fault,
+                _ => format!("the file is truncated: it ends after {len} bytes, in the middle of the model"),
+            });
+        }
+        _ => "the file does not hold an ONNX protobuf message",
+    };
+    LoadError::NotOnnx(kind.into())
+}

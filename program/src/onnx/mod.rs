@@ -1,0 +1,43 @@
+//! ONNX import.
+
+mod attributes;
+mod control;
+mod error;
+mod file;
+mod foreign;
+mod import;
+pub mod limits;
+mod operators;
+mod order;
+mod schema;
+mod scope;
+mod tensors;
+mod types;
+
+use std::path::Path;
+
+pub use error::LoadError;
+pub use foreign::Foreign;
+pub use operators::{OperatorInfo, operators};
+
+use crate::source::Program;
+
+/// How a model is imported.
+#[derive(Clone, Debug, Default)]
+pub struct ImportOptions {
+    /// Keeps the operators that placewise lacks, for another runtime to run, instead of refusing the model.
+    pub keep_foreign: bool,
+}
+
+impl Program {
+    /// Loads a model, and any external data from its folder.
+    pub fn from_onnx_path(path: &Path, options: &ImportOptions) -> Result<Self, LoadError> {
+        let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
+        import::model(file::decode(file::read(path)?)?, Some(folder), options)
+    }
+
+    /// Loads a model that holds all its weights.
+    pub fn from_onnx_bytes(bytes: impl Into<Vec<u8>>, options: &ImportOptions) -> Result<Self, LoadError> {
+        import::model(file::decode(bytes.into())?, None, options)
+    }
+}

@@ -1,0 +1,124 @@
+//! Operators that make a tensor from a few numbers.
+
+use super::shapes::sizes;
+use super::{Attributes, Defined, Definition, Family, Refusal, single};
+use crate::graph::Operand;
+use crate::lower::{Context, Lowered, invalid, resolve_axis, to_size, to_sizes};
+use crate::tensor::{DType, Scalar, Tensor};
+
+pub(super) const FAMILY: Family = Family {
+    name: "Constants, ranges and masks",
+    primitives: &["map", "scan"],
+    rows: &[
+        ("Constant", 1, constant),
+        ("ConstantOfShape", 9, constant_of_shape),
+        ("Range", 11, |node| {
+            node.ignore(&["stash_type"]);
+            single(range)
+        }),
+        ("OneHot", 9, one_hot),
+        ("Trilu", 14, trilu),
+        ("EyeLike", 9, eye_like),
+    ],
+};
+
+fn constant<'a>(node: &Attributes<'a>) -> Defined<'a> {
+    let tensor = if let Some(tensor) = node.tensor("value")? {
+        tensor
+    } else if let Some(number) = node.optional_float("value_float") {
+        Tensor::from_scalar(Scalar::of(number as f32))
+    } else if let Some(number) = node.optional_int("value_int") {
+        Tensor::from_scalar(Scalar::of(number))
+    } else if let Some(attribute) = node.get("value_floats") {
+        Tensor::from_slice(&[attribute.floats.len()], &attribute.floats)
+    } else if let Some(numbers) = node.ints("value_ints") {
+        Tensor::from_slice(&[numbers.len()], &numbers)
+    } else if node.get("value_string").or(node.get("value_strings")).is_some() {
+        return Err(Refusal::Type("string".into()));
+    } else {
+        node.finish()?;
+        return Err(Refusal::invalid("it has no value"));
+    };
+    Ok(Definition::Constant(tensor))
+}
+
+fn constant_of_shape<'a>(node: &Attributes<'a>) -> Defined<'a> {
+    let value = match node.tensor("value")? {
+        None => Scalar::of(0f32),
+        Some(tensor) if tensor.len() == 1 => tensor.get(0),
+        Some(_) => return Err(Refusal::invalid("its value must have one element")),
+    };
+    single(move |cx| cx.filled(value, &to_sizes(&cx.ints(0)?)?))
+}
+
+fn range(cx: &Context<'_>) -> Lowered {
+    let (start, limit, step) = (cx.number(0)?, cx.number(1)?, cx.number(2)?);
+    if step.to_f64() == 0.0 {
+        invalid!("its step is 0");
+    }
+    let dtype = start.dtype();
+    let wide = if dtype == DType::F16 { DType::F32 } else { dtype };
+    let count = if dtype.is_float() {
+        ((limit.to_f64() - start.to_f64()) / step.to_f64()).ceil() as usize
+    } else {
+        let (span, step) = (limit.to_i128() - start.to_i128(), step.cast(DType::I64).to_i128());
+        (span * step.signum()).max(0).unsigned_abs().div_ceil(step.unsigned_abs().max(1)) as usize
+    };
+    let scalar = |number: Scalar| cx.varying(Tensor::from_scalar(number.cast(wide)));
+    let mut result = cx.cast(&cx.positions(count)?, wide)?;
+    if step.to_f64() != 1.0 {
+        result = cx.mul(&result, &scalar(step))?;
+    }
+    if start.to_f64() != 0.0 {
+        result = cx.add(&result, &scalar(start))?;
+    }
+    cx.cast(&result, dtype)
+}
+
+fn one_hot<'a>(node: &Attributes<'a>) -> Defined<'a> {
+    let (axis, wraps) = (node.int("axis", -1), node.opset >= 11);
+    single(move |cx| {
+        let (mut indices, values) = (cx.cast(cx.input(0)?, DType::I64)?, cx.reshape(cx.input(2)?, &[2])?);
+        let depth = to_size(cx.number(1)?.cast(DType::I64).to_i128() as i64)?;
+        let (axis, rank) = (resolve_axis(axis, indices.rank() + 1)?, indices.rank() + 1);
+        if wraps {
+            let from_end = cx.add(&indices, &cx.sized(DType::I64, depth as f64))?;
+            indices = cx.select(&cx.less(&indices, 0.0)?, &from_end, &indices)?;
+        }
+        let is_on = cx.equal(&cx.unsqueeze(&indices, axis), &cx.along(&cx.positions(depth)?, axis, rank)?)?;
+        cx.select(&is_on, &cx.pick(&values, 0, 1)?, &cx.pick(&values, 0, 0)?)
+    })
+}
+
+/// Each element's column less its row, as a view of one short run of numbers.
+pub(super) fn diagonals(cx: &Context<'_>, rows: usize, columns: usize) -> Lowered<Operand> {
+    let run = cx.sub(&cx.positions(rows + columns)?, &cx.sized(DType::I64, rows as f64))?;
+    let run = cx.dense(&run)?;
+    Ok(run.with_view(crate::tensor::View::from_axes(rows, [(rows, -1), (columns, 1)])))
+}
+
+fn trilu<'a>(node: &Attributes<'a>) -> Defined<'a> {
+    let is_upper = node.flag("upper", true);
+    single(move |cx| {
+        let x = cx.input(0)?;
+        let Some(&[rows, columns]) = x.shape().last_chunk() else { invalid!("its input is not a matrix") };
+        let first =
+            cx.optional(1).map_or_else(|| Ok(cx.literal(DType::I64, 0.0)), |first| cx.reshape(first, &[]))?;
+        let diagonals = diagonals(cx, rows, columns)?;
+        let is_kept = if is_upper {
+            cx.less_or_equal(&first, &diagonals)
+        } else {
+            cx.less_or_equal(&diagonals, &first)
+        };
+        cx.choose(&is_kept?, x, 0.0)
+    })
+}
+
+fn eye_like<'a>(node: &Attributes<'a>) -> Defined<'a> {
+    let (dtype, diagonal) = (node.dtype("dtype")?, node.int("k", 0));
+    single(move |cx| {
+        let x = cx.input(0)?;
+        let [rows, columns] = sizes(x)?;
+        cx.cast(&cx.equal(&diagonals(cx, rows, columns)?, diagonal as f64)?, dtype.unwrap_or(x.dtype))
+    })
+}

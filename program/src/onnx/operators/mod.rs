@@ -1,0 +1,118 @@
+//! ONNX's operators. Each reads its attributes once, at load, and gives the lowering for any shapes.
+
+mod activations;
+mod arithmetic;
+mod generators;
+mod indexing;
+mod matrices;
+mod reductions;
+mod shapes;
+
+use std::sync::LazyLock;
+
+use rustc_hash::FxHashMap;
+
+use super::attributes::{Attributes, Parsed};
+use super::error::Refusal;
+use super::schema::{Graph, is_standard};
+use crate::lower::{Context, Lowered, Lowering, Outputs};
+use crate::tensor::Tensor;
+
+/// Where the trip numbers of the enclosing loops begin among a random operator's inputs.
+pub(super) const FIRST_TRIP_COUNTER: usize = 3;
+
+/// What a node means.
+pub(super) enum Definition<'a> {
+    Plain(Lowering),
+    /// Also reads the trip numbers of the enclosing loops, so that each trip draws afresh.
+    Random(Lowering),
+    /// A result whose size depends on the data: `lowering` takes what `count` computes as one more input.
+    Counted {
+        count: Lowering,
+        lowering: Lowering,
+    },
+    Constant(Tensor),
+    If {
+        then: &'a Graph,
+        otherwise: &'a Graph,
+    },
+    Loop(&'a Graph),
+}
+
+type Defined<'a> = Parsed<Definition<'a>>;
+type Define = for<'a> fn(&Attributes<'a>) -> Defined<'a>;
+/// An operator's name, the first opset in which it is taken, and its definition.
+type Row = (&'static str, i64, Define);
+
+/// Operators that are lowered to the same primitives.
+struct Family {
+    name: &'static str,
+    primitives: &'static [&'static str],
+    rows: &'static [Row],
+}
+
+const CONTROL: Family = Family {
+    name: "Control flow",
+    primitives: &[],
+    rows: &[
+        ("If", 1, |node| {
+            let then = node.require("then_branch", Attributes::graph)?;
+            Ok(Definition::If { then, otherwise: node.require("else_branch", Attributes::graph)? })
+        }),
+        ("Loop", 1, |node| node.require("body", Attributes::graph).map(Definition::Loop)),
+    ],
+};
+
+const FAMILIES: &[Family] = &[
+    arithmetic::FAMILY,
+    activations::FAMILY,
+    reductions::FAMILY,
+    matrices::FAMILY,
+    shapes::FAMILY,
+    generators::FAMILY,
+    indexing::FAMILY,
+    CONTROL,
+];
+
+/// An ONNX operator that placewise runs.
+#[derive(Clone, Copy, Debug)]
+pub struct OperatorInfo {
+    pub name: &'static str,
+    pub family: &'static str,
+    /// It is taken from this opset on.
+    pub first_opset: i64,
+    /// The names of the primitives that its family is lowered to.
+    pub primitives: &'static [&'static str],
+}
+
+/// Every operator, by family.
+pub fn operators() -> impl Iterator<Item = OperatorInfo> {
+    FAMILIES.iter().flat_map(|&Family { name: family, primitives, rows }| {
+        rows.iter().map(move |&(name, first_opset, _)| OperatorInfo { name, family, first_opset, primitives })
+    })
+}
+
+pub(super) fn define<'a>(attributes: &Attributes<'a>) -> Defined<'a> {
+    static ROWS: LazyLock<FxHashMap<&str, &Row>> =
+        LazyLock::new(|| FAMILIES.iter().flat_map(|family| family.rows).map(|row| (row.0, row)).collect());
+    let row = ROWS.get(attributes.node.operator.as_str()).filter(|_| is_standard(&attributes.node.domain));
+    let &&(_, first_opset, define) = row.ok_or(Refusal::Form(String::new()))?;
+    if attributes.opset < first_opset {
+        return Err(Refusal::Form(format!("before opset {first_opset}")));
+    }
+    let definition = define(attributes)?;
+    attributes.finish()?;
+    Ok(definition)
+}
+
+pub(super) fn identity() -> Lowering {
+    crate::lower::single(|cx| cx.input(0).cloned())
+}
+
+fn single<'a>(lower: impl Fn(&Context<'_>) -> Lowered + Send + Sync + 'static) -> Defined<'a> {
+    Ok(Definition::Plain(crate::lower::single(lower)))
+}
+
+fn several<'a>(lower: impl Fn(&Context<'_>) -> Lowered<Outputs> + Send + Sync + 'static) -> Defined<'a> {
+    Ok(Definition::Plain(crate::lower::several(lower)))
+}

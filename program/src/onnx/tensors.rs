@@ -1,0 +1,111 @@
+//! Turns a stored tensor into an aligned one, with a single copy.
+
+use std::fs::File;
+use std::io::{Read, Seek, SeekFrom};
+use std::path::{Component, Path};
+
+use super::error::Refusal;
+use super::types::{check_rank, dtype_of};
+use super::{LoadError, schema};
+use crate::lower::to_sizes;
+use crate::tensor::{DType, Scalar, Tensor, element_count};
+
+/// `folder` is the model's, which external data must be in.
+pub(super) fn load(stored: &schema::Tensor, folder: Option<&Path>) -> Result<Tensor, Refusal> {
+    let dtype = dtype_of(stored.element_type.into())?;
+    check_rank(stored.dims.len())?;
+    let shape = to_sizes(&stored.dims)?;
+    let count =
+        element_count(&shape).ok_or_else(|| Refusal::invalid(format!("its shape {shape:?} is too large")))?;
+    let mut external = stored.is_external.then(|| open_external(stored, folder)).transpose()?;
+    let held = match &external {
+        Some((_, len)) => *len,
+        None if stored.raw.is_empty() => (listed_len(stored, dtype) * dtype.size()) as u64,
+        None => stored.raw.len() as u64,
+    };
+    let needed = (count * dtype.size()) as u64;
+    if held < needed || (held > needed && external.is_none()) {
+        return Err(Refusal::invalid(format!("{dtype} {shape:?} takes {needed} bytes, and it holds {held}")));
+    }
+    Tensor::build(dtype, &shape, |bytes| {
+        match &mut external {
+            Some((file, _)) => file.read_exact(bytes).map_err(Refusal::invalid)?,
+            None if stored.raw.is_empty() => {
+                (0..count).for_each(|at| listed(stored, dtype, at).write(bytes, at))
+            }
+            None => bytes.copy_from_slice(&stored.raw),
+        }
+        if dtype == DType::Bool {
+            bytes.iter_mut().for_each(|byte| *byte = u8::from(*byte != 0));
+        }
+        Ok(())
+    })
+}
+
+fn listed_len(stored: &schema::Tensor, dtype: DType) -> usize {
+    match dtype {
+        DType::F32 => stored.floats.len(),
+        DType::F64 => stored.doubles.len(),
+        DType::I64 => stored.ints.len(),
+        DType::U32 | DType::U64 => stored.unsigned_ints.len(),
+        _ => stored.narrow_ints.len(),
+    }
+}
+
+fn listed(stored: &schema::Tensor, dtype: DType, at: usize) -> Scalar {
+    match dtype {
+        DType::F32 => Scalar::of(stored.floats[at]),
+        DType::F64 => Scalar::of(stored.doubles[at]),
+        DType::I64 => Scalar::of(stored.ints[at]),
+        DType::U32 | DType::U64 => Scalar::of(stored.unsigned_ints[at]).cast(dtype),
+        DType::F16 => Scalar::of(half::f16::from_bits(stored.narrow_ints[at] as u16)),
+        _ => Scalar::of(stored.narrow_ints[at]).cast(dtype),
+    }
+}
+
+/// The tensor's file, at its first byte, and how many bytes it may take from there.
+fn open_external(stored: &schema::Tensor, folder: Option<&Path>) -> Result<(File, u64), Refusal> {
+    let entry = |key: &str| {
+        stored
+            .external
+            .iter()
+            .find(|entry| entry.key == key)
+            .map(|entry| String::from_utf8_lossy(&entry.value))
+    };
+    let number = |key: &str| {
+        let parse =
+            |text: &str| text.parse::<u64>().map_err(|_| Refusal::invalid(format!("its {key} is `{text}`")));
+        entry(key).as_deref().map(parse).transpose()
+    };
+    let location = entry("location").ok_or_else(|| Refusal::invalid("its external data has no location"))?;
+    let Some(folder) = folder else {
+        let cause = format!(
+            "its elements are in `{location}`, so the model must be loaded from a path, not from bytes"
+        );
+        return Err(Refusal::invalid(cause));
+    };
+    let path = folder.join(&*location);
+    let failed = |cause| Refusal::Load(LoadError::Io { path: path.clone(), cause });
+    let goes_down = Path::new(&*location)
+        .components()
+        .all(|part| matches!(part, Component::Normal(_) | Component::CurDir));
+    if !goes_down || !is_inside(&path, folder).map_err(failed)? {
+        return Err(Refusal::invalid(format!(
+            "its external data `{location}` is not a file inside the model's folder"
+        )));
+    }
+    let (mut file, offset) = (File::open(&path).map_err(failed)?, number("offset")?.unwrap_or(0));
+    let left = file.metadata().map_err(failed)?.len().saturating_sub(offset);
+    file.seek(SeekFrom::Start(offset)).map_err(failed)?;
+    Ok((file, number("length")?.map_or(left, |length| length.min(left))))
+}
+
+/// Links are followed, so that one cannot lead out of the folder.
+fn is_inside(path: &Path, folder: &Path) -> std::io::Result<bool> {
+    let path = path.canonicalize()?;
+    Ok(path.starts_with(folder.canonicalize()?) && path.is_file())
+}
+
+pub(super) fn has_external_data(graph: &schema::Graph) -> bool {
+    graph.initializers.iter().any(|stored| stored.is_external)
+}

@@ -1,0 +1,269 @@
+//! Lowers a program's steps in order, until they end or one needs a value that is not computed yet.
+
+use std::sync::Arc;
+
+use super::handover::Handover;
+use super::stage::{Buffer, Resumption};
+use super::{
+    Action, Cursor, Dim, End, ForeignCall, InputLayout, Loop, LowerError, Place, Program, Stage, Step,
+    ValueInfo, VarId,
+};
+use crate::ProgramError;
+use crate::graph::{GraphBuilder, Operand};
+use crate::lower::{Context, Lowered, Outputs, Stop, invalid};
+use crate::tensor::{DType, Scalar, Shape, Tensor};
+
+impl Program {
+    /// Lowers the stage that begins at `cursor`, for arguments laid out like this.
+    ///
+    /// `read` gives the whole buffer of an argument whose contents decide a shape or a branch. A program's inputs
+    /// should have passed [`Self::check_inputs`].
+    pub fn lower<E: From<LowerError>>(
+        &self,
+        cursor: &Cursor,
+        arguments: &[InputLayout],
+        read: &mut dyn FnMut(usize) -> Result<Tensor, E>,
+    ) -> Result<Stage, E> {
+        let mut failure = None;
+        let mut read = |argument| read(argument).map_err(|error| failure = Some(error)).ok();
+        let stage = lower_stage(self, cursor, arguments, &mut read);
+        stage.map_err(|error| failure.unwrap_or_else(|| error.into()))
+    }
+}
+
+fn lower_stage(
+    program: &Program,
+    cursor: &Cursor,
+    layouts: &[InputLayout],
+    read: &mut dyn FnMut(usize) -> Option<Tensor>,
+) -> Result<Stage, LowerError> {
+    let graph = GraphBuilder::new(program.0.sources.clone(), &program.0.folds);
+    let cx = Context::new(graph, program.0.body.variables.len(), read);
+    let mut staging =
+        Staging { program, layouts, cx, position: cursor.position(), handover: Handover::default() };
+    let (results, end) =
+        staging.begin(cursor).and_then(|()| staging.run()).map_err(|stop| staging.blame(stop))?;
+    let (graph, guards) = staging.cx.into_parts();
+    let graph = graph.finish(&staging.handover.outputs).map_err(|cause| {
+        let operator = program.0.sources[program.0.sources.len() - 1].clone();
+        LowerError { operator, cause, inputs: String::new() }
+    })?;
+    Ok(Stage { graph, guards, results, end })
+}
+
+struct Staging<'a> {
+    program: &'a Program,
+    layouts: &'a [InputLayout],
+    cx: Context<'a>,
+    position: usize,
+    handover: Handover,
+}
+
+impl<'a> Staging<'a> {
+    fn begin(&mut self, cursor: &Cursor) -> Lowered<()> {
+        let body = &self.program.0.body;
+        let Some(resumption) = &cursor.0 else {
+            if self.layouts.len() != body.inputs.vars.len() {
+                invalid!("{} inputs were given for {}", self.layouts.len(), body.inputs.vars.len());
+            }
+            for (layout, &var) in self.layouts.iter().zip(&body.inputs.vars) {
+                let operand = self.add_argument(body.variables[var.index()].name.clone(), layout)?;
+                self.cx.set(var, operand);
+            }
+            return Ok(());
+        };
+        let mut arguments = Vec::with_capacity(self.layouts.len());
+        let unnamed = self.program.0.sources[body.steps[self.position].source.0 as usize].name.clone();
+        for layout in self.layouts {
+            arguments.push(self.add_argument(unnamed.clone(), layout)?);
+        }
+        for (var, buffer, view) in &resumption.live {
+            let graph = self.cx.graph_mut();
+            let whole = match buffer {
+                Buffer::Argument(argument) => {
+                    graph.set_name(arguments[*argument].value, body.variables[var.index()].name.clone());
+                    arguments[*argument].clone()
+                }
+                Buffer::Constant { tensor, varies: true } => graph.varying_constant(tensor.0.clone()),
+                Buffer::Constant { tensor, varies: false } => graph.constant(tensor.0.clone()),
+            };
+            self.cx.set(*var, whole.with_view(view.clone()));
+        }
+        resumption.first_returned.map_or(Ok(()), |first| self.accept_returned(&arguments[first..]))
+    }
+
+    fn add_argument(&mut self, name: Arc<str>, layout: &InputLayout) -> Lowered {
+        let InputLayout { dtype, view, buffer_len } = layout;
+        if !view.fits(*buffer_len) {
+            invalid!("the strides of `{name}` reach outside its {buffer_len} elements");
+        }
+        let shape =
+            if view.is_whole(*buffer_len) { &view.shape[..] } else { std::slice::from_ref(buffer_len) };
+        Ok(self.cx.graph_mut().input(name, *dtype, shape)?.with_view(view.clone()))
+    }
+
+    /// Binds the results of the loop or foreign operator that the caller has run.
+    fn accept_returned(&mut self, returned: &[Operand]) -> Lowered<()> {
+        let step = &self.program.0.body.steps[self.position];
+        self.cx.graph_mut().set_source(step.source);
+        let outputs = match &step.action {
+            Action::Loop { body, carried } => {
+                let (last, scans) = returned.split_at(*carried);
+                let infos = &body.outputs()[1 + carried..];
+                let mut outputs: Outputs = last.iter().cloned().collect();
+                for (first, info) in infos.iter().enumerate() {
+                    outputs.push(self.stack(scans.iter().skip(first).step_by(infos.len()), info)?);
+                }
+                outputs
+            }
+            _ => returned.iter().cloned().collect(),
+        };
+        self.bind(step, outputs)?;
+        self.position += 1;
+        Ok(())
+    }
+
+    fn stack<'b>(&self, trips: impl Iterator<Item = &'b Operand>, info: &ValueInfo) -> Lowered {
+        let parts: Vec<_> = trips.map(|part| self.cx.unsqueeze(part, 0)).collect();
+        if !parts.is_empty() {
+            return self.cx.concat(&parts, 0);
+        }
+        let sizes = info.dims.iter().flatten().map(|dim| if let Dim::Fixed(size) = dim { *size } else { 0 });
+        let shape: Shape = std::iter::once(0).chain(sizes).collect();
+        self.cx.filled(Scalar::from_i128(info.dtype.unwrap_or(DType::F32), 0), &shape)
+    }
+
+    fn run(&mut self) -> Lowered<(Vec<Place>, End)> {
+        let contents = &self.program.0;
+        while let Some(step) = contents.body.steps.get(self.position) {
+            if !contents.liveness.is_needed[self.position] {
+                self.position += 1;
+                continue;
+            }
+            let end = match self.take_step(step) {
+                Ok(None) => continue,
+                Ok(Some(end)) => end,
+                Err(Stop::Needs(var)) => {
+                    self.cx.make_dense(var)?;
+                    End::Continue(self.cursor(false))
+                }
+                Err(stop) => return Err(stop),
+            };
+            return Ok((std::mem::take(&mut self.handover.arguments), end));
+        }
+        Ok((self.places(contents.body.outputs.vars.iter().copied())?, End::Finished))
+    }
+
+    /// Moves past a step, or says how the stage ends at it.
+    fn take_step(&mut self, step: &'a Step) -> Lowered<Option<End>> {
+        step.inputs.iter().flatten().for_each(|&var| self.bind_constant(var));
+        self.cx.enter(step);
+        self.position = match &step.action {
+            Action::Lower(lowering) => {
+                let outputs = lowering(&self.cx)?;
+                self.bind(step, outputs)?;
+                self.position + 1
+            }
+            Action::Branch { .. } if self.cx.number(0)?.bits() != 0 => self.position + 1,
+            Action::Branch { otherwise: target, .. } | Action::Jump(target) => *target,
+            Action::Loop { body, carried } => return self.end_at_loop(step, body, *carried).map(Some),
+            Action::Foreign(operator) => {
+                let inputs = self.places(step.inputs.iter().flatten().copied())?;
+                let call = ForeignCall { operator: operator.clone(), inputs, next: self.cursor(true) };
+                return Ok(Some(End::Foreign(Box::new(call))));
+            }
+        };
+        self.cx.fold_read_arguments();
+        Ok(None)
+    }
+
+    fn end_at_loop(&mut self, step: &Step, body: &Program, carried: usize) -> Lowered<End> {
+        for (index, dtype, what) in [(0, DType::I64, "trip count"), (1, DType::Bool, "condition")] {
+            if self.cx.optional(index).is_some_and(|given| given.dtype != dtype || given.view.len() != 1) {
+                invalid!("the {what} must be one {dtype}");
+            }
+        }
+        let trips = self.places(step.inputs[0])?.pop();
+        let condition = self.places(step.inputs[1])?.pop();
+        let mut initial = self.places(step.inputs[2..].iter().flatten().copied())?;
+        let captured = initial.split_off(carried);
+        let next = self.cursor(true);
+        Ok(End::Loop(Box::new(Loop {
+            body: body.clone(),
+            trips,
+            condition,
+            carried: initial,
+            captured,
+            next,
+        })))
+    }
+
+    /// Constants join the graph when they are first read.
+    fn bind_constant(&mut self, var: VarId) {
+        let variable = &self.program.0.body.variables[var.index()];
+        if let Some(tensor) = variable.constant.as_ref().filter(|_| self.cx.get(var).is_none()) {
+            let operand = self.cx.graph_mut().constant(tensor.clone());
+            self.cx.graph_mut().set_name(operand.value, variable.name.clone());
+            self.cx.set(var, operand);
+        }
+    }
+
+    fn bind(&mut self, step: &Step, outputs: Outputs) -> Lowered<()> {
+        if step.outputs.iter().skip(outputs.len()).any(Option::is_some) {
+            invalid!("it has {} outputs, and {} are asked for", outputs.len(), step.outputs.len());
+        }
+        for (var, operand) in step.outputs.iter().zip(outputs) {
+            if let Some(var) = var {
+                self.cx.set(*var, operand);
+            }
+        }
+        Ok(())
+    }
+
+    fn places(&mut self, vars: impl IntoIterator<Item = VarId>) -> Lowered<Vec<Place>> {
+        let place = |var| {
+            self.bind_constant(var);
+            let Some(operand) = self.cx.get(var).cloned() else { invalid!("a result is never computed") };
+            Ok(self.handover.place(self.cx.graph_mut(), self.layouts, &operand)?)
+        };
+        vars.into_iter().map(place).collect()
+    }
+
+    /// Hands on all that later steps read. `is_run` says whether the caller runs the current step.
+    fn cursor(&mut self, is_run: bool) -> Cursor {
+        let contents = &self.program.0;
+        let mut live = Vec::new();
+        for (variable, var) in contents.body.variables.iter().zip((0..).map(VarId)) {
+            let is_read = contents.liveness.read_until[var.index()] > self.position + usize::from(is_run);
+            if is_read
+                && variable.constant.is_none()
+                && let Some(operand) = self.cx.get(var).cloned()
+            {
+                live.push((var, self.handover.buffer(self.cx.graph_mut(), &operand), operand.view));
+            }
+        }
+        let first_returned = is_run.then_some(self.handover.arguments.len());
+        Cursor(Some(Arc::new(Resumption { position: self.position, first_returned, live })))
+    }
+
+    fn blame(&self, stop: Stop) -> LowerError {
+        let contents = &self.program.0;
+        let step = contents.body.steps.get(self.position).or(contents.body.steps.last());
+        let operands =
+            step.iter().flat_map(|step| step.inputs.iter().flatten()).filter_map(|&var| self.cx.get(var));
+        let inputs: Vec<_> =
+            operands.map(|operand| format!("{} {:?}", operand.dtype, operand.shape())).collect();
+        LowerError {
+            operator: contents.sources[step.map_or(0, |step| step.source.0 as usize)].clone(),
+            cause: match stop {
+                Stop::Fault(cause) => *cause,
+                Stop::Needs(_) | Stop::Unread => ProgramError::invalid("an input could not be read"),
+            },
+            inputs: if inputs.is_empty() {
+                String::new()
+            } else {
+                format!(" (its inputs: {})", inputs.join(", "))
+            },
+        }
+    }
+}
