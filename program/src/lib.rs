@@ -4,6 +4,7 @@
 
 #![forbid(unsafe_code)]
 
+pub mod builder;
 mod error;
 pub mod fuse;
 pub mod graph;

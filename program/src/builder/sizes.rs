@@ -1,0 +1,116 @@
+//! Symbolic sizes: how they combine, and where a call finds their values.
+
+use super::{Built, Kind, ProgramBuilder, Var, refuse};
+use crate::lower::{Context, Lowered};
+use crate::source::{Dim, describe_dims};
+use crate::tensor::Shape;
+
+/// A shape that is worked out when the program is lowered.
+pub(super) struct Sizes(Vec<Size>);
+
+enum Size {
+    Fixed(usize),
+    /// That of an axis of one of the step's inputs.
+    Like {
+        input: usize,
+        axis: usize,
+    },
+}
+
+impl Sizes {
+    pub fn resolve(&self, cx: &Context<'_>) -> Lowered<Shape> {
+        let resolve = |size: &Size| match *size {
+            Size::Fixed(size) => Ok(size),
+            Size::Like { input, axis } => Ok(cx.input(input)?.shape().get(axis).copied().unwrap_or(1)),
+        };
+        self.0.iter().map(resolve).collect()
+    }
+}
+
+impl ProgramBuilder {
+    /// Finds each symbol among the program's inputs, and appends those to a step's `inputs`. An unknown size is 1.
+    pub(super) fn locate(&self, operator: &str, dims: &[Dim], inputs: &mut Vec<Var>) -> Built<Sizes> {
+        let locate = |dim: &Dim| match dim {
+            Dim::Fixed(size) => Ok(Size::Fixed(*size)),
+            Dim::Unknown => Ok(Size::Fixed(1)),
+            Dim::Symbol(symbol) => {
+                let axis_of =
+                    |id: &crate::source::VarId| self.kinds[id.index()].dims.iter().position(|own| own == dim);
+                let Some((id, axis)) = self.body.inputs.vars.iter().find_map(|id| Some((*id, axis_of(id)?)))
+                else {
+                    refuse!(operator, "no input has the size `{symbol}`")
+                };
+                inputs.push(Var { builder: self.identity, id });
+                Ok(Size::Like { input: inputs.len() - 1, axis })
+            }
+        };
+        dims.iter().map(locate).collect::<Built<_>>().map(Sizes)
+    }
+}
+
+impl Kind {
+    pub fn describe(&self) -> String {
+        format!("{} {}", self.dtype, describe_dims(&self.dims))
+    }
+
+    pub fn check_axis(&self, operator: &str, axis: usize) -> Built<()> {
+        if axis >= self.dims.len() {
+            refuse!(operator, "{} has no axis {axis}", self.describe());
+        }
+        Ok(())
+    }
+}
+
+/// The size that two must share. A symbol may stand for any size, so it equals only itself.
+pub(super) fn shared(left: &Dim, right: &Dim) -> Option<Dim> {
+    match (left, right) {
+        (Dim::Unknown, known) | (known, Dim::Unknown) => Some(known.clone()),
+        _ => (left == right).then(|| left.clone()),
+    }
+}
+
+/// NumPy's rule.
+pub(super) fn broadcast(left: &[Dim], right: &[Dim]) -> Option<Vec<Dim>> {
+    let (long, short) = if left.len() >= right.len() { (left, right) } else { (right, left) };
+    let mut dims = long.to_vec();
+    for (dim, other) in dims.iter_mut().rev().zip(short.iter().rev()) {
+        *dim = match (&*dim, other) {
+            (Dim::Fixed(1), size) | (size, Dim::Fixed(1)) => size.clone(),
+            // The symbol may be 1 in a call.
+            (Dim::Unknown, Dim::Symbol(_)) | (Dim::Symbol(_), Dim::Unknown) => Dim::Unknown,
+            (left, right) => shared(left, right)?,
+        };
+    }
+    Some(dims)
+}
+
+/// A count of elements, as a number times some symbols in order. `None` if a size is unknown.
+fn count(dims: &[Dim]) -> Option<(usize, Vec<&str>)> {
+    let (mut factor, mut symbols) = (1usize, Vec::new());
+    for dim in dims {
+        match dim {
+            Dim::Fixed(size) => factor = factor.saturating_mul(*size),
+            Dim::Symbol(symbol) => symbols.push(&**symbol),
+            Dim::Unknown => return None,
+        }
+    }
+    symbols.sort_unstable();
+    Some((factor, symbols))
+}
+
+/// What multiplies `part` to give as many elements as `whole` has. `None` if no size can.
+pub(super) fn quotient(whole: &[Dim], part: &[Dim]) -> Option<Dim> {
+    let (Some((total, mut left)), Some((factor, symbols))) = (count(whole), count(part)) else {
+        return Some(Dim::Unknown);
+    };
+    for symbol in symbols {
+        let Some(position) = left.iter().position(|own| *own == symbol) else { return Some(Dim::Unknown) };
+        left.remove(position);
+    }
+    match left[..] {
+        [] if total == factor => Some(Dim::Fixed(1)),
+        [] => (factor > 0 && total.is_multiple_of(factor)).then(|| Dim::Fixed(total / factor)),
+        [symbol] if total == factor => Some(symbol.into()),
+        _ => Some(Dim::Unknown),
+    }
+}
