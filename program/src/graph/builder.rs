@@ -126,6 +126,19 @@ impl<'a> GraphBuilder<'a> {
         self.add(Primitive::Map(MapOp::Cast), smallvec![operand.clone()], operand.dtype, operand.shape())
     }
 
+    /// A copy that is made when the graph runs, so that long work on a constant is left to a provider.
+    pub fn deferred(&mut self, operand: &Operand) -> Result<Operand, ProgramError> {
+        if operand.view.is_empty() {
+            return self.empty(operand.dtype, operand.shape());
+        }
+        Ok(self.add_node(
+            Primitive::Map(MapOp::Cast),
+            smallvec![operand.clone()],
+            operand.dtype,
+            operand.shape(),
+        ))
+    }
+
     /// Work that only its owner can run. Its operands are made dense.
     pub fn opaque(
         &mut self,

@@ -211,6 +211,7 @@ impl<'a> Context<'a> {
         filled(value: Scalar, shape: &[usize]) -> Operand;
         reshape(x: &Operand, shape: &[usize]) -> Operand;
         dense(x: &Operand) -> Operand;
+        deferred(x: &Operand) -> Operand;
         cast(x: &Operand, dtype: DType) -> Operand;
         widened(x: &Operand) -> Operand;
         unary(op: UnaryOp, x: &Operand) -> Operand;

@@ -2,6 +2,7 @@
 
 mod context;
 mod maths;
+mod memo;
 mod movement;
 mod statistics;
 
@@ -10,6 +11,7 @@ use std::sync::Arc;
 use smallvec::{SmallVec, smallvec};
 
 pub(crate) use context::{Context, Ints};
+pub(crate) use memo::Memo;
 pub(crate) use movement::{resolve_axes, resolve_axis, slice_range, to_size, to_sizes};
 
 use crate::ProgramError;

@@ -4,7 +4,7 @@ use super::shapes::sizes;
 use super::{Attributes, Defined, Definition, Family, Refusal, single};
 use crate::graph::Operand;
 use crate::lower::{Context, Lowered, invalid, resolve_axis, to_size, to_sizes};
-use crate::tensor::{DType, Scalar, Tensor};
+use crate::tensor::{DType, Scalar, Tensor, View};
 
 pub(super) const FAMILY: Family = Family {
     name: "Constants, ranges and masks",
@@ -94,7 +94,7 @@ fn one_hot<'a>(node: &Attributes<'a>) -> Defined<'a> {
 pub(super) fn diagonals(cx: &Context<'_>, rows: usize, columns: usize) -> Lowered<Operand> {
     let run = cx.sub(&cx.positions(rows + columns)?, &cx.sized(DType::I64, rows as f64))?;
     let run = cx.dense(&run)?;
-    Ok(run.with_view(crate::tensor::View::from_axes(rows, [(rows, -1), (columns, 1)])))
+    Ok(run.with_view(View::from_axes(rows, [(rows, -1), (columns, 1)])))
 }
 
 fn trilu<'a>(node: &Attributes<'a>) -> Defined<'a> {

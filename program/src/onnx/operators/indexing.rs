@@ -23,6 +23,8 @@ pub(super) const FAMILY: Family = Family {
         ("Scatter", 9, scatter_elements),
         ("ScatterElements", 11, scatter_elements),
         ("ScatterND", 11, scatter_nd),
+        ("TensorScatter", 24, tensor_scatter),
+        ("ReverseSequence", 10, reverse_sequence),
     ],
 };
 
@@ -148,4 +150,42 @@ fn scatter_mean(cx: &Context<'_>, data: &Operand, updates: &Operand, (base, indi
         mean = cx.sub(&mean, &cx.cast(&cx.less(&cx.rem(&totals, &counts)?, 0.0)?, wide)?)?;
     }
     cx.cast(&mean, data.dtype)
+}
+
+/// Writes a run of positions into each batch entry of a cache.
+fn tensor_scatter<'a>(node: &Attributes<'a>) -> Defined<'a> {
+    let (axis, wraps) =
+        (node.int("axis", -2), node.choice("mode", &[("linear", false), ("circular", true)])?);
+    single(move |cx| {
+        let (cache, update) = (cx.input(0)?, cx.input(1)?);
+        let (axis, rank) = (resolve_axis(axis, cache.rank())?, cache.rank());
+        let mut positions =
+            cx.along(&cx.positions(update.shape().get(axis).copied().unwrap_or(0))?, axis, rank)?;
+        if let Some(starts) = cx.optional(2) {
+            positions = cx.add(&positions, &cx.along(starts, 0, rank)?)?;
+        }
+        if wraps {
+            positions = cx.rem(&positions, &cx.sized(DType::I64, cache.shape()[axis] as f64))?;
+        }
+        let (base, indices) =
+            by_elements(&View::dense(cache.shape()), axis, &cx.broadcast(&positions, update.shape())?)?;
+        cx.scatter(cache, update, base, &indices, None)
+    })
+}
+
+fn reverse_sequence<'a>(node: &Attributes<'a>) -> Defined<'a> {
+    let (batch, time) = (node.int("batch_axis", 1), node.int("time_axis", 0));
+    single(move |cx| {
+        let x = cx.input(0)?;
+        let (batch, time) = (resolve_axis(batch, x.rank())?, resolve_axis(time, x.rank())?);
+        let steps = cx.along(&cx.positions(x.shape()[time])?, time, x.rank())?;
+        let lengths = cx.along(cx.input(1)?, batch, x.rank())?;
+        let mirrored = cx.sub(&cx.sub(&lengths, 1.0)?, &steps)?;
+        take_along(
+            cx,
+            x,
+            time,
+            &cx.broadcast(&cx.select(&cx.less(&steps, &lengths)?, &mirrored, &steps)?, x.shape())?,
+        )
+    })
 }

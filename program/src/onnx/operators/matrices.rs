@@ -9,7 +9,11 @@ use crate::tensor::DType;
 pub(super) const FAMILY: Family = Family {
     name: "Matrix products",
     primitives: &["matmul", "map", "reduce"],
-    rows: &[("MatMul", 1, |_| single(|cx| product(cx, cx.input(0)?, cx.input(1)?))), ("Gemm", 1, gemm)],
+    rows: &[
+        ("MatMul", 1, |_| single(|cx| product(cx, cx.input(0)?, cx.input(1)?))),
+        ("Gemm", 1, gemm),
+        ("Einsum", 12, super::einsum::define),
+    ],
 };
 
 /// A product in its operands' own type. Narrow integers are multiplied as `I32`, and wrap.

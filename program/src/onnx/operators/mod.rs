@@ -2,11 +2,25 @@
 
 mod activations;
 mod arithmetic;
+mod attention;
+mod convolution;
+mod einsum;
 mod generators;
 mod indexing;
+mod losses;
 mod matrices;
+mod normalization;
+mod ordering;
+mod padding;
+mod pooling;
+mod quantization;
+mod random;
+mod recurrent;
 mod reductions;
+mod resize;
 mod shapes;
+mod signals;
+mod window;
 
 use std::sync::LazyLock;
 
@@ -67,10 +81,22 @@ const FAMILIES: &[Family] = &[
     arithmetic::FAMILY,
     activations::FAMILY,
     reductions::FAMILY,
+    normalization::FAMILY,
+    ordering::FAMILY,
     matrices::FAMILY,
+    attention::FAMILY,
+    convolution::FAMILY,
+    pooling::FAMILY,
+    resize::FAMILY,
     shapes::FAMILY,
+    padding::FAMILY,
     generators::FAMILY,
     indexing::FAMILY,
+    recurrent::FAMILY,
+    signals::FAMILY,
+    quantization::FAMILY,
+    random::FAMILY,
+    losses::FAMILY,
     CONTROL,
 ];
 
