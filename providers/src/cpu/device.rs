@@ -1,25 +1,50 @@
 //! The host as a device.
 
+use std::sync::Arc;
+
 use placewise_program::region::Region;
 
-use super::{HostAllocation, reference};
-use crate::contract::{Allocation, Device, DeviceInfo, Executable, Fault, Offer, Queue, SetupKey, Span};
+use super::queue::CpuQueue;
+use super::simd::Processor;
+use super::team::Team;
+use super::weights::PackedWeights;
+use super::{HostAllocation, Machine, offers, reference};
+use crate::contract::{Allocation, Device, DeviceInfo, Executable, Fault, Offer, Queue, SetupKey};
 
 pub(super) struct CpuDevice {
     info: DeviceInfo,
+    processor: Processor,
+    team: Arc<Team>,
+    weights: PackedWeights,
 }
 
 impl CpuDevice {
-    pub(super) fn new() -> Self {
+    pub fn new(processor: Processor, team: Arc<Team>) -> Self {
         let info = DeviceInfo {
             name: "cpu".into(),
-            hardware: std::env::consts::ARCH.into(),
+            hardware: brand().unwrap_or_else(|| std::env::consts::ARCH.into()),
+            driver: processor.instruction_set().name().into(),
             precision: "f32",
             largest_arena_bytes: isize::MAX as usize,
             ..DeviceInfo::default()
         };
-        Self { info }
+        Self { info, processor, team, weights: PackedWeights::default() }
     }
+}
+
+/// The name that the processor gives itself.
+fn brand() -> Option<String> {
+    #[cfg(target_arch = "x86_64")]
+    {
+        let leaves = [0x8000_0002, 0x8000_0003, 0x8000_0004].map(std::arch::x86_64::__cpuid);
+        let words = leaves.iter().flat_map(|leaf| [leaf.eax, leaf.ebx, leaf.ecx, leaf.edx]);
+        let name =
+            String::from_utf8(words.flat_map(u32::to_le_bytes).take_while(|&byte| byte != 0).collect())
+                .ok()?;
+        Some(name.trim().to_owned()).filter(|name| !name.is_empty())
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    None
 }
 
 impl Device for CpuDevice {
@@ -27,12 +52,20 @@ impl Device for CpuDevice {
         &self.info
     }
 
-    fn has_done(&self, _setup: SetupKey) -> bool {
-        false
+    fn has_done(&self, setup: SetupKey) -> bool {
+        if setup == offers::START_THREADS { self.team.has_started() } else { self.weights.has(setup) }
     }
 
-    fn prepare(&self, region: &Region, _offer: &Offer) -> Result<Box<dyn Executable>, Fault> {
-        Ok(Box::new(reference::Reference(region.clone())))
+    fn prepare(&self, region: &Region, offer: &Offer) -> Result<Box<dyn Executable>, Fault> {
+        if offer.name == reference::NAME {
+            return Ok(Box::new(reference::Reference(region.clone())));
+        }
+        offers::prepare(
+            region,
+            offer,
+            Machine { processor: self.processor, threads: self.team.threads() },
+            &self.weights,
+        )
     }
 
     fn allocate(&self, bytes: usize) -> Result<Box<dyn Allocation>, Fault> {
@@ -40,31 +73,6 @@ impl Device for CpuDevice {
     }
 
     fn queue(&self) -> Result<Box<dyn Queue>, Fault> {
-        Ok(Box::new(CpuQueue))
-    }
-}
-
-/// Does all work at once.
-struct CpuQueue;
-
-impl Queue for CpuQueue {
-    unsafe fn upload(&mut self, from: Span, to: Span) -> Result<(), Fault> {
-        // SAFETY: the caller's promise, as the device's memory is the host's.
-        unsafe { self.copy(from, to) }
-    }
-
-    unsafe fn download(&mut self, from: Span, to: Span) -> Result<(), Fault> {
-        // SAFETY: as for `upload`.
-        unsafe { self.copy(from, to) }
-    }
-
-    unsafe fn copy(&mut self, from: Span, to: Span) -> Result<(), Fault> {
-        // SAFETY: both spans are live host memory, and nothing else touches the target.
-        unsafe { to.as_mut_slice().copy_from_slice(from.as_slice()) };
-        Ok(())
-    }
-
-    fn wait(&mut self) -> Result<(), Fault> {
-        Ok(())
+        Ok(Box::new(CpuQueue::new(self.team.clone())))
     }
 }

@@ -24,7 +24,7 @@ impl HostAllocation {
     /// Fails, rather than aborts, without the memory.
     pub fn new(bytes: usize) -> Result<Self, Fault> {
         // Aligning by hand keeps the allocator on its plain path, where it reuses freed blocks.
-        let alignment = if bytes >= 2 * HUGE_PAGE { HUGE_PAGE } else { Span::ALIGNMENT };
+        let alignment = if bytes >= HUGE_PAGE { HUGE_PAGE } else { Span::ALIGNMENT };
         let layout = bytes.checked_add(alignment).and_then(|padded| Layout::from_size_align(padded, 1).ok());
         let layout = layout.ok_or(Fault::OutOfMemory { bytes })?;
         // SAFETY: the layout's size is not 0.

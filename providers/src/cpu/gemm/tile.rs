@@ -1,0 +1,224 @@
+//! The innermost loop: a few rows by a few vectors of sums, all in registers.
+
+use std::marker::PhantomData;
+
+use super::{Arithmetic, Gemm};
+use crate::cpu::grid::Grid;
+use crate::cpu::simd::{Compiled, Isa, Processor, Routine, Vector, prefetch};
+
+/// The rows of a full strip.
+pub(super) const MOST_ROWS: usize = 6;
+const MOST_VECTORS: usize = 4;
+/// A strip with no more rows than this takes `MOST_VECTORS` at once, to have enough sums in flight.
+const THIN: usize = 2;
+
+/// A block of the right operand. The strides are in bytes.
+#[derive(Clone, Copy)]
+pub(super) struct Panels {
+    pub start: *mut u8,
+    pub row: isize,
+    pub panel: isize,
+}
+
+/// Tiles side by side along one strip.
+#[derive(Clone, Copy)]
+struct Tiles {
+    /// Contiguous in depth.
+    left: Grid,
+    right: Panels,
+    result: Grid,
+    steps: usize,
+    count: usize,
+    /// The columns of a tile's last vector that belong to the result.
+    last_lanes: usize,
+    adds: bool,
+    /// How far from a tile's panel to prefetch, and how far to go on after each prefetch.
+    ahead: (isize, usize),
+}
+
+impl Gemm {
+    /// Multiplies `(rows, steps, columns)`, adding to the result if `adds`. Meanwhile it fetches the block that lies
+    /// `ahead` bytes from this one.
+    pub(super) unsafe fn multiply(
+        self,
+        left: Grid,
+        right: Panels,
+        result: Grid,
+        sizes: (usize, usize, usize),
+        adds: bool,
+        ahead: isize,
+    ) {
+        let ((rows, steps, columns), lanes, panel) = (sizes, self.lanes(), self.panel());
+        let strips = rows.div_ceil(MOST_ROWS);
+        // Each strip fetches its share of the next block.
+        let share = if ahead == 0 {
+            0
+        } else {
+            (panel * self.size()).div_ceil(strips).min(self.processor.vector_bytes())
+        };
+        let mut row = 0;
+        for strip in 0..strips {
+            let (height, mut column) = ((rows - row).div_ceil(strips - strip), 0);
+            let ahead = (
+                ahead + (strip * share * steps) as isize,
+                share * UNROLLED / prefetches(self.processor.vector_bytes()),
+            );
+            while column < columns {
+                let (widest, remaining) =
+                    (if height <= THIN { MOST_VECTORS * lanes } else { panel }, columns - column);
+                let width = remaining.min(widest);
+                let vectors = width.div_ceil(lanes);
+                let tiles = Tiles {
+                    left: left.from(row, 0),
+                    right: Panels {
+                        start: right.start.wrapping_offset((column / panel) as isize * right.panel),
+                        ..right
+                    },
+                    result: result.from(row, column),
+                    steps,
+                    count: remaining / width,
+                    last_lanes: width - (vectors - 1) * lanes,
+                    adds,
+                    ahead,
+                };
+                // SAFETY: the caller promises the operands and the result, and these tiles lie within them.
+                unsafe { self.tiles(height, vectors)(&tiles, &()) };
+                column += tiles.count * width;
+            }
+            row += height;
+        }
+    }
+
+    fn tiles(self, rows: usize, vectors: usize) -> Compiled<Tiles> {
+        match self.arithmetic {
+            Arithmetic::F32 => shaped::<Singles>(self.processor, rows, vectors),
+            Arithmetic::F64 => shaped::<Doubles>(self.processor, rows, vectors),
+            Arithmetic::I32 => shaped::<Words>(self.processor, rows, vectors),
+            Arithmetic::I64 => shaped::<LongWords>(self.processor, rows, vectors),
+            Arithmetic::Bytes { .. } => shaped::<HalfWords>(self.processor, rows, vectors),
+        }
+    }
+}
+
+/// Names one of an instruction set's vector types.
+trait Kind {
+    type In<I: Isa>: Vector;
+}
+
+macro_rules! kinds {
+    ($($kind:ident $vector:ident),*) => {$(
+        struct $kind;
+
+        impl Kind for $kind {
+            type In<I: Isa> = I::$vector;
+        }
+    )*};
+}
+
+kinds!(Singles F32, Doubles F64, Words I32, LongWords I64, HalfWords Dot16);
+
+fn shaped<K: Kind>(processor: Processor, rows: usize, vectors: usize) -> Compiled<Tiles> {
+    macro_rules! shapes {
+        ($($rows:literal)*) => {
+            match (rows, vectors) {
+                $(
+                    ($rows, 1) => processor.compile::<Tile<K, $rows, 1>, _, _>(),
+                    ($rows, 2) => processor.compile::<Tile<K, $rows, 2>, _, _>(),
+                    ($rows, 3) => processor.compile::<Tile<K, $rows, 3>, _, _>(),
+                    ($rows, 4) => processor.compile::<Tile<K, $rows, 4>, _, _>(),
+                )*
+                _ => unreachable!("no tile is {rows} rows by {vectors} vectors"),
+            }
+        };
+    }
+    shapes!(1 2 3 4 5 6)
+}
+
+const UNROLLED: usize = 4;
+
+/// The prefetches in `UNROLLED` steps, which can then cover a vector's bytes for each step.
+const fn prefetches(vector_bytes: usize) -> usize {
+    vector_bytes * UNROLLED / 64
+}
+
+struct Tile<K, const ROWS: usize, const VECTORS: usize>(PhantomData<K>);
+
+impl<K: Kind, const ROWS: usize, const VECTORS: usize> Routine<Tiles> for Tile<K, ROWS, VECTORS> {
+    #[inline(always)]
+    unsafe fn run<I: Isa>(tiles: &Tiles, _: &()) {
+        if const { VECTORS <= I::TILE_VECTORS || ROWS <= THIN } {
+            for tile in 0..tiles.count {
+                // SAFETY: the caller's promise.
+                unsafe { Self::one::<K::In<I>>(tiles, tile, I::TILE_VECTORS) };
+            }
+        }
+    }
+}
+
+// Iterators would do as well when optimised, but are many times slower when not.
+#[allow(clippy::needless_range_loop)]
+impl<K, const ROWS: usize, const VECTORS: usize> Tile<K, ROWS, VECTORS> {
+    #[inline(always)]
+    unsafe fn one<V: Vector>(tiles: &Tiles, tile: usize, panel_vectors: usize) {
+        let Tiles { left, right, result, steps, last_lanes, adds, .. } = *tiles;
+        let zero = V::splat(V::Element::default());
+        let mut sums = [[zero; VECTORS]; ROWS];
+        let mut row = right.start.wrapping_offset((tile * VECTORS / panel_vectors) as isize * right.panel);
+        let (mut ahead, mut step) = (row.wrapping_offset(tiles.ahead.0), 0);
+        // SAFETY: the caller promises `steps` rows of panels and columns of `left`, and this tile of the result.
+        unsafe {
+            while step + UNROLLED <= steps {
+                for _ in 0..if ROWS > THIN { prefetches(size_of::<V>()) } else { 0 } {
+                    prefetch(ahead);
+                    ahead = ahead.wrapping_add(tiles.ahead.1);
+                }
+                for _ in 0..UNROLLED {
+                    Self::step(&mut sums, left, step, Panels { start: row, ..right }, panel_vectors);
+                    (row, step) = (row.wrapping_offset(right.row), step + 1);
+                }
+            }
+            while step < steps {
+                Self::step(&mut sums, left, step, Panels { start: row, ..right }, panel_vectors);
+                (row, step) = (row.wrapping_offset(right.row), step + 1);
+            }
+            for line in 0..ROWS {
+                for vector in 0..VECTORS {
+                    let (to, sum) = (
+                        result.at::<V::Element>(line, 0).add((tile * VECTORS + vector) * V::LANES),
+                        sums[line][vector],
+                    );
+                    if vector + 1 < VECTORS || last_lanes == V::LANES {
+                        (if adds { sum + V::load(to) } else { sum }).store(to);
+                    } else {
+                        (if adds { sum + V::load_first(to, last_lanes, zero) } else { sum })
+                            .store_first(to, last_lanes);
+                    }
+                }
+            }
+        }
+    }
+
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    unsafe fn step<V: Vector>(
+        sums: &mut [[V; VECTORS]; ROWS],
+        left: Grid,
+        step: usize,
+        right: Panels,
+        panel_vectors: usize,
+    ) {
+        let mut factors = sums[0];
+        // SAFETY: as for `one`.
+        unsafe {
+            for vector in 0..VECTORS {
+                let panel = right.start.offset((vector / panel_vectors) as isize * right.panel);
+                factors[vector] = V::load(panel.cast::<V::Element>().add(vector % panel_vectors * V::LANES));
+            }
+            for line in 0..ROWS {
+                let element = V::splat(left.at::<V::Element>(line, 0).add(step).read());
+                for vector in 0..VECTORS {
+                    sums[line][vector] = element.mul_add(factors[vector], sums[line][vector]);
+                }
+            }
+        }
+    }
+}

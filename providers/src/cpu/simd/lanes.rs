@@ -1,0 +1,119 @@
+//! Vectors as small arrays, which the compiler turns into the architecture's baseline: NEON or SSE2.
+
+use std::array::from_fn;
+use std::ops::{Add, BitAnd, BitOr, BitXor, Div, Mul, Sub};
+
+use super::{Float, Isa, Real, Vector};
+
+const FUSES: bool = cfg!(any(target_arch = "aarch64", target_feature = "fma"));
+
+pub(in crate::cpu) struct Portable;
+
+impl Isa for Portable {
+    type F32 = Lanes<f32, 4>;
+    type F64 = Lanes<f64, 2>;
+    type I32 = Lanes<i32, 4>;
+    type I64 = Lanes<i64, 2>;
+    type Dot16 = Lanes<i32, 4, true>;
+    const TILE_VECTORS: usize = if cfg!(target_arch = "aarch64") { 4 } else { 2 };
+}
+
+/// With `HALVES`, it multiplies as [`Isa::Dot16`] does.
+#[derive(Clone, Copy)]
+pub(in crate::cpu) struct Lanes<T, const N: usize, const HALVES: bool = false>([T; N]);
+
+/// A vector whose every lane is `$body`, in which each name stands for that vector's lane.
+macro_rules! each {
+    ($($name:ident = $vector:expr),* => $body:expr) => {{
+        let mut lanes = [Default::default(); N];
+        for lane in 0..N {
+            $(let $name = $vector.0[lane];)*
+            lanes[lane] = $body;
+        }
+        Lanes(lanes)
+    }};
+}
+
+macro_rules! operators {
+    ($element:ty, $halves:literal: $($operator:ident $method:ident |$a:ident, $b:ident| $body:expr),*) => {$(
+        impl<const N: usize> $operator for Lanes<$element, N, $halves> {
+            type Output = Self;
+
+            primitives! { fn $method(self, other: Self) -> Self = each!($a = self, $b = other => $body); }
+        }
+    )*};
+}
+
+macro_rules! vector {
+    ($element:ty, $halves:literal, |$a:ident, $b:ident, $c:ident| $mul_add:expr) => {
+        impl<const N: usize> Vector for Lanes<$element, N, $halves> {
+            type Element = $element;
+            const LANES: usize = N;
+
+            primitives! {
+                fn splat(value: $element) -> Self = Lanes([value; N]);
+                fn mul_add(self, b: Self, c: Self) -> Self = each!($a = self, $b = b, $c = c => $mul_add);
+            }
+            primitives! {
+                unsafe fn load(from: *const $element) -> Self = Lanes(from.cast::<[$element; N]>().read());
+                unsafe fn store(self, to: *mut $element) = to.cast::<[$element; N]>().write(self.0);
+                unsafe fn load_first(from: *const $element, count: usize, rest: Self) -> Self =
+                    Lanes(from_fn(|lane| if lane < count { from.add(lane).read() } else { rest.0[lane] }));
+                unsafe fn store_first(self, to: *mut $element, count: usize) =
+                    (0..N).filter(|&lane| lane < count).for_each(|lane| to.add(lane).write(self.0[lane]));
+            }
+        }
+    };
+}
+
+macro_rules! float {
+    ($float:ty, $bits:ty) => {
+        vector!($float, false, |a, b, c| if FUSES { a.mul_add(b, c) } else { a * b + c });
+        operators!($float, false:
+            Add add |a, b| a + b, Sub sub |a, b| a - b, Mul mul |a, b| a * b, Div div |a, b| a / b,
+            BitAnd bitand |a, b| <$float>::with_bits(a.bits() & b.bits()),
+            BitOr bitor |a, b| <$float>::with_bits(a.bits() | b.bits()),
+            BitXor bitxor |a, b| <$float>::with_bits(a.bits() ^ b.bits())
+        );
+        operators!($bits, false: BitAnd bitand |a, b| a & b);
+
+        impl<const N: usize> Float for Lanes<$float, N> {
+            type Mask = Lanes<$bits, N>;
+            const FUSES: bool = FUSES;
+
+            primitives! {
+                fn sqrt(self) -> Self = each!(a = self => a.sqrt());
+                fn floor(self) -> Self = each!(a = self => a.floor());
+                fn ceil(self) -> Self = each!(a = self => a.ceil());
+                fn round(self) -> Self = each!(a = self => a.round_ties_even());
+                fn min_or(self, b: Self) -> Self = each!(a = self, b = b => if a < b { a } else { b });
+                fn max_or(self, b: Self) -> Self = each!(a = self, b = b => if a > b { a } else { b });
+                fn less(self, b: Self) -> Self::Mask = each!(a = self, b = b => if a < b { !0 } else { 0 });
+                fn at_most(self, b: Self) -> Self::Mask = each!(a = self, b = b => if a <= b { !0 } else { 0 });
+                fn equals(self, b: Self) -> Self::Mask = each!(a = self, b = b => if a == b { !0 } else { 0 });
+                fn select(mask: Self::Mask, a: Self, b: Self) -> Self =
+                    each!(mask = mask, a = a, b = b => if mask != 0 { a } else { b });
+                fn all(mask: Self::Mask) -> bool = mask.0.into_iter().fold(!0, BitAnd::bitand) != 0;
+                fn add_bits(self, b: Self) -> Self =
+                    each!(a = self, b = b => <$float>::from_bits(a.to_bits().wrapping_add(b.to_bits())));
+                fn shift_left(self, bits: u32) -> Self = each!(a = self => <$float>::from_bits(a.to_bits() << bits));
+                fn shift_right(self, bits: u32) -> Self = each!(a = self => <$float>::from_bits(a.to_bits() >> bits));
+                fn exchange(self, distance: usize) -> Self = Lanes(from_fn(|lane| self.0[(lane ^ distance) % N]));
+            }
+            primitives! {
+                unsafe fn load_where(from: *const $float, mask: Self::Mask) -> Self =
+                    Lanes(from_fn(|lane| if mask.0[lane] != 0 { from.wrapping_add(lane).read() } else { 0.0 }));
+            }
+        }
+    };
+}
+
+float!(f32, u32);
+float!(f64, u64);
+
+vector!(i32, false, |a, b, c| a.wrapping_mul(b).wrapping_add(c));
+vector!(i64, false, |a, b, c| a.wrapping_mul(b).wrapping_add(c));
+vector!(i32, true, |a, b, c| c.wrapping_add((a >> 16) * (b >> 16) + (a << 16 >> 16) * (b << 16 >> 16)));
+operators!(i32, false: Add add |a, b| a.wrapping_add(b));
+operators!(i64, false: Add add |a, b| a.wrapping_add(b));
+operators!(i32, true: Add add |a, b| a.wrapping_add(b));
