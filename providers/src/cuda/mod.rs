@@ -1,13 +1,34 @@
 //! NVIDIA GPUs: generated kernels, cuBLASLt and cuDNN. `docs/cuda.md` describes the whole.
+//!
+//! A region becomes a [`recipe`] with no driver in sight, and its kernels' text comes from [`source`]. Everything
+//! else here binds recipes to a device and runs them.
 
-use std::ffi::c_void;
+mod api;
+mod cache;
+mod context;
+mod device;
+mod executable;
+mod kernels;
+mod prior;
+mod queue;
+mod recipe;
+mod source;
+mod staging;
+mod streamed;
+
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
-use placewise_cost_model::DeviceProfile;
+use placewise_cost_model::{DeviceProfile, Work};
 use placewise_program::region::Region;
 
-use crate::contract::{Device, Fault, Memory, Offer, Provider, Unsupported};
+pub use device::CudaDevice;
+
+use crate::contract::{Device, Fault, Memory, Offer, Provider, Replay, Unsupported};
+use api::Search;
+use api::driver::{Driver, NEWEST_CUDA};
+use api::nvrtc::Nvrtc;
+use recipe::{Recipe, Step, Way};
 
 /// How the CUDA provider finds its libraries and computes.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -22,14 +43,40 @@ pub struct CudaOptions {
     pub copy_threads: Option<usize>,
 }
 
+impl CudaOptions {
+    fn search(&self, cuda: u32) -> Search {
+        Search { folders: self.library_folders.clone(), cuda }
+    }
+}
+
 /// The provider named `cuda`.
-#[derive(Debug, Default)]
-pub struct CudaProvider {}
+#[derive(Default)]
+pub struct CudaProvider {
+    options: CudaOptions,
+    devices: OnceLock<Result<Vec<Arc<dyn Device>>, Fault>>,
+}
 
 impl CudaProvider {
     /// Loads nothing.
-    pub fn new(_options: CudaOptions) -> Self {
-        Self {}
+    pub fn new(options: CudaOptions) -> Self {
+        Self { options, devices: OnceLock::new() }
+    }
+
+    /// The source of each kernel that an offer launches.
+    pub fn sources(&self, region: &Region, offer: &Offer) -> Result<Vec<String>, Fault> {
+        let text = |step: &Step| if let Step::Launch(launch) = step { Some(launch.text()) } else { None };
+        Ok(recipe_of(region, offer, self.options.tf32)?.steps.iter().filter_map(text).collect())
+    }
+
+    /// Compiles source to a cubin for an architecture, such as 90. It needs NVRTC, but no driver.
+    pub fn compile(&self, source: &str, architecture: u32) -> Result<Vec<u8>, Fault> {
+        Nvrtc::load(&self.options.search(NEWEST_CUDA), architecture)?.compile(source)
+    }
+
+    fn find_devices(&self) -> Result<Vec<Arc<dyn Device>>, Fault> {
+        let driver = Arc::new(Driver::load(&self.options.library_folders)?);
+        let device = |(ordinal, gpu)| Arc::new(CudaDevice::new(&driver, ordinal, gpu, &self.options)) as _;
+        Ok(driver.gpus()?.into_iter().enumerate().map(device).collect())
     }
 }
 
@@ -43,29 +90,32 @@ impl Provider for CudaProvider {
     }
 
     fn prior(&self) -> DeviceProfile {
-        DeviceProfile::default()
+        prior::profile()
     }
 
-    fn offer(&self, _region: &Region, _offers: &mut Vec<Offer>) -> Result<(), Unsupported> {
-        Err(Unsupported("there is no CUDA kernel for it".into()))
+    fn start_up(&self) -> Option<Work> {
+        Some(prior::start_up())
+    }
+
+    fn offer(&self, region: &Region, offers: &mut Vec<Offer>) -> Result<(), Unsupported> {
+        let (before, general) = (offers.len(), Way::Kernel.offer(region, self.options.tf32));
+        let refusal = general.map(|offer| offers.push(offer));
+        offers.extend(Way::others(region).filter_map(|way| way.offer(region, self.options.tf32).ok()));
+        if offers.len() > before { Ok(()) } else { refusal }
+    }
+
+    fn replay(&self, launches: u32) -> Option<Replay> {
+        Some(prior::replay(launches))
     }
 
     fn devices(&self) -> Result<Vec<Arc<dyn Device>>, Fault> {
-        Ok(Vec::new())
+        self.devices.get_or_init(|| self.find_devices()).clone()
     }
 }
 
-/// One GPU.
-pub struct CudaDevice {}
-
-impl CudaDevice {
-    /// The device's primary `CUcontext`, valid while this device lives.
-    pub fn raw_context(&self) -> Result<*mut c_void, Fault> {
-        Err(Fault::Failed("there is no context".into()))
-    }
-
-    /// The `CUstream` that orders all of the device's work, valid while this device lives.
-    pub fn raw_stream(&self) -> Result<*mut c_void, Fault> {
-        Err(Fault::Failed("there is no stream".into()))
-    }
+fn recipe_of(region: &Region, offer: &Offer, tf32: bool) -> Result<Recipe, Fault> {
+    let mut ways = [Way::Kernel].into_iter().chain(Way::others(region));
+    let way = ways.find(|way| way.name(tf32) == offer.name);
+    let way = way.ok_or_else(|| Fault::Prepare(format!("CUDA has no offer named `{}`", offer.name)))?;
+    way.recipe(region, tf32).map_err(|reason| Fault::Prepare(reason.to_string()))
 }

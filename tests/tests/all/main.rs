@@ -1,4 +1,5 @@
 //! One binary for all the tests across crates, since each binary is slow to link.
 
+mod cuda;
 mod fusion;
 mod providers;

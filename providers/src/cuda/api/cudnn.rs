@@ -1,0 +1,216 @@
+//! cuDNN's convolution.
+
+use std::ffi::{c_int, c_void};
+use std::ptr::with_exposed_provenance_mut as pointer;
+use std::sync::{Mutex, PoisonError};
+
+use cudarc::cudnn::sys::{
+    self, cudaStream_t, cudnnConvolutionDescriptor_t as Window, cudnnConvolutionFwdAlgo_t as Algorithm,
+    cudnnConvolutionMode_t, cudnnDataType_t, cudnnFilterDescriptor_t as Filter, cudnnHandle_t as Handle,
+    cudnnMathType_t, cudnnTensorDescriptor_t as Tensor, cudnnTensorFormat_t,
+};
+use cudarc::driver::sys::CUstream;
+use smallvec::SmallVec;
+
+use super::{Optional, Owned, Search};
+use crate::contract::Fault;
+
+super::functions! {
+    cudnnCreate(*mut Handle);
+    cudnnDestroy(Handle);
+    cudnnSetStream(Handle, cudaStream_t);
+    cudnnCreateTensorDescriptor(*mut Tensor);
+    cudnnDestroyTensorDescriptor(Tensor);
+    cudnnSetTensorNdDescriptorEx(Tensor, cudnnTensorFormat_t, cudnnDataType_t, c_int, *const c_int);
+    cudnnCreateFilterDescriptor(*mut Filter);
+    cudnnDestroyFilterDescriptor(Filter);
+    cudnnSetFilterNdDescriptor(Filter, cudnnDataType_t, cudnnTensorFormat_t, c_int, *const c_int);
+    cudnnCreateConvolutionDescriptor(*mut Window);
+    cudnnDestroyConvolutionDescriptor(Window);
+    cudnnSetConvolutionNdDescriptor(
+        Window, c_int, *const c_int, *const c_int, *const c_int, cudnnConvolutionMode_t, cudnnDataType_t
+    );
+    cudnnSetConvolutionGroupCount(Window, c_int);
+    cudnnSetConvolutionMathType(Window, cudnnMathType_t);
+    cudnnGetConvolutionForwardWorkspaceSize(Handle, Tensor, Filter, Window, Tensor, Algorithm, *mut usize);
+    cudnnConvolutionForward(
+        Handle, *const c_void, Tensor, *const c_void, Filter, *const c_void, Window, Algorithm, *mut c_void, usize,
+        *const c_void, Tensor, *mut c_void
+    );
+}
+
+pub type Sizes = SmallVec<[c_int; 5]>;
+
+/// An `f32` convolution of dense tensors over two or three axes, padded alike at both ends.
+#[derive(Clone, Debug)]
+pub struct Convolution {
+    pub input: Sizes,
+    pub weights: Sizes,
+    pub result: Sizes,
+    pub pads: Sizes,
+    pub strides: Sizes,
+    pub dilations: Sizes,
+    pub groups: c_int,
+    pub tf32: bool,
+    pub workspace_bytes: usize,
+}
+
+pub struct Cudnn {
+    api: Functions,
+    /// A handle serves one thread at a time.
+    handle: Mutex<Owned<Handle>>,
+}
+
+pub struct PreparedConvolution {
+    input: Owned<Tensor>,
+    weights: Owned<Filter>,
+    window: Owned<Window>,
+    result: Owned<Tensor>,
+    algorithm: Algorithm,
+    workspace_bytes: usize,
+}
+
+const FLOAT: cudnnDataType_t = cudnnDataType_t::CUDNN_DATA_FLOAT;
+const CHANNELS_FIRST: cudnnTensorFormat_t = cudnnTensorFormat_t::CUDNN_TENSOR_NCHW;
+
+fn check(status: u32) -> Result<(), Fault> {
+    if status == 0 { Ok(()) } else { Err(Fault::Failed(format!("cuDNN failed with status {status}"))) }
+}
+
+impl Cudnn {
+    /// The device's context must be current, here and in the other methods.
+    pub fn load(search: &Search) -> Result<Self, Fault> {
+        let unavailable = |cause: String| Optional::Cudnn.unavailable(search.cuda, &cause);
+        let open = |stem| super::open(&search.folders, &[super::file_name(stem, 9)]).map_err(unavailable);
+        let api = Functions::resolve(open("cudnn")?).map_err(unavailable)?;
+        // cuDNN loads these itself when it needs them, and aborts the process if it cannot.
+        let cublas = search.versions(|cuda| super::file_name("cublasLt", cuda));
+        super::open(&search.folders, &cublas).map_err(unavailable)?;
+        for part in ["cudnn_graph", "cudnn_ops", "cudnn_cnn", "cudnn_engines_precompiled", "cudnn_heuristic"]
+        {
+            open(part)?;
+        }
+        // SAFETY: the functions are a pair.
+        let handle = unsafe { Owned::new(api.cudnnDestroy, |handle| check((api.cudnnCreate)(handle))) };
+        Ok(Self { api, handle: Mutex::new(handle.map_err(|fault| unavailable(fault.to_string()))?) })
+    }
+
+    pub fn prepare(&self, convolution: &Convolution) -> Result<PreparedConvolution, Fault> {
+        let mut prepared = self.describe(convolution).map_err(|fault| Fault::Prepare(fault.to_string()))?;
+        // Winograd's and Fourier's transforms are left out: they lose digits, and spread infinities.
+        for algorithm in [
+            Algorithm::CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_PRECOMP_GEMM,
+            Algorithm::CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_GEMM,
+        ] {
+            prepared.algorithm = algorithm;
+            if self.workspace_bytes(&prepared).is_ok_and(|bytes| bytes <= convolution.workspace_bytes) {
+                return Ok(prepared);
+            }
+        }
+        Err(Fault::Prepare("cuDNN has no algorithm for this convolution".into()))
+    }
+
+    fn describe(&self, convolution: &Convolution) -> Result<PreparedConvolution, Fault> {
+        let (api, rank) = (&self.api, convolution.input.len() as c_int);
+        let math = if convolution.tf32 {
+            cudnnMathType_t::CUDNN_DEFAULT_MATH
+        } else {
+            cudnnMathType_t::CUDNN_FMA_MATH
+        };
+        // SAFETY: each pair of functions makes and destroys one kind of object, and each list has its stated length.
+        unsafe {
+            let tensor = |sizes: &Sizes| {
+                let create = |made| check((api.cudnnCreateTensorDescriptor)(made));
+                let made = Owned::new(api.cudnnDestroyTensorDescriptor, create)?;
+                check((api.cudnnSetTensorNdDescriptorEx)(
+                    made.raw(),
+                    CHANNELS_FIRST,
+                    FLOAT,
+                    rank,
+                    sizes.as_ptr(),
+                ))
+                .map(|()| made)
+            };
+            let create = |made| check((api.cudnnCreateFilterDescriptor)(made));
+            let (weights, sizes) =
+                (Owned::new(api.cudnnDestroyFilterDescriptor, create)?, &convolution.weights);
+            check((api.cudnnSetFilterNdDescriptor)(
+                weights.raw(),
+                FLOAT,
+                CHANNELS_FIRST,
+                rank,
+                sizes.as_ptr(),
+            ))?;
+            let create = |made| check((api.cudnnCreateConvolutionDescriptor)(made));
+            let window = Owned::new(api.cudnnDestroyConvolutionDescriptor, create)?;
+            check((api.cudnnSetConvolutionNdDescriptor)(
+                window.raw(),
+                rank - 2,
+                convolution.pads.as_ptr(),
+                convolution.strides.as_ptr(),
+                convolution.dilations.as_ptr(),
+                cudnnConvolutionMode_t::CUDNN_CROSS_CORRELATION,
+                FLOAT,
+            ))?;
+            check((api.cudnnSetConvolutionGroupCount)(window.raw(), convolution.groups))?;
+            check((api.cudnnSetConvolutionMathType)(window.raw(), math))?;
+            Ok(PreparedConvolution {
+                input: tensor(&convolution.input)?,
+                weights,
+                window,
+                result: tensor(&convolution.result)?,
+                algorithm: Algorithm::CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_GEMM,
+                workspace_bytes: convolution.workspace_bytes,
+            })
+        }
+    }
+
+    fn workspace_bytes(&self, prepared: &PreparedConvolution) -> Result<usize, Fault> {
+        let (handle, mut bytes) = (self.handle.lock().unwrap_or_else(PoisonError::into_inner), 0);
+        // SAFETY: the descriptors are live, and the pointer is to a live integer.
+        check(unsafe {
+            (self.api.cudnnGetConvolutionForwardWorkspaceSize)(
+                handle.raw(),
+                prepared.input.raw(),
+                prepared.weights.raw(),
+                prepared.window.raw(),
+                prepared.result.raw(),
+                prepared.algorithm,
+                &raw mut bytes,
+            )
+        })?;
+        Ok(bytes)
+    }
+
+    /// # Safety
+    ///
+    /// The addresses are of device memory that holds what the convolution describes, until the stream has run it.
+    pub unsafe fn run(
+        &self,
+        prepared: &PreparedConvolution,
+        [input, weights, result, workspace]: [usize; 4],
+        stream: CUstream,
+    ) -> Result<(), Fault> {
+        let handle = self.handle.lock().unwrap_or_else(PoisonError::into_inner);
+        let (one, zero) = (1f32, 0f32);
+        // SAFETY: the caller's promise, and the descriptors are live.
+        unsafe {
+            check((self.api.cudnnSetStream)(handle.raw(), stream.cast()))?;
+            check((self.api.cudnnConvolutionForward)(
+                handle.raw(),
+                (&raw const one).cast(),
+                prepared.input.raw(),
+                pointer(input),
+                prepared.weights.raw(),
+                pointer(weights),
+                prepared.window.raw(),
+                prepared.algorithm,
+                pointer(workspace),
+                prepared.workspace_bytes,
+                (&raw const zero).cast(),
+                prepared.result.raw(),
+                pointer(result),
+            ))
+        }
+    }
+}

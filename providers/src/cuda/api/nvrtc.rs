@@ -1,0 +1,103 @@
+//! NVRTC, which compiles generated source to a GPU's machine code. It needs no GPU.
+
+use std::ffi::{CStr, CString, c_char, c_int};
+use std::ptr::{null, null_mut};
+
+use cudarc::nvrtc::sys::{self, nvrtcProgram};
+
+use super::{Optional, Search};
+use crate::contract::Fault;
+
+super::functions! {
+    nvrtcGetNumSupportedArchs(*mut c_int);
+    nvrtcGetSupportedArchs(*mut c_int);
+    nvrtcCreateProgram(*mut nvrtcProgram, *const c_char, *const c_char, c_int, *const *const c_char, *const *const c_char);
+    nvrtcDestroyProgram(*mut nvrtcProgram);
+    nvrtcCompileProgram(nvrtcProgram, c_int, *const *const c_char);
+    nvrtcGetProgramLogSize(nvrtcProgram, *mut usize);
+    nvrtcGetProgramLog(nvrtcProgram, *mut c_char);
+    nvrtcGetCUBINSize(nvrtcProgram, *mut usize);
+    nvrtcGetCUBIN(nvrtcProgram, *mut c_char);
+}
+
+/// The reference rounds after each primitive, so a multiplication and an addition are never contracted. Products
+/// ask for their fused multiply-adds by name.
+const OPTIONS: [&CStr; 3] = [c"--std=c++17", c"--fmad=false", c"--device-as-default-execution-space"];
+
+/// The compiler, set to one architecture.
+pub struct Nvrtc {
+    api: Functions,
+    target: CString,
+}
+
+impl Nvrtc {
+    pub fn load(search: &Search, architecture: u32) -> Result<Self, Fault> {
+        let unavailable = |cause: String| Optional::Nvrtc.unavailable(search.cuda, &cause);
+        let names = search.versions(|cuda| match cfg!(windows) {
+            true => format!("nvrtc64_{cuda}0_0.dll"),
+            false => super::file_name("nvrtc", cuda),
+        });
+        let api = super::open(&search.folders, &names).and_then(Functions::resolve).map_err(unavailable)?;
+        let mut count = 0;
+        // SAFETY: the list has the length that the library asked for.
+        let supported = unsafe {
+            (api.nvrtcGetNumSupportedArchs)(&raw mut count);
+            let mut supported = vec![0; count as usize];
+            (api.nvrtcGetSupportedArchs)(supported.as_mut_ptr());
+            supported
+        };
+        // Machine code runs on later GPUs of the same major version.
+        let runs = |known: &u32| known / 10 == architecture / 10 && *known <= architecture;
+        let target = supported.iter().map(|&known| known as u32).filter(runs).max();
+        let target =
+            target.ok_or_else(|| unavailable(format!("it does not compile for sm_{architecture}")))?;
+        Ok(Self { api, target: CString::new(format!("--gpu-architecture=sm_{target}")).unwrap_or_default() })
+    }
+
+    /// Returns a cubin.
+    pub fn compile(&self, source: &str) -> Result<Vec<u8>, Fault> {
+        let source = CString::new(source).map_err(|error| Fault::Prepare(error.to_string()))?;
+        let options: Vec<_> = OPTIONS.into_iter().chain([self.target.as_c_str()]).map(CStr::as_ptr).collect();
+        let (api, mut program) = (&self.api, null_mut());
+        // SAFETY: the strings outlive the program, which is used only between its creation and its destruction.
+        unsafe {
+            let name = c"kernel.cu".as_ptr();
+            let created =
+                (api.nvrtcCreateProgram)(&raw mut program, source.as_ptr(), name, 0, null(), null());
+            if created != 0 {
+                return Err(Fault::Prepare(format!("NVRTC refused the source with error {created}")));
+            }
+            let status = (api.nvrtcCompileProgram)(program, options.len() as c_int, options.as_ptr());
+            let result = if status == 0 {
+                Ok(read(program, api.nvrtcGetCUBINSize, api.nvrtcGetCUBIN))
+            } else {
+                let log = read(program, api.nvrtcGetProgramLogSize, api.nvrtcGetProgramLog);
+                let log = String::from_utf8_lossy(&log);
+                let log = log.trim_end_matches(['\0', '\n']);
+                Err(Fault::Prepare(format!("NVRTC failed with error {status}: {log}")))
+            };
+            (api.nvrtcDestroyProgram)(&raw mut program);
+            result
+        }
+    }
+}
+
+/// # Safety
+///
+/// The program is live, and the functions are the pair for one of its products.
+unsafe fn read(
+    program: nvrtcProgram,
+    size: unsafe extern "C" fn(nvrtcProgram, *mut usize) -> u32,
+    contents: unsafe extern "C" fn(nvrtcProgram, *mut c_char) -> u32,
+) -> Vec<u8> {
+    let mut len = 0;
+    // SAFETY: the caller's promise, and the buffer has the size that the library asked for.
+    unsafe {
+        size(program, &raw mut len);
+        let mut bytes = vec![0u8; len];
+        if len > 0 {
+            contents(program, bytes.as_mut_ptr().cast());
+        }
+        bytes
+    }
+}

@@ -1,0 +1,101 @@
+//! Compiled kernels on disk.
+//!
+//! A file holds the whole source beside its cubin, so a kernel is never taken for another, and ends in a checksum.
+//! It is written under another name and then renamed, so processes can share the folder.
+
+use std::fs;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use crate::contract::SetupKey;
+
+#[derive(Debug)]
+pub struct Cache {
+    folder: PathBuf,
+}
+
+impl Cache {
+    /// For one architecture, on drivers of one major version of CUDA.
+    pub fn new(folder: &Path, cuda: u32, architecture: u32) -> Self {
+        Self { folder: folder.join(format!("{}-cuda{cuda}-sm{architecture}", env!("CARGO_PKG_VERSION"))) }
+    }
+
+    /// The kernels that seem to be there.
+    pub fn keys(&self) -> impl Iterator<Item = SetupKey> {
+        fs::read_dir(&self.folder).into_iter().flatten().filter_map(|entry| {
+            let name = entry.ok()?.file_name();
+            u64::from_str_radix(name.to_str()?.strip_suffix(".kernel")?, 16).ok().map(SetupKey)
+        })
+    }
+
+    pub fn read(&self, key: SetupKey, source: &str) -> Option<Vec<u8>> {
+        let path = self.path(key);
+        let file = fs::read(&path).ok()?;
+        let whole =
+            file.split_last_chunk().filter(|(body, sum)| crc32fast::hash(body).to_le_bytes() == **sum);
+        let Some((body, _)) = whole else {
+            tracing::warn!("the cached kernel {} is damaged, and is being compiled again", path.display());
+            return None;
+        };
+        body.strip_prefix(source.as_bytes())?.strip_prefix(b"\0").map(<[u8]>::to_vec)
+    }
+
+    /// A kernel that cannot be kept still runs, so this only warns.
+    pub fn write(&self, key: SetupKey, source: &str, cubin: &[u8]) {
+        let mut contents = [source.as_bytes(), b"\0", cubin].concat();
+        contents.extend(crc32fast::hash(&contents).to_le_bytes());
+        if let Err(error) = self.replace(&self.path(key), &contents) {
+            tracing::warn!("a compiled kernel could not be kept in {}: {error}", self.folder.display());
+        }
+    }
+
+    fn replace(&self, path: &Path, contents: &[u8]) -> io::Result<()> {
+        fs::create_dir_all(&self.folder)?;
+        let mut file = tempfile::NamedTempFile::new_in(&self.folder)?;
+        file.write_all(contents)?;
+        file.persist(path)?;
+        Ok(())
+    }
+
+    fn path(&self, key: SetupKey) -> PathBuf {
+        self.folder.join(format!("{:016x}.kernel", key.0))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const KEY: SetupKey = SetupKey(0xabc);
+
+    #[test]
+    fn a_kernel_is_found_only_for_its_source_and_device() {
+        let folder = tempfile::tempdir().unwrap();
+        let cache = Cache::new(folder.path(), 13, 90);
+        assert_eq!(cache.read(KEY, "source"), None);
+        cache.write(KEY, "source", b"cubin");
+        assert_eq!(cache.read(KEY, "source").as_deref(), Some(&b"cubin"[..]));
+        assert_eq!(cache.keys().collect::<Vec<_>>(), [KEY]);
+        assert_eq!(cache.read(KEY, "sour"), None);
+        assert_eq!(Cache::new(folder.path(), 12, 90).read(KEY, "source"), None);
+        assert_eq!(Cache::new(folder.path(), 13, 80).read(KEY, "source"), None);
+    }
+
+    #[test]
+    fn a_damaged_file_is_passed_over_and_replaced() {
+        let folder = tempfile::tempdir().unwrap();
+        let cache = Cache::new(folder.path(), 13, 90);
+        cache.write(KEY, "source", b"cubin");
+        let whole = fs::read(cache.path(KEY)).unwrap();
+        for at in 0..whole.len() {
+            let mut flipped = whole.clone();
+            flipped[at] ^= 1;
+            for damaged in [&whole[..at], &flipped] {
+                fs::write(cache.path(KEY), damaged).unwrap();
+                assert_eq!(cache.read(KEY, "source"), None);
+            }
+        }
+        cache.write(KEY, "source", b"cubin");
+        assert!(cache.read(KEY, "source").is_some());
+    }
+}

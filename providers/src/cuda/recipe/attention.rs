@@ -1,0 +1,69 @@
+//! Attention as one kernel, or as its three parts where the scores are too long for shared memory.
+
+use placewise_cost_model::Work;
+use placewise_program::region::{Attention, MatMul, MatMulSizes};
+use placewise_program::tensor::DType;
+
+use super::fused::pack_width;
+use super::launch::coalesce;
+use super::product::Side;
+use super::{Builder, Launch, Outcome, distinct_bytes, unsupported};
+use crate::cuda::prior::{LANES, LOAD_CYCLES, MULTIPROCESSORS, TILED};
+use crate::cuda::source::{Template, Weight};
+
+/// What every GPU from Volta on gives one block that asks for it.
+pub const MOST_SHARED_BYTES: usize = 64 << 10;
+
+/// The two stages of the larger of the kernel's tiles.
+const STAGE_BYTES: usize = 21_504;
+
+impl Builder {
+    pub(super) fn attention_in_parts(&mut self, attention: &Attention) -> Outcome {
+        let weights = self.matmul_to_scratch(&attention.scores)?;
+        self.fused(&attention.weights)?;
+        let product = MatMul { left: weights, right: attention.values.clone(), dtype: DType::F32 };
+        self.matmul_into(&product, &attention.result)
+    }
+
+    pub(super) fn attention(&mut self, attention: &Attention) -> Outcome {
+        let Attention { scores, weights, values, result } = attention;
+        let (sizes, rank) = (scores.sizes(), result.view.rank());
+        let (MatMulSizes { m, k, n, .. }, d) = (sizes, result.view.shape[rank - 1]);
+        // Rows that start four banks apart are transposed with no conflicts.
+        let pitch = n.next_multiple_of(32) + 4;
+        let shared_bytes = |rows: usize| STAGE_BYTES + rows * pitch * 4;
+        let rows = if m > 8 && shared_bytes(32) <= MOST_SHARED_BYTES { 32 } else { 8 };
+        if shared_bytes(rows) > MOST_SHARED_BYTES || weights.row_axes != 1 {
+            return unsupported("a row of scores does not fit a block");
+        }
+        let operands = [&scores.left, &scores.right, values, result];
+        let batch = coalesce(&operands.map(|access| &access.view), rank - 2);
+        let (batch_rank, weight) = (batch[0].rank(), Weight::of(&weights.code));
+        let mut launch = Launch::new(Template::Attention, sizes.batch * m.div_ceil(rows));
+        launch.shared_bytes = shared_bytes(rows);
+        launch
+            .define("TILE_ROWS", rows)
+            .define("STAGE_BYTES", STAGE_BYTES)
+            .define("BATCH_RANK", batch_rank.max(2));
+        launch.size(m).size(n).size(k).size(d).size(pitch).divisor(m.div_ceil(rows));
+        launch.axes(batch.iter(), 0..batch_rank, batch_rank.max(2));
+        self.matrix(&mut launch, "QUERIES_ALONG_DEPTH", &scores.left, Side::Left);
+        self.matrix(&mut launch, "KEYS_ALONG_DEPTH", &scores.right, Side::Right);
+        self.matrix(&mut launch, "VALUES_ALONG_DEPTH", values, Side::Right);
+        launch.spans(&result.view).pointer(self.place(result));
+        launch.stride(result.view.strides[rank - 2]).stride(result.view.strides[rank - 1]);
+        self.space(&mut launch, weights, pack_width(weight), true);
+        let cycles = cycles(launch.blocks, rows, [k, n, d], weight);
+        let bytes: usize = operands.map(distinct_bytes).iter().sum();
+        self.launch(launch, Work::new(TILED, cycles, bytes as u64))
+    }
+}
+
+fn cycles(blocks: usize, rows: usize, [k, n, d]: [usize; 3], weight: Weight) -> f64 {
+    let (key_steps, value_steps) = (n.div_ceil(128) * k.div_ceil(16), d.div_ceil(32) * n.div_ceil(32));
+    let multiply_adds = ((rows + 16) * (key_steps * 128 * 16 + value_steps * 32 * 32)) as f64;
+    let block = (2.0 * multiply_adds + (rows * n) as f64 * 2.0 * weight.instructions) / LANES;
+    let in_turn = blocks.div_ceil(MULTIPROCESSORS) as f64;
+    let steps = (key_steps + value_steps + 3 * weight.reductions + 2) as f64;
+    (in_turn * block).hypot((in_turn / 3.0).ceil() * steps * LOAD_CYCLES)
+}

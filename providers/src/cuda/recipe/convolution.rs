@@ -1,0 +1,136 @@
+//! Convolution and pooling by generated kernels.
+
+use placewise_cost_model::Work;
+use placewise_program::graph::{ReduceOp, Window};
+use placewise_program::region::{Access, Conv, Kernel, MatMul, MatMulSizes};
+use placewise_program::tensor::{DType, Shape, View};
+
+use super::fused::store_product;
+use super::product::{Side, Tiled};
+use super::{Builder, Launch, Outcome, distinct_bytes, output};
+use crate::cuda::prior::{KERNEL, LOAD_CYCLES, kernel_cycles};
+use crate::cuda::source::{Define, THREADS, Template, Weight};
+
+/// With fewer filters in a group, most of a tile would be idle.
+const FEWEST_TILED_FILTERS: usize = 4;
+
+/// `[images, channels, space..]`.
+pub(super) fn result_shape(input: &Access, channels: usize, window: &Window) -> Shape {
+    [input.view.shape[0], channels].into_iter().chain(window.output.iter().copied()).collect()
+}
+
+/// A convolution whose window is one element, as the weights times each image.
+pub(super) fn as_matmul(conv: &Conv) -> Option<MatMul> {
+    let (window, input) = (&conv.window, &conv.input.view);
+    let is_pointwise = window.size.iter().chain(&window.strides).all(|&size| size == 1)
+        && window.pads_before.iter().all(|&pad| pad == 0)
+        && window.output[..] == input.shape[2..];
+    if !is_pointwise || conv.groups > 1 {
+        return None;
+    }
+    let (images, channels, filters) = (input.shape[0], input.shape[1], conv.weights.view.shape[0]);
+    let left = conv.weights.view.reshaped(&[filters, channels])?.broadcast(&[images, filters, channels])?;
+    let right = input.reshaped(&[images, channels, window.output.iter().product()])?;
+    Some(MatMul {
+        left: Access { view: left, ..conv.weights },
+        right: Access { view: right, ..conv.input },
+        dtype: conv.input.dtype,
+    })
+}
+
+/// The instructions to find the element that meets one tap.
+fn meeting_instructions(window: &Window) -> f64 {
+    4.0 + 8.0 * window.size.len() as f64
+}
+
+/// Pushes a `Window`.
+fn push_window(launch: &mut Launch, input: &View, window: &Window) {
+    launch.define("SPACE_RANK", window.size.len()).spans(input);
+    launch.stride(input.strides[0]).stride(input.strides[1]);
+    for (axis, (size, stride)) in input.axes().skip(2).enumerate() {
+        let (step, dilation) = (window.strides[axis], window.dilations[axis]);
+        launch.reaches(window.output[axis] * step + window.size[axis] * dilation);
+        launch.divisor(window.size[axis]).divisor(window.output[axis]).size(size).stride(stride);
+        launch.size(step).size(dilation).size(window.pads_before[axis]);
+    }
+}
+
+/// What the direct kernel folds each window with.
+enum Fold<'a> {
+    Pool(ReduceOp),
+    Weights { weights: &'a Access, groups: usize },
+}
+
+impl Builder {
+    pub(super) fn convolution(&mut self, conv: &Conv, epilogue: Option<&Kernel>) -> Outcome {
+        if let Some(product) = as_matmul(conv) {
+            return self.matmul(&product, epilogue);
+        }
+        let Conv { input, window, groups, .. } = conv;
+        let (filters, depth) = (conv.weights.view.shape[0], conv.weights.view.shape[1]);
+        let store = store_product(&output(input.dtype, &result_shape(input, filters, window)));
+        let (epilogue, weights) = (epilogue.unwrap_or(&store), self.contiguous(&conv.weights)?);
+        let (m, k) = (filters / groups, weights.view.len() / filters);
+        if m < FEWEST_TILED_FILTERS {
+            return self.direct(
+                input,
+                window,
+                &Fold::Weights { weights: &weights, groups: *groups },
+                epilogue,
+            );
+        }
+        let positions: usize = window.output.iter().product();
+        let left_groups = View::from_axes(0, [(*groups, (m * k) as isize)]);
+        let input_groups = View::from_axes(0, [(*groups, depth as isize * input.view.strides[1])]);
+        let left =
+            Access { view: View { offset: weights.view.offset, ..View::dense(&[*groups, m, k]) }, ..weights };
+        let tiled = Tiled {
+            template: Template::ImplicitProduct,
+            sizes: MatMulSizes { batch: *groups, m, k, n: input.view.shape[0] * positions },
+            dtype: input.dtype,
+            batch: [&left_groups, &input_groups],
+            positions,
+            operand_bytes: distinct_bytes(input) + distinct_bytes(&left),
+            reading: meeting_instructions(window),
+            epilogue,
+        };
+        self.tiled(&tiled, |builder, launch| {
+            builder.matrix(launch.define_type("LEFT", left.dtype), "LEFT_ALONG_DEPTH", &left, Side::Left);
+            push_window(launch.pointer(builder.place(input)), &input.view, window);
+        })
+    }
+
+    pub(super) fn pool(&mut self, input: &Access, window: &Window, op: ReduceOp) -> Outcome {
+        let result = output(input.dtype, &result_shape(input, input.view.shape[1], window));
+        self.direct(input, window, &Fold::Pool(op), &store_product(&result))
+    }
+
+    fn direct(&mut self, input: &Access, window: &Window, fold: &Fold<'_>, epilogue: &Kernel) -> Outcome {
+        let (results, channels) = (epilogue.elements(), input.view.shape[1]);
+        let (filters, groups) = match *fold {
+            Fold::Pool(_) => (channels, channels),
+            Fold::Weights { weights, groups } => (weights.view.shape[0], groups),
+        };
+        let taps = channels / groups * window.size.iter().product::<usize>();
+        // A long sum is kept accurate by its type, since one thread adds all of it.
+        let is_long_sum = input.dtype.is_float() && taps > 256 && !matches!(fold, Fold::Pool(ReduceOp::Max));
+        let mut launch = Launch::new(Template::Direct, results.div_ceil(THREADS));
+        launch
+            .define_type("T", input.dtype)
+            .define_type("TOTAL", if is_long_sum { DType::F64 } else { input.dtype });
+        launch.size(results).size(taps).divisor(filters).divisor(filters / groups);
+        launch.stride((channels / groups) as isize * input.view.strides[1]).pointer(self.place(input));
+        match *fold {
+            Fold::Pool(op) => launch.define_as("FOLD_OP", Define::Fold(op)),
+            Fold::Weights { weights, .. } => launch.spans(&weights.view).pointer(self.place(weights)),
+        };
+        push_window(&mut launch, &input.view, window);
+        self.space(&mut launch, epilogue, 1, true);
+        let instructions = taps as f64 * (meeting_instructions(window) + 4.0)
+            + Weight::of(&epilogue.code).instructions
+            + 50.0;
+        let cycles = kernel_cycles(results, instructions, LOAD_CYCLES * 2.0 + 3.0 * instructions);
+        let bytes = distinct_bytes(input) + epilogue.traffic_bytes() - results * input.dtype.size();
+        self.launch(launch, Work::new(KERNEL, cycles, bytes as u64))
+    }
+}

@@ -1,0 +1,257 @@
+//! Maps, gathers and reductions: how a fused kernel's elements are shared between threads.
+
+use std::sync::Arc;
+
+use placewise_cost_model::Work;
+use placewise_program::region::{Access, Code, Instruction, Kernel, Level, Op, Register, Slot};
+use placewise_program::tensor::{DType, Shape, View};
+use smallvec::smallvec;
+
+use super::launch::coalesce;
+use super::{Builder, Launch, Outcome};
+use crate::cuda::prior::{DOUBLE_KERNEL, KERNEL, LOAD_CYCLES, RESIDENT_THREADS, kernel_cycles};
+use crate::cuda::source::{Generated, Step, THREADS, Template, Weight};
+
+/// Longer code gains nothing from wide loads, and would take four times as long to compile.
+const HEAVIEST_PACKED: f64 = 250.0;
+
+/// A thread sums no more packs than this in a row, which keeps long sums accurate.
+const MOST_STEPS: usize = 128;
+
+/// How a kernel's rows, and the packs of each, are shared between blocks and threads.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Division {
+    pub weight: Weight,
+    pub width: usize,
+    /// A kernel that reduces nothing is one row.
+    pub rows: usize,
+    /// In each row.
+    packs: usize,
+    /// The threads that share a row.
+    pub lanes: usize,
+    pub is_columnwise: bool,
+    pub segments: usize,
+    pub segment_packs: usize,
+    passes: usize,
+}
+
+impl Division {
+    pub fn new(kernel: &Kernel, most_steps: usize) -> Self {
+        let (weight, is_columnwise) = (Weight::of(&kernel.code), is_columnwise(kernel));
+        let last = kernel.shape[kernel.shape.len() - 1];
+        let is_packed = !is_columnwise && (last >= 3 || kernel.shape.len() == 1);
+        let width = if is_packed { pack_width(weight) } else { 1 };
+        let (rows, row_len) =
+            if kernel.row_axes == 0 { (1, kernel.elements()) } else { (kernel.rows(), kernel.row_len()) };
+        let packs = row_len / last * last.div_ceil(width);
+        let passes = if weight.reductions > 0 { kernel.code.schedule().passes.len() } else { 1 };
+        let (lanes, segments, segment_packs) = (THREADS, 1, packs);
+        let mut division =
+            Self { weight, width, rows, packs, lanes, is_columnwise, segments, segment_packs, passes };
+        let mut steps = 1;
+        if kernel.row_axes > 0 {
+            division.lanes = division.choose_lanes();
+            steps = if passes == 1 { division.choose_steps().min(most_steps) } else { packs };
+        }
+        division.segment_packs = packs.min(steps * division.lanes);
+        division.segments = packs.div_ceil(division.segment_packs);
+        division
+    }
+
+    /// Enough to fill the GPU, but then no more, since joining threads costs more than another step does.
+    fn choose_lanes(&self) -> usize {
+        let filling = (RESIDENT_THREADS / self.rows).max(self.packs / 8).max(1).next_power_of_two();
+        let most = self.packs.next_power_of_two().min(THREADS);
+        if self.is_columnwise {
+            filling.min(most).min(THREADS / self.rows.next_power_of_two().min(32))
+        } else {
+            filling.max(4).min(most)
+        }
+    }
+
+    /// The packs that a thread takes. A row is split when its threads would outlast another launch.
+    fn choose_steps(&self) -> usize {
+        let (steps, step_cycles) = (self.packs.div_ceil(self.lanes), self.step_cycles());
+        if steps as f64 * step_cycles < 10.0 * LOAD_CYCLES {
+            return steps;
+        }
+        let filling = (self.rows * self.packs).div_ceil(4 * RESIDENT_THREADS);
+        filling.max((2.0 * LOAD_CYCLES / step_cycles).ceil() as usize).min(steps)
+    }
+
+    fn step_instructions(&self) -> f64 {
+        self.weight.instructions * self.width as f64 + 20.0
+    }
+
+    /// For a thread that has the GPU to itself.
+    fn step_cycles(&self) -> f64 {
+        LOAD_CYCLES + 4.0 * self.step_instructions()
+    }
+
+    pub fn rows_per_block(&self) -> usize {
+        THREADS / self.lanes
+    }
+
+    pub fn blocks(&self) -> usize {
+        self.rows.div_ceil(self.rows_per_block()) * self.segments
+    }
+
+    fn work(&self, kernel: &Kernel) -> Work {
+        let steps = self.segment_packs.div_ceil(self.lanes) as f64;
+        let joins = self.weight.reductions as f64;
+        // Later passes work some values out again, and find their operands in the cache.
+        let repeats = 0.5 + 0.5 * self.passes as f64;
+        let instructions = steps * repeats * self.step_instructions() + 40.0 * joins + 20.0;
+        let latency = steps * repeats * self.step_cycles() + 250.0 * joins;
+        let cycles = kernel_cycles(self.blocks() * THREADS, instructions, latency);
+        let family = if self.weight.has_doubles { DOUBLE_KERNEL } else { KERNEL };
+        Work::new(family, cycles, (kernel.traffic_bytes() + self.wasted_bytes(kernel)) as u64)
+    }
+
+    /// Memory moves in sectors of 32 bytes, and a warp that strides over elements uses little of each.
+    fn wasted_bytes(&self, kernel: &Kernel) -> usize {
+        let axis = kernel.shape.len() - 1 - if self.is_columnwise { kernel.row_axes } else { 0 };
+        let wasted = |access: &Access| {
+            let (size, stride) = (access.dtype.size(), access.view.strides[axis].unsigned_abs());
+            access.view.distinct_len() * ((stride.max(1) * size).min(32) - size) / 2
+        };
+        kernel.accesses.iter().map(wasted).sum()
+    }
+}
+
+pub(super) fn pack_width(weight: Weight) -> usize {
+    if weight.instructions <= HEAVIEST_PACKED { 4 } else { 1 }
+}
+
+/// Whether more of the elements that it moves lie next to those of the next row than to their own row's.
+fn is_columnwise(kernel: &Kernel) -> bool {
+    let rank = kernel.shape.len();
+    if kernel.row_axes == 0 || kernel.row_axes == rank {
+        return false;
+    }
+    let along = |axis: usize| -> usize {
+        let moved = |instruction: &Instruction| {
+            let (Op::Load(access) | Op::Store(access) | Op::Gather { access, .. }) = instruction.op else {
+                return None;
+            };
+            let view = &kernel.accesses[usize::from(access)].view;
+            let is_gather = matches!(instruction.op, Op::Gather { .. });
+            (instruction.level == Level::Element && view.strides[axis].abs() == 1)
+                .then(|| if is_gather { kernel.elements() } else { view.distinct_len() })
+        };
+        kernel.code.instructions.iter().filter_map(moved).sum()
+    };
+    along(rank - kernel.row_axes - 1) > along(rank - 1)
+}
+
+/// The kernel that copies one access to another of the same shape.
+pub(super) fn copy_kernel(from: &Access, to: &Access) -> Kernel {
+    let (dtype, level) = (from.dtype, Level::Element);
+    let instructions = vec![
+        Instruction { op: Op::Load(0), arguments: smallvec![], dtype, level },
+        Instruction { op: Op::Store(1), arguments: smallvec![Register(0)], dtype, level },
+    ];
+    let views = coalesce(&[&from.view, &to.view], from.view.rank()).into_iter();
+    let views =
+        views.map(|view| if view.rank() == 0 { View::from_axes(view.offset, [(1, 1)]) } else { view });
+    let accesses: Vec<_> = [from.slot, to.slot]
+        .into_iter()
+        .zip(views)
+        .map(|(slot, view)| Access { slot, dtype, view })
+        .collect();
+    Kernel {
+        code: Arc::new(Code { instructions }),
+        shape: Shape::from_slice(&accesses[0].view.shape),
+        row_axes: 0,
+        accesses,
+        parameters: smallvec![],
+        indexed: smallvec![],
+    }
+}
+
+/// The epilogue that only stores a product.
+pub(super) fn store_product(to: &Access) -> Kernel {
+    copy_kernel(&product_access(to.dtype, &to.view.shape), to)
+}
+
+pub(super) fn product_access(dtype: DType, shape: &[usize]) -> Access {
+    Access { slot: Slot::Product, dtype, view: View::dense(shape) }
+}
+
+impl Builder {
+    pub(super) fn fused(&mut self, kernel: &Kernel) -> Outcome {
+        self.divided(kernel, Division::new(kernel, MOST_STEPS))
+    }
+
+    pub(super) fn divided(&mut self, kernel: &Kernel, division: Division) -> Outcome {
+        let Division { rows, segments, weight, .. } = division;
+        let is_split = weight.reductions > 0 && segments > 1;
+        let partials = self.scratch(if is_split { weight.reductions * rows * segments * 8 } else { 0 });
+        let mut launch = Launch::new(Template::Fused, division.blocks());
+        launch.shared_bytes = THREADS * 8;
+        launch.define("REDUCES", kernel.row_axes > 0).word(0).flag(false).size(rows).size(division.packs);
+        launch.word(division.lanes.ilog2().into()).flag(division.is_columnwise);
+        launch.divisor(segments).size(division.segment_packs).pointer(partials);
+        self.space(&mut launch, kernel, division.width, false);
+        let join = is_split.then(|| launch.clone());
+        self.launch(launch, division.work(kernel))?;
+        let Some(mut join) = join else { return Ok(()) };
+        let lanes = segments.next_power_of_two().min(THREADS);
+        join.blocks = rows.div_ceil(THREADS / lanes);
+        // The words `joins`, `lane_bits` and `is_columnwise`.
+        (join.words[1], join.words[4], join.words[5]) = (1, lanes.ilog2().into(), 0);
+        let loads = (weight.reductions * segments.div_ceil(lanes)) as f64;
+        let cycles = kernel_cycles(rows * lanes, 60.0 + 10.0 * loads, LOAD_CYCLES * (1.0 + loads / 4.0));
+        self.launch(join, Work::new(KERNEL, cycles, (weight.reductions * rows * segments * 8) as u64))
+    }
+
+    /// A dense copy in the scratch.
+    pub(super) fn dense_copy(&mut self, access: &Access) -> Outcome<Access> {
+        let copy = self.temporary(access.dtype, &access.view.shape);
+        self.fused(&copy_kernel(access, &copy)).map(|()| copy)
+    }
+
+    /// The access itself if it is contiguous and starts aligned, and otherwise a copy.
+    pub(super) fn contiguous(&mut self, access: &Access) -> Outcome<Access> {
+        let is_ready = access.view.is_contiguous() && access.view.offset.is_multiple_of(4);
+        if is_ready { Ok(access.clone()) } else { self.dense_copy(access) }
+    }
+
+    /// Gives a launch its generated code, and the arguments of that code: see `space.cu`.
+    pub(super) fn space(&self, launch: &mut Launch, kernel: &Kernel, width: usize, holds_product: bool) {
+        let (rank, views) = (kernel.shape.len(), kernel.accesses.iter().map(|access| &access.view));
+        let outer = if kernel.row_axes == 0 { 0 } else { rank - kernel.row_axes };
+        let last = kernel.shape[rank - 1];
+        let step_of = |access: &Access| match access.view.strides[rank - 1] {
+            _ if holds_product && access.slot == Slot::Product => Step::Held,
+            stride if stride == 1 || last == 1 => Step::Consecutive,
+            0 => Step::Repeated,
+            _ => Step::Strided,
+        };
+        let is_aligned = |access: &Access| {
+            let mut outer_axes = access.view.axes().take(rank - 1);
+            step_of(access) != Step::Consecutive
+                || access.view.offset.is_multiple_of(width)
+                    && outer_axes.all(|(size, stride)| size == 1 || stride % width as isize == 0)
+        };
+        launch.define("ACCESSES", kernel.accesses.len()).define("WIDTH", width);
+        launch.define("OUTER_RANK", outer.max(1)).define("ROW_RANK", rank - outer);
+        launch.define("PARAMETERS", kernel.parameters.len()).define("INDEXED", kernel.indexed.len());
+        for access in &kernel.accesses {
+            launch.spans(&access.view).pointer(self.place(access));
+        }
+        launch.reaches(kernel.elements()).axes(views.clone(), 0..outer, outer.max(1));
+        launch.axes(views.clone(), outer..rank - 1, 0).divisor(last.div_ceil(width));
+        launch.words.extend(views.map(|view| (view.strides[rank - 1] * width as isize) as u64));
+        launch.size(last).flag(kernel.accesses.iter().all(is_aligned));
+        launch.words.extend(kernel.parameters.iter().map(|parameter| parameter.bits()));
+        for &(axis, source) in &kernel.indexed {
+            launch.indexed(axis, source);
+        }
+        if !kernel.indexed.is_empty() {
+            launch.status();
+        }
+        let steps = kernel.accesses.iter().map(step_of).collect();
+        launch.source.generated = Some(Generated { code: kernel.code.clone(), width, steps });
+    }
+}

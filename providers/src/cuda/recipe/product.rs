@@ -1,0 +1,141 @@
+//! Matrix products by the generated, tiled kernel, with their epilogue fused.
+
+use placewise_cost_model::Work;
+use placewise_program::region::{Access, Kernel, MatMul, MatMulSizes};
+use placewise_program::tensor::{DType, Shape, View};
+
+use super::fused::{pack_width, store_product};
+use super::launch::coalesce;
+use super::tiling::Tiling;
+use super::{Buffer, Builder, Launch, Outcome, distinct_bytes, output};
+use crate::cuda::prior::{DOUBLE_TILED, TILED};
+use crate::cuda::source::{Template, Weight};
+
+/// Which operand of a product a matrix is.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Side {
+    Left,
+    Right,
+}
+
+/// A product as `product.cu` sees it, apart from its operands.
+pub(super) struct Tiled<'a> {
+    pub template: Template,
+    pub sizes: MatMulSizes,
+    pub dtype: DType,
+    /// The batch axes of the two operands.
+    pub batch: [&'a View; 2],
+    /// The columns that lie side by side in the result.
+    pub positions: usize,
+    pub operand_bytes: usize,
+    /// The instructions to read an element of the right operand, beyond those of a plain matrix.
+    pub reading: f64,
+    pub epilogue: &'a Kernel,
+}
+
+/// `[batch.., m, n]`.
+pub(super) fn result_shape(product: &MatMul) -> Shape {
+    let mut shape = Shape::from_slice(&product.left.view.shape);
+    shape.pop();
+    shape.push(product.sizes().n);
+    shape
+}
+
+impl Builder {
+    pub(super) fn matmul(&mut self, product: &MatMul, epilogue: Option<&Kernel>) -> Outcome {
+        match epilogue {
+            None => self.matmul_into(product, &output(product.dtype, &result_shape(product))),
+            Some(epilogue) if self.uses_cublaslt && self.cublaslt_with_epilogue(product, epilogue)? => Ok(()),
+            Some(epilogue) if self.uses_cublaslt || epilogue.row_axes > 0 => {
+                self.matmul_to_scratch(product)?;
+                self.fused(epilogue)
+            }
+            Some(epilogue) => self.tiled_matmul(product, epilogue),
+        }
+    }
+
+    /// Writes the product to memory, where later kernels find it.
+    pub(super) fn matmul_to_scratch(&mut self, product: &MatMul) -> Outcome<Access> {
+        let result = self.temporary(product.dtype, &result_shape(product));
+        self.matmul_into(product, &result)?;
+        self.product = Some(self.place(&result));
+        Ok(result)
+    }
+
+    pub(super) fn matmul_into(&mut self, product: &MatMul, result: &Access) -> Outcome {
+        if !self.uses_cublaslt {
+            self.tiled_matmul(product, &store_product(result))
+        } else if result.view.is_contiguous() {
+            self.cublaslt(product, result, None, None)
+        } else {
+            self.matmul_to_scratch(product)?;
+            self.fused(&store_product(result))
+        }
+    }
+
+    fn tiled_matmul(&mut self, product: &MatMul, epilogue: &Kernel) -> Outcome {
+        let (left, right, sizes) = (&product.left, &product.right, product.sizes());
+        let batch = coalesce(&[&left.view, &right.view], left.view.rank() - 2);
+        let tiled = Tiled {
+            template: Template::Product,
+            sizes,
+            dtype: product.dtype,
+            batch: [&batch[0], &batch[1]],
+            positions: sizes.n,
+            operand_bytes: distinct_bytes(left) + distinct_bytes(right),
+            reading: 0.0,
+            epilogue,
+        };
+        self.tiled(&tiled, |builder, launch| {
+            launch.define_type("LEFT", left.dtype).define_type("RIGHT", right.dtype);
+            builder.matrix(launch, "LEFT_ALONG_DEPTH", left, Side::Left);
+            builder.matrix(launch, "RIGHT_ALONG_DEPTH", right, Side::Right);
+        })
+    }
+
+    /// `operands` pushes the arguments that describe the two operands.
+    pub(super) fn tiled(&mut self, tiled: &Tiled<'_>, operands: impl FnOnce(&Self, &mut Launch)) -> Outcome {
+        let Tiled { sizes: MatMulSizes { batch, m, k, n }, dtype, positions, epilogue, .. } = *tiled;
+        let weight = Weight::of(&epilogue.code);
+        let tiling = Tiling::choose(tiled.sizes, dtype.size(), tiled.reading, weight.instructions);
+        let (tile, blocks) = (tiling.tile, tiling.tiles * tiling.segments);
+        let partial_len = if tiling.segments > 1 { blocks * tile.rows * tile.columns } else { 0 };
+        let partials = self.scratch(partial_len * dtype.size());
+        let batch_rank = tiled.batch[0].rank();
+        let mut launch = Launch::new(tiled.template, blocks);
+        launch.shared_bytes = tile.shared_bytes(dtype.size());
+        launch.define_type("T", dtype).define("BATCH_RANK", batch_rank.max(2));
+        launch.define("TILE_ROWS", tile.rows).define("TILE_COLUMNS", tile.columns);
+        launch.define("TILE_DEPTH", tile.depth).define("TILE_CELL", tile.cell);
+        launch.size(m).size(n).size(k).divisor(tiling.segments);
+        launch.divisor(m.div_ceil(tile.rows)).divisor(n.div_ceil(tile.columns)).size(tiling.segment_depth);
+        launch.pointer(partials).pointer(Buffer::Arrivals);
+        launch.axes(tiled.batch.into_iter(), 0..batch_rank, batch_rank.max(2));
+        launch.divisor(positions).size(batch * m * positions);
+        operands(self, &mut launch);
+        let last = epilogue.shape[epilogue.shape.len() - 1];
+        let width = if positions % 4 == 0 && last % 4 == 0 { pack_width(weight) } else { 1 };
+        self.space(&mut launch, epilogue, width, true);
+        let bytes = tiled.operand_bytes + epilogue.traffic_bytes() - batch * m * n * dtype.size();
+        let family = if dtype == DType::F64 { DOUBLE_TILED } else { TILED };
+        self.launch(launch, Work::new(family, tiling.cycles, bytes as u64))
+    }
+
+    /// Pushes a `Matrix`, and defines whether it is read along its depth first.
+    pub(super) fn matrix(&self, launch: &mut Launch, along_depth: &'static str, access: &Access, side: Side) {
+        let (view, rank) = (&access.view, access.view.rank());
+        let (line, depth) = if side == Side::Left { (rank - 2, rank - 1) } else { (rank - 1, rank - 2) };
+        let spacing = |axis: usize| match view.strides[axis] {
+            stride if stride == 0 || view.shape[axis] == 1 => usize::MAX,
+            stride => stride.unsigned_abs(),
+        };
+        let first = if spacing(depth) <= spacing(line) { depth } else { line };
+        let keeps_alignment = |(axis, (size, stride)): (usize, (usize, isize))| match axis == first {
+            true => stride == 1 && size % 4 == 0,
+            false => size == 1 || stride % 4 == 0,
+        };
+        launch.define(along_depth, first == depth).spans(view).pointer(self.place(access));
+        launch.stride(view.strides[line]).stride(view.strides[depth]);
+        launch.flag(view.offset % 4 == 0 && view.axes().enumerate().all(keeps_alignment));
+    }
+}

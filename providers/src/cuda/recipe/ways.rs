@@ -1,0 +1,114 @@
+//! The ways to run a region, and the offer that each one's recipe comes to.
+
+use placewise_cost_model::Work;
+use placewise_placement::CandidateKind;
+use placewise_program::region::{Body, Region};
+
+use super::convolution::as_matmul;
+use super::{Builder, Outcome, Recipe, Step, unsupported};
+use crate::contract::{Assumption, Memory, Offer, Setup, SetupKey};
+use crate::cuda::api::Optional;
+use crate::cuda::prior::{COMPILE, library_setup};
+
+/// Past this many primitives, a launch for each costs more than compiling the region soon would.
+const MOST_OPERATIONS: usize = 16;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Way {
+    /// Generated kernels, fused as far as they can be. It runs every region but an opaque one.
+    Kernel,
+    Attention,
+    Operations,
+    CublasLt,
+    Cudnn,
+    Mapped,
+    Pipelined,
+}
+
+impl Way {
+    /// Those that are worth trying besides [`Way::Kernel`].
+    pub fn others(region: &Region) -> impl Iterator<Item = Self> {
+        let special: &[Self] = match region.body {
+            Body::Fused(_) => &[Self::Mapped, Self::Pipelined],
+            Body::MatMul { .. } => &[Self::CublasLt],
+            Body::Conv { .. } => &[Self::CublasLt, Self::Cudnn],
+            Body::Attention(_) => &[Self::Attention, Self::CublasLt],
+            Body::Concat(_) | Body::Single { .. } => &[],
+        };
+        let operations = (2..=MOST_OPERATIONS).contains(&region.nodes.len()).then_some(Self::Operations);
+        special.iter().copied().chain(operations)
+    }
+
+    pub fn name(self, tf32: bool) -> &'static str {
+        match self {
+            Self::Kernel => "kernel",
+            Self::Attention => "attention",
+            Self::Operations => "operations",
+            Self::CublasLt if tf32 => "cublaslt-tf32",
+            Self::CublasLt => "cublaslt",
+            Self::Cudnn if tf32 => "cudnn-tf32",
+            Self::Cudnn => "cudnn",
+            Self::Mapped => "mapped",
+            Self::Pipelined => "pipelined",
+        }
+    }
+
+    pub fn recipe(self, region: &Region, tf32: bool) -> Outcome<Recipe> {
+        let mut builder = Builder::new(region, tf32);
+        builder.uses_cublaslt = self == Self::CublasLt;
+        match (self, &region.body) {
+            (Self::CublasLt, Body::Conv { conv, .. }) if as_matmul(conv).is_none() => {
+                unsupported("the convolution is not a plain product")
+            }
+            (Self::Kernel | Self::CublasLt, _) => builder.body(region),
+            (Self::Operations, _) => builder.operations(region),
+            (Self::Attention, Body::Attention(attention)) => builder.attention(attention),
+            (Self::Cudnn, Body::Conv { conv, epilogue }) => builder.cudnn(conv, epilogue.as_ref()),
+            (Self::Mapped | Self::Pipelined, Body::Fused(kernel)) => {
+                builder.streaming(region, kernel, self == Self::Pipelined)
+            }
+            _ => unsupported("the region is of another kind"),
+        }?;
+        Ok(builder.recipe)
+    }
+
+    pub fn offer(self, region: &Region, tf32: bool) -> Outcome<Offer> {
+        let recipe = self.recipe(region, tf32)?;
+        let kind = match self {
+            Self::CublasLt | Self::Cudnn => CandidateKind::ProviderLibrary,
+            Self::Operations => CandidateKind::ProviderOperation,
+            Self::Kernel if region.nodes.len() == 1 => CandidateKind::ProviderOperation,
+            _ => CandidateKind::ProviderFusion,
+        };
+        let memory = if recipe.streaming.is_some() { Memory::Host } else { Memory::Device };
+        let mut offer = Offer::new(self.name(tf32), kind, memory, recipe.work);
+        (offer.scratch_bytes, offer.is_capturable) = (recipe.scratch_bytes, memory == Memory::Device);
+        for step in &recipe.steps {
+            add_needs(&mut offer, step);
+        }
+        if tf32 && kind == CandidateKind::ProviderLibrary {
+            offer.assumptions.push(Assumption::Capability("tf32"));
+        }
+        Ok(offer)
+    }
+}
+
+fn add_needs(offer: &mut Offer, step: &Step) {
+    let is_new = |offer: &Offer, key| offer.setups.iter().all(|setup| setup.key != key);
+    let (library, capability) = match step {
+        Step::Launch(_) => (Optional::Nvrtc, "nvrtc"),
+        Step::Gemm(..) => (Optional::CublasLt, "cublaslt"),
+        Step::Convolution(..) => (Optional::Cudnn, "cudnn"),
+    };
+    if is_new(offer, library.key()) {
+        offer.setups.push(library_setup(library));
+        offer.assumptions.push(Assumption::Capability(capability));
+    }
+    if let Step::Launch(launch) = step
+        && let key = SetupKey::of(&launch.source)
+        && is_new(offer, key)
+    {
+        let work = Work::new(COMPILE, launch.source.compile_work(), 0);
+        offer.setups.push(Setup { key, label: "compile kernel", work, resident_bytes: 0 });
+    }
+}

@@ -1,0 +1,112 @@
+// A batched matrix product with its epilogue. A convolution is one too: its groups are the batch, its filters the
+// rows, and the positions of all its images the columns.
+struct Arguments {
+    i64 m, n, k;
+    Divisor segments, row_tiles, column_tiles;
+    i64 segment_depth;
+    T* partials;
+    u32* arrivals;
+    Axes<BATCH_RANK, 2> batch;
+    // Each run of `positions` columns is one image of the result.
+    Divisor positions;
+    i64 image_len;
+    Matrix<LEFT> left;
+#ifdef SPACE_RANK
+    const T* input;
+    Window window;
+#else
+    Matrix<RIGHT> right;
+#endif
+    Space space;
+};
+
+typedef Tile<T, TILE_ROWS, TILE_COLUMNS, TILE_DEPTH, TILE_CELL> Sums;
+typedef Sums::Four Four;
+constexpr int TILE_LEN = TILE_ROWS * TILE_COLUMNS;
+
+#ifdef SPACE_RANK
+// Reads the input's windows as columns. Each thread keeps one column.
+struct WindowReader {
+    static constexpr int SPREAD = THREADS / TILE_COLUMNS, TURNS = TILE_DEPTH / SPREAD;
+    const Arguments& a;
+    Index base, start[SPACE_RANK];
+    T held[TURNS];
+
+    INLINE WindowReader(const Arguments& a, Index group_start, Index first_column) : a(a) {
+        Index image = min(first_column + (Index)(threadIdx.x % TILE_COLUMNS), (Index)a.n - 1);
+        a.window.corner(image, start);
+        base = group_start + image * (Index)a.window.image_stride;
+    }
+
+    INLINE void fetch(Index first, Index end) {
+        #pragma unroll
+        for (int turn = 0; turn < TURNS; turn++) {
+            Index tap = first + turn * SPREAD + threadIdx.x / TILE_COLUMNS, position = base;
+            bool is_inside = a.window.meet(start, tap, position);
+            held[turn] = is_inside && tap < end ? a.input[position] : 0;
+        }
+    }
+
+    INLINE void put(T (*stage)[TILE_COLUMNS + 4]) const {
+        #pragma unroll
+        for (int turn = 0; turn < TURNS; turn++)
+            stage[turn * SPREAD + threadIdx.x / TILE_COLUMNS][threadIdx.x % TILE_COLUMNS] = held[turn];
+    }
+};
+#endif
+
+INLINE void finish(const Arguments& a, Index batch, Index row, Index column, Four sums) {
+    if (row >= (Index)a.m) return;
+    #pragma unroll 1
+    for (int j = 0; j < 4 && column + j < (Index)a.n; j += WIDTH) {
+        Index image = column + j, position = a.positions.split(image);
+        Index element = image * (Index)a.image_len + (batch * (Index)a.m + row) * (Index)a.positions.size + position;
+        EpilogueWalk<T> walk{element / WIDTH, element / WIDTH + 1};
+#if WIDTH == 4
+        walk.product = sums;
+#else
+        walk.product.element[0] = j < 2 ? (j ? sums.element[1] : sums.element[0]) : j == 2 ? sums.element[2] : sums.element[3];
+#endif
+        generated(a.space, walk);
+    }
+}
+
+// Whether this block is the last of a tile's segments to have written its sums. The count is left at zero.
+INLINE bool arrives_last(u32* arrivals, u32 segments) {
+    __threadfence();
+    __syncthreads();
+    bool is_last = __syncthreads_or(threadIdx.x == 0 && atomicInc(arrivals, segments - 1) == segments - 1);
+    __threadfence();
+    return is_last;
+}
+
+KERNEL(2) {
+    Index tile = blockIdx.x, segment = a.segments.split(tile), segments = a.segments.size, batch = tile;
+    Index first_row = a.row_tiles.split(batch) * TILE_ROWS, first_column = a.column_tiles.split(batch) * TILE_COLUMNS;
+    Index start[2] = {}, first = segment * (Index)a.segment_depth;
+    a.batch.locate(batch, start);
+    MatrixReader<T, LEFT, TILE_ROWS, TILE_DEPTH, LEFT_ALONG_DEPTH> left{
+        a.left, start[0] + first_row * (Index)a.left.line_stride, (Index)a.m - first_row};
+#ifdef SPACE_RANK
+    WindowReader right(a, start[1], first_column);
+#else
+    MatrixReader<T, RIGHT, TILE_COLUMNS, TILE_DEPTH, RIGHT_ALONG_DEPTH> right{
+        a.right, start[1] + first_column * (Index)a.right.line_stride, (Index)a.n - first_column};
+#endif
+    await_earlier_kernels();
+    Sums sums;
+    sums.multiply(left, right, first, min(first + (Index)a.segment_depth, (Index)a.k));
+    T* partials = a.partials + (i64)tile * segments * TILE_LEN;
+    sums.drain([&](int row, int column, Four four) {
+        if (segments == 1) finish(a, batch, first_row + row, first_column + column, four);
+        else four.store(partials + segment * TILE_LEN + row * TILE_COLUMNS + column);
+    });
+    if (segments == 1 || !arrives_last(a.arrivals + tile, segments)) return;
+    #pragma unroll 1
+    for (u32 at = threadIdx.x * 4; at < TILE_LEN; at += THREADS * 4) {
+        Four total = {};
+        #pragma unroll 4
+        for (Index other = 0; other < segments; other++) Sums::add(total, Four::load(partials + other * TILE_LEN + at));
+        finish(a, batch, first_row + at / TILE_COLUMNS, first_column + at % TILE_COLUMNS, total);
+    }
+}

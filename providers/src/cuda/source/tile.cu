@@ -1,0 +1,140 @@
+// One block's tile of a matrix product. Operands pass through registers into two stages of shared memory, so that
+// the next step's loads are in flight during this step's arithmetic.
+
+// A batch of matrices, as lines (the left operand's rows, or the right one's columns) that run along the depth.
+template <class Stored> struct Matrix {
+    const Stored* elements;
+    i64 line_stride, depth_stride;
+    // Whether packs of four along the axis that is read first are whole and aligned.
+    i64 is_aligned;
+};
+
+// Reads LINES × DEPTH elements a step. Lines past the last repeat it, and depths past the end are zero.
+template <class T, class Stored, int LINES, int DEPTH, bool ALONG_DEPTH> struct MatrixReader {
+    static constexpr int PACKS = LINES * DEPTH / 4, TURNS = (PACKS + THREADS - 1) / THREADS;
+    const Matrix<Stored>& matrix;
+    Index start, lines;
+    Pack<Stored, 4> held[TURNS];
+
+    // A warp reads 64 bytes of each of eight lines, which spreads its transposed stores over the banks.
+    static INLINE int line_of(int pack) { return ALONG_DEPTH ? pack / 4 % LINES : pack % (LINES / 4) * 4; }
+    static INLINE int depth_of(int pack) { return ALONG_DEPTH ? (pack % 4 + pack / (4 * LINES) * 4) * 4 : pack / (LINES / 4); }
+
+    template <bool IS_ALIGNED> INLINE void fetch_packs(Index first, Index end) {
+        Index line_stride = matrix.line_stride, depth_stride = matrix.depth_stride;
+        #pragma unroll
+        for (int turn = 0; turn < TURNS; turn++) {
+            u32 pack = turn * THREADS + threadIdx.x;
+            Index line = min((Index)line_of(pack), lines - (IS_ALIGNED && !ALONG_DEPTH ? 4 : 1));
+            Index depth = first + depth_of(pack);
+            const Stored* from = matrix.elements + (start + line * line_stride + depth * depth_stride);
+            held[turn] = {};
+            if (depth >= end || (PACKS < THREADS && pack >= PACKS)) continue;
+            if constexpr (IS_ALIGNED) {
+                held[turn] = Pack<Stored, 4>::load(from);
+            } else {
+                #pragma unroll
+                for (int j = 0; j < 4; j++)
+                    if (ALONG_DEPTH ? depth + j < end : line + j < lines)
+                        held[turn].element[j] = from[j * (ALONG_DEPTH ? depth_stride : line_stride)];
+            }
+        }
+    }
+
+    INLINE void fetch(Index first, Index end) {
+        if (matrix.is_aligned) fetch_packs<true>(first, end);
+        else fetch_packs<false>(first, end);
+    }
+
+    INLINE void put(T (*stage)[LINES + 4]) const {
+        #pragma unroll
+        for (int turn = 0; turn < TURNS; turn++) {
+            u32 pack = turn * THREADS + threadIdx.x;
+            if (PACKS < THREADS && pack >= PACKS) continue;
+            Pack<T, 4> wide;
+            #pragma unroll
+            for (int j = 0; j < 4; j++) {
+                wide.element[j] = held[turn].element[j];
+                if (ALONG_DEPTH) stage[depth_of(pack) + j][line_of(pack)] = wide.element[j];
+            }
+            if (!ALONG_DEPTH) wide.store(&stage[depth_of(pack)][line_of(pack)]);
+        }
+    }
+};
+
+// Each thread sums a cell of CELL × CELL results, in squares of four. When a tile has fewer cells than the block
+// has threads, the threads form slices that share out each step's depth.
+template <class T, int ROWS, int COLUMNS, int DEPTH, int CELL> struct Tile {
+    static constexpr int DOWN = ROWS / CELL, ACROSS = COLUMNS / CELL, SQUARES = CELL / 4;
+    static constexpr int SLICES = THREADS / (DOWN * ACROSS), SLICE_DEPTH = DEPTH / SLICES;
+    struct Stage { T left[DEPTH][ROWS + 4], right[DEPTH][COLUMNS + 4]; };
+    typedef Pack<T, 4> Four;
+
+    T sum[CELL][CELL] = {};
+    u32 across = threadIdx.x % ACROSS * 4, down = threadIdx.x / ACROSS % DOWN * 4, slice = threadIdx.x / (ACROSS * DOWN);
+
+    template <class Left, class Right> INLINE void multiply(Left left, Right right, Index first, Index end) {
+        Stage* stages = (Stage*)shared;
+        // The first turn only loads, and the last only multiplies.
+        int stage = 0;
+        #pragma unroll 1
+        for (Index depth = first; depth < end + DEPTH; depth += DEPTH, stage ^= 1) {
+            if (depth < end) { left.fetch(depth, end); right.fetch(depth, end); }
+            if (depth > first) accumulate(stages[stage ^ 1]);
+            if (depth < end) { left.put(stages[stage].left); right.put(stages[stage].right); }
+            __syncthreads();
+        }
+    }
+
+    INLINE void accumulate(const Stage& stage) {
+        #pragma unroll
+        for (int step = 0; step < SLICE_DEPTH; step++) {
+            int depth = slice * SLICE_DEPTH + step;
+            Four left[SQUARES], right[SQUARES];
+            #pragma unroll
+            for (int square = 0; square < SQUARES; square++) {
+                left[square] = Four::load(&stage.left[depth][square * DOWN * 4 + down]);
+                right[square] = Four::load(&stage.right[depth][square * ACROSS * 4 + across]);
+            }
+            #pragma unroll
+            for (int i = 0; i < CELL; i++)
+                #pragma unroll
+                for (int j = 0; j < CELL; j++)
+                    sum[i][j] = multiply_add(left[i / 4].element[i % 4], right[j / 4].element[j % 4], sum[i][j]);
+        }
+    }
+
+    // Joins the slices, and gives `take` each row's results in packs of four. The loops stay rolled, so that an
+    // epilogue is compiled once.
+    template <class Take> INLINE void drain(Take take) {
+        T (*joined)[DOWN * 4][COLUMNS] = (T (*)[DOWN * 4][COLUMNS])shared;
+        #pragma unroll 1
+        for (int half = 0; half < SQUARES; half++) {
+            #pragma unroll
+            for (int i = 0; i < 4; i++)
+                #pragma unroll
+                for (int square = 0; square < SQUARES; square++) {
+                    Four four;
+                    #pragma unroll
+                    for (int j = 0; j < 4; j++)
+                        four.element[j] = half ? sum[CELL - 4 + i][square * 4 + j] : sum[i][square * 4 + j];
+                    four.store(&joined[slice][down + i][square * ACROSS * 4 + across]);
+                }
+            __syncthreads();
+            #pragma unroll 1
+            for (u32 at = threadIdx.x * 4; at < DOWN * 4 * COLUMNS; at += THREADS * 4) {
+                u32 row = at / COLUMNS, column = at % COLUMNS;
+                Four total = Four::load(&joined[0][row][column]);
+                #pragma unroll
+                for (int other = 1; other < SLICES; other++) add(total, Four::load(&joined[other][row][column]));
+                take(half * DOWN * 4 + row, column, total);
+            }
+            __syncthreads();
+        }
+    }
+
+    static INLINE void add(Four& total, Four part) {
+        #pragma unroll
+        for (int j = 0; j < 4; j++) total.element[j] = Add(total.element[j], part.element[j]);
+    }
+};

@@ -1,0 +1,162 @@
+//! What needs a GPU, beyond the suite that every provider passes.
+
+use std::sync::Arc;
+
+use placewise_program::fuse::partition;
+use placewise_program::region::Region;
+use placewise_program::tensor::{DType, Tensor};
+use placewise_providers::contract::{Buffers, Device, Fault, Memory, Provider, Span};
+use placewise_providers::cuda::{CudaOptions, CudaProvider};
+use placewise_tests::harness::{Start, run_offer};
+use placewise_tests::random::{Case, CaseBuilder};
+use placewise_tests::suite::{Suite, all_values};
+use placewise_tests::{compare, patterns};
+
+use super::{cases, offers};
+
+fn device(options: CudaOptions) -> Arc<dyn Device> {
+    CudaProvider::new(options).devices().expect("there is a GPU").remove(0)
+}
+
+fn check(cases: Vec<Case>) {
+    assert_eq!(Suite::new(CudaProvider::default()).check(cases).unsupported, 0);
+}
+
+/// A case's one region, with its inputs and the reference's output.
+fn only_region(case: &Case) -> (Region, Vec<Tensor>, Tensor) {
+    let (mut regions, values) = (partition(case.graph.clone()), all_values(case));
+    assert_eq!(regions.len(), 1);
+    let region = regions.remove(0);
+    let inputs = region.inputs.iter().map(|value| values[value].clone()).collect();
+    let expected = values[&region.outputs[0]].clone();
+    (region, inputs, expected)
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn products_agree() {
+    check(cases::products());
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn convolutions_agree() {
+    check(cases::convolutions());
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn long_kernels_agree() {
+    check(cases::long_kernels());
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn scans_sorts_and_scatters_agree() {
+    check(cases::orderings());
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn remainders_are_exact() {
+    let device = device(CudaOptions::default());
+    for case in [DType::F32, DType::F64].map(cases::remainders) {
+        let (region, inputs, expected) = only_region(&case);
+        let offer = &offers(&CudaProvider::default(), &case)[0];
+        let outputs = run_offer(&*device, Memory::Device, &region, offer, &inputs, Start::Directly).unwrap();
+        assert!(outputs[0] == expected.bytes(), "{}", case.name);
+    }
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn copies_of_every_size_come_back_whole_from_many_threads() {
+    let device = device(CudaOptions::default());
+    let round_trips = |thread: u64| {
+        let (mut queue, mut rng) = (device.queue().unwrap(), fastrand::Rng::with_seed(thread));
+        for bytes in [1, 4097, 65_537, 262_145, 3_000_001, 30_000_003] {
+            let (mut sent, mut returned) = (vec![0u8; bytes], vec![0u8; bytes]);
+            sent.chunks_mut(1000).for_each(|run| run.fill(rng.u8(1..)));
+            let [first, second] = [(); 2].map(|()| device.allocate(bytes).unwrap());
+            let pinned = device.allocate_host_accessible(bytes).unwrap().unwrap();
+            let (sent_span, returned_span) = (Span::of(&sent), Span::of_mut(&mut returned));
+            // SAFETY: the spans have one length and outlive the wait.
+            unsafe {
+                queue.upload(sent_span, first.span()).unwrap();
+                queue.download(first.span(), returned_span).unwrap();
+                queue.upload(returned_span, second.span()).unwrap();
+                queue.download(second.span(), pinned.span()).unwrap();
+                queue.wait().unwrap();
+                assert!(returned == sent && pinned.span().as_slice() == sent, "{bytes} bytes");
+            }
+        }
+    };
+    std::thread::scope(|scope| (0..4).for_each(|thread| drop(scope.spawn(move || round_trips(thread)))));
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn a_hundred_replays_with_fresh_inputs_match_the_reference() {
+    let (device, mut case) = (device(CudaOptions::default()), patterns::attention(2, 2, 9, 12, 8));
+    let (region, inputs, expected) = only_region(&case);
+    let mut draws = CaseBuilder::new(1);
+    for offer in offers(&CudaProvider::default(), &case) {
+        let (executable, mut queue) = (device.prepare(&region, &offer).unwrap(), device.queue().unwrap());
+        let sizes = inputs.iter().chain([&expected]).map(|tensor| tensor.bytes().len());
+        let memory: Vec<_> =
+            sizes.chain([offer.scratch_bytes + 1]).map(|bytes| device.allocate(bytes).unwrap()).collect();
+        let spans: Vec<_> = memory.iter().map(|allocation| allocation.span()).collect();
+        let (input_spans, rest) = spans.split_at(inputs.len());
+        let buffers = Buffers { inputs: input_spans, outputs: &rest[..1], scratch: rest[1] };
+        // SAFETY: the buffers are as the offer asks, and outlive the graph.
+        let graph = queue.capture(&mut |queue| unsafe { executable.run(queue, buffers) }).unwrap();
+        drop(executable);
+        for _ in 0..100 {
+            case.inputs = case.inputs.iter().map(|old| draws.draw(old.dtype(), old.shape())).collect();
+            let (_, inputs, expected) = only_region(&case);
+            let mut result = vec![0u8; expected.bytes().len()];
+            // SAFETY: each pair of spans holds one value, and outlives the wait.
+            unsafe {
+                for (input, &span) in inputs.iter().zip(input_spans) {
+                    queue.upload(Span::of(input.bytes()), span).unwrap();
+                }
+                graph.run(&mut *queue, Buffers::default()).unwrap();
+                queue.download(rest[0], Span::of_mut(&mut result)).unwrap();
+            }
+            queue.wait().unwrap();
+            assert_eq!(compare::difference(&expected, &result), None, "offer `{}`", offer.name);
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn a_cached_kernel_serves_the_next_process_and_a_damaged_one_is_rebuilt() {
+    let (folder, case) = (tempfile::tempdir().unwrap(), patterns::normalisation(5, 20));
+    let (region, inputs, expected) = only_region(&case);
+    let offer = &offers(&CudaProvider::default(), &case)[0];
+    let [nvrtc, kernel] = [0, 1].map(|position| offer.setups[position].key);
+    let run_compiles = |is_listed| {
+        let device =
+            device(CudaOptions { cache_folder: Some(folder.path().into()), ..CudaOptions::default() });
+        assert_eq!(device.has_done(kernel), is_listed);
+        let outputs = run_offer(&*device, Memory::Device, &region, offer, &inputs, Start::Directly).unwrap();
+        assert_eq!(compare::difference(&expected, &outputs[0]), None);
+        device.has_done(nvrtc)
+    };
+    assert!(run_compiles(false));
+    assert!(!run_compiles(true));
+    let only_entry = |path: &std::path::Path| path.read_dir().unwrap().next().unwrap().unwrap().path();
+    std::fs::write(only_entry(&only_entry(folder.path())), "cut short").unwrap();
+    assert!(run_compiles(true));
+    assert!(!run_compiles(true));
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn running_out_of_memory_leaves_the_device_working() {
+    let device = device(CudaOptions::default());
+    let bytes = 2 * device.info().memory_bytes.unwrap() as usize;
+    assert_eq!(device.allocate(bytes).err(), Some(Fault::OutOfMemory { bytes }));
+    assert_eq!(device.queue().unwrap().wait(), Ok(()));
+}

@@ -1,0 +1,84 @@
+//! The CUDA provider: its offers and generated source here, and what needs a device in `gpu`.
+
+mod cases;
+mod gpu;
+
+use std::collections::BTreeSet;
+
+use placewise_program::fuse::partition;
+use placewise_program::tensor::DType;
+use placewise_providers::contract::{Assumption, Offer, Provider, SetupKey};
+use placewise_providers::cuda::{CudaOptions, CudaProvider};
+use placewise_tests::patterns;
+use placewise_tests::random::{Case, random_case};
+
+fn offers(provider: &CudaProvider, case: &Case) -> Vec<Offer> {
+    let mut offers = Vec::new();
+    for region in partition(case.graph.clone()) {
+        provider.offer(&region, &mut offers).unwrap_or_else(|reason| panic!("{}: {reason}", case.name));
+    }
+    offers
+}
+
+#[test]
+fn every_region_is_offered_and_priced_with_no_driver() {
+    let provider = CudaProvider::default();
+    let prior = provider.prior();
+    for case in (0..200).map(random_case).chain(patterns::model_parts()).chain(patterns::edges()) {
+        for offer in offers(&provider, &case) {
+            let time = prior.nanoseconds(&offer.work);
+            assert!(time > 0.0 && time.is_finite(), "{}, offer `{}`: {time}", case.name, offer.name);
+        }
+    }
+}
+
+#[test]
+fn a_new_shape_needs_no_new_kernel() {
+    let setups = |(rows, row_len)| -> BTreeSet<SetupKey> {
+        let offers = offers(&CudaProvider::default(), &patterns::normalisation(rows, row_len));
+        let fused = offers.iter().filter(|offer| offer.name == "kernel");
+        fused.flat_map(|offer| &offer.setups).map(|setup| setup.key).collect()
+    };
+    // The count that the mean divides by is a literal here, so only the number of rows changes.
+    for shape in [(3, 101), (40, 101), (3000, 101)] {
+        assert_eq!(setups(shape), setups((2, 101)));
+    }
+}
+
+#[test]
+fn tf32_is_used_only_when_asked_for_and_is_named() {
+    let case = patterns::convolution(20, 12, 9, 1, 1);
+    let in_tf32 = |tf32| -> Vec<_> {
+        let offers = offers(&CudaProvider::new(CudaOptions { tf32, ..CudaOptions::default() }), &case);
+        let guarded =
+            offers.iter().filter(|offer| offer.assumptions.contains(&Assumption::Capability("tf32")));
+        guarded.map(|offer| offer.name).collect()
+    };
+    assert!(in_tf32(false).is_empty());
+    assert_eq!(in_tf32(true), ["cublaslt-tf32", "cudnn-tf32"]);
+}
+
+#[test]
+#[ignore = "needs NVRTC"]
+fn generated_kernels_compile() {
+    let provider = CudaProvider::default();
+    let fixed = [patterns::model_parts(), patterns::edges(), cases::orderings()].into_iter().flatten();
+    let others = [cases::product(DType::F64, [9; 3], [true; 2]), cases::convolutions().remove(2)];
+    let mut sources = BTreeSet::new();
+    for case in (0..10).map(random_case).chain(fixed).chain(others) {
+        for region in partition(case.graph.clone()) {
+            let mut offers = Vec::new();
+            provider.offer(&region, &mut offers).unwrap();
+            // Single operations are compiled from the same templates as the rest.
+            for offer in offers.iter().filter(|offer| offer.name != "operations") {
+                sources.extend(provider.sources(&region, offer).unwrap());
+            }
+        }
+    }
+    assert!(sources.len() > 50);
+    for (source, architecture) in sources.iter().zip([90, 75].into_iter().cycle()) {
+        let cubin =
+            provider.compile(source, architecture).unwrap_or_else(|fault| panic!("{source}\n{fault}"));
+        assert!(cubin.starts_with(b"\x7fELF"));
+    }
+}
