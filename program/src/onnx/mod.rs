@@ -9,7 +9,7 @@ mod import;
 pub mod limits;
 mod operators;
 mod order;
-mod schema;
+pub mod schema;
 mod scope;
 mod tensors;
 mod types;

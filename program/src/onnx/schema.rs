@@ -1,10 +1,10 @@
 //! The parts of ONNX's protobuf messages that import reads. Weights are slices of the file's buffer.
 
-use prost::Message;
+pub use prost::Message;
 use prost::bytes::Bytes;
 
 #[derive(Clone, PartialEq, Message)]
-pub(super) struct Model {
+pub struct Model {
     #[prost(int64, tag = "1")]
     pub ir_version: i64,
     #[prost(string, tag = "2")]
@@ -24,7 +24,7 @@ pub(super) struct Model {
 }
 
 #[derive(Clone, PartialEq, Message)]
-pub(super) struct Opset {
+pub struct Opset {
     #[prost(string, tag = "1")]
     pub domain: String,
     #[prost(int64, tag = "2")]
@@ -32,7 +32,7 @@ pub(super) struct Opset {
 }
 
 #[derive(Clone, PartialEq, Message)]
-pub(super) struct Entry {
+pub struct Entry {
     #[prost(string, tag = "1")]
     pub key: String,
     #[prost(bytes = "vec", tag = "2")]
@@ -40,7 +40,7 @@ pub(super) struct Entry {
 }
 
 #[derive(Clone, PartialEq, Message)]
-pub(super) struct Graph {
+pub struct Graph {
     #[prost(message, repeated, tag = "1")]
     pub nodes: Vec<Node>,
     #[prost(string, tag = "2")]
@@ -56,7 +56,7 @@ pub(super) struct Graph {
 }
 
 #[derive(Clone, PartialEq, Message)]
-pub(super) struct Function {
+pub struct Function {
     #[prost(string, tag = "1")]
     pub name: String,
     #[prost(string, repeated, tag = "4")]
@@ -78,7 +78,7 @@ pub(super) struct Function {
 }
 
 #[derive(Clone, PartialEq, Message)]
-pub(super) struct Node {
+pub struct Node {
     #[prost(string, repeated, tag = "1")]
     pub inputs: Vec<String>,
     #[prost(string, repeated, tag = "2")]
@@ -97,7 +97,7 @@ pub(super) struct Node {
 
 /// One of the value fields is set, as `kind` says.
 #[derive(Clone, PartialEq, Message)]
-pub(super) struct Attribute {
+pub struct Attribute {
     #[prost(string, tag = "1")]
     pub name: String,
     #[prost(float, optional, tag = "2")]
@@ -129,7 +129,7 @@ pub(super) struct Attribute {
 
 /// The elements are in `raw`, in an external file, or in the list that suits their type.
 #[derive(Clone, PartialEq, Message)]
-pub(super) struct Tensor {
+pub struct Tensor {
     #[prost(int64, repeated, tag = "1")]
     pub dims: Vec<i64>,
     #[prost(int32, tag = "2")]
@@ -157,7 +157,7 @@ pub(super) struct Tensor {
 }
 
 #[derive(Clone, PartialEq, Message)]
-pub(super) struct SparseTensor {
+pub struct SparseTensor {
     #[prost(message, optional, tag = "1")]
     pub values: Option<Tensor>,
     #[prost(message, optional, tag = "2")]
@@ -167,7 +167,7 @@ pub(super) struct SparseTensor {
 }
 
 #[derive(Clone, PartialEq, Message)]
-pub(super) struct ValueInfo {
+pub struct ValueInfo {
     #[prost(string, tag = "1")]
     pub name: String,
     #[prost(message, optional, tag = "2")]
@@ -176,7 +176,7 @@ pub(super) struct ValueInfo {
 
 /// Types other than tensors are kept undecoded.
 #[derive(Clone, PartialEq, Message)]
-pub(super) struct Type {
+pub struct Type {
     #[prost(message, optional, tag = "1")]
     pub tensor: Option<TensorType>,
     #[prost(bytes = "vec", optional, tag = "4")]
@@ -190,7 +190,7 @@ pub(super) struct Type {
 }
 
 #[derive(Clone, PartialEq, Message)]
-pub(super) struct TensorType {
+pub struct TensorType {
     #[prost(int32, tag = "1")]
     pub element_type: i32,
     #[prost(message, optional, tag = "2")]
@@ -198,13 +198,13 @@ pub(super) struct TensorType {
 }
 
 #[derive(Clone, PartialEq, Message)]
-pub(super) struct Shape {
+pub struct Shape {
     #[prost(message, repeated, tag = "1")]
     pub dims: Vec<Dimension>,
 }
 
 #[derive(Clone, PartialEq, Message)]
-pub(super) struct Dimension {
+pub struct Dimension {
     #[prost(int64, optional, tag = "1")]
     pub size: Option<i64>,
     #[prost(string, optional, tag = "2")]
@@ -213,13 +213,13 @@ pub(super) struct Dimension {
 
 /// A model seen only for the number of its nodes, which take no memory.
 #[derive(Clone, PartialEq, Message)]
-pub(super) struct ModelOutline {
+pub struct ModelOutline {
     #[prost(message, optional, tag = "7")]
     pub graph: Option<GraphOutline>,
 }
 
 #[derive(Clone, PartialEq, Message)]
-pub(super) struct GraphOutline {
+pub struct GraphOutline {
     #[prost(message, repeated, tag = "1")]
     pub nodes: Vec<()>,
     #[prost(message, repeated, tag = "5")]

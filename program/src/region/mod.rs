@@ -1,5 +1,6 @@
 //! Regions: the units of work that are placed, and what a provider is asked to run.
 
+mod joined;
 mod kernel;
 
 use std::sync::Arc;

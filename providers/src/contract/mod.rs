@@ -1,16 +1,18 @@
 //! What a provider must do. Pooling, residency, retry and timing are written once, above it.
 
 mod fault;
+mod foreign;
 mod offer;
 mod span;
 
 use std::any::Any;
 use std::sync::Arc;
 
-use placewise_cost_model::{DeviceProfile, Work};
+use placewise_cost_model::{Cost, DeviceProfile, Work};
 use placewise_program::region::Region;
 
 pub use fault::{Fault, Unsupported};
+pub use foreign::{ForeignExecutable, ForeignInput};
 pub use offer::{Assumption, Memory, Offer, Replay, Setup, SetupKey};
 pub use span::{Buffers, Span};
 
@@ -38,6 +40,17 @@ pub trait Provider: Send + Sync {
     /// The work of capturing this many launches and replaying them, if its queues can.
     fn replay(&self, _launches: u32) -> Option<Replay> {
         None
+    }
+
+    /// Whether it fuses by itself, and so is also asked about each longest run of regions that it supports, as one
+    /// [`Region::joined`].
+    fn joins_regions(&self) -> bool {
+        false
+    }
+
+    /// Whether its devices have [`Device::prepare_foreign`].
+    fn runs_foreign_operators(&self) -> bool {
+        false
     }
 
     /// Finds its devices, best first. Each call returns the same ones.
@@ -76,6 +89,11 @@ pub trait Device: Any + Send + Sync {
     /// Does an offer's set-ups and binds it to the region's shapes. What a set-up makes is shared between
     /// executables, so preparing the same work for another shape is quick.
     fn prepare(&self, region: &Region, offer: &Offer) -> Result<Box<dyn Executable>, Fault>;
+
+    /// Loads an ONNX model of operators that placewise lacks.
+    fn prepare_foreign(&self, _model: &[u8]) -> Result<Box<dyn ForeignExecutable>, Fault> {
+        Err(Fault::Prepare("this device runs no foreign operators".into()))
+    }
 
     /// Memory of the device's own, or the host's if it has none. It is aligned to [`Span::ALIGNMENT`], may hold
     /// anything, and is not pooled. `bytes` is not 0.
@@ -140,6 +158,11 @@ pub trait Executable: Send + Sync {
     /// `queue` is of the device that prepared this. The buffers are as [`Buffers`] describes, and stay valid until
     /// the queue's `wait` returns.
     unsafe fn run(&self, queue: &mut dyn Queue, buffers: Buffers<'_>) -> Result<(), Fault>;
+
+    /// The cost of one run, timed on inputs of its own, for work that counting says little about.
+    fn measure(&self) -> Option<Result<Cost, Fault>> {
+        None
+    }
 }
 
 /// The provider's own type behind a queue.
