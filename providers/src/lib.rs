@@ -5,3 +5,5 @@
 pub mod contract;
 pub mod cpu;
 pub mod cuda;
+#[cfg(feature = "ort")]
+pub mod ort;

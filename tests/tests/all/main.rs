@@ -2,4 +2,6 @@
 
 mod cuda;
 mod fusion;
+#[cfg(feature = "ort")]
+mod ort;
 mod providers;

@@ -1,0 +1,115 @@
+//! ONNX Runtime as a provider: one for each of its execution providers.
+//!
+//! A region, or a run of regions, is written back as an ONNX model. Its session reads and writes the host's memory,
+//! and is compared with the reference before it is used.
+
+mod device;
+mod executable;
+mod execution_provider;
+mod export;
+mod foreign;
+mod library;
+mod pinned;
+mod prior;
+mod session;
+mod trial;
+mod value;
+
+use std::path::PathBuf;
+use std::sync::{Arc, OnceLock};
+
+use placewise_cost_model::{DeviceProfile, Work};
+use placewise_program::region::Region;
+
+pub use execution_provider::ExecutionProvider;
+
+use crate::contract::{Device, Fault, Memory, Offer, Provider, Unsupported};
+use device::OrtDevice;
+
+/// Where ONNX Runtime is, and how its sessions are made.
+#[derive(Clone, Debug, Default)]
+pub struct OrtOptions {
+    /// The shared library, or the folder that holds it. Without it, the system's loader is asked.
+    pub library: Option<PathBuf>,
+    /// The most host threads that share one operator. By default, the number of processors.
+    pub threads: Option<usize>,
+    pub optimization: Optimization,
+}
+
+/// How far ONNX Runtime rewrites a model.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Optimization {
+    None,
+    Basic,
+    #[default]
+    Full,
+}
+
+/// One execution provider, which is one device.
+pub struct OrtProvider {
+    target: ExecutionProvider,
+    options: OrtOptions,
+    threads: usize,
+    device: OnceLock<Result<Arc<OrtDevice>, Fault>>,
+}
+
+impl OrtProvider {
+    /// Loads nothing.
+    pub fn new(target: ExecutionProvider, options: OrtOptions) -> Self {
+        let processors = || std::thread::available_parallelism().map_or(1, usize::from);
+        Self {
+            target,
+            threads: options.threads.unwrap_or_else(processors).max(1),
+            options,
+            device: OnceLock::new(),
+        }
+    }
+
+    fn start(&self) -> Result<Arc<OrtDevice>, Fault> {
+        let Self { target, threads, .. } = *self;
+        let library = library::load(self.options.library.as_deref(), threads)?;
+        OrtDevice::start(session::Settings {
+            library,
+            target,
+            threads,
+            optimization: self.options.optimization,
+        })
+        .map(Arc::new)
+    }
+}
+
+impl Provider for OrtProvider {
+    fn name(&self) -> &str {
+        self.target.device_name()
+    }
+
+    fn memory(&self) -> Memory {
+        Memory::Host
+    }
+
+    fn prior(&self) -> DeviceProfile {
+        prior::profile(self.target)
+    }
+
+    fn start_up(&self) -> Option<Work> {
+        Some(prior::start_up())
+    }
+
+    fn offer(&self, region: &Region, offers: &mut Vec<Offer>) -> Result<(), Unsupported> {
+        export::check_support(region, self.target)?;
+        offers.push(prior::offer(region, self.threads));
+        Ok(())
+    }
+
+    fn joins_regions(&self) -> bool {
+        true
+    }
+
+    fn runs_foreign_operators(&self) -> bool {
+        true
+    }
+
+    fn devices(&self) -> Result<Vec<Arc<dyn Device>>, Fault> {
+        Ok(vec![self.device.get_or_init(|| self.start()).clone()?])
+    }
+}

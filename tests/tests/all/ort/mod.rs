@@ -1,0 +1,17 @@
+//! ONNX Runtime. The tests that need it are ignored unless asked for:
+//!
+//! `PLACEWISE_ORT_LIBRARY=PATH cargo test -p placewise-tests --features ort ort:: -- --include-ignored --skip openvino`
+
+mod suite;
+
+use std::path::PathBuf;
+
+use placewise_providers::ort::{ExecutionProvider, OrtOptions, OrtProvider};
+
+fn library() -> PathBuf {
+    std::env::var_os("PLACEWISE_ORT_LIBRARY").expect("PLACEWISE_ORT_LIBRARY names ONNX Runtime").into()
+}
+
+fn provider(target: ExecutionProvider) -> OrtProvider {
+    OrtProvider::new(target, OrtOptions { library: Some(library()), ..OrtOptions::default() })
+}
