@@ -3,11 +3,14 @@
 mod probes;
 mod stopwatch;
 
+use std::collections::HashMap;
 use std::time::Instant;
 
-use placewise_cost_model::{DeviceProfile, MachineDevice, Sample, fit};
+use placewise_cost_model::{DeviceProfile, MachineDevice, MachineProfile, Sample, fit};
 use placewise_providers::contract::{Device, Fault, Memory, Provider, Span};
 
+use crate::engine::{HOST, device_error};
+use crate::{Engine, Profile, Result};
 use stopwatch::Stopwatch;
 
 /// An offer that is expected to take longer than this is not timed.
@@ -41,6 +44,36 @@ impl<'a> Progress<'a> {
     }
 }
 
+impl Engine {
+    /// Measures this engine's devices, and fits the cost model to them. It takes seconds, and the machine should
+    /// be otherwise idle.
+    ///
+    /// Use a new engine with no cache folder, so that starting a device and compiling are measured too. The
+    /// engine's own rates stay as they are: give the result to [`EngineBuilder::profile`](crate::EngineBuilder::profile).
+    pub fn calibrate(&self, mut progress: impl FnMut(&Progress<'_>)) -> Result<Profile> {
+        self.0.check_is_real()?;
+        let mut devices = Vec::new();
+        // A provider that fuses by itself has each of its candidates timed when a plan is made.
+        for site in self.0.sites.iter().filter(|site| !site.provider.joins_regions()) {
+            let (is_new, start) = (site.ordinal == 0 && site.running().is_none(), Instant::now());
+            let Ok(started) = self.0.start(site) else { continue };
+            let start_ns = is_new.then(|| start.elapsed().as_nanos() as f64);
+            let measured = measure(&*site.provider, &*started.device, start_ns, &mut progress);
+            devices.push(measured.map_err(|fault| device_error(&site.name, &fault))?);
+        }
+        let threads = self.0.registry.threads();
+        Ok(Profile::new(MachineProfile { version: MachineProfile::VERSION, threads, devices }))
+    }
+
+    /// A file name for this machine's profile, made of its processor and the engine's thread count. It starts no
+    /// device: each is compared with the profile when it is first used.
+    pub fn profile_key(&self) -> String {
+        let host = self.0.sites[HOST].running().map_or("", |started| &started.device.info().hardware);
+        let words = host.split(|letter: char| !letter.is_ascii_alphanumeric()).filter(|word| !word.is_empty());
+        format!("{}-{}-threads", words.collect::<Vec<_>>().join("-").to_lowercase(), self.0.registry.threads())
+    }
+}
+
 /// `start_ns` is how long the provider took to find its devices, if it had not done so before.
 fn measure(
     provider: &dyn Provider,
@@ -61,17 +94,24 @@ fn measure(
     if provider.memory() == Memory::Device {
         measure_links(&mut stopwatch, &mut prior)?;
     }
+    // How much slower than its prior each offer last ran, so that a slow machine skips the largest probes.
+    let mut slowdowns = HashMap::new();
     for (position, probe) in probes.iter().enumerate() {
         for region in probe.regions().map_err(|cause| Fault::Failed(cause.to_string()))? {
             let mut offers = Vec::new();
             provider.offer(&region, &mut offers).ok();
-            offers.retain(|offer| prior.nanoseconds(&offer.work) <= LONGEST_RUN_NS);
+            offers.retain(|offer| {
+                prior.nanoseconds(&offer.work) * slowdowns.get(offer.name).unwrap_or(&1.0) <= LONGEST_RUN_NS
+            });
             if offers.is_empty() {
                 continue;
             }
             let Some(mut operands) = unless_ruled_out(stopwatch.operands(&region))? else { continue };
             for offer in &offers {
-                unless_ruled_out(stopwatch.offer(&region, offer, &mut operands))?;
+                let run_ns = unless_ruled_out(stopwatch.offer(&region, offer, &mut operands))?;
+                if let Some(run_ns) = run_ns.filter(|&run_ns| run_ns > LONGEST_RUN_NS / 100.0) {
+                    slowdowns.insert(offer.name, run_ns / prior.nanoseconds(&offer.work).max(1.0));
+                }
             }
         }
         report(position + 1);

@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use placewise_cost_model::{Curve, Sample, Work};
+use placewise_program::graph::Value;
 use placewise_program::region::Region;
 use placewise_program::tensor::Tensor;
 use placewise_providers::contract::{
@@ -53,7 +54,7 @@ impl Stopwatch<'_> {
 
     pub fn operands(&mut self, region: &Region) -> Result<Operands, Fault> {
         let graph = &region.graph;
-        let drawn = |value: &placewise_program::graph::Value| {
+        let drawn = |value: &Value| {
             let fresh = || probes::contents(value.dtype, &value.shape);
             value
                 .constant()
@@ -79,8 +80,8 @@ impl Stopwatch<'_> {
         Ok(operands)
     }
 
-    /// Samples an offer's set-ups, its runs one after another as in a plan, and their replay.
-    pub fn offer(&mut self, region: &Region, offer: &Offer, operands: &mut Operands) -> Result<(), Fault> {
+    /// Samples an offer's set-ups, its runs one after another as in a plan, and their replay. Returns one run's time.
+    pub fn offer(&mut self, region: &Region, offer: &Offer, operands: &mut Operands) -> Result<f64, Fault> {
         let pending = offer.setups.iter().filter(|setup| !self.device.has_done(setup.key));
         let setups: Vec<Work> = pending.map(|setup| setup.work).collect();
         let scratch = self.device.allocate(offer.scratch_bytes.max(1))?;
@@ -116,7 +117,7 @@ impl Stopwatch<'_> {
             self.samples
                 .push(Sample { work: replayed.chain([replay.each_call, wait]).collect(), nanoseconds });
         }
-        Ok(())
+        Ok(nanoseconds / runs as f64)
     }
 
     /// The median time of `runs` runs and the wait for them.
