@@ -80,6 +80,13 @@ impl Program {
         self.0.sources.len()
     }
 
+    /// Whether any operator matches, those in loop bodies included.
+    pub fn any_operator(&self, matches: &dyn Fn(&Source) -> bool) -> bool {
+        let in_loop =
+            |step: &Step| matches!(&step.action, Action::Loop { body, .. } if body.any_operator(matches));
+        self.0.sources.iter().any(matches) || self.0.body.steps.iter().any(in_loop)
+    }
+
     /// Names the operators, their wiring and their small constants, the same in every process. Of a large weight
     /// only the type and shape count, since its elements change no plan.
     pub fn fingerprint(&self) -> u64 {

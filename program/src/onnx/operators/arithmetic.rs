@@ -19,6 +19,8 @@ pub(super) const FAMILY: Family = Family {
         ("Sqrt", 1, |_| unary(UnaryOp::Sqrt)),
         ("Exp", 1, |_| unary(UnaryOp::Exp)),
         ("Log", 1, |_| unary(UnaryOp::Log)),
+        ("Expm1", 29, |_| unary(UnaryOp::Expm1)),
+        ("Log1p", 29, |_| unary(UnaryOp::Log1p)),
         ("Erf", 9, |_| single(|cx| in_floats(cx, cx.input(0)?, |x| cx.unary(UnaryOp::Erf, x)))),
         ("Sin", 7, |_| unary(UnaryOp::Sin)),
         ("Cos", 7, |_| unary(UnaryOp::Cos)),

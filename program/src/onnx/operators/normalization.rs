@@ -2,10 +2,11 @@
 
 use smallvec::smallvec;
 
+use super::padding::axes_or_all;
 use super::reductions::spatial_axes;
 use super::{Attributes, Defined, Family, Refusal, several, single};
 use crate::graph::{BinaryOp, Operand};
-use crate::lower::{Context, Lowered, invalid, resolve_axes, resolve_axis, to_size};
+use crate::lower::{Context, Lowered, invalid, resolve_axis, to_size};
 use crate::tensor::{DType, Shape};
 
 pub(super) const FAMILY: Family = Family {
@@ -148,12 +149,13 @@ fn group<'a>(node: &Attributes<'a>) -> Defined<'a> {
 }
 
 fn mean_variance<'a>(node: &Attributes<'a>) -> Defined<'a> {
-    const EPSILON: f64 = 1e-9;
+    let epsilon = node.float("epsilon", 1e-9);
     let axes = node.ints("axes").unwrap_or_else(|| smallvec![0, 2, 3]);
     single(move |cx| {
         cx.in_wide(cx.input(0)?, |x| {
-            let Moments { centred, variance, .. } = moments(cx, x, &resolve_axes(&axes, x.rank())?)?;
-            cx.div(&centred, &cx.add(&cx.sqrt(&variance)?, EPSILON)?)
+            let axes = axes_or_all(Some(&axes[..]).filter(|axes| !axes.is_empty()), x.rank())?;
+            let Moments { centred, variance, .. } = moments(cx, x, &axes)?;
+            cx.div(&centred, &cx.add(&cx.sqrt(&variance)?, epsilon)?)
         })
     })
 }

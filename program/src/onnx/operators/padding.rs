@@ -63,7 +63,15 @@ fn resized(
 ) -> Lowered {
     let [cut_before, cut_after] = pads.map(|pad| pad.min(0).unsigned_abs() as usize);
     let [before, after] = pads.map(|pad| pad.max(0) as usize);
-    let Some(size) = x.shape()[axis].checked_sub(cut_before.saturating_add(cut_after)) else {
+    let cut = cut_before.saturating_add(cut_after);
+    if border.is_none() && cut > x.shape()[axis] {
+        // A constant border may itself be cut.
+        let padded = cx.pad(x, axis, before, after, fill)?;
+        if let Some(left) = padded.shape()[axis].checked_sub(cut) {
+            return cx.narrow(&padded, axis, cut_before, left);
+        }
+    }
+    let Some(size) = x.shape()[axis].checked_sub(cut) else {
         invalid!("pads of {pads:?} take away more than axis {axis} has")
     };
     let kept = cx.narrow(x, axis, cut_before, size)?;

@@ -16,7 +16,10 @@ pub(super) const FAMILY: Family = Family {
     rows: &[
         ("STFT", 17, short_time_transform),
         ("HannWindow", 17, |node| cosine_window(node, [0.5, 0.5, 0.0])),
-        ("HammingWindow", 17, |node| cosine_window(node, [25.0 / 46.0, 21.0 / 46.0, 0.0])),
+        ("HammingWindow", 17, |node| {
+            let level = if node.opset < 29 { 25.0 / 46.0 } else { 0.54 };
+            cosine_window(node, [node.float("alpha", level), node.float("beta", 1.0 - level), 0.0])
+        }),
         ("BlackmanWindow", 17, |node| cosine_window(node, [0.42, 0.5, 0.08])),
     ],
 };
