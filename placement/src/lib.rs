@@ -30,7 +30,9 @@
 #![forbid(unsafe_code)]
 #![warn(missing_docs)]
 
+mod analysis;
 mod check;
+pub mod iopddl;
 #[doc(hidden)]
 pub mod json;
 mod lists;
@@ -38,10 +40,12 @@ mod native;
 mod network;
 mod plan;
 mod problem;
+pub mod runmat;
 mod session;
 mod solve;
 mod solver;
 
+pub use analysis::{Analysis, Reason, Rejection};
 pub use check::{CheckError, Fault, FaultKind, check};
 pub use json::FormatError;
 pub use placewise_cost_model::{Confidence, Cost, CostSource};

@@ -74,6 +74,10 @@ impl<T> Lists<T> {
         &mut self.items[range]
     }
 
+    pub fn items_mut(&mut self) -> &mut [T] {
+        &mut self.items
+    }
+
     pub fn items(&self) -> &[T] {
         &self.items
     }

@@ -24,13 +24,19 @@ pub(crate) fn admit(entries: usize) -> Result<(), SolveError> {
     if entries <= MAX_ENTRIES { Ok(()) } else { Err(SolveError::TooLarge { limit: MAX_ENTRIES }) }
 }
 
-/// Bytes that a label takes from one resource, at the times `from..until`.
+/// Bytes that a label takes in each of the slots `from..until`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Demand {
-    pub resource: u32,
     pub from: u32,
     pub until: u32,
     pub bytes: u64,
+}
+
+impl Demand {
+    #[inline]
+    pub fn slots(&self) -> std::ops::Range<usize> {
+        self.from as usize..self.until as usize
+    }
 }
 
 /// Two different variables whose labels have a joint cost.
@@ -38,6 +44,14 @@ pub(crate) struct Demand {
 pub(crate) struct Pair {
     pub first: u32,
     pub second: u32,
+}
+
+/// A pair, seen from one of its variables.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Incidence {
+    pub pair: u32,
+    pub other: u32,
+    pub is_first: bool,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -49,11 +63,12 @@ pub(crate) struct Network {
     pub pairs: Vec<Pair>,
     /// For each pair, a row for each label of `first`, with a cost for each label of `second`.
     pub tables: Lists<f64>,
-    /// The demands of each label, in the order of `unary`. A network with no resources has no lists here.
+    /// The demands of each label, in the order of `unary`. A network with no slots has no lists here.
     pub demands: Lists<Demand>,
-    pub capacities: Vec<u64>,
-    /// Demands lie in the times `0..horizon`.
-    pub horizon: usize,
+    /// The capacity of each slot. A slot is one memory at one time, and each memory's times lie end to end.
+    pub limits: Vec<u64>,
+    /// Variables are in the order of time, but for the last few, which belong beside their first neighbour.
+    pub auxiliaries: usize,
 }
 
 impl Network {
@@ -95,7 +110,7 @@ impl Network {
 
     #[inline]
     pub fn demands_of(&self, variable: usize, label: usize) -> &[Demand] {
-        if self.capacities.is_empty() {
+        if self.limits.is_empty() {
             return &[];
         }
         self.demands.get(self.unary.range(variable).start + label)
@@ -103,60 +118,61 @@ impl Network {
 
     /// The cost of giving each variable its label, whether or not the demands fit.
     pub fn cost_of(&self, labels: &[u32]) -> f64 {
-        let singles =
-            labels.iter().enumerate().map(|(variable, &label)| self.unary.get(variable)[label as usize]);
-        let pairs = self.pairs.iter().enumerate().map(|(index, pair)| {
-            let (row, column) = (labels[pair.first as usize] as usize, labels[pair.second as usize] as usize);
-            self.tables.get(index)[row * self.labels(pair.second as usize) + column]
-        });
-        self.constant + singles.chain(pairs).sum::<f64>()
+        self.cost_where(labels, |_| true)
     }
 
-    /// The place of a resource at a time, in lists with an entry for each.
-    #[inline]
-    pub fn slot(&self, resource: u32, time: u32) -> usize {
-        resource as usize * (self.horizon + 1) + time as usize
-    }
-
-    /// The slots that a demand takes.
-    #[inline]
-    pub fn slots_of(&self, demand: &Demand) -> std::ops::Range<usize> {
-        self.slot(demand.resource, demand.from)..self.slot(demand.resource, demand.until)
-    }
-
-    /// Each resource has one slot past its horizon, which nothing takes.
-    pub fn slots(&self) -> usize {
-        self.capacities.len() * (self.horizon + 1)
+    /// The same, from only those costs whose variables all count.
+    pub fn cost_where(&self, labels: &[u32], counts: impl Fn(usize) -> bool) -> f64 {
+        let singles = (0..labels.len()).filter(|&variable| counts(variable));
+        let singles = singles.map(|variable| self.unary.get(variable)[labels[variable] as usize]);
+        let ends = self.pairs.iter().map(|pair| (pair.first as usize, pair.second as usize)).enumerate();
+        let pairs = ends.filter(|&(_, (first, second))| counts(first) && counts(second)).map(
+            |(index, (first, second))| {
+                self.tables.get(index)[labels[first] as usize * self.labels(second) + labels[second] as usize]
+            },
+        );
+        singles.chain(pairs).fold(self.constant, |sum, cost| sum + cost)
     }
 
     /// The bytes that these labels leave free in each slot: negative where they do not fit.
     pub fn free_bytes(&self, labels: &[u32]) -> Vec<i128> {
-        let demands = labels
-            .iter()
-            .enumerate()
-            .flat_map(|(variable, &label)| self.demands_of(variable, label as usize));
-        self.free_after(demands)
-    }
-
-    /// The bytes that these demands leave free in each slot.
-    pub fn free_after<'a>(&self, demands: impl Iterator<Item = &'a Demand>) -> Vec<i128> {
-        let mut free = vec![0i128; self.slots()];
-        for demand in demands {
-            let slots = self.slots_of(demand);
-            free[slots.start] -= i128::from(demand.bytes);
-            free[slots.end] += i128::from(demand.bytes);
-        }
-        for (changes, &capacity) in free.chunks_mut(self.horizon + 1).zip(&self.capacities) {
-            let mut left = i128::from(capacity);
-            for change in changes {
-                left += *change;
-                *change = left;
+        let mut free = vec![0i128; self.limits.len() + 1];
+        for (variable, &label) in labels.iter().enumerate() {
+            for demand in self.demands_of(variable, label as usize) {
+                free[demand.from as usize] += i128::from(demand.bytes);
+                free[demand.until as usize] -= i128::from(demand.bytes);
             }
+        }
+        free.pop();
+        let mut used = 0;
+        for (change, &limit) in free.iter_mut().zip(&self.limits) {
+            used += *change;
+            *change = i128::from(limit) - used;
         }
         free
     }
 
+    /// For each variable, the pairs that it is in.
+    pub fn incidence(&self) -> Lists<Incidence> {
+        let ends = self.pairs.iter().zip(0..).flat_map(|(&Pair { first, second }, pair)| {
+            [
+                (first as usize, Incidence { pair, other: second, is_first: true }),
+                (second as usize, Incidence { pair, other: first, is_first: false }),
+            ]
+        });
+        Lists::grouped(self.variables(), ends)
+    }
+
+    /// The costs of a pair as one of its variables sees them: by its own label, then the other's.
+    #[inline]
+    pub fn view(&self, end: &Incidence) -> impl Fn(usize, usize) -> f64 + Copy + use<'_> {
+        let table = self.tables.get(end.pair as usize);
+        let columns = self.labels(self.pairs[end.pair as usize].second as usize);
+        let (own_step, other_step) = if end.is_first { (columns, 1) } else { (1, columns) };
+        move |own, other| table[own * own_step + other * other_step]
+    }
+
     pub fn fits(&self, labels: &[u32]) -> bool {
-        self.capacities.is_empty() || self.free_bytes(labels).iter().all(|&free| free >= 0)
+        self.limits.is_empty() || self.free_bytes(labels).iter().all(|&free| free >= 0)
     }
 }

@@ -94,6 +94,9 @@ pub enum SolveError {
         /// The most entries that the solver takes.
         limit: usize,
     },
+    /// The request asked to be cancelled.
+    #[error("the request was cancelled before planning")]
+    Cancelled,
     /// The checker refused the solver's plan, which is a bug in this crate.
     #[error("internal error: {0}")]
     Check(#[from] CheckError),

@@ -76,6 +76,13 @@ pub fn check(plan: &Plan) -> Result<(), CheckError> {
     if faults.is_empty() { Ok(()) } else { Err(CheckError { faults }) }
 }
 
+/// The bytes that a valid plan holds in one memory at each region.
+pub(crate) fn usage(plan: &Plan, memory: MemoryId) -> Vec<i128> {
+    let mut checker = Checker::new(plan);
+    let traces = checker.replay();
+    checker.usage(memory, &traces)
+}
+
 struct Checker<'a> {
     plan: &'a Plan,
     problem: &'a Problem,

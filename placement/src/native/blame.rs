@@ -1,16 +1,15 @@
 //! Names the limit that keeps a problem from having a plan.
 
 use super::lower::Lowering;
-use crate::network::{FORBIDDEN, Network};
 use crate::problem::validate::place;
 use crate::solver::{self, Culprit};
 use crate::{Infeasible, Limit, RegionId, Solver};
 
 /// Explains a network that is proved to have no valid labels.
-pub(super) fn explain(lowering: Lowering<'_>, solver: &Solver<'_>) -> Infeasible {
+pub(super) fn explain(lowering: &Lowering<'_>, solver: &Solver<'_>) -> Infeasible {
     let problem = lowering.problem;
     let region_name = |region: RegionId| place("region", region.index(), &problem[region].name);
-    if let Some(region) = first_region_past_any_cover(&lowering) {
+    if let Some(region) = first_region_past_any_cover(lowering) {
         let pinned = problem.regions().iter().any(|region| region.pin.is_some());
         let message = format!(
             "the candidates that are allowed overlap, and no choice of them covers {} once",
@@ -22,9 +21,7 @@ pub(super) fn explain(lowering: Lowering<'_>, solver: &Solver<'_>) -> Infeasible
             message,
         };
     }
-    let is_impossible =
-        |network: &Network| solver::minimise(network, &mut solver.budget(network.size())).bound == FORBIDDEN;
-    let (limit, region, message) = match solver::culprit(&lowering.network, is_impossible) {
+    let (limit, region, message) = match solver::culprit(&lowering.network, problem.regions().len(), solver) {
         Culprit::Costs => {
             (Limit::Combined, None, "no choice of candidates has links for all the values".to_owned())
         }
@@ -37,7 +34,7 @@ pub(super) fn explain(lowering: Lowering<'_>, solver: &Solver<'_>) -> Infeasible
             let region = time.map(RegionId::new);
             let what =
                 region.map_or("any plan".to_owned(), |region| format!("what {} needs", region_name(region)));
-            let capacity = lowering.network.capacities[resource];
+            let capacity = problem[memory].capacity_bytes.unwrap_or(u64::MAX);
             let message =
                 format!("the {capacity} bytes of {:?} are too few for {what}", problem[memory].name);
             (Limit::Memory(memory), region, message)

@@ -8,7 +8,7 @@ use crate::{
 };
 
 /// The memories that can be used, and those among them that a plan could overfill.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 pub(crate) struct Memories {
     pub working: MemorySet,
     pub bounded: MemorySet,
@@ -28,25 +28,25 @@ impl Memories {
         let working = all.minus(of_devices(true)).union(of_devices(false)).with(MemoryId::HOST);
         let mut everything = None;
         let can_overfill = |&memory: &MemoryId| {
-            problem[memory]
-                .capacity_bytes
-                .is_some_and(|capacity| capacity < *everything.get_or_insert_with(|| all_bytes(problem)))
+            problem[memory].capacity_bytes.is_some_and(|capacity| {
+                u128::from(capacity) < *everything.get_or_insert_with(|| all_bytes(problem))
+            })
         };
         Self { working, bounded: all.iter().filter(can_overfill).collect() }
     }
 
     /// A bounded memory's position among the network's resources.
-    pub fn resource(self, memory: MemoryId) -> Option<u32> {
-        self.bounded.iter().position(|bounded| bounded == memory).map(|position| position as u32)
+    pub fn resource(self, memory: MemoryId) -> Option<usize> {
+        self.bounded.iter().position(|bounded| bounded == memory)
     }
 }
 
 /// More than any plan holds in one memory.
-fn all_bytes(problem: &Problem) -> u64 {
+fn all_bytes(problem: &Problem) -> u128 {
     let values = problem.values().iter().map(|value| value.bytes);
     let setups = problem.setups().iter().map(|setup| setup.resident_bytes);
     let scratch = problem.candidates().iter().map(|candidate| candidate.cost.scratch_bytes).max();
-    values.chain(setups).chain(scratch).fold(0, u64::saturating_add)
+    values.chain(setups).chain(scratch).map(u128::from).sum()
 }
 
 /// What keeps a candidate out of every plan.
@@ -109,11 +109,19 @@ impl Choice {
     }
 }
 
-/// The labels of each region. With `prune`, a candidate that another beats in every plan gets none.
+/// Which of the allowed candidates get no label.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Prune {
+    Nothing,
+    /// Those that another beats in every plan.
+    Dominated,
+}
+
+/// The labels of each region.
 pub(super) fn of_regions(
     problem: &Problem,
     memories: Memories,
-    prune: bool,
+    prune: Prune,
 ) -> Result<Lists<Choice>, Infeasible> {
     let regions = problem.regions().len();
     let mut lists: Lists<Choice> = Lists::with_capacity(regions, 2 * regions);
@@ -125,7 +133,7 @@ pub(super) fn of_regions(
                 continue;
             }
             let choice = Choice::new(problem, id);
-            if prune {
+            if prune == Prune::Dominated {
                 if kept.iter().any(|other| beats(problem, memories, other, &choice)) {
                     continue;
                 }

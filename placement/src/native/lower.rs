@@ -2,7 +2,7 @@
 
 use smallvec::SmallVec;
 
-use super::choices::{self, Choice, Memories};
+use super::choices::{self, Choice, Memories, Prune};
 use super::share;
 use crate::lists::Lists;
 use crate::network::{Demand, FORBIDDEN, Network, cost};
@@ -24,20 +24,16 @@ pub(crate) struct Lowering<'p> {
 type Users = Lists<(u32, u32)>;
 
 impl<'p> Lowering<'p> {
-    pub fn new(problem: &'p Problem) -> Result<Self, SolveError> {
-        Self::with(problem, Memories::of(problem), true)
-    }
-
-    /// Only `memories.bounded` have their capacities kept. Without `prune`, every allowed candidate gets a label.
-    pub fn with(problem: &'p Problem, memories: Memories, prune: bool) -> Result<Self, SolveError> {
+    pub fn with(problem: &'p Problem, prune: Prune) -> Result<Self, SolveError> {
+        let memories = Memories::of(problem);
         let choices = choices::of_regions(problem, memories, prune)?;
         let (regions, values) = (problem.regions().len(), problem.values().len());
+        let capacities = memories.bounded.iter().filter_map(|memory| problem[memory].capacity_bytes);
         let network = Network {
             unary: Lists::with_capacity(regions + values, choices.items().len() + values),
             pairs: Vec::with_capacity(2 * regions),
             tables: Lists::with_capacity(2 * regions, 12 * regions),
-            capacities: memories.bounded.iter().filter_map(|memory| problem[memory].capacity_bytes).collect(),
-            horizon: regions,
+            limits: capacities.flat_map(|capacity| std::iter::repeat_n(capacity, regions)).collect(),
             ..Network::default()
         };
         let (value_variables, holders) = (Vec::with_capacity(values), Lists::with_capacity(values, 0));
@@ -50,6 +46,7 @@ impl<'p> Lowering<'p> {
         for setup in 0..users.len() {
             this.add_shared_setup(SetupId::new(setup), users.get(setup))?;
         }
+        this.network.auxiliaries = this.network.variables() - regions;
         Ok(this)
     }
 
@@ -74,9 +71,11 @@ impl<'p> Lowering<'p> {
 
     /// What holding `bytes` at the regions `from..until` takes from a memory, if that memory is bounded.
     pub(super) fn demand(&self, memory: MemoryId, from: usize, until: usize, bytes: u64) -> Option<Demand> {
-        let until = until.min(self.network.horizon);
+        let regions = self.choices.len();
+        let until = until.min(regions);
         let resource = self.memories.resource(memory).filter(|_| bytes > 0 && from < until)?;
-        Some(Demand { resource, from: from as u32, until: until as u32, bytes })
+        let slot = |time: usize| (resource * regions + time) as u32;
+        Some(Demand { from: slot(from), until: slot(until), bytes })
     }
 
     fn residence(&self, id: SetupId) -> Option<Demand> {

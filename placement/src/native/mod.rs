@@ -7,26 +7,31 @@ mod lower;
 mod routes;
 mod values;
 
-use crate::network::{FORBIDDEN, MAX_COST};
+use choices::Prune;
+
+use crate::network::MAX_COST;
 use crate::{Plan, Problem, SolveError, Solver, StopReason, check, solver};
 
 pub(crate) fn solve(problem: &Problem, solver: &Solver<'_>) -> Result<Plan, SolveError> {
-    let lowering = lower::Lowering::new(problem)?;
-    let mut budget = solver.budget(lowering.network.size());
-    let outcome = solver::minimise(&lowering.network, &mut budget);
-    let Some(labels) = outcome.labels else {
-        if outcome.bound == FORBIDDEN {
-            return Err(blame::explain(lowering, solver).into());
-        }
-        return Err(SolveError::NotFound { lower_bound_ns: outcome.bound as u64, stop: outcome.stop });
-    };
-    let mut plan = assemble::plan(&lowering, &labels)
-        .filter(|plan| plan.objective_ns < MAX_COST)
-        .ok_or(SolveError::Overflow)?;
-    plan.lower_bound_ns = outcome.bound as u64;
-    plan.stop = if plan.lower_bound_ns == plan.objective_ns { StopReason::Optimal } else { outcome.stop };
+    let lowering = lower::Lowering::with(problem, Prune::Dominated)?;
+    let found = solver::solve(&lowering.network, solver, || blame::explain(&lowering, solver))?;
+    let mut plan = assemble::plan(&lowering, &found.labels).ok_or(SolveError::Overflow)?;
+    plan.lower_bound_ns = found.bound;
+    plan.stop = if plan.lower_bound_ns == plan.objective_ns { StopReason::Optimal } else { found.stop };
     check(&plan)?;
     Ok(plan)
+}
+
+/// For each candidate, a bound on the objective of the plans that use it, or `None` if there are none. Also
+/// whether every one of these bounds is reached.
+pub(crate) fn floors(problem: &Problem) -> (Vec<Option<u64>>, bool) {
+    let mut by_candidate = vec![Some(0); problem.candidates().len()];
+    let Ok(lowering) = lower::Lowering::with(problem, Prune::Nothing) else { return (by_candidate, false) };
+    let floors = solver::floors(&lowering.network);
+    for (choice, &cost) in lowering.choices.items().iter().zip(floors.costs.items()) {
+        by_candidate[choice.id.index()] = cost.is_finite().then_some(cost.min(MAX_COST as f64) as u64);
+    }
+    (by_candidate, floors.are_reached)
 }
 
 /// One call's share of a one-off cost.

@@ -52,11 +52,11 @@ pub(crate) fn exists(noun: &str, position: usize, count: usize) -> Verdict {
     }
 }
 
-pub(crate) fn identity(text: &str, max_bytes: usize) -> Verdict {
-    if (1..=max_bytes).contains(&text.len()) && !text.chars().any(char::is_control) {
+pub(crate) fn identity(text: &str) -> Verdict {
+    if (1..=MAX_IDENTITY_BYTES).contains(&text.len()) && !text.chars().any(char::is_control) {
         return Ok(());
     }
-    Err(format!("needs an identity of 1 to {max_bytes} bytes with no control character"))
+    Err(format!("needs an identity of 1 to {MAX_IDENTITY_BYTES} bytes with no control character"))
 }
 
 pub(super) fn parts(parts: &Parts) -> Result<(), ProblemError> {
@@ -152,7 +152,7 @@ fn region(parts: &Parts, position: usize, region: &Region) -> Verdict {
 }
 
 fn candidate(parts: &Parts, candidate: &Candidate) -> Verdict {
-    identity(&candidate.identity, MAX_IDENTITY_BYTES)?;
+    identity(&candidate.identity)?;
     require(candidate.span > 0, "covers no region")?;
     let regions = candidate.regions();
     exists("region", regions.end - 1, parts.regions.len())?;

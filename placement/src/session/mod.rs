@@ -15,7 +15,7 @@ use cache::Cache;
 use decision::Decision;
 pub use observation::Observation;
 
-use crate::{Plan, Problem, SolveError, Solver};
+use crate::{Plan, Problem, SolveError, Solver, runmat};
 
 /// Keeps a bounded cache of decisions, and corrects them from what the caller measures.
 ///
@@ -48,6 +48,7 @@ use crate::{Plan, Problem, SolveError, Solver};
 pub struct Session {
     pub(crate) options: SessionOptions,
     decisions: Cache<PlanKey, Decision>,
+    pub(crate) runmat: Cache<runmat::Digest, runmat::session::Entry>,
 }
 
 /// What a decision is filed under. The numbers are the caller's own, such as hashes.
@@ -173,6 +174,7 @@ impl Session {
 
     /// Forgets decisions, and the timings and failures behind them.
     pub fn invalidate(&mut self, which: Invalidation) {
+        self.runmat.remove_if(|_, _| which == Invalidation::All);
         self.decisions.remove_if(|key, _| match which {
             Invalidation::All => true,
             Invalidation::Program(program) => key.program == program,
@@ -184,6 +186,6 @@ impl Session {
 
     /// The number of keys that are remembered.
     pub fn remembered(&self) -> usize {
-        self.decisions.len()
+        self.decisions.len() + self.runmat.len()
     }
 }

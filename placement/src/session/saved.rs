@@ -6,6 +6,7 @@ use super::decision::Decision;
 use super::learned::{Learned, Selection};
 use super::{PlanKey, Session};
 use crate::json::{self, FormatError, Version};
+use crate::runmat::session::Entry;
 
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -13,6 +14,8 @@ struct Saved {
     version: Version<1>,
     /// Least recently used first.
     decisions: Vec<SavedDecision>,
+    #[serde(default)]
+    runmat: Vec<Entry>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -34,6 +37,7 @@ impl Session {
         json::write_compact(&Saved {
             version: Version,
             decisions: self.decisions.iter().map(saved).collect(),
+            runmat: self.runmat.iter().map(|(_, entry)| entry.clone()).collect(),
         })
     }
 
@@ -44,6 +48,10 @@ impl Session {
         for SavedDecision { key, selection, learned } in saved.decisions {
             *self.decisions.touch(key, self.options.capacity, Decision::default) =
                 Decision::restore(learned, selection);
+        }
+        for entry in saved.runmat {
+            let signature = entry.signature.clone();
+            *self.runmat_entry(&signature) = entry;
         }
         Ok(())
     }

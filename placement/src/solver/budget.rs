@@ -24,12 +24,30 @@ impl<'a> Budget<'a> {
     }
 
     #[inline]
-    pub fn is_over(&mut self) -> bool {
+    pub fn is_interrupted(&mut self) -> bool {
         if self.spent >= self.next_question && !self.interrupted {
             self.next_question = self.spent.saturating_add(WORK_BETWEEN_QUESTIONS);
             self.interrupted = self.stop.is_some_and(|stop| stop());
         }
-        self.interrupted || self.spent >= self.limit
+        self.interrupted
+    }
+
+    #[inline]
+    pub fn is_over(&mut self) -> bool {
+        self.is_interrupted() || self.spent >= self.limit
+    }
+
+    pub fn left(&self) -> u64 {
+        self.limit.saturating_sub(self.spent)
+    }
+
+    /// Runs `task` with at most `work` of what is left.
+    pub fn lend<T>(&mut self, work: u64, task: impl FnOnce(&mut Self) -> T) -> T {
+        let limit = self.limit;
+        self.limit = limit.min(self.spent.saturating_add(work));
+        let result = task(self);
+        self.limit = limit;
+        result
     }
 
     pub fn reason(&self) -> StopReason {

@@ -1,46 +1,48 @@
 //! Finds the smallest part of a network's limits that is enough to leave it no valid labels.
 
+use std::ops::Range;
+
+use crate::Solver;
 use crate::lists::Lists;
-use crate::network::{Demand, Network};
+use crate::network::{Demand, FORBIDDEN, Network};
 
 pub(crate) enum Culprit {
     /// The forbidden costs, with no capacity at all.
     Costs,
     /// One resource, at one time if that is enough.
     Resource { resource: usize, time: Option<usize> },
-    /// Only several resources together.
+    /// Only several resources together, as far as the budget could tell.
     Resources,
 }
 
-/// `is_impossible` must hold for `network`, and must be true only with a proof.
-pub(crate) fn culprit(network: &Network, is_impossible: impl Fn(&Network) -> bool) -> Culprit {
-    if network.capacities.is_empty() || is_impossible(&keeping(network, 0, 0, 0)) {
+/// Blames a network that is proved impossible, whose resources have `horizon` slots each.
+pub(crate) fn culprit(network: &Network, horizon: usize, solver: &Solver<'_>) -> Culprit {
+    let mut budget = solver.budget(network.size());
+    let mut fails = |slots| super::find_any(&keeping(network, slots), &mut budget).bound == FORBIDDEN;
+    if network.limits.is_empty() || fails(0..0) {
         return Culprit::Costs;
     }
-    let fails = |resource, from, until| is_impossible(&keeping(network, resource, from, until));
-    let is_alone = network.capacities.len() == 1;
-    let Some(resource) =
-        (0..network.capacities.len()).find(|&resource| is_alone || fails(resource, 0, network.horizon))
-    else {
-        return Culprit::Resources;
-    };
+    let resources = network.limits.len() / horizon;
+    let is_to_blame =
+        |&resource: &usize| resources == 1 || fails(resource * horizon..(resource + 1) * horizon);
+    let Some(resource) = (0..resources).find(is_to_blame) else { return Culprit::Resources };
     // The shortest start of the program that cannot fit ends at the time to blame, if one time is enough.
-    let (mut fitting, mut failing) = (0, network.horizon);
+    let start = resource * horizon;
+    let (mut fitting, mut failing) = (start, start + horizon);
     while failing - fitting > 1 {
         let middle = fitting.midpoint(failing);
-        *(if fails(resource, 0, middle) { &mut failing } else { &mut fitting }) = middle;
+        *(if fails(start..middle) { &mut failing } else { &mut fitting }) = middle;
     }
-    Culprit::Resource { resource, time: fails(resource, fitting, failing).then_some(fitting) }
+    Culprit::Resource { resource, time: fails(fitting..failing).then_some(fitting - start) }
 }
 
-/// The network with only one resource's capacity kept, and only at the times `from..until`.
-fn keeping(network: &Network, resource: usize, from: usize, until: usize) -> Network {
+/// The network with only these slots' limits kept.
+fn keeping(network: &Network, slots: Range<usize>) -> Network {
     let mut demands = Lists::default();
     for label in 0..network.demands.len() {
-        let own = network.demands.get(label).iter().filter(|demand| demand.resource as usize == resource);
-        let clipped = own.map(|demand| Demand {
-            from: demand.from.max(from as u32),
-            until: demand.until.min(until as u32),
+        let clipped = network.demands.get(label).iter().map(|demand| Demand {
+            from: demand.from.max(slots.start as u32),
+            until: demand.until.min(slots.end as u32),
             ..*demand
         });
         demands.push(clipped.filter(|demand| demand.from < demand.until));

@@ -3,7 +3,8 @@
 //! Each table is filed under the first of its variables to be eliminated, and is laid out with that
 //! variable changing fastest, so the inner loops add and compare contiguous rows.
 
-use super::order::{HELD, Order};
+use super::order::{FIXED, Order};
+use super::rows::{add, least, position_of_least, take_least};
 use crate::lists::Lists;
 use crate::network::{FORBIDDEN, Network};
 
@@ -18,11 +19,11 @@ struct Table {
     next: u32,
 }
 
-/// Tables over a fixed order, which can be minimised again and again under different unary costs.
-pub(super) struct Elimination {
+/// A network's tables, and those that eliminating its variables in a fixed order makes.
+pub(super) struct Elimination<'a> {
+    network: &'a Network,
     order: Order,
-    /// Where each variable's unary costs start; one more entry ends the last.
-    starts: Vec<u32>,
+    /// The results of the eliminations, and then the network's own tables.
     entries: Vec<f64>,
     tables: Vec<Table>,
     scopes: Lists<u32>,
@@ -30,8 +31,7 @@ pub(super) struct Elimination {
     first: Vec<u32>,
     /// For each position in the order, where the table that its elimination makes starts.
     results: Vec<usize>,
-    /// The cost of tables whose variables are all held.
-    constant: f64,
+    results_end: usize,
 }
 
 /// A table as one elimination reads it.
@@ -54,20 +54,17 @@ struct Sweep {
     rows: Vec<f64>,
 }
 
-impl Elimination {
-    pub fn new(order: Order, label_counts: impl Iterator<Item = usize>) -> Self {
-        let count = order.ranks.len();
-        let mut starts = Vec::with_capacity(count + 1);
-        starts.push(0);
-        label_counts.for_each(|labels| starts.push(starts[starts.len() - 1] + labels as u32));
+impl<'a> Elimination<'a> {
+    pub fn of_network(network: &'a Network, order: Order) -> Self {
+        let count = order.ranks.len() + network.pairs.len();
         let mut this = Self {
-            starts,
+            network,
             entries: Vec::new(),
-            tables: Vec::with_capacity(3 * count),
-            scopes: Lists::with_capacity(3 * count, 6 * count),
-            first: vec![NONE; count],
+            tables: Vec::with_capacity(count),
+            scopes: Lists::with_capacity(count, order.scopes.items().len() + 2 * network.pairs.len()),
+            first: vec![NONE; order.ranks.len()],
             results: Vec::with_capacity(order.sequence.len()),
-            constant: 0.0,
+            results_end: 0,
             order,
         };
         let mut total = 0;
@@ -81,28 +78,23 @@ impl Elimination {
                 total += size;
             }
         }
+        this.results_end = total;
+        this.entries.reserve_exact(total + network.tables.items().len());
         this.entries.resize(total, 0.0);
-        this
-    }
-
-    /// The tables of a whole network. Held variables keep their `labels`.
-    pub fn of_network(network: &Network, order: Order, labels: &[u32]) -> Self {
-        let mut this = Self::new(order, (0..network.variables()).map(|variable| network.labels(variable)));
-        this.constant = network.constant;
-        this.entries.reserve(network.tables.items().len());
         for (index, pair) in network.pairs.iter().enumerate() {
-            this.add_pair(pair.first, pair.second, network.tables.get(index), labels);
+            this.add_pair(pair.first, pair.second, network.tables.get(index));
         }
         this
     }
 
-    pub fn order(&self) -> &Order {
-        &self.order
+    /// The work of one [`Self::minimise`].
+    pub fn work(&self) -> usize {
+        2 * self.order.work as usize + 60 * self.tables.len()
     }
 
     #[inline]
     fn labels(&self, variable: u32) -> usize {
-        (self.starts[variable as usize + 1] - self.starts[variable as usize]) as usize
+        self.network.labels(variable as usize)
     }
 
     /// Files the table whose scope was listed last.
@@ -111,39 +103,64 @@ impl Elimination {
         self.tables.push(Table { start, scope: self.scopes.len() as u32 - 1, next });
     }
 
-    /// Adds a table with a row for each label of `a`. Held variables keep their `labels`.
-    pub fn add_pair(&mut self, a: u32, b: u32, table: &[f64], labels: &[u32]) {
+    /// Adds a table with a row for each label of `a`.
+    fn add_pair(&mut self, a: u32, b: u32, table: &[f64]) {
         let (rank_a, rank_b) = (self.order.ranks[a as usize], self.order.ranks[b as usize]);
         let (columns, start) = (self.labels(b), self.entries.len());
-        let (row, column) = (labels[a as usize] as usize, labels[b as usize] as usize);
-        match (rank_a == HELD, rank_b == HELD) {
-            (true, true) => return self.constant += table[row * columns + column],
-            (true, false) => self.entries.extend_from_slice(&table[row * columns..][..columns]),
-            (false, true) => self.entries.extend(table[column..].iter().step_by(columns)),
-            (false, false) if rank_b < rank_a => self.entries.extend_from_slice(table),
-            (false, false) => {
-                (0..columns).for_each(|column| self.entries.extend(table[column..].iter().step_by(columns)));
-            }
+        if rank_a == rank_b {
+            return;
+        } else if rank_b < rank_a {
+            self.entries.extend_from_slice(table);
+        } else {
+            (0..columns).for_each(|column| self.entries.extend(table[column..].iter().step_by(columns)));
         }
         let scope = if rank_a < rank_b { [a, b] } else { [b, a] };
-        self.scopes.push(scope[..if rank_a.max(rank_b) == HELD { 1 } else { 2 }].iter().copied());
+        self.scopes.push(scope[..if rank_a.max(rank_b) == FIXED { 1 } else { 2 }].iter().copied());
         self.file(scope[0], start);
     }
 
-    /// The least total under these unary costs. Writes the labels that reach it, except those held.
-    pub fn minimise(&mut self, unary: &[f64], labels: &mut [u32]) -> f64 {
-        let mut total = self.constant;
+    /// Writes the labels with the least total, except those of variables that have only one.
+    pub fn minimise(&mut self, labels: &mut [u32]) {
         let mut sweep = Sweep::default();
         for position in 0..self.order.sequence.len() {
-            total += self.eliminate(position, unary, &mut sweep);
-        }
-        for (variable, _) in self.order.ranks.iter().enumerate().filter(|(_, rank)| **rank == HELD) {
-            total += unary[(self.starts[variable] + labels[variable]) as usize];
+            self.eliminate(position, &mut sweep);
         }
         for &variable in self.order.sequence.iter().rev() {
-            labels[variable as usize] = self.best_label(variable, unary, labels, &mut sweep.rows);
+            self.sum_row(variable, labels, &mut sweep.rows);
+            labels[variable as usize] = position_of_least(&sweep.rows) as u32;
         }
-        total
+    }
+
+    /// After [`Self::minimise`]: for each label, how much the best answer with it exceeds the best of all.
+    ///
+    /// Going back through the order, each result's table learns what everything outside it costs.
+    pub fn regrets(&self) -> Lists<f64> {
+        let mut regrets = self.network.unary.clone();
+        regrets.items_mut().fill(0.0);
+        let mut outside = vec![FORBIDDEN; self.results_end];
+        let (mut labels, mut row) = (vec![0; self.order.ranks.len()], Vec::new());
+        for (position, &variable) in self.order.sequence.iter().enumerate().rev() {
+            let (scope, own) = (self.order.scopes.get(position), regrets.get_mut(variable as usize));
+            own.fill(FORBIDDEN);
+            for combination in 0..scope.iter().map(|&member| self.labels(member)).product() {
+                scope.iter().fold(combination, |rest, &member| {
+                    labels[member as usize] = (rest % self.labels(member)) as u32;
+                    rest / self.labels(member)
+                });
+                self.sum_row(variable, &labels, &mut row);
+                let rest = if scope.is_empty() { 0.0 } else { outside[self.results[position] + combination] };
+                row.iter_mut().for_each(|total| *total += rest);
+                own.iter_mut().zip(&row).for_each(|(least, total)| *least = least.min(*total));
+                for table in self.filed_under(variable).filter(|table| table.start < self.results_end) {
+                    let start = self.row_start(table, &labels);
+                    for (entry, total) in (start..).zip(&row).filter(|(_, total)| **total < FORBIDDEN) {
+                        outside[entry] = outside[entry].min(total - self.entries[entry]);
+                    }
+                }
+            }
+            take_least(own);
+        }
+        regrets
     }
 
     fn filed_under(&self, variable: u32) -> impl Iterator<Item = &Table> {
@@ -152,14 +169,13 @@ impl Elimination {
         })
     }
 
-    fn unary_of<'a>(&self, variable: u32, unary: &'a [f64]) -> &'a [f64] {
-        &unary[self.starts[variable as usize] as usize..self.starts[variable as usize + 1] as usize]
-    }
-
-    /// Fills the table of one position. Returns its one entry if it has no variables, and zero otherwise.
-    fn eliminate(&mut self, position: usize, unary: &[f64], sweep: &mut Sweep) -> f64 {
+    /// Fills the table of one position.
+    fn eliminate(&mut self, position: usize, sweep: &mut Sweep) {
         let (variable, scope) = (self.order.sequence[position], self.order.scopes.get(position));
         let (width, depth) = (self.labels(variable), scope.len());
+        if depth == 0 {
+            return;
+        }
         sweep.terms.clear();
         sweep.strides.clear();
         sweep.sizes.clear();
@@ -167,7 +183,7 @@ impl Elimination {
         sweep.digits.resize(depth, 0);
         sweep.rows.resize((depth + 1) * width, 0.0);
         let top = &mut sweep.rows[depth * width..];
-        top.copy_from_slice(self.unary_of(variable, unary));
+        top.copy_from_slice(self.network.unary.get(variable as usize));
         for table in self.filed_under(variable) {
             let mut members = self.scopes.get(table.scope as usize)[1..].iter().peekable();
             let Some(level) =
@@ -183,25 +199,28 @@ impl Elimination {
                 members.next_if_eq(&member).map_or(0, |_| std::mem::replace(&mut stride, next))
             }));
         }
-        if depth == 0 {
-            return least(top.iter().copied());
-        }
+
         sweep.terms.sort_unstable_by_key(|term| term.level);
         sweep.fill(&mut self.entries, self.results[position], depth - 1, sweep.terms.len(), width);
-        0.0
     }
 
-    fn best_label(&self, variable: u32, unary: &[f64], labels: &[u32], row: &mut Vec<f64>) -> u32 {
+    /// Where a table's row for the other variables' labels starts.
+    fn row_start(&self, table: &Table, labels: &[u32]) -> usize {
+        let scope = self.scopes.get(table.scope as usize);
+        let index = scope[1..]
+            .iter()
+            .rev()
+            .fold(0, |index, &other| index * self.labels(other) + labels[other as usize] as usize);
+        table.start + index * self.labels(scope[0])
+    }
+
+    /// The cost of each label of a variable, with all that was eliminated before it, given the later labels.
+    fn sum_row(&self, variable: u32, labels: &[u32], row: &mut Vec<f64>) {
         row.clear();
-        row.extend_from_slice(self.unary_of(variable, unary));
+        row.extend_from_slice(self.network.unary.get(variable as usize));
         for table in self.filed_under(variable) {
-            let others = self.scopes.get(table.scope as usize)[1..].iter().rev();
-            let index =
-                others.fold(0, |index, &other| index * self.labels(other) + labels[other as usize] as usize);
-            let start = table.start + index * row.len();
-            add(row, &self.entries[start..]);
+            add(row, &self.entries[self.row_start(table, labels)..]);
         }
-        position_of_least(row) as u32
     }
 }
 
@@ -249,20 +268,4 @@ impl Sweep {
             };
         }
     }
-}
-
-#[inline]
-pub(super) fn add(row: &mut [f64], other: &[f64]) {
-    row.iter_mut().zip(other).for_each(|(sum, cost)| *sum += cost);
-}
-
-#[inline]
-pub(super) fn least(costs: impl Iterator<Item = f64>) -> f64 {
-    // One instruction, where `f64::min` also handles NaN.
-    costs.fold(FORBIDDEN, |least, cost| if cost < least { cost } else { least })
-}
-
-/// The first position that holds the least cost.
-pub(super) fn position_of_least(costs: &[f64]) -> usize {
-    (1..costs.len()).fold(0, |best, position| if costs[position] < costs[best] { position } else { best })
 }

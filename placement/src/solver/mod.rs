@@ -1,16 +1,36 @@
 //! Minimises a cost network.
 
+mod beam;
 mod budget;
 mod culprit;
+mod cut;
+mod dual;
 mod eliminate;
+mod floors;
+mod layout;
+mod merge;
+mod neighbourhood;
 mod order;
+mod part;
+mod prices;
 mod random;
+mod reduce;
+mod rows;
+mod search;
+#[cfg(test)]
+mod tests;
 
 pub(crate) use budget::Budget;
 pub(crate) use culprit::{Culprit, culprit};
+use eliminate::Elimination;
+pub(crate) use floors::floors;
+use order::Graph;
 
-use crate::StopReason;
-use crate::network::{FORBIDDEN, Network};
+use crate::network::{FORBIDDEN, MAX_COST, Network};
+use crate::{CheckError, Fault, FaultKind, Infeasible, SolveError, Solver, StopReason};
+
+/// The most label combinations that one elimination may visit, which bounds its tables to 256 MiB.
+const MOST_COMBINATIONS: u64 = 1 << 26;
 
 /// What a search found.
 pub(crate) struct Outcome {
@@ -21,24 +41,77 @@ pub(crate) struct Outcome {
     pub stop: StopReason,
 }
 
+/// Most real programs are finished by the first elimination. Whatever the budget, that and one quick round
+/// of the search are run, since they take time in proportion to the network.
 pub(crate) fn minimise(network: &Network, budget: &mut Budget<'_>) -> Outcome {
-    let mut graph = order::Graph::new((0..network.variables()).map(|variable| network.labels(variable)));
-    network.pairs.iter().for_each(|pair| graph.join(pair.first, pair.second));
+    let mut bound = 0.0;
+    if let Some(labels) = eliminate_within(network, 32 * network.size() as u64, budget) {
+        bound = network.cost_of(&labels);
+        if bound == FORBIDDEN || network.fits(&labels) {
+            return Outcome {
+                labels: Some(labels).filter(|_| bound < FORBIDDEN),
+                bound,
+                stop: StopReason::Optimal,
+            };
+        }
+    }
+    search::Search::run(network, bound, budget)
+}
+
+/// Looks for any valid labels, whatever they cost.
+fn find_any(network: &Network, budget: &mut Budget<'_>) -> Outcome {
+    let mut free = Network { constant: 0.0, ..network.clone() };
+    for cost in
+        free.unary.items_mut().iter_mut().chain(free.tables.items_mut()).filter(|cost| **cost < FORBIDDEN)
+    {
+        *cost = 0.0;
+    }
+    minimise(&free, budget)
+}
+
+/// The best labels, ignoring capacity, if eliminating visits no more than `combinations`.
+fn eliminate_within(network: &Network, combinations: u64, budget: &mut Budget<'_>) -> Option<Vec<u32>> {
+    let mut graph = Graph::of(network);
+    let order = graph.order(combinations.min(MOST_COMBINATIONS));
+    budget.spend(10 * graph.steps);
     let mut labels = vec![0; network.variables()];
-    let mut random = random::Random::new(0);
-    let mut exact = true;
-    let order = graph.order(1 << 18, || {
-        exact = false;
-        Some(random.next())
-    });
-    let mut elimination =
-        eliminate::Elimination::of_network(network, order.expect("holding never gives up"), &labels);
-    budget.spend(elimination.order().work as usize + graph.steps);
-    elimination.minimise(network.unary.items(), &mut labels);
-    let cost = network.cost_of(&labels);
-    let valid = cost < FORBIDDEN && network.fits(&labels);
-    let proved = exact && (valid || cost == FORBIDDEN);
-    budget.is_over();
-    let stop = if proved { StopReason::Optimal } else { budget.reason() };
-    Outcome { labels: valid.then_some(labels), bound: if exact { cost } else { 0.0 }, stop }
+    let mut elimination = Elimination::of_network(network, order?);
+    elimination.minimise(&mut labels);
+    budget.spend(elimination.work());
+    Some(labels)
+}
+
+/// Valid labels, with exact figures.
+pub(crate) struct Found {
+    pub labels: Vec<u32>,
+    pub cost: u64,
+    pub bound: u64,
+    pub stop: StopReason,
+}
+
+/// Minimises within the solver's budget. `blame` explains a network that is proved impossible.
+pub(crate) fn solve(
+    network: &Network,
+    solver: &Solver<'_>,
+    blame: impl FnOnce() -> Infeasible,
+) -> Result<Found, SolveError> {
+    let Outcome { labels, bound, stop } = minimise(network, &mut solver.budget(network.size()));
+    match labels.map(|labels| (network.cost_of(&labels) as u64, labels)) {
+        Some((MAX_COST.., _)) => Err(SolveError::Overflow),
+        Some((cost, labels)) => Ok(Found { labels, cost, bound: bound as u64, stop }),
+        None if bound == FORBIDDEN => Err(blame().into()),
+        None => Err(SolveError::NotFound { lower_bound_ns: bound as u64, stop }),
+    }
+}
+
+impl Found {
+    /// Compares the cost with the one that a format's own evaluator gave, which is `None` for invalid labels.
+    pub fn confirm(&self, evaluated: Option<u64>) -> Result<u64, CheckError> {
+        if let Some(cost) = evaluated.filter(|cost| (self.bound..=self.cost).contains(cost)) {
+            return Ok(cost);
+        }
+        let message =
+            format!("the solver's answer costs {}, but its evaluation gives {evaluated:?}", self.cost);
+        Err(CheckError { faults: vec![Fault { kind: FaultKind::Cost, message }] })
+    }
 }

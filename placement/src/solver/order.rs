@@ -4,18 +4,19 @@ use rustc_hash::FxHashSet;
 use smallvec::SmallVec;
 
 use crate::lists::Lists;
+use crate::network::Network;
 
 /// Sizes are compared as logarithms, in these parts of a bit.
 const BIT: u64 = 256;
 /// Neighbour lists longer than this are searched once for each pair, and remembered.
 const SHORT_LIST: usize = 24;
-/// The rank of a variable that is left out: it keeps the label that it has.
-pub(super) const HELD: u32 = u32::MAX;
+/// The rank of a variable with one label, which needs no elimination.
+pub(super) const FIXED: u32 = u32::MAX;
 
 pub(super) struct Order {
     /// The variables, in the order of their elimination.
     pub sequence: Vec<u32>,
-    /// Each variable's position in the sequence, or [`HELD`].
+    /// Each variable's position in the sequence, or [`FIXED`].
     pub ranks: Vec<u32>,
     /// For each position, the later variables that its table ranges over, by rank.
     pub scopes: Lists<u32>,
@@ -48,8 +49,7 @@ fn weight_of(count: u64) -> u64 {
 }
 
 impl Graph {
-    /// A variable with one label is held from the start.
-    pub fn new(labels: impl Iterator<Item = usize>) -> Self {
+    pub fn of(network: &Network) -> Self {
         let node = |labels: usize| {
             let weight = weight_of(labels as u64);
             Node {
@@ -60,11 +60,14 @@ impl Graph {
                 gone: labels < 2,
             }
         };
-        Self { nodes: labels.map(node).collect(), joined_hubs: FxHashSet::default(), steps: 0 }
+        let nodes = (0..network.variables()).map(|variable| node(network.labels(variable))).collect();
+        let mut graph = Self { nodes, joined_hubs: FxHashSet::default(), steps: 0 };
+        network.pairs.iter().for_each(|pair| graph.join(pair.first, pair.second));
+        graph
     }
 
     #[inline]
-    pub fn join(&mut self, a: u32, b: u32) {
+    fn join(&mut self, a: u32, b: u32) {
         let (first, second) = (&self.nodes[a as usize], &self.nodes[b as usize]);
         if first.gone || second.gone {
             return;
@@ -85,7 +88,7 @@ impl Graph {
         }
     }
 
-    pub fn join_all(&mut self, variables: &[u32]) {
+    fn join_all(&mut self, variables: &[u32]) {
         for (position, &a) in variables.iter().enumerate() {
             for &b in &variables[..position] {
                 self.join(a, b);
@@ -109,18 +112,16 @@ impl Graph {
         }
     }
 
-    /// Orders the variables, smallest table first, with no table visiting more than about `largest`
-    /// combinations. When every table left is larger, `hold` says whether to hold one of the most entangled
-    /// variables at its label and go on, or to give up. It returns a random number, which picks among them.
-    pub fn order(&mut self, largest: u64, mut hold: impl FnMut() -> Option<u64>) -> Option<Order> {
+    /// Orders the variables, smallest table first. Gives up once they visit more than `most` combinations.
+    pub fn order(&mut self, most: u64) -> Option<Order> {
         let count = self.nodes.len();
         let mut order = Order {
             sequence: Vec::with_capacity(count),
-            ranks: vec![HELD; count],
+            ranks: vec![FIXED; count],
             scopes: Lists::with_capacity(count, 2 * count),
             work: 0,
         };
-        let limit = weight_of(largest);
+
         let mut waiting: Vec<u32> = (0..count as u32).collect();
         let (mut ready, mut scope) = (Vec::new(), Vec::new());
         loop {
@@ -128,18 +129,14 @@ impl Graph {
             waiting.retain(|&variable| !self.nodes[variable as usize].gone);
             let weights = waiting.iter().map(|&variable| self.nodes[variable as usize].weight);
             let Some(lightest) = weights.min() else { break };
-            if lightest > limit {
-                self.hold_some(&waiting, hold()?, &mut scope);
-                continue;
-            }
             // Sweeping with a rising threshold takes linear time and keeps the variables' own locality.
-            let threshold = (lightest + BIT / 2).min(limit);
+            let threshold = lightest + BIT / 2;
             for &start in &waiting {
                 ready.push(start);
                 while let Some(variable) = ready.pop() {
                     let node = &self.nodes[variable as usize];
                     if !node.gone && node.weight <= threshold {
-                        self.eliminate(variable, &mut scope, &mut order);
+                        self.eliminate(variable, &mut scope, &mut order, most)?;
                         ready.extend_from_slice(&scope);
                     }
                 }
@@ -151,26 +148,16 @@ impl Graph {
         Some(order)
     }
 
-    fn eliminate(&mut self, variable: u32, scope: &mut Vec<u32>, order: &mut Order) {
+    fn eliminate(&mut self, variable: u32, scope: &mut Vec<u32>, order: &mut Order, most: u64) -> Option<()> {
         self.remove(variable, scope);
-        self.join_all(scope);
         let labels =
             scope.iter().chain([&variable]).map(|&member| u64::from(self.nodes[member as usize].labels));
-        order.work = order.work.saturating_add(labels.fold(1, u64::saturating_mul));
+        order.work =
+            order.work.checked_add(labels.fold(1, u64::saturating_mul)).filter(|&work| work <= most)?;
+        self.join_all(scope);
         order.ranks[variable as usize] = order.sequence.len() as u32;
         order.sequence.push(variable);
         order.scopes.push(scope.iter().copied());
-    }
-
-    /// Holds a share of the waiting variables, each the heaviest of a few drawn at random.
-    fn hold_some(&mut self, waiting: &[u32], seed: u64, scope: &mut Vec<u32>) {
-        let mut random = super::random::Random::new(seed);
-        for _ in 0..waiting.len().div_ceil(32) {
-            let drawn = (0..3).map(|_| waiting[random.below(waiting.len())]);
-            let drawn = drawn.filter(|&variable| !self.nodes[variable as usize].gone);
-            if let Some(variable) = drawn.max_by_key(|&variable| self.nodes[variable as usize].weight) {
-                self.remove(variable, scope);
-            }
-        }
+        Some(())
     }
 }

@@ -1,0 +1,239 @@
+//! The search for networks that one elimination does not finish. It runs in rounds of doubling effort, each
+//! of which tries the exact methods, raises the bound, widens the beam, improves the best answer, and drops
+//! the labels that the bound rules out.
+
+use super::beam::Beam;
+use super::dual::{Dual, Residual};
+use super::layout::Layout;
+use super::merge::Merger;
+use super::neighbourhood::Neighbourhoods;
+use super::prices::Prices;
+use super::random::Random;
+use super::reduce::{Reduction, reduce};
+use super::{Budget, Outcome, cut, eliminate_within};
+use crate::StopReason;
+use crate::network::{FORBIDDEN, Network};
+
+const MOST_EFFORT: u64 = 1 << 32;
+/// The work that a search with no answer yet may put into a beam of one state, whatever its budget.
+const FIRST_ANSWER_WORK: u64 = 1 << 27;
+/// Prices go back to the best so far after this many sweeps that do not beat them.
+const PATIENCE: usize = 24;
+
+/// One step from the original network towards the one that is searched.
+enum Simplification {
+    Merged(Merger),
+    Reduced(Box<Reduction>),
+}
+
+pub(super) struct Search {
+    network: Network,
+    simplifications: Vec<Simplification>,
+    /// The best valid labels of `network` so far, and their cost.
+    best: Option<Vec<u32>>,
+    cost: f64,
+    bound: f64,
+    dual: Dual,
+    prices: Prices,
+    random: Random,
+    /// Whether the best labels without capacity are already known.
+    is_relaxation_solved: bool,
+}
+
+/// Merging and reducing each open the way for the other. `None` if there is no valid answer.
+fn simplify(original: &Network, budget: &mut Budget<'_>) -> Option<(Network, Vec<Simplification>)> {
+    let (mut network, mut steps) = (None, Vec::new());
+    for pass in 0..4 {
+        match Merger::merge(network.as_ref().unwrap_or(original)) {
+            Some((merger, merged)) => {
+                budget.spend(8 * network.as_ref().unwrap_or(original).size());
+                steps.push(Simplification::Merged(merger));
+                network = Some(merged);
+            }
+            None if pass > 0 => break,
+            None => {}
+        }
+        let current = network.as_ref().unwrap_or(original);
+        let mut reduction = reduce(current, vec![true; current.unary.items().len()], None, budget)?;
+        network = Some(std::mem::take(&mut reduction.part.network));
+        steps.push(Simplification::Reduced(Box::new(reduction)));
+    }
+    Some((network?, steps))
+}
+
+impl Search {
+    /// `bound` is one that is already known.
+    pub fn run(original: &Network, bound: f64, budget: &mut Budget<'_>) -> Outcome {
+        let Some((network, simplifications)) = simplify(original, budget) else {
+            return Outcome { labels: None, bound: FORBIDDEN, stop: StopReason::Optimal };
+        };
+        let mut search = Self {
+            dual: Dual::new(&network),
+            prices: Prices::zero(&network),
+            network,
+            simplifications,
+            best: None,
+            cost: FORBIDDEN,
+            bound,
+            random: Random::new(0),
+            is_relaxation_solved: false,
+        };
+        let mut effort = 4 * search.dual.sweep_work(&search.network) as u64 + 1000;
+        loop {
+            search.round(effort, budget);
+            if search.is_proved() || budget.is_over() {
+                return search.finish(budget);
+            }
+            effort = (2 * effort).min(MOST_EFFORT).min(budget.left() / 3 + 1000);
+        }
+    }
+
+    fn is_proved(&self) -> bool {
+        self.bound >= self.cost
+    }
+
+    fn finish(self, budget: &Budget<'_>) -> Outcome {
+        let stop = if self.is_proved() { StopReason::Optimal } else { budget.reason() };
+        let undo = |labels: Vec<u32>, step: &Simplification| match step {
+            Simplification::Merged(merger) => merger.lift(&labels),
+            Simplification::Reduced(reduction) => reduction.lift(&labels),
+        };
+        let labels = self.best.map(|labels| self.simplifications.iter().rev().fold(labels, undo));
+        Outcome { labels, bound: self.bound.min(self.cost), stop }
+    }
+
+    fn offer(&mut self, labels: &[u32]) {
+        let cost = self.network.cost_of(labels);
+        if cost < self.cost && self.network.fits(labels) {
+            (self.best, self.cost) = (Some(labels.to_vec()), cost);
+        }
+    }
+
+    fn round(&mut self, effort: u64, budget: &mut Budget<'_>) {
+        self.solve_relaxation(effort, budget);
+        if self.is_proved() {
+            return;
+        }
+        let residual = budget.lend(effort, |budget| self.ascend(budget));
+        self.bound = self.bound.max(residual.proven(residual.bound));
+        if !self.is_proved() {
+            self.run_beam(&residual, &self.prices.clone(), effort, budget);
+        }
+        if self.best.is_none() && !self.is_proved() {
+            self.economise(effort, budget);
+        }
+        if let Some(best) = self.best.as_mut().filter(|_| self.bound < self.cost && !budget.is_over()) {
+            let mut neighbourhoods = Neighbourhoods::new(&self.network, best);
+            budget.lend(effort, |budget| neighbourhoods.improve(&self.prices, &mut self.random, budget));
+            self.cost = self.network.cost_of(best);
+        }
+        if !self.is_proved() && !budget.is_over() {
+            self.prune(&residual, budget);
+        }
+    }
+
+    /// Solves without capacity, if a cheap enough elimination or a cut can.
+    fn solve_relaxation(&mut self, effort: u64, budget: &mut Budget<'_>) {
+        if self.is_relaxation_solved {
+            return;
+        }
+        let network = &self.network;
+        if let Some(labels) =
+            eliminate_within(network, effort, budget).or_else(|| cut::minimise(network, budget))
+        {
+            self.is_relaxation_solved = true;
+            self.bound = self.bound.max(network.cost_of(&labels));
+            self.offer(&labels);
+        }
+    }
+
+    /// Raises the dual bound, and moves the prices towards those at which the suggested labels just fit.
+    fn ascend(&mut self, budget: &mut Budget<'_>) -> Residual {
+        let (mut highest, mut best_prices, mut misses) = (-FORBIDDEN, self.prices.clone(), 0);
+        let settling = (budget.left() / 4).min(8 * self.dual.sweep_work(&self.network) as u64);
+        let mut unary = self.prices.unary(&self.network);
+        loop {
+            let (bound, labels) = self.dual.sweep(&self.network, &unary);
+            budget.spend(2 * self.dual.sweep_work(&self.network) + self.prices.work(&self.network));
+            self.offer(&labels);
+            let bound = bound - self.prices.refund(&self.network);
+            if budget.is_over() || bound > self.cost - 0.5 {
+                return self.dual.residual(&self.network, &unary, &self.prices);
+            }
+            if self.network.limits.is_empty() {
+                continue;
+            }
+            misses += 1;
+            if bound > highest {
+                (highest, best_prices, misses) = (bound, self.prices.clone(), 0);
+            }
+            if misses > PATIENCE || budget.left() <= 2 * settling {
+                misses = 0;
+                self.prices.return_to(&best_prices);
+            } else {
+                let typical_cost = highest.max(self.bound).max(1.0) / self.network.variables() as f64;
+                self.prices.adjust(&self.network.free_bytes(&labels), typical_cost);
+            }
+            unary = self.prices.unary(&self.network);
+        }
+    }
+
+    /// Looks for a first answer by pricing all memory ever higher.
+    fn economise(&mut self, effort: u64, budget: &mut Budget<'_>) {
+        for markup in [1.0, 32.0, 1e3, 1e6] {
+            if self.best.is_some() || self.network.limits.is_empty() {
+                return;
+            }
+            let prices = self.prices.raised(&self.network, markup * self.bound.max(1.0));
+            let (mut dual, unary) = (Dual::new(&self.network), prices.unary(&self.network));
+            dual.sweep(&self.network, &unary);
+            self.offer(&dual.sweep(&self.network, &unary).1);
+            budget.spend(4 * dual.sweep_work(&self.network) + prices.work(&self.network));
+            self.run_beam(&dual.residual(&self.network, &unary, &prices), &prices, effort / 4, budget);
+        }
+    }
+
+    fn run_beam(&mut self, residual: &Residual, prices: &Prices, effort: u64, budget: &mut Budget<'_>) {
+        let (network, layout) = (&self.network, Layout::new(&self.network));
+        budget.spend(network.size() + prices.work(network));
+        let is_needed = self.best.is_none() && layout.width_for(network, FIRST_ANSWER_WORK) > 0;
+        let width = layout.width_for(network, effort).max(usize::from(is_needed));
+        if width > 0 {
+            let beam = Beam {
+                network,
+                layout: &layout,
+                residual,
+                prices: prices.per_byte(),
+                width,
+                cutoff: self.cost,
+            };
+            let (labels, left_out) = beam.search(budget);
+            labels.iter().for_each(|labels| self.offer(labels));
+            self.bound = self.bound.max(left_out.min(self.cost));
+        }
+    }
+
+    /// Drops the labels that the bound shows to be in no better answer, if they are many.
+    fn prune(&mut self, residual: &Residual, budget: &mut Budget<'_>) {
+        let Some(best) = &mut self.best else { return };
+        let highest = residual.highest_below(self.cost) - residual.bound;
+        let mut alive: Vec<bool> =
+            residual.regrets(&self.network).items().iter().map(|&regret| regret <= highest).collect();
+        for (variable, &label) in best.iter().enumerate() {
+            alive[self.network.unary.range(variable)][label as usize] = true;
+        }
+        budget.spend(2 * self.network.size());
+        if 8 * alive.iter().filter(|&&alive| alive).count() > 7 * alive.len() {
+            return;
+        }
+        let mut reduction =
+            reduce(&self.network, alive, Some(best), budget).expect("the best labels are alive and valid");
+        *best = reduction.part.project(best).expect("a reduction keeps its incumbent");
+        self.network = std::mem::take(&mut reduction.part.network);
+        self.cost = self.network.cost_of(best);
+        self.prices = self.prices.of_part(&reduction.part);
+        self.dual = Dual::new(&self.network);
+        self.simplifications.push(Simplification::Reduced(Box::new(reduction)));
+        self.is_relaxation_solved = false;
+    }
+}
