@@ -69,8 +69,13 @@ impl Engine {
     /// device: each is compared with the profile when it is first used.
     pub fn profile_key(&self) -> String {
         let host = self.0.sites[HOST].running().map_or("", |started| &started.device.info().hardware);
-        let words = host.split(|letter: char| !letter.is_ascii_alphanumeric()).filter(|word| !word.is_empty());
-        format!("{}-{}-threads", words.collect::<Vec<_>>().join("-").to_lowercase(), self.0.registry.threads())
+        let words =
+            host.split(|letter: char| !letter.is_ascii_alphanumeric()).filter(|word| !word.is_empty());
+        format!(
+            "{}-{}-threads",
+            words.collect::<Vec<_>>().join("-").to_lowercase(),
+            self.0.registry.threads()
+        )
     }
 }
 

@@ -1,0 +1,86 @@
+//! The one place that names the built-in providers.
+
+use std::any::Any;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use placewise_providers::contract::{Device, Provider};
+use placewise_providers::cpu::{CpuOptions, CpuProvider};
+use placewise_providers::cuda::{CudaDevice, CudaOptions, CudaProvider};
+
+use super::Missing;
+
+/// The providers that `gpu` may mean, best first.
+pub(super) const GPUS: [&str; 2] = ["cuda", "wgpu"];
+
+/// What the builder passes on to the providers.
+#[derive(Clone, Default)]
+pub(crate) struct ProviderOptions {
+    pub threads: Option<usize>,
+    pub pool: Option<Arc<rayon::ThreadPool>>,
+    /// Whether the engine runs work of its own on the host's pool.
+    pub lends_pool: bool,
+    pub tf32: bool,
+    pub cache_folder: Option<PathBuf>,
+    pub library_folders: Vec<PathBuf>,
+}
+
+/// Every provider of an engine. Making them loads nothing.
+pub(crate) struct Registry {
+    cpu: Arc<CpuProvider>,
+    /// The CPU first.
+    pub providers: Vec<Arc<dyn Provider>>,
+}
+
+impl Registry {
+    pub fn new(options: &ProviderOptions) -> Self {
+        let cpu = Arc::new(CpuProvider::new(CpuOptions {
+            threads: options.threads,
+            pool: options.pool.clone(),
+            lends_pool: options.lends_pool,
+            ..CpuOptions::default()
+        }));
+        let cuda = CudaProvider::new(CudaOptions {
+            tf32: options.tf32,
+            cache_folder: options.cache_folder.clone(),
+            library_folders: options.library_folders.clone(),
+            copy_threads: options.threads,
+        });
+        Self { providers: vec![cpu.clone(), Arc::new(cuda)], cpu }
+    }
+
+    pub fn find(&self, name: &str) -> Option<&Arc<dyn Provider>> {
+        self.providers.iter().find(|provider| provider.name() == name)
+    }
+
+    /// The most host threads that share one region.
+    pub fn threads(&self) -> usize {
+        self.cpu.threads()
+    }
+
+    /// The host's pool, started now if need be. With one thread there is none.
+    pub fn pool(&self) -> Option<Arc<rayon::ThreadPool>> {
+        self.cpu.pool()
+    }
+}
+
+/// A device's name as plans write it, from a name as people write it.
+pub(crate) fn standard_name(name: &str) -> String {
+    match name.trim().to_lowercase() {
+        name if name == "ort" => "ort:cpu".into(),
+        name => name.strip_prefix("webgpu").map_or(name.clone(), |rest| format!("wgpu{rest}")),
+    }
+}
+
+/// Why a provider that placewise has is not in this engine.
+pub(super) fn absence(name: &str) -> Option<Missing> {
+    let feature = ["wgpu", "ort"].into_iter().find(|feature| name.split(':').next() == Some(feature))?;
+    Some(Missing {
+        cause: format!("this build has no {feature} provider"),
+        remedy: format!("build with the cargo feature `{feature}`"),
+    })
+}
+
+pub(super) fn as_cuda(device: &dyn Device) -> Option<&CudaDevice> {
+    (device as &dyn Any).downcast_ref()
+}

@@ -1,0 +1,78 @@
+//! The one error type of the crate.
+
+use std::fmt;
+
+/// The result of everything here that can fail.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why something could not be done. Its text names the place and the cause.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Error(Box<(ErrorKind, String)>);
+
+/// The sorts of [`Error`], by what a caller can do about them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// The program cannot be read, contradicts itself, or uses an operator that nothing can run.
+    Program,
+    /// An input or an output buffer is missing, unknown, of the wrong type or shape, or holds an index that is out
+    /// of range.
+    Input,
+    /// An option is wrong: an unknown device, a pin that matches nothing, a saved plan for another program.
+    Options,
+    /// No placement keeps within the limits and pins.
+    NoPlan,
+    /// A device that was required is not there.
+    DeviceMissing,
+    /// A device or a kernel failed, and nothing else could or was allowed to take over.
+    DeviceFailed,
+    /// There is not enough memory, or a memory limit would be passed.
+    OutOfMemory,
+    /// The only copy of a tensor was on a device that is lost.
+    ValueLost,
+    /// The call was cancelled.
+    Cancelled,
+    /// The call's deadline passed.
+    DeadlineExceeded,
+    /// A verified call found a region whose result differs from the reference's.
+    Mismatch,
+}
+
+impl Error {
+    #[cold]
+    pub(crate) fn new(kind: ErrorKind, message: impl fmt::Display) -> Self {
+        Self(Box::new((kind, message.to_string())))
+    }
+
+    pub(crate) fn input(message: impl fmt::Display) -> Self {
+        Self::new(ErrorKind::Input, message)
+    }
+
+    pub(crate) fn options(message: impl fmt::Display) -> Self {
+        Self::new(ErrorKind::Options, message)
+    }
+
+    /// What sort of error it is.
+    pub fn kind(&self) -> ErrorKind {
+        self.0.0
+    }
+
+    /// Whether what the caller gave was refused, as opposed to a failure while running.
+    pub fn is_refusal(&self) -> bool {
+        matches!(self.kind(), ErrorKind::Program | ErrorKind::Input | ErrorKind::Options | ErrorKind::NoPlan)
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(&self.0.1)
+    }
+}
+
+impl fmt::Debug for Error {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{:?}: {self}", self.kind())
+    }
+}
+
+impl std::error::Error for Error {}

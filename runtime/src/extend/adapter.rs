@@ -1,0 +1,187 @@
+//! Presents a public [`Provider`] through the internal contract.
+//!
+//! The device says that no allocation may be divided, so each span is a whole buffer, and its base is the address of
+//! the provider's own `Buffer`.
+
+use std::cell::UnsafeCell;
+use std::sync::{Arc, OnceLock};
+
+use placewise_cost_model::{Curve, DeviceProfile, Rates, Work};
+use placewise_placement::CandidateKind;
+use placewise_program::graph::Primitive;
+use placewise_program::region::{Body, Region};
+use placewise_providers::contract::{
+    self, Allocation, Buffers, Device, DeviceInfo, Executable, Fault, Memory, Offer, Queue, SetupKey, Span,
+    Unsupported,
+};
+use smallvec::SmallVec;
+
+use super::{Kernel, Provider, ProviderError, RegionView};
+
+/// The family of work whose unit is the provider's own nanosecond.
+const STATED: &str = "stated";
+
+pub(crate) fn adapt(provider: impl Provider) -> Arc<dyn contract::Provider> {
+    Arc::new(Adapter { provider: Arc::new(provider), device: OnceLock::new() })
+}
+
+struct Adapter<P> {
+    provider: Arc<P>,
+    device: OnceLock<Result<Arc<AdaptedDevice<P>>, Fault>>,
+}
+
+struct AdaptedDevice<P> {
+    provider: Arc<P>,
+    info: DeviceInfo,
+}
+
+struct AdaptedQueue<P>(Arc<P>);
+
+struct AdaptedKernel<P: Provider>(Kernel<P::Buffer>);
+
+struct AdaptedBuffer<P: Provider> {
+    /// Shared, so that moving the allocation asserts nothing about the pointers to it.
+    buffer: Arc<Cell<P::Buffer>>,
+    bytes: usize,
+    _provider: Arc<P>,
+}
+
+#[repr(transparent)]
+struct Cell<B>(UnsafeCell<B>);
+
+// SAFETY: the contract lets a buffer be written by one thread at a time, and never while another reads it.
+unsafe impl<B: Send + Sync> Sync for Cell<B> {}
+
+fn fault(error: ProviderError, bytes: usize) -> Fault {
+    match error {
+        ProviderError::OutOfMemory => Fault::OutOfMemory { bytes },
+        ProviderError::Failed(cause) => Fault::Failed(cause),
+        ProviderError::Lost(cause) => Fault::Lost(cause),
+    }
+}
+
+fn buffer_of<P: Provider>(span: Span) -> *mut P::Buffer {
+    std::ptr::with_exposed_provenance_mut(span.base)
+}
+
+impl<P: Provider> contract::Provider for Adapter<P> {
+    fn name(&self) -> &str {
+        self.provider.name()
+    }
+
+    fn memory(&self) -> Memory {
+        Memory::Device
+    }
+
+    fn prior(&self) -> DeviceProfile {
+        let link = self.provider.link();
+        let curve = Curve::from_bandwidths(
+            link.latency_ns as f64,
+            &[(1 << 30, link.bytes_per_second.max(1) as f64 / 1e9)],
+        );
+        let families = [(STATED.to_owned(), Rates::new(0.0, 1.0))].into();
+        DeviceProfile { families, upload: curve.clone(), download: curve, ..DeviceProfile::default() }
+    }
+
+    fn offer(&self, region: &Region, offers: &mut Vec<Offer>) -> Result<(), Unsupported> {
+        if let Body::Single { primitive: Primitive::Opaque(_), .. } = region.body {
+            return Err(Unsupported("only its owner can run an opaque operator".into()));
+        }
+        let cost =
+            self.provider.offer(&RegionView(region.clone())).map_err(|reason| Unsupported(reason.into()))?;
+        let work = Work::new(STATED, cost.total_ns().unwrap_or(u64::MAX).min(1 << 48) as f64, 0);
+        offers.push(Offer::new("kernel", CandidateKind::ProviderFusion, Memory::Device, [work]));
+        Ok(())
+    }
+
+    fn devices(&self) -> Result<Vec<Arc<dyn Device>>, Fault> {
+        let started = self.device.get_or_init(|| {
+            let unavailable = |cause| Fault::Unavailable {
+                setup: None,
+                cause,
+                remedy: "see the provider's own manual".into(),
+            };
+            let (name, hardware) =
+                (format!("{}:0", self.name()), self.provider.start().map_err(unavailable)?);
+            let info = DeviceInfo { name, hardware, precision: "f32", ..DeviceInfo::default() };
+            Ok(Arc::new(AdaptedDevice { provider: self.provider.clone(), info }))
+        });
+        Ok(vec![started.clone()?])
+    }
+}
+
+impl<P: Provider> Device for AdaptedDevice<P> {
+    fn info(&self) -> &DeviceInfo {
+        &self.info
+    }
+
+    fn has_done(&self, _setup: SetupKey) -> bool {
+        true
+    }
+
+    fn prepare(&self, region: &Region, _offer: &Offer) -> Result<Box<dyn Executable>, Fault> {
+        match self.provider.prepare(&RegionView(region.clone())) {
+            Ok(kernel) => Ok(Box::new(AdaptedKernel::<P>(kernel))),
+            Err(ProviderError::Failed(cause)) => Err(Fault::Prepare(cause)),
+            Err(other) => Err(fault(other, 0)),
+        }
+    }
+
+    fn allocate(&self, bytes: usize) -> Result<Box<dyn Allocation>, Fault> {
+        let buffer = Arc::new(Cell(UnsafeCell::new(
+            self.provider.allocate(bytes).map_err(|error| fault(error, bytes))?,
+        )));
+        Ok(Box::new(AdaptedBuffer { buffer, bytes, _provider: self.provider.clone() }))
+    }
+
+    fn queue(&self) -> Result<Box<dyn Queue>, Fault> {
+        Ok(Box::new(AdaptedQueue(self.provider.clone())))
+    }
+}
+
+impl<P: Provider> Allocation for AdaptedBuffer<P> {
+    fn span(&self) -> Span {
+        Span { base: self.buffer.0.get().expose_provenance(), offset: 0, bytes: self.bytes }
+    }
+}
+
+impl<P: Provider> Queue for AdaptedQueue<P> {
+    unsafe fn upload(&mut self, from: Span, to: Span) -> Result<(), Fault> {
+        // SAFETY: the caller's promise: `from` is live host memory, and `to` a live buffer that nothing else touches.
+        let (bytes, buffer) = unsafe { (from.as_slice(), &mut *buffer_of::<P>(to)) };
+        self.0.upload(bytes, buffer).map_err(|error| fault(error, from.bytes))
+    }
+
+    unsafe fn download(&mut self, from: Span, to: Span) -> Result<(), Fault> {
+        // SAFETY: as for `upload`, the other way round. Safe code must not be shown memory that was never written.
+        let (buffer, bytes) = unsafe {
+            to.pointer().write_bytes(0, to.bytes);
+            (&*buffer_of::<P>(from), to.as_mut_slice())
+        };
+        self.0.download(buffer, bytes).map_err(|error| fault(error, from.bytes))
+    }
+
+    unsafe fn copy(&mut self, from: Span, to: Span) -> Result<(), Fault> {
+        let mut bytes = vec![0; from.bytes];
+        // SAFETY: the caller's promise, and both copies are over when they return.
+        unsafe {
+            self.download(from, Span::of_mut(&mut bytes)).and_then(|()| self.upload(Span::of(&bytes), to))
+        }
+    }
+
+    fn wait(&mut self) -> Result<(), Fault> {
+        Ok(())
+    }
+}
+
+impl<P: Provider> Executable for AdaptedKernel<P> {
+    unsafe fn run(&self, _queue: &mut dyn Queue, buffers: Buffers<'_>) -> Result<(), Fault> {
+        // SAFETY: the caller's promise: the inputs are live buffers that nothing writes meanwhile.
+        let inputs: SmallVec<[_; 8]> =
+            buffers.inputs.iter().map(|&span| unsafe { &*buffer_of::<P>(span) }).collect();
+        // SAFETY: the caller's promise: the outputs are live buffers that overlap nothing.
+        let mut outputs: SmallVec<[_; 4]> =
+            buffers.outputs.iter().map(|&span| unsafe { &mut *buffer_of::<P>(span) }).collect();
+        self.0(&inputs, &mut outputs).map_err(|error| fault(error, 0))
+    }
+}

@@ -1,0 +1,16 @@
+//! The embedder's own code as candidates: single operators, and whole providers.
+
+mod adapter;
+mod operands;
+mod operator;
+mod provider;
+mod region;
+
+pub(crate) use adapter::adapt;
+pub use operands::{DeviceOperands, HostOperands, Operands};
+pub use operator::{Fact, Implementation, Operator};
+pub use provider::{Kernel, Link, Provider, ProviderError};
+pub use region::{NodeView, OperandView, RegionView, ValueView};
+
+/// The error of the caller's own code.
+pub type BoxError = Box<dyn std::error::Error + Send + Sync>;

@@ -1,0 +1,118 @@
+//! What a call returns.
+
+use std::fmt;
+use std::ops::Index;
+use std::sync::Arc;
+
+use placewise_placement::Plan;
+
+use super::record::Record;
+use super::{Event, PortKey};
+use crate::engine::{Shared, members};
+use crate::script::Tensors;
+use crate::{DeviceInfo, Error, Result, Tensor};
+
+/// What outputs need of their function, without keeping its plans alive.
+pub(crate) struct Labels {
+    pub engine: Arc<Shared>,
+    pub names: Vec<Arc<str>>,
+}
+
+/// The outputs of one call, by name or by position in the program, and what is known about the call.
+///
+/// An output that went into a buffer or replaced state is not among them. Indexing panics for one that is not there.
+pub struct Outputs {
+    pub(super) labels: Arc<Labels>,
+    pub(super) tensors: Tensors,
+    pub(super) sites: u32,
+    pub(super) fell_back: bool,
+    pub(super) record: Option<Box<Record>>,
+}
+
+impl Outputs {
+    /// One output, if it is there.
+    pub fn get<'a>(&self, output: impl Into<PortKey<'a>>) -> Option<&Tensor> {
+        self.tensors[self.labels.position(output.into()).ok()?].as_ref()
+    }
+
+    /// Takes one output out, to keep it or to pass it to another call.
+    pub fn take<'a>(&mut self, output: impl Into<PortKey<'a>>) -> Result<Tensor> {
+        let position = self.labels.position(output.into())?;
+        let gone = || {
+            Error::input(format_args!(
+                "output {:?} has been taken, or went elsewhere",
+                self.labels.names[position]
+            ))
+        };
+        self.tensors[position].take().ok_or_else(gone)
+    }
+
+    /// The outputs that are there, in order, with their names.
+    pub fn iter(&self) -> impl Iterator<Item = (&str, &Tensor)> {
+        self.labels
+            .names
+            .iter()
+            .zip(&self.tensors)
+            .filter_map(|(name, tensor)| Some((&**name, tensor.as_ref()?)))
+    }
+
+    /// The outputs that are there, in order.
+    pub fn into_vec(self) -> Vec<Tensor> {
+        self.tensors.into_iter().flatten().collect()
+    }
+
+    /// The number of outputs that are there.
+    pub fn len(&self) -> usize {
+        self.tensors.iter().flatten().count()
+    }
+
+    /// Whether none is there.
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// The devices that really ran steps of this call.
+    pub fn devices(&self) -> Vec<DeviceInfo> {
+        let started = members(self.sites).filter_map(|site| self.labels.engine.sites[site].running());
+        started.map(|started| DeviceInfo::of(started.device.info())).collect()
+    }
+
+    /// Whether a device failed, and the call was finished without it. [`Engine::take_warnings`](crate::Engine::take_warnings)
+    /// has the cause.
+    pub fn fell_back(&self) -> bool {
+        self.fell_back
+    }
+
+    /// For a [recorded](crate::Call::record) call, the plan that ran, with measured times beside the predicted ones.
+    pub fn plan(&self) -> Option<&Plan> {
+        self.record.as_ref()?.plan.as_ref()
+    }
+
+    /// For a [recorded](crate::Call::record) call, what happened, in order.
+    pub fn timeline(&self) -> &[Event] {
+        self.record.as_ref().map_or(&[], |record| &record.events)
+    }
+}
+
+impl Labels {
+    #[inline]
+    pub fn position(&self, output: PortKey<'_>) -> Result<usize> {
+        output.find("output", self.names.iter().map(|name| &**name))
+    }
+}
+
+impl<'a, K: Into<PortKey<'a>>> Index<K> for Outputs {
+    type Output = Tensor;
+
+    #[inline]
+    fn index(&self, output: K) -> &Tensor {
+        let key = output.into();
+        self.get(key).unwrap_or_else(|| panic!("the call returned no output {key}"))
+    }
+}
+
+impl fmt::Debug for Outputs {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_map().entries(self.iter()).finish()
+    }
+}

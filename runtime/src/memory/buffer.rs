@@ -1,0 +1,72 @@
+//! Owned bytes in some memory.
+
+use std::sync::Arc;
+
+use placewise_providers::contract::{Allocation, Fault, Span};
+
+use super::Memory;
+use super::ledger::Block;
+
+/// Bytes that may hold anything until they are written. In the host's memory they are aligned for every element.
+pub(crate) struct Buffer {
+    span: Span,
+    owner: Owner,
+}
+
+enum Owner {
+    /// Only the vector's capacity is used.
+    Heap {
+        _words: Vec<u64>,
+    },
+    Pooled {
+        memory: Arc<Memory>,
+        block: Option<Block>,
+    },
+    /// Host memory that a device reaches directly.
+    Accessible {
+        _allocation: Box<dyn Allocation>,
+    },
+}
+
+impl Buffer {
+    #[inline]
+    pub fn on_heap(bytes: usize) -> Result<Self, Fault> {
+        let mut words = Vec::<u64>::new();
+        words.try_reserve_exact(bytes.div_ceil(8)).map_err(|_| Fault::OutOfMemory { bytes })?;
+        let span = Span { base: words.as_mut_ptr().expose_provenance(), offset: 0, bytes };
+        Ok(Self { span, owner: Owner::Heap { _words: words } })
+    }
+
+    pub(super) fn pooled(memory: Arc<Memory>, block: Block, bytes: usize) -> Self {
+        Self { span: block.span.part(0, bytes), owner: Owner::Pooled { memory, block: Some(block) } }
+    }
+
+    pub fn accessible(allocation: Box<dyn Allocation>, bytes: usize) -> Self {
+        Self { span: allocation.span().part(0, bytes), owner: Owner::Accessible { _allocation: allocation } }
+    }
+
+    #[inline]
+    pub fn span(&self) -> Span {
+        self.span
+    }
+
+    /// The device memory that holds it, or `None` for the host's.
+    #[inline]
+    pub fn device_memory(&self) -> Option<&Arc<Memory>> {
+        match &self.owner {
+            Owner::Pooled { memory, .. } if memory.index != 0 => Some(memory),
+            _ => None,
+        }
+    }
+}
+
+impl Drop for Owner {
+    #[inline]
+    fn drop(&mut self) {
+        if let Self::Pooled { memory, block } = self
+            && let Some(block) = block.take()
+        {
+            memory.give_back(block);
+        }
+    }
+}
