@@ -1,5 +1,7 @@
 //! The innermost loop: a few rows by a few vectors of sums, all in registers.
 
+use std::array::from_fn;
+use std::hint::black_box;
 use std::marker::PhantomData;
 
 use super::{Arithmetic, Gemm};
@@ -8,6 +10,7 @@ use crate::cpu::simd::{Compiled, Isa, Processor, Routine, Vector, prefetch};
 
 /// The rows of a full strip.
 pub(super) const MOST_ROWS: usize = 6;
+const CACHE_LINE: usize = 64;
 const MOST_VECTORS: usize = 4;
 /// A strip with no more rows than this takes `MOST_VECTORS` at once, to have enough sums in flight.
 const THIN: usize = 2;
@@ -32,7 +35,7 @@ struct Tiles {
     /// The columns of a tile's last vector that belong to the result.
     last_lanes: usize,
     adds: bool,
-    /// How far from a tile's panel to prefetch, and how far to go on after each prefetch.
+    /// How far from a tile's panel to prefetch, and how far that moves with each step.
     ahead: (isize, usize),
 }
 
@@ -51,18 +54,11 @@ impl Gemm {
         let ((rows, steps, columns), lanes, panel) = (sizes, self.lanes(), self.panel());
         let strips = rows.div_ceil(MOST_ROWS);
         // Each strip fetches its share of the next block.
-        let share = if ahead == 0 {
-            0
-        } else {
-            (panel * self.size()).div_ceil(strips).min(self.processor.vector_bytes())
-        };
+        let share = if ahead == 0 { 0 } else { (panel * self.size()).div_ceil(strips).min(CACHE_LINE) };
         let mut row = 0;
         for strip in 0..strips {
             let (height, mut column) = ((rows - row).div_ceil(strips - strip), 0);
-            let ahead = (
-                ahead + (strip * share * steps) as isize,
-                share * UNROLLED / prefetches(self.processor.vector_bytes()),
-            );
+            let ahead = (ahead + (strip * share * steps) as isize, share);
             while column < columns {
                 let (widest, remaining) =
                     (if height <= THIN { MOST_VECTORS * lanes } else { panel }, columns - column);
@@ -134,22 +130,17 @@ fn shaped<K: Kind>(processor: Processor, rows: usize, vectors: usize) -> Compile
     shapes!(1 2 3 4 5 6)
 }
 
-const UNROLLED: usize = 4;
-
-/// The prefetches in `UNROLLED` steps, which can then cover a vector's bytes for each step.
-const fn prefetches(vector_bytes: usize) -> usize {
-    vector_bytes * UNROLLED / 64
-}
-
 struct Tile<K, const ROWS: usize, const VECTORS: usize>(PhantomData<K>);
 
 impl<K: Kind, const ROWS: usize, const VECTORS: usize> Routine<Tiles> for Tile<K, ROWS, VECTORS> {
     #[inline(always)]
     unsafe fn run<I: Isa>(tiles: &Tiles, _: &()) {
         if const { VECTORS <= I::TILE_VECTORS || ROWS <= THIN } {
+            // Hiding that the lines are evenly spaced keeps each in a register, rather than worked out at each step.
+            let lines = black_box(from_fn(|line| tiles.left.at(line, 0)));
             for tile in 0..tiles.count {
                 // SAFETY: the caller's promise.
-                unsafe { Self::one::<K::In<I>>(tiles, tile, I::TILE_VECTORS) };
+                unsafe { Self::one::<K::In<I>>(tiles, lines, tile, I::TILE_VECTORS) };
             }
         }
     }
@@ -159,27 +150,21 @@ impl<K: Kind, const ROWS: usize, const VECTORS: usize> Routine<Tiles> for Tile<K
 #[allow(clippy::needless_range_loop)]
 impl<K, const ROWS: usize, const VECTORS: usize> Tile<K, ROWS, VECTORS> {
     #[inline(always)]
-    unsafe fn one<V: Vector>(tiles: &Tiles, tile: usize, panel_vectors: usize) {
-        let Tiles { left, right, result, steps, last_lanes, adds, .. } = *tiles;
+    unsafe fn one<V: Vector>(tiles: &Tiles, lines: [*mut u8; ROWS], tile: usize, panel_vectors: usize) {
+        let Tiles { right, result, steps, last_lanes, adds, .. } = *tiles;
         let zero = V::splat(V::Element::default());
         let mut sums = [[zero; VECTORS]; ROWS];
         let mut row = right.start.wrapping_offset((tile * VECTORS / panel_vectors) as isize * right.panel);
-        let (mut ahead, mut step) = (row.wrapping_offset(tiles.ahead.0), 0);
-        // SAFETY: the caller promises `steps` rows of panels and columns of `left`, and this tile of the result.
+        let mut ahead = row.wrapping_offset(tiles.ahead.0);
+        // SAFETY: the caller promises `steps` rows of panels and columns of the lines, and this tile of the result.
         unsafe {
-            while step + UNROLLED <= steps {
-                for _ in 0..if ROWS > THIN { prefetches(size_of::<V>()) } else { 0 } {
+            // Not unrolled: the compiler then interleaves the steps, and runs out of registers.
+            for step in 0..steps {
+                if ROWS > THIN {
                     prefetch(ahead);
-                    ahead = ahead.wrapping_add(tiles.ahead.1);
                 }
-                for _ in 0..UNROLLED {
-                    Self::step(&mut sums, left, step, Panels { start: row, ..right }, panel_vectors);
-                    (row, step) = (row.wrapping_offset(right.row), step + 1);
-                }
-            }
-            while step < steps {
-                Self::step(&mut sums, left, step, Panels { start: row, ..right }, panel_vectors);
-                (row, step) = (row.wrapping_offset(right.row), step + 1);
+                Self::step(&mut sums, lines, step, Panels { start: row, ..right }, panel_vectors);
+                (row, ahead) = (row.wrapping_offset(right.row), ahead.wrapping_add(tiles.ahead.1));
             }
             for line in 0..ROWS {
                 for vector in 0..VECTORS {
@@ -201,7 +186,7 @@ impl<K, const ROWS: usize, const VECTORS: usize> Tile<K, ROWS, VECTORS> {
     #[cfg_attr(not(debug_assertions), inline(always))]
     unsafe fn step<V: Vector>(
         sums: &mut [[V; VECTORS]; ROWS],
-        left: Grid,
+        lines: [*mut u8; ROWS],
         step: usize,
         right: Panels,
         panel_vectors: usize,
@@ -214,7 +199,7 @@ impl<K, const ROWS: usize, const VECTORS: usize> Tile<K, ROWS, VECTORS> {
                 factors[vector] = V::load(panel.cast::<V::Element>().add(vector % panel_vectors * V::LANES));
             }
             for line in 0..ROWS {
-                let element = V::splat(left.at::<V::Element>(line, 0).add(step).read());
+                let element = V::splat(lines[line].cast::<V::Element>().add(step).read());
                 for vector in 0..VECTORS {
                     sums[line][vector] = element.mul_add(factors[vector], sums[line][vector]);
                 }
