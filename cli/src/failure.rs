@@ -50,6 +50,12 @@ impl fmt::Display for Failure {
     }
 }
 
+impl From<placewise::Error> for Failure {
+    fn from(error: placewise::Error) -> Self {
+        if error.is_refusal() { Self::refused(error) } else { Self::failed(error) }
+    }
+}
+
 /// Turns an error about a file's contents into a refusal that names the file.
 pub trait Refuse<T> {
     fn or_refuse(self, path: &Path) -> Result<T>;

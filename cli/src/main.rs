@@ -3,10 +3,18 @@
 #![forbid(unsafe_code)]
 
 mod arguments;
+mod arrays;
 mod commands;
+mod explain;
 mod failure;
 mod files;
+mod inputs;
+mod limits;
+mod machine;
+mod model;
+mod report;
 mod terminal;
+mod text;
 
 use std::process::ExitCode;
 use std::time::Instant;

@@ -1,10 +1,10 @@
 //! The two standard streams. Nothing that a terminal would act on passes through.
 
-use std::borrow::Cow;
 use std::fmt::Display;
-use std::io::{self, Write};
+use std::io::{self, IsTerminal, Write};
 
 use crate::failure::{Failure, Result};
+use crate::text::inert;
 
 /// Writes a result to standard output. A reader that has left, as `head` does, is no failure.
 pub fn print(text: &str) -> Result<()> {
@@ -17,36 +17,36 @@ pub fn print(text: &str) -> Result<()> {
     }
 }
 
+pub fn print_json(value: &impl serde::Serialize) -> Result<()> {
+    print(&(serde_json::to_string_pretty(value).map_err(Failure::failed)? + "\n"))
+}
+
+pub fn note(message: impl Display) {
+    remark("note", &message);
+}
+
+pub fn warn(message: impl Display) {
+    remark("warning", &message);
+}
+
 pub fn error(message: impl Display) {
     remark("error", &message);
+}
+
+/// A bar that is redrawn on a terminal. A log gets one line, at the start.
+pub fn progress(task: &str, done: usize, total: usize) {
+    const BAR_WIDTH: usize = 30;
+    let mut stderr = io::stderr();
+    if stderr.is_terminal() {
+        let bar = "#".repeat(BAR_WIDTH * done / total.max(1));
+        let end = if done == total { "\n" } else { "" };
+        let _ = write!(stderr, "\r{} [{bar:BAR_WIDTH$}] {done}/{total}{end}", inert(task));
+    } else if done == 0 {
+        note(task);
+    }
 }
 
 fn remark(label: &str, message: &dyn Display) {
     // With standard error gone there is nowhere left to complain.
     let _ = io::stderr().write_all(inert(&format!("{label}: {message}\n")).as_bytes());
-}
-
-/// Spells out every control character but the line feed, in the form that JSON reads back.
-fn inert(text: &str) -> Cow<'_, str> {
-    escape(text, |character| character != '\n' && is_active(character))
-}
-
-/// Control characters, and those that reorder or break the line around them.
-fn is_active(character: char) -> bool {
-    character.is_control() || matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
-}
-
-fn escape(text: &str, must_escape: fn(char) -> bool) -> Cow<'_, str> {
-    if !text.contains(must_escape) {
-        return text.into();
-    }
-    let mut escaped = String::with_capacity(text.len());
-    for character in text.chars() {
-        if must_escape(character) {
-            escaped += &format!("\\u{:04x}", u32::from(character));
-        } else {
-            escaped.push(character);
-        }
-    }
-    escaped.into()
 }

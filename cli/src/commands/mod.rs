@@ -1,7 +1,14 @@
 //! One module for each command.
 
+mod bench;
+mod calibrate;
 mod check;
+mod devices;
+mod explain;
+mod plan;
 mod plan_problem;
+mod results;
+mod run;
 
 use std::time::Instant;
 
@@ -10,12 +17,12 @@ use crate::failure::Result;
 
 pub fn dispatch(command: Command, started: Instant) -> Result<()> {
     match command {
-        Command::Plan(arguments) => plan_problem::execute(
-            &arguments.file,
-            arguments.format.unwrap_or_default(),
-            arguments.time_limit,
-            started,
-        ),
+        Command::Run(arguments) => run::execute(&arguments),
+        Command::Bench(arguments) => bench::execute(&arguments),
+        Command::Plan(arguments) => plan::execute(&arguments, started),
         Command::Check { plan } => check::execute(&plan),
+        Command::Explain(arguments) => explain::execute(&arguments),
+        Command::Devices { json, machine } => devices::execute(&machine, json),
+        Command::Calibrate(arguments) => calibrate::execute(&arguments),
     }
 }

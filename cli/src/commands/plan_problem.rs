@@ -16,6 +16,7 @@ const SEARCH_SHARE: f64 = 0.95;
 pub fn execute(
     path: &Path,
     format: ProblemFormat,
+    has_device_margin: bool,
     time_limit: Option<Duration>,
     started: Instant,
 ) -> Result<()> {
@@ -29,10 +30,11 @@ pub fn execute(
         ProblemFormat::Native => {
             solver.solve(&Problem::from_json(json).or_refuse(path)?).map(|plan| plan.to_json())
         }
-        ProblemFormat::Runmat => runmat::Request::from_json(json)
-            .or_refuse(path)?
-            .solve(&solver)
-            .map(|decision| decision.to_json()),
+        ProblemFormat::Runmat => {
+            let request = runmat::Request::from_json(json).or_refuse(path)?;
+            let request = if has_device_margin { request.with_device_margin() } else { request };
+            request.solve(&solver).map(|decision| decision.to_json())
+        }
         ProblemFormat::Iopddl => {
             let instance = iopddl::Instance::from_json(json).or_refuse(path)?;
             instance.solve(&solver).map(|answer| format!("{:?}\n", answer.strategies))

@@ -1,0 +1,64 @@
+//! The options that every command on a model takes.
+
+use std::num::NonZero;
+use std::path::PathBuf;
+
+use clap::Args;
+
+use super::values;
+
+#[derive(Debug, Args)]
+#[command(next_help_heading = "Inputs")]
+pub struct InputArguments {
+    /// Read the inputs from an archive, by their names
+    #[arg(long, value_name = "IN.npz")]
+    pub inputs: Option<PathBuf>,
+    /// Read one input from a file; repeat it for each
+    #[arg(long, value_name = "NAME=FILE.npy")]
+    pub input: Vec<String>,
+    /// Set a symbolic size, and draw seeded random values for the inputs that no file gives
+    #[arg(long, value_name = "NAME=SIZE", value_parser = values::dimension)]
+    pub dim: Vec<(String, usize)>,
+}
+
+#[derive(Debug, Args)]
+#[command(next_help_heading = "Placement")]
+pub struct PlacementArguments {
+    /// auto; a list to choose from, such as cuda,cpu; or one device that runs all it can [default: auto]
+    #[arg(long, value_name = "DEVICES")]
+    pub device: Option<String>,
+    /// The calls that one-off costs are spread over [default: 1 for run, otherwise the steady state]
+    #[arg(long, value_name = "N", value_parser = values::positive::<NonZero<u64>>)]
+    pub runs: Option<NonZero<u64>>,
+    /// The most that may be allocated on a device, such as cuda=2GiB
+    #[arg(long, value_name = "DEVICE=SIZE", value_parser = values::memory_limit)]
+    pub memory_limit: Vec<(String, u64)>,
+    /// Put the nodes whose names match on a device; * matches any text
+    #[arg(long, value_name = "PATTERN=DEVICE", value_parser = values::pin)]
+    pub pin: Vec<(String, String)>,
+    /// Let NVIDIA GPUs multiply f32 matrices in TF32: faster, with a 10-bit mantissa
+    #[arg(long)]
+    pub tf32: bool,
+    /// Take costs from this profile; `plan` then plans for the machine that it describes
+    #[arg(long, value_name = "PROFILE.json")]
+    pub profile: Option<PathBuf>,
+    #[command(flatten)]
+    pub machine: MachineArguments,
+}
+
+#[derive(Debug, Args)]
+#[command(next_help_heading = "Machine")]
+pub struct MachineArguments {
+    /// Host threads [default: one for each core]
+    #[arg(long, value_name = "N", value_parser = values::positive::<NonZero<usize>>)]
+    pub threads: Option<NonZero<usize>>,
+    /// The folder of NVIDIA's libraries, such as site-packages/nvidia from pip's wheels
+    #[arg(long, value_name = "FOLDER", env = "PLACEWISE_CUDA_LIBRARIES", hide_env_values = true)]
+    pub cuda_libraries: Option<PathBuf>,
+    /// Where profiles and compiled kernels are kept [default: placewise in the user's cache folder]
+    #[arg(long, value_name = "FOLDER", env = "PLACEWISE_CACHE", hide_env_values = true)]
+    pub cache: Option<PathBuf>,
+    /// Neither read nor write the cache
+    #[arg(long)]
+    pub no_cache: bool,
+}

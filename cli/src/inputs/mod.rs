@@ -1,0 +1,94 @@
+//! Matching arrays from files, or random ones, to a model's inputs.
+
+mod given;
+mod sizes;
+
+use placewise::{DType, Input, Port, TensorView};
+
+use crate::arguments::InputArguments;
+use crate::arrays::Array;
+use crate::failure::{Failure, Result};
+use crate::{terminal, text};
+pub use given::with_given_defaults;
+use sizes::Sizes;
+
+/// Whether the inputs' values will be computed on.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Purpose {
+    Running,
+    Planning,
+}
+
+/// A value for each of the model's inputs, in its order.
+pub struct Inputs(Vec<Value>);
+
+enum Value {
+    Array(Array),
+    Placeholder(DType, Vec<usize>),
+}
+
+impl Inputs {
+    pub fn gather(ports: &[Port], arguments: &InputArguments, purpose: Purpose) -> Result<Self> {
+        let given = given::read(ports, arguments)?;
+        let sizes = Sizes::new(ports, &given, &arguments.dim)?;
+        let (mut values, mut notes, mut drawn) = (Vec::new(), Vec::new(), Vec::new());
+        for (seed, (port, array)) in (0..).zip(ports.iter().zip(given)) {
+            let at_port = |failure: Failure| failure.at(format!("input {}", text::quoted(port.name())));
+            values.push(match array {
+                Some(array) => Value::Array(with_type_of(port, array, &mut notes).map_err(at_port)?),
+                None => {
+                    let value = stand_in(port, sizes.shape_of(port)?, seed, purpose).map_err(at_port)?;
+                    drawn.push(format!("{} {}", text::clipped(port.name(), 40), value.described()));
+                    value
+                }
+            });
+        }
+        if !drawn.is_empty() {
+            notes.push(format!("using seeded random inputs: {}", text::listed(drawn, 6)));
+        }
+        notes.iter().for_each(terminal::note);
+        Ok(Self(values))
+    }
+
+    pub fn borrowed(&self) -> Result<Vec<Input<'_>>> {
+        self.0.iter().map(Value::borrowed).collect()
+    }
+}
+
+impl Value {
+    fn borrowed(&self) -> Result<Input<'_>> {
+        Ok(match self {
+            Self::Array(array) => {
+                let array = array.view();
+                TensorView::from_bytes(array.dtype, array.bytes, array.shape)?.into()
+            }
+            Self::Placeholder(dtype, shape) => Input::placeholder(*dtype, shape),
+        })
+    }
+
+    fn described(&self) -> String {
+        match self {
+            Self::Array(array) => text::array_type(array.view().dtype, array.view().shape),
+            Self::Placeholder(dtype, shape) => text::array_type(*dtype, shape),
+        }
+    }
+}
+
+fn with_type_of(port: &Port, array: Array, notes: &mut Vec<String>) -> Result<Array> {
+    let found = array.view().dtype;
+    let Some(wanted) = port.dtype().filter(|&wanted| wanted != found) else { return Ok(array) };
+    notes.push(format!("converted input {} from {found} to {wanted}", text::quoted(port.name())));
+    array.converted(wanted)
+}
+
+fn stand_in(port: &Port, shape: Vec<usize>, seed: u64, purpose: Purpose) -> Result<Value> {
+    // A plan can depend on the values of a short list, such as a shape, and never on a large array's.
+    const MOST_VALUES_PLANNED_ON: usize = 64;
+    let dtype =
+        port.dtype().ok_or_else(|| Failure::refused("the model states no type for it: give it as a file"))?;
+    let count = shape.iter().fold(1usize, |count, &size| count.saturating_mul(size));
+    if purpose == Purpose::Planning && count > MOST_VALUES_PLANNED_ON {
+        return Ok(Value::Placeholder(dtype, shape));
+    }
+    Array::random(dtype, &shape, seed).map(Value::Array)
+}
