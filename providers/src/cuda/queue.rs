@@ -11,11 +11,11 @@ use super::context::{Context, DeviceMemory, PinnedMemory, Stream};
 use super::device::Started;
 use super::executable::Steps;
 use super::recipe::{Buffer, MAPPED_BYTES};
-use super::staging::copy_on_host;
+use super::staging::{Transfer, copy_on_host};
 use crate::contract::{Allocation, Buffers, Executable, Fault, Queue, Span, own_queue};
 
 /// The driver puts an upload this small into the stream itself, which is quicker than any staging.
-const INLINE_BYTES: usize = 64 << 10;
+const INLINE_BYTES: usize = 32 << 10;
 
 /// Downloads up to this size wait in the queue's own pinned memory, so that several cost one wait.
 const STAGED_BYTES: usize = 256 << 10;
@@ -183,7 +183,7 @@ impl Queue for CudaQueue {
             if is_pinned || from.bytes <= INLINE_BYTES {
                 self.context().upload(from, to)
             } else {
-                self.started.ring.upload(from, to)
+                self.started.ring.run(&Transfer::new(self.context(), from, to, false))
             }
         }
     }
@@ -194,7 +194,7 @@ impl Queue for CudaQueue {
         let is_pinned = self.context().is_pinned(to);
         if !is_pinned && to.bytes > STAGED_BYTES {
             // SAFETY: the caller's promise.
-            return unsafe { self.started.ring.download(from, to) };
+            return unsafe { self.started.ring.run(&Transfer::new(self.context(), to, from, true)) };
         }
         let target = if is_pinned { to } else { self.stage(to)? };
         // SAFETY: the caller's promise, and the staging memory lives as long as the queue.

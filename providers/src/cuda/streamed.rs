@@ -9,7 +9,7 @@ use super::executable::{Bound, Steps};
 use super::kernels::Function;
 use super::queue::{Addresses, CudaQueue};
 use super::recipe::{Buffer, Launch, Streamed, Streaming};
-use super::staging::{Chunks, copy_on_host};
+use super::staging::{Chunks, Part, Plan, chunk_bytes, copy_on_host, copy_part};
 use crate::contract::{Buffers, Executable, Fault, Queue, Span, own_queue};
 
 pub struct OnHostMemory {
@@ -77,7 +77,7 @@ impl OnHostMemory {
             queue.started.context.synchronize()?;
             let (ring, streamed) = (&queue.started.ring, self.streaming.streamed.iter());
             let bytes = streamed.map(|value| mapping.addresses.span(value.buffer).bytes).sum();
-            let chunk_blocks = self.streaming.chunk_blocks(ring.chunk_bytes(bytes));
+            let chunk_blocks = self.streaming.chunk_blocks(chunk_bytes(bytes));
             ring.run(&Pipeline { mapping, function, launch, chunk_blocks })?;
             steps = rest;
         }
@@ -95,7 +95,7 @@ struct Pipeline<'a> {
 }
 
 /// One chunk of a streamed value.
-struct Part {
+struct Piece {
     buffer: Buffer,
     /// From the start of the value.
     offset: usize,
@@ -108,44 +108,51 @@ impl Pipeline<'_> {
         chunk * self.chunk_blocks..self.launch.blocks.min((chunk + 1) * self.chunk_blocks)
     }
 
-    fn parts(&self, chunk: usize, pinned: Span) -> impl Iterator<Item = Part> {
+    fn pieces(&self, chunk: usize, pinned: Span) -> impl Iterator<Item = Piece> {
         self.mapping.streaming.streamed.iter().scan(0, move |used, &Streamed { buffer, block_bytes }| {
             let (whole, step) = (self.mapping.addresses.span(buffer), self.chunk_blocks * block_bytes);
             let (offset, bytes) = (chunk * step, step.min(whole.bytes - chunk * step));
             let copy = pinned.part(*used, bytes);
             *used += bytes.next_multiple_of(Span::ALIGNMENT);
-            Some(Part { buffer, offset, host: whole.part(offset, bytes), copy })
+            Some(Piece { buffer, offset, host: whole.part(offset, bytes), copy })
         })
     }
 }
 
 impl Chunks for Pipeline<'_> {
-    const RETURNS_DATA: bool = true;
-    const IS_CONCURRENT: bool = true;
-
-    fn count(&self) -> usize {
-        self.launch.blocks.div_ceil(self.chunk_blocks)
+    fn plan(&self) -> Plan {
+        let bytes = |of_inputs| {
+            let values =
+                self.mapping.streaming.streamed.iter().filter(|value| is_input(value.buffer) == of_inputs);
+            values.map(|value| value.block_bytes * self.chunk_blocks).sum()
+        };
+        // Even with no output in it, a chunk is waited for, since the device's own stream does not follow it.
+        let (chunks, emptied_bytes): (_, usize) =
+            (self.launch.blocks.div_ceil(self.chunk_blocks), bytes(false));
+        Plan { chunks, filled_bytes: bytes(true), emptied_bytes: emptied_bytes.max(1), is_concurrent: true }
     }
 
-    fn start(&self, chunk: usize, pinned: Span, stream: CUstream) -> Result<(), Fault> {
-        // The kernel is told where each value would start, were all of it laid out around this chunk.
-        let address = |buffer| match self.parts(chunk, pinned).find(|part| part.buffer == buffer) {
-            Some(part) => part.copy.address().wrapping_sub(part.offset),
-            None => self.mapping.address(buffer),
-        };
-        // SAFETY: the buffers are valid, and these blocks touch only this chunk of each streamed value.
-        unsafe {
-            for part in self.parts(chunk, pinned).filter(|part| is_input(part.buffer)) {
-                copy_on_host(part.host, part.copy);
-            }
-            self.function.launch(self.launch, self.blocks(chunk), address, stream)
+    fn fill(&self, chunk: usize, part: Part, pinned: Span) {
+        for piece in self.pieces(chunk, pinned).filter(|piece| is_input(piece.buffer)) {
+            // SAFETY: the buffers are valid, and this part of the pinned one is this thread's.
+            unsafe { copy_part(piece.host, piece.copy, part) };
         }
     }
 
-    fn finish(&self, chunk: usize, pinned: Span) {
-        for part in self.parts(chunk, pinned).filter(|part| !is_input(part.buffer)) {
+    fn queue(&self, chunk: usize, pinned: Span, stream: CUstream) -> Result<(), Fault> {
+        // The kernel is told where each value would start, were all of it laid out around this chunk.
+        let address = |buffer| match self.pieces(chunk, pinned).find(|piece| piece.buffer == buffer) {
+            Some(piece) => piece.copy.address().wrapping_sub(piece.offset),
+            None => self.mapping.address(buffer),
+        };
+        // SAFETY: the buffers are valid, and these blocks touch only this chunk of each streamed value.
+        unsafe { self.function.launch(self.launch, self.blocks(chunk), address, stream) }
+    }
+
+    fn empty(&self, chunk: usize, part: Part, pinned: Span) {
+        for piece in self.pieces(chunk, pinned).filter(|piece| !is_input(piece.buffer)) {
             // SAFETY: the buffers are valid, and the device has finished with this chunk.
-            unsafe { copy_on_host(part.copy, part.host) };
+            unsafe { copy_part(piece.copy, piece.host, part) };
         }
     }
 }

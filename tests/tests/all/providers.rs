@@ -43,5 +43,5 @@ provider_suite!(
     #[ignore = "needs a GPU"]
     cuda_gpu,
     placewise_providers::cuda::CudaProvider::default(),
-    300
+    20
 );

@@ -32,13 +32,18 @@ impl Builder {
         // Rows that start four banks apart are transposed with no conflicts.
         let pitch = n.next_multiple_of(32) + 4;
         let shared_bytes = |rows: usize| STAGE_BYTES + rows * pitch * 4;
-        let rows = if m > 8 && shared_bytes(32) <= MOST_SHARED_BYTES { 32 } else { 8 };
-        if shared_bytes(rows) > MOST_SHARED_BYTES || weights.row_axes != 1 {
+        let weight = Weight::of(&weights.code);
+        let fitting = [32, 8]
+            .into_iter()
+            .filter(|&rows| shared_bytes(rows) <= MOST_SHARED_BYTES && weights.row_axes == 1);
+        let choices =
+            fitting.map(|rows| (rows, cycles(sizes.batch * m.div_ceil(rows), rows, [k, n, d], weight)));
+        let Some((rows, cycles)) = choices.min_by(|a, b| a.1.total_cmp(&b.1)) else {
             return unsupported("a row of scores does not fit a block");
-        }
+        };
         let operands = [&scores.left, &scores.right, values, result];
         let batch = coalesce(&operands.map(|access| &access.view), rank - 2);
-        let (batch_rank, weight) = (batch[0].rank(), Weight::of(&weights.code));
+        let batch_rank = batch[0].rank();
         let mut launch = Launch::new(Template::Attention, sizes.batch * m.div_ceil(rows));
         launch.shared_bytes = shared_bytes(rows);
         launch
@@ -53,7 +58,6 @@ impl Builder {
         launch.spans(&result.view).pointer(self.place(result));
         launch.stride(result.view.strides[rank - 2]).stride(result.view.strides[rank - 1]);
         self.space(&mut launch, weights, pack_width(weight), true);
-        let cycles = cycles(launch.blocks, rows, [k, n, d], weight);
         let bytes: usize = operands.map(distinct_bytes).iter().sum();
         self.launch(launch, Work::new(TILED, cycles, bytes as u64))
     }
@@ -61,7 +65,7 @@ impl Builder {
 
 fn cycles(blocks: usize, rows: usize, [k, n, d]: [usize; 3], weight: Weight) -> f64 {
     let (key_steps, value_steps) = (n.div_ceil(128) * k.div_ceil(16), d.div_ceil(32) * n.div_ceil(32));
-    let multiply_adds = ((rows + 16) * (key_steps * 128 * 16 + value_steps * 32 * 32)) as f64;
+    let multiply_adds = ((rows + 8) * (key_steps * 128 * 16 + value_steps * 32 * 32)) as f64;
     let block = (2.0 * multiply_adds + (rows * n) as f64 * 2.0 * weight.instructions) / LANES;
     let in_turn = blocks.div_ceil(MULTIPROCESSORS) as f64;
     let steps = (key_steps + value_steps + 3 * weight.reductions + 2) as f64;

@@ -18,6 +18,9 @@ const HEAVIEST_PACKED: f64 = 250.0;
 /// A thread sums no more packs than this in a row, which keeps long sums accurate.
 const MOST_STEPS: usize = 128;
 
+/// The longest side of the patches in which a transpose is taken.
+const PATCH: usize = 32;
+
 /// How a kernel's rows, and the packs of each, are shared between blocks and threads.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Division {
@@ -113,6 +116,9 @@ impl Division {
         let axis = kernel.shape.len() - 1 - if self.is_columnwise { kernel.row_axes } else { 0 };
         let wasted = |access: &Access| {
             let (size, stride) = (access.dtype.size(), access.view.strides[axis].unsigned_abs());
+            if axis > 0 && access.view.strides[axis - 1] == 1 && kernel.shape[axis] <= PATCH {
+                return 0;
+            }
             access.view.distinct_len() * ((stride.max(1) * size).min(32) - size) / 2
         };
         kernel.accesses.iter().map(wasted).sum()
@@ -142,6 +148,32 @@ fn is_columnwise(kernel: &Kernel) -> bool {
         kernel.code.instructions.iter().filter_map(moved).sum()
     };
     along(rank - kernel.row_axes - 1) > along(rank - 1)
+}
+
+/// A large map that reads a transpose, reordered so that a warp takes a patch of it and uses whole sectors of
+/// every operand.
+fn in_patches(kernel: &Kernel) -> Option<Kernel> {
+    let (shape, last) = (&kernel.shape, kernel.shape.len() - 1);
+    if kernel.row_axes > 0 || kernel.elements() < RESIDENT_THREADS || shape[last] <= PATCH {
+        return None;
+    }
+    let strided =
+        kernel.accesses.iter().map(|access| &access.view).filter(|view| view.strides[last].abs() > 1);
+    let across =
+        strided.max_by_key(|view| view.distinct_len())?.strides.iter().position(|&stride| stride == 1)?;
+    let height = (2..=PATCH).rfind(|&side| shape[across].is_multiple_of(side))?;
+    let width = [16, 32, 24, 20, 28, 12, 8, 4].into_iter().find(|&side| shape[last].is_multiple_of(side))?;
+    let mut patched = kernel.clone();
+    for Access { view, .. } in &mut patched.accesses {
+        for (axis, side) in [(across, height), (last, width)] {
+            view.shape.push(side);
+            view.strides.push(view.strides[axis]);
+            view.shape[axis] /= side;
+            view.strides[axis] *= side as isize;
+        }
+    }
+    patched.shape = patched.accesses[0].view.shape.clone();
+    Some(patched)
 }
 
 /// The kernel that copies one access to another of the same shape.
@@ -180,6 +212,8 @@ pub(super) fn product_access(dtype: DType, shape: &[usize]) -> Access {
 
 impl Builder {
     pub(super) fn fused(&mut self, kernel: &Kernel) -> Outcome {
+        let patched = in_patches(kernel);
+        let kernel = patched.as_ref().unwrap_or(kernel);
         self.divided(kernel, Division::new(kernel, MOST_STEPS))
     }
 

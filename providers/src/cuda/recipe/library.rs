@@ -69,7 +69,7 @@ fn summands(epilogue: &Kernel) -> Option<(SmallVec<[&Access; 3]>, &Access)> {
 impl Builder {
     /// Runs a product with an epilogue that adds a bias, a tensor or both. Returns false for any other epilogue.
     ///
-    /// The library's activations are not used: its GELU is an approximation, and its ReLU turns NaN into 0.
+    /// The library's activations are not used: its GELU is an approximation, and it does not say what its ReLU makes of NaN.
     pub(super) fn cublaslt_with_epilogue(&mut self, product: &MatMul, epilogue: &Kernel) -> Outcome<bool> {
         let Some((terms, result)) = summands(epilogue) else { return Ok(false) };
         let n = product.sizes().n;

@@ -76,9 +76,10 @@ impl Builder {
     fn tiled_matmul(&mut self, product: &MatMul, epilogue: &Kernel) -> Outcome {
         let (left, right, sizes) = (&product.left, &product.right, product.sizes());
         let batch = coalesce(&[&left.view, &right.view], left.view.rank() - 2);
+        let packs_bytes = left.dtype.size() == 1;
         let tiled = Tiled {
-            template: Template::Product,
-            sizes,
+            template: if packs_bytes { Template::ByteProduct } else { Template::Product },
+            sizes: MatMulSizes { k: sizes.k.div_ceil(if packs_bytes { 4 } else { 1 }), ..sizes },
             dtype: product.dtype,
             batch: [&batch[0], &batch[1]],
             positions: sizes.n,
@@ -90,6 +91,9 @@ impl Builder {
             launch.define_type("LEFT", left.dtype).define_type("RIGHT", right.dtype);
             builder.matrix(launch, "LEFT_ALONG_DEPTH", left, Side::Left);
             builder.matrix(launch, "RIGHT_ALONG_DEPTH", right, Side::Right);
+            if packs_bytes {
+                launch.define("PACKS_BYTES", true).size(sizes.k);
+            }
         })
     }
 
@@ -97,7 +101,9 @@ impl Builder {
     pub(super) fn tiled(&mut self, tiled: &Tiled<'_>, operands: impl FnOnce(&Self, &mut Launch)) -> Outcome {
         let Tiled { sizes: MatMulSizes { batch, m, k, n }, dtype, positions, epilogue, .. } = *tiled;
         let weight = Weight::of(&epilogue.code);
-        let tiling = Tiling::choose(tiled.sizes, dtype.size(), tiled.reading, weight.instructions);
+        let mut tiling = Tiling::choose(tiled.sizes, dtype.size(), tiled.reading, weight.instructions);
+        // Integers are multiplied at half the rate of floats.
+        tiling.cycles *= if dtype.is_integer() { 1.8 } else { 1.0 };
         let (tile, blocks) = (tiling.tile, tiling.tiles * tiling.segments);
         let partial_len = if tiling.segments > 1 { blocks * tile.rows * tile.columns } else { 0 };
         let partials = self.scratch(partial_len * dtype.size());

@@ -52,9 +52,9 @@ KERNEL(2) {
     a.batch.locate(batch, start);
     await_earlier_kernels();
     for (Index first = 0; first < n; first += KEYS) {
-        MatrixReader<f32, f32, TILE_ROWS, KEY_DEPTH, QUERIES_ALONG_DEPTH> queries{
+        MatrixReader<f32, TILE_ROWS, KEY_DEPTH, QUERIES_ALONG_DEPTH> queries{
             a.queries, start[0] + first_row * (Index)a.queries.line_stride, m - first_row};
-        MatrixReader<f32, f32, KEYS, KEY_DEPTH, KEYS_ALONG_DEPTH> keys{
+        MatrixReader<f32, KEYS, KEY_DEPTH, KEYS_ALONG_DEPTH> keys{
             a.keys, start[1] + first * (Index)a.keys.line_stride, n - first};
         Scores tile;
         tile.multiply(queries, keys, 0, a.k);
@@ -69,7 +69,7 @@ KERNEL(2) {
     generated(a.space, walk);
     __syncthreads();
     for (Index first = 0; first < d; first += VALUES) {
-        MatrixReader<f32, f32, VALUES, VALUE_DEPTH, VALUES_ALONG_DEPTH> values{
+        MatrixReader<f32, VALUES, VALUE_DEPTH, VALUES_ALONG_DEPTH> values{
             a.values, start[2] + first * (Index)a.values.line_stride, d - first};
         Results tile;
         tile.multiply(WeightReader{scores, pitch}, values, 0, n);

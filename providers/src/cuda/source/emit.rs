@@ -4,6 +4,7 @@ use placewise_program::graph::{MapOp, ReduceOp};
 use placewise_program::region::{Instruction, Level, Op, Register};
 use placewise_program::tensor::DType;
 
+use super::keeping::{Sweep, sweeps};
 use super::{Generated, Step};
 
 pub fn function(generated: &Generated) -> String {
@@ -15,9 +16,10 @@ pub fn function(generated: &Generated) -> String {
         code.registers().filter(|&register| code[register].level == Level::Uniform).collect();
     emitter.row_level(&uniform);
     let schedule = code.schedule();
-    for pass in &schedule.passes {
+    let held = generated.steps.iter().position(|&step| step == Step::Held).map(|access| access as u16);
+    for (pass, sweep) in schedule.passes.iter().zip(sweeps(code, &schedule.passes, held)) {
         emitter.row_level(&pass.before);
-        emitter.pass(&pass.sweep);
+        emitter.pass(&sweep);
     }
     emitter.row_level(&schedule.after);
     emitter.line("}");
@@ -69,9 +71,9 @@ impl Emitter<'_> {
         }
     }
 
-    fn pass(&mut self, sweep: &[Register]) {
+    fn pass(&mut self, sweep: &Sweep) {
         let code = &self.generated.code;
-        let reductions = sweep.iter().filter_map(|&register| match code[register].op {
+        let reductions = sweep.registers.iter().filter_map(|&register| match code[register].op {
             Op::Reduce(op) => Some((register, op, total_type(op, code[register].dtype))),
             _ => None,
         });
@@ -89,7 +91,7 @@ impl Emitter<'_> {
     }
 
     /// All loads come first, so that they are in flight together.
-    fn sweep(&mut self, sweep: &[Register]) {
+    fn sweep(&mut self, sweep: &Sweep) {
         let code = &self.generated.code;
         let starts: Vec<_> = (0..self.generated.steps.len()).map(|access| format!("row[{access}]")).collect();
         self.line("#pragma unroll 1\nfor (Index pack = walk.first; pack < walk.end; pack += walk.step) {");
@@ -97,7 +99,7 @@ impl Emitter<'_> {
         self.line("const Index left = (Index)s.last_size - s.packs.locate(pack, at) * WIDTH;");
         self.line("const Index count = WIDTH == 1 ? 1 : left;");
         let (mut loads, mut stores) = (Vec::new(), Vec::new());
-        for &register in sweep {
+        for &register in &sweep.registers {
             let (transfers, transfer) = match code[register].op {
                 Op::Load(access) => (&mut loads, self.load(register, access)),
                 Op::Store(access) => (&mut stores, self.store(register, access)),
@@ -107,13 +109,26 @@ impl Emitter<'_> {
             self.line(format!("Pack<{}, WIDTH> pack{};", code[register].dtype, register.0));
         }
         self.transfers(&loads);
-        self.line("#pragma unroll\nfor (int j = 0; j < WIDTH; j++) {");
-        for &register in sweep {
-            self.line(self.element(register));
-        }
-        self.line("}");
+        self.elements(sweep);
         self.transfers(&stores);
         self.line("}");
+    }
+
+    fn elements(&mut self, sweep: &Sweep) {
+        if sweep.restored.is_some() {
+            self.line("const auto restored = walk.load_product(pack);");
+        }
+        self.line("Pack<f32, WIDTH> kept;\n#pragma unroll\nfor (int j = 0; j < WIDTH; j++) {");
+        for &register in &sweep.registers {
+            let restore = || format!("const f32 {} = restored.element[j];", name(register));
+            self.line(if sweep.restored == Some(register) { restore() } else { self.element(register) });
+        }
+        match sweep.kept {
+            Some(kept) => {
+                self.line(format!("kept.element[j] = {};\n}}\nwalk.store_product(pack, kept);", name(kept)))
+            }
+            None => self.line("}"),
+        }
     }
 
     fn transfers(&mut self, transfers: &[Transfer]) {

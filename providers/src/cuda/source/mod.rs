@@ -3,6 +3,7 @@
 //! It needs no header, and holds no size, stride or text of the user's.
 
 mod emit;
+mod keeping;
 mod weight;
 
 use std::fmt::Write;
@@ -30,6 +31,7 @@ pub struct Source {
 pub enum Template {
     Fused,
     Product,
+    ByteProduct,
     ImplicitProduct,
     Direct,
     Attention,
@@ -76,6 +78,7 @@ impl Template {
         match self {
             Self::Fused => &[include_str!("fused.cu")],
             Self::Product => &[TILE, PRODUCT],
+            Self::ByteProduct => &[TILE, include_str!("bytes.cu"), PRODUCT],
             Self::ImplicitProduct => &[TILE, WINDOW, PRODUCT],
             Self::Direct => &[WINDOW, include_str!("direct.cu")],
             Self::Attention => &[TILE, include_str!("attention.cu")],
@@ -112,7 +115,7 @@ impl Source {
     /// The time to compile it, in milliseconds on a typical core.
     pub fn compile_work(&self) -> f64 {
         let template = match self.template {
-            Template::Product | Template::ImplicitProduct => 250.0,
+            Template::Product | Template::ByteProduct | Template::ImplicitProduct => 250.0,
             Template::Attention => 400.0,
             _ => 50.0,
         };

@@ -17,6 +17,10 @@ struct Arguments {
 #else
     Matrix<RIGHT> right;
 #endif
+#ifdef PACKS_BYTES
+    // In bytes, where `k` counts words.
+    i64 depths;
+#endif
     Space space;
 };
 
@@ -85,13 +89,19 @@ KERNEL(2) {
     Index first_row = a.row_tiles.split(batch) * TILE_ROWS, first_column = a.column_tiles.split(batch) * TILE_COLUMNS;
     Index start[2] = {}, first = segment * (Index)a.segment_depth;
     a.batch.locate(batch, start);
-    MatrixReader<T, LEFT, TILE_ROWS, TILE_DEPTH, LEFT_ALONG_DEPTH> left{
-        a.left, start[0] + first_row * (Index)a.left.line_stride, (Index)a.m - first_row};
+    Index rows = (Index)a.m - first_row, left_start = start[0] + first_row * (Index)a.left.line_stride;
 #ifdef SPACE_RANK
+    MatrixReader<T, TILE_ROWS, TILE_DEPTH, LEFT_ALONG_DEPTH> left{a.left, left_start, rows};
     WindowReader right(a, start[1], first_column);
 #else
-    MatrixReader<T, RIGHT, TILE_COLUMNS, TILE_DEPTH, RIGHT_ALONG_DEPTH> right{
-        a.right, start[1] + first_column * (Index)a.right.line_stride, (Index)a.n - first_column};
+    Index columns = (Index)a.n - first_column, right_start = start[1] + first_column * (Index)a.right.line_stride;
+#ifdef PACKS_BYTES
+    ByteReader<LEFT, TILE_ROWS, TILE_DEPTH, LEFT_ALONG_DEPTH> left{a.left, left_start, rows, (Index)a.depths};
+    ByteReader<RIGHT, TILE_COLUMNS, TILE_DEPTH, RIGHT_ALONG_DEPTH> right{a.right, right_start, columns, (Index)a.depths};
+#else
+    MatrixReader<T, TILE_ROWS, TILE_DEPTH, LEFT_ALONG_DEPTH> left{a.left, left_start, rows};
+    MatrixReader<T, TILE_COLUMNS, TILE_DEPTH, RIGHT_ALONG_DEPTH> right{a.right, right_start, columns};
+#endif
 #endif
     await_earlier_kernels();
     Sums sums;

@@ -10,11 +10,11 @@ template <class Stored> struct Matrix {
 };
 
 // Reads LINES × DEPTH elements a step. Lines past the last repeat it, and depths past the end are zero.
-template <class T, class Stored, int LINES, int DEPTH, bool ALONG_DEPTH> struct MatrixReader {
+template <class T, int LINES, int DEPTH, bool ALONG_DEPTH> struct MatrixReader {
     static constexpr int PACKS = LINES * DEPTH / 4, TURNS = (PACKS + THREADS - 1) / THREADS;
-    const Matrix<Stored>& matrix;
+    const Matrix<T>& matrix;
     Index start, lines;
-    Pack<Stored, 4> held[TURNS];
+    Pack<T, 4> held[TURNS];
 
     // A warp reads 64 bytes of each of eight lines, which spreads its transposed stores over the banks.
     static INLINE int line_of(int pack) { return ALONG_DEPTH ? pack / 4 % LINES : pack % (LINES / 4) * 4; }
@@ -27,11 +27,11 @@ template <class T, class Stored, int LINES, int DEPTH, bool ALONG_DEPTH> struct 
             u32 pack = turn * THREADS + threadIdx.x;
             Index line = min((Index)line_of(pack), lines - (IS_ALIGNED && !ALONG_DEPTH ? 4 : 1));
             Index depth = first + depth_of(pack);
-            const Stored* from = matrix.elements + (start + line * line_stride + depth * depth_stride);
+            const T* from = matrix.elements + (start + line * line_stride + depth * depth_stride);
             held[turn] = {};
             if (depth >= end || (PACKS < THREADS && pack >= PACKS)) continue;
             if constexpr (IS_ALIGNED) {
-                held[turn] = Pack<Stored, 4>::load(from);
+                held[turn] = Pack<T, 4>::load(from);
             } else {
                 #pragma unroll
                 for (int j = 0; j < 4; j++)
@@ -46,21 +46,36 @@ template <class T, class Stored, int LINES, int DEPTH, bool ALONG_DEPTH> struct 
         else fetch_packs<false>(first, end);
     }
 
-    INLINE void put(T (*stage)[LINES + 4]) const {
-        #pragma unroll
-        for (int turn = 0; turn < TURNS; turn++) {
-            u32 pack = turn * THREADS + threadIdx.x;
-            if (PACKS < THREADS && pack >= PACKS) continue;
-            Pack<T, 4> wide;
+    static INLINE void put_pack(T (*stage)[LINES + 4], int turn, Pack<T, 4> four) {
+        u32 pack = turn * THREADS + threadIdx.x;
+        if (PACKS < THREADS && pack >= PACKS) return;
+        if constexpr (ALONG_DEPTH) {
             #pragma unroll
-            for (int j = 0; j < 4; j++) {
-                wide.element[j] = held[turn].element[j];
-                if (ALONG_DEPTH) stage[depth_of(pack) + j][line_of(pack)] = wide.element[j];
-            }
-            if (!ALONG_DEPTH) wide.store(&stage[depth_of(pack)][line_of(pack)]);
+            for (int j = 0; j < 4; j++) stage[depth_of(pack) + j][line_of(pack)] = four.element[j];
+        } else {
+            four.store(&stage[depth_of(pack)][line_of(pack)]);
         }
     }
+
+    INLINE void put(T (*stage)[LINES + 4]) const {
+        #pragma unroll
+        for (int turn = 0; turn < TURNS; turn++) put_pack(stage, turn, held[turn]);
+    }
 };
+
+#define DOT_OF_BYTES(types) asm("dp4a." types " %0, %1, %2, %0;" : "+r"(sum) : "r"(a), "r"(b))
+
+template <class T> INLINE T tile_step(T a, T b, T sum) {
+#ifdef PACKS_BYTES
+    if constexpr (is_signed<LEFT> && is_signed<RIGHT>) DOT_OF_BYTES("s32.s32");
+    else if constexpr (is_signed<LEFT>) DOT_OF_BYTES("s32.u32");
+    else if constexpr (is_signed<RIGHT>) DOT_OF_BYTES("u32.s32");
+    else DOT_OF_BYTES("u32.u32");
+    return sum;
+#else
+    return multiply_add(a, b, sum);
+#endif
+}
 
 // Each thread sums a cell of CELL × CELL results, in squares of four. When a tile has fewer cells than the block
 // has threads, the threads form slices that share out each step's depth.
@@ -71,7 +86,10 @@ template <class T, int ROWS, int COLUMNS, int DEPTH, int CELL> struct Tile {
     typedef Pack<T, 4> Four;
 
     T sum[CELL][CELL] = {};
-    u32 across = threadIdx.x % ACROSS * 4, down = threadIdx.x / ACROSS % DOWN * 4, slice = threadIdx.x / (ACROSS * DOWN);
+    // Four neighbouring threads take a square of cells, since shared memory serves a pair's equal loads as one.
+    u32 cell = threadIdx.x % (ACROSS * DOWN), slice = threadIdx.x / (ACROSS * DOWN);
+    u32 across = 4 * (DOWN == 1 ? cell : cell % 2 + cell / 4 % (ACROSS / 2) * 2);
+    u32 down = 4 * (DOWN == 1 ? 0 : cell / 2 % 2 + cell / (2 * ACROSS) * 2);
 
     template <class Left, class Right> INLINE void multiply(Left left, Right right, Index first, Index end) {
         Stage* stages = (Stage*)shared;
@@ -100,7 +118,7 @@ template <class T, int ROWS, int COLUMNS, int DEPTH, int CELL> struct Tile {
             for (int i = 0; i < CELL; i++)
                 #pragma unroll
                 for (int j = 0; j < CELL; j++)
-                    sum[i][j] = multiply_add(left[i / 4].element[i % 4], right[j / 4].element[j % 4], sum[i][j]);
+                    sum[i][j] = tile_step(left[i / 4].element[i % 4], right[j / 4].element[j % 4], sum[i][j]);
         }
     }
 

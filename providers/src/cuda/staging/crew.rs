@@ -9,10 +9,9 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 /// Copies come in bursts, and waking a helper costs about this much.
-const LINGER: Duration = Duration::from_micros(200);
+const LINGER: Duration = Duration::from_micros(300);
 
-/// It is given the number of the thread that runs it, which is 0 for the caller.
-type Job<'a> = &'a (dyn Fn(usize) + Sync);
+type Job<'a> = &'a (dyn Fn() + Sync);
 
 #[derive(Default)]
 pub struct Crew {
@@ -33,9 +32,8 @@ struct Board {
 #[derive(Default)]
 struct Notice {
     job: Option<Job<'static>>,
-    /// The threads that are wanted, and those that have come.
+    /// The helpers that are still wanted.
     wanted: usize,
-    joined: usize,
     is_dismissed: bool,
 }
 
@@ -52,10 +50,10 @@ impl Drop for Withdrawal<'_> {
 }
 
 impl Crew {
-    /// Runs `job` on this thread, and on as many others as come in time, up to `threads` in all.
-    pub fn run(&mut self, threads: usize, job: Job<'_>) {
+    /// Runs `own` on this thread, and `job` on as many others as come meanwhile, up to `threads` in all.
+    pub fn run<T>(&mut self, threads: usize, job: Job<'_>, own: impl FnOnce() -> T) -> T {
         if threads <= 1 {
-            return job(0);
+            return own();
         }
         while self.helpers.len() < threads - 1 {
             let board = self.board.clone();
@@ -69,16 +67,14 @@ impl Crew {
         let _withdrawal = Withdrawal(&self.board);
         // SAFETY: the withdrawal ends every use of the job before this returns.
         let posted = unsafe { std::mem::transmute::<Job<'_>, Job<'static>>(job) };
-        self.board.post(Notice { job: Some(posted), wanted: threads, joined: 1, is_dismissed: false });
-        self.board.posted.notify_one();
-        job(0);
+        self.board.post(Notice { job: Some(posted), wanted: threads - 1, is_dismissed: false });
+        own()
     }
 }
 
 impl Drop for Crew {
     fn drop(&mut self) {
         self.board.post(Notice { is_dismissed: true, ..Notice::default() });
-        self.board.posted.notify_all();
         self.helpers.drain(..).for_each(|helper| drop(helper.join()));
     }
 }
@@ -92,6 +88,8 @@ impl Board {
         let mut current = self.lock();
         *current = notice;
         self.round.fetch_add(1, Ordering::Relaxed);
+        drop(current);
+        self.posted.notify_all();
     }
 
     fn help(&self) {
@@ -104,14 +102,11 @@ impl Board {
             if notice.is_dismissed {
                 return;
             }
-            let Some(job) = notice.job.filter(|_| notice.joined < notice.wanted) else { continue };
-            let (number, wanted) = (notice.joined, notice.wanted);
-            notice.joined += 1;
+            let Some(job) = notice.job.filter(|_| notice.wanted > 0) else { continue };
+            notice.wanted -= 1;
             self.working.fetch_add(1, Ordering::Relaxed);
             drop(notice);
-            // Each helper wakes the next few, so that the caller pays for one waking only.
-            (4 * number - 2..wanted).take(4).for_each(|_| self.posted.notify_one());
-            job(number);
+            job();
             self.working.fetch_sub(1, Ordering::Release);
             let ended = Instant::now();
             while self.round.load(Ordering::Relaxed) == seen && ended.elapsed() < LINGER {
@@ -128,15 +123,16 @@ mod tests {
     use super::*;
 
     #[test]
-    fn every_wanted_thread_comes_with_its_own_number() {
+    fn the_wanted_helpers_come_and_end_before_the_caller_goes_on() {
         let mut crew = Crew::default();
         for threads in [7, 1, 3, 7, 2] {
-            let (barrier, numbers) = (Barrier::new(threads), AtomicUsize::new(0));
-            crew.run(threads, &|number| {
+            let (barrier, ended) = (Barrier::new(threads), AtomicUsize::new(0));
+            let job = || {
                 barrier.wait();
-                numbers.fetch_add(1 << number, Ordering::Relaxed);
-            });
-            assert_eq!(numbers.into_inner(), (1 << threads) - 1);
+                ended.fetch_add(1, Ordering::Relaxed);
+            };
+            crew.run(threads, &job, || barrier.wait());
+            assert_eq!(ended.into_inner(), threads - 1);
         }
     }
 }

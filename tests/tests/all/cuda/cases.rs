@@ -92,7 +92,7 @@ pub fn long_kernels() -> Vec<Case> {
         scaled_waves(&[3, 70_001], &[1]),
         scaled_waves(&[30, 70, 90], &[0, 2]),
         patterns::normalisation(500, 384),
-        transposed_sum([3, 64, 96]),
+        transposed_sum([3, 250, 208]),
         transposed_sum([2, 50, 37]),
     ]
 }

@@ -32,6 +32,18 @@ fn only_region(case: &Case) -> (Region, Vec<Tensor>, Tensor) {
     (region, inputs, expected)
 }
 
+/// Compiling takes most of the time, so the programs are shared between the cores.
+#[test]
+#[ignore = "needs a GPU"]
+fn more_random_programs_agree() {
+    let suite = &Suite::new(CudaProvider::default());
+    std::thread::scope(|scope| {
+        for first in (20..420).step_by(25) {
+            scope.spawn(move || assert_eq!(suite.random_programs(first..first + 25).unsupported, 0));
+        }
+    });
+}
+
 #[test]
 #[ignore = "needs a GPU"]
 fn products_agree() {
