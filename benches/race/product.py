@@ -1,0 +1,45 @@
+"""Calls the placewise binary, and checks what it returns."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+TOLERANCE = 1e-4  # on |result - reference| / |reference|, in the 2-norm and the maximum norm
+
+
+def call(binary: str, *arguments: object) -> Any:
+    """The JSON that a command prints."""
+    command = [binary, *map(str, arguments)]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=600, check=False)
+    if done.returncode:
+        sys.exit(f"{' '.join(command)} failed: {done.stderr.strip()[-300:]}")
+    return json.loads(done.stdout)
+
+
+def bench(binary: str, model: Path, inputs: Path, device: str, seconds: float, expected: Any) -> dict[str, Any]:
+    """What `bench` reports, and under `plan` what it ran. The last timed call must give `expected`."""
+    result_file, plan_file = inputs.with_name("result.npz"), inputs.with_name("plan.json")
+    options = ["--device", device, "--seconds", seconds, "--output", result_file, "--plan", plan_file, "--json"]
+    report: dict[str, Any] = call(binary, "bench", model, "--inputs", inputs, *options)
+    result = next(iter(np.load(result_file).values()))
+    if result.shape != np.shape(expected) or result.dtype != np.float32:
+        sys.exit(f"{model} on {device} is {result.dtype} {result.shape}, not float32 {np.shape(expected)}")
+    difference = np.ravel(result - expected)
+    norms = [np.linalg.norm(difference, order) / np.linalg.norm(np.ravel(expected), order) for order in (2, np.inf)]
+    if not all(error <= TOLERANCE for error in norms):
+        sys.exit(f"{model} on {device} is wrong: relative error {np.max(norms):.1e}")
+    if device != "auto" and not any(name.startswith(device) for name in report["devices"]):
+        sys.exit(f"{model} on {device} ran on {report['devices']}")
+    plan = json.loads(plan_file.read_text())
+    chosen = [(step["device"], plan["problem"]["candidates"][step["candidate"]]["identity"]) for step in plan["steps"]]
+    return report | {"plan": chosen}
+
+
+def regret(reports: dict[str, dict[str, Any]]) -> float:
+    """The time of `auto` over that of the fastest single device; 1 where they ran the same plan."""
+    best = min((report for device, report in reports.items() if device != "auto"), key=lambda r: r["median_ns"])
+    return 1.0 if best["plan"] == reports["auto"]["plan"] else float(reports["auto"]["median_ns"] / best["median_ns"])
