@@ -287,6 +287,13 @@ impl Shared {
     }
 }
 
+impl Drop for Shared {
+    /// Tensors may keep a memory alive, and should not keep its pool.
+    fn drop(&mut self) {
+        self.memories().for_each(|memory| _ = memory.trim());
+    }
+}
+
 fn open_session(settings: &Settings, saved: Option<String>) -> Result<Session> {
     let mut options = SessionOptions::default();
     (options.frozen, options.capacity) = (settings.is_frozen, settings.cached_plans.saturating_mul(2));

@@ -11,7 +11,7 @@ use super::compiled::{Compiled, Position, hash_of};
 use super::guards::contents;
 use super::review::Schedule;
 use crate::engine::{Failure, HOST, device_error};
-use crate::planning::{self, Argument, Decided, Goal, Prepared, Role, Task, Wish, decide};
+use crate::planning::{self, Argument, Decided, Goal, Prepared, Task, Wish, decide};
 use crate::{Error, ErrorKind, Event, EventKind, Fact, Input, Result, TensorView, lock};
 
 /// One stage as a call comes to it.
@@ -171,7 +171,7 @@ impl Compiled {
         // Before lowering, which may fetch some of them to the host.
         let arguments = visit.arguments.iter().map(|argument| {
             let holders = argument.tensor().map_or(Ok(1 << HOST), |tensor| visit.holders(engine, tensor))?;
-            Ok(Argument { role: argument.role(), holders })
+            Ok(Argument { role: argument.role(), holders, is_accessible: argument.is_accessible() })
         });
         let arguments = arguments.collect::<Result<_, Failure>>()?;
         let mut read = |at: usize| {
@@ -296,11 +296,11 @@ impl Compiled {
             let mut cache = lock(&self.cache);
             Ok(cache.find(key, |stage| stage.holds(engine, visit.arguments))?.map(|line| line.entry.clone()))
         })?;
-        let (stage, solved, notes) = match cached
+        let (stage, solved, remarks) = match cached
             .as_ref()
             .and_then(|entry| Some((entry, entry.prepared.plan.clone()?)))
         {
-            Some((entry, plan)) => (entry.stage.clone(), Some(plan), entry.prepared.notes.clone()),
+            Some((entry, plan)) => (entry.stage.clone(), Some(plan), entry.prepared.remarks.clone()),
             None => {
                 // A plan that is read should not speak of devices that are only assumed.
                 engine
@@ -312,11 +312,11 @@ impl Compiled {
                 let wish =
                     Wish { calls: self.expected_calls(&self.start, 1), is_thorough: true, ..Wish::default() };
                 let decided = decide(engine, &stage.task, &wish)?;
-                (stage, decided.plan, decided.notes)
+                (stage, decided.plan, decided.remarks)
             }
         };
         let mut plan =
-            planning::describe(&solved.expect("a solved decision has a plan"), &stage.task, &notes)?;
+            planning::describe(&solved.expect("a solved decision has a plan"), &stage.task, &remarks)?;
         if !matches!(stage.next, Next::Finished) {
             plan.notes.push(
                 "this is the first stage; later ones depend on its results, and are planned when they run"
@@ -337,7 +337,7 @@ fn leave_unread_state(task: &mut Task) -> Vec<usize> {
     for (argument, _) in
         task.arguments.iter_mut().zip(is_read).filter(|(argument, is_read)| argument.settles() && !is_read)
     {
-        *argument = Argument { role: Role::Borrowed, holders: 1 << HOST };
+        *argument = Argument::BORROWED;
     }
     (0..task.arguments.len()).filter(|&at| task.arguments[at].settles()).collect()
 }

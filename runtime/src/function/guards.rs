@@ -22,7 +22,7 @@ impl Visit<'_> {
                 argument.dtype() as u8,
                 argument.role() as u8,
                 shape.len() as u8,
-                u8::from(strided.is_some()),
+                u8::from(strided.is_some()) | u8::from(argument.is_accessible()) << 1,
             ];
             key.push(u64::from(holders) << 32 | u64::from(u32::from_le_bytes(kinds)));
             key.extend(shape.iter().map(|&size| size as u64));
@@ -87,7 +87,7 @@ impl Stage {
                 format!("has strides {:?}, not {:?}", is.view.strides, was.view.strides)
             } else if held.holders != holds.holders && !holds.settles() {
                 format!("is on {}, not on {}", places(holds.holders), places(held.holders))
-            } else if held.role != holds.role {
+            } else if (held.role, held.is_accessible) != (holds.role, holds.is_accessible) {
                 "is passed in another way".into()
             } else if read(self) != read(new) {
                 "has other contents, which a shape or a branch depends on".into()

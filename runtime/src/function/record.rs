@@ -76,7 +76,7 @@ impl Record {
             Some(position) => &mut self.stages[position],
             None => self.stages.push_mut((
                 entry.clone(),
-                planning::describe(solved, &entry.stage.task, &entry.prepared.notes)?,
+                planning::describe(solved, &entry.stage.task, &entry.prepared.remarks)?,
                 0,
             )),
         };

@@ -133,7 +133,13 @@ impl Compiled {
         let (stage, old) = (&entry.stage, &entry.prepared);
         loop {
             let calls = self.expected_calls(&stage.position, stage.trips);
-            let wish = Wish { calls, learns: true, home: Some(old.decision.home), ..Wish::default() };
+            let wish = Wish {
+                calls,
+                learns: true,
+                is_thorough: true,
+                home: Some(old.decision.home),
+                ..Wish::default()
+            };
             let decided = decide(&self.engine, &stage.task, &wish)?;
             let is_same = decided.decision == old.decision;
             if !is_same && may_defer && self.is_worth_deferring(&decided) {

@@ -50,6 +50,11 @@ impl Buffer {
         self.span
     }
 
+    #[inline]
+    pub fn is_accessible(&self) -> bool {
+        matches!(self.owner, Owner::Accessible { .. })
+    }
+
     /// The device memory that holds it, or `None` for the host's.
     #[inline]
     pub fn device_memory(&self) -> Option<&Arc<Memory>> {

@@ -6,6 +6,8 @@ use placewise_providers::contract::{Allocation, Span};
 
 /// The most idle buffers that one memory keeps.
 const MOST_IDLE: usize = 512;
+/// They may take this much, or a few times the largest of them if that is more.
+const ALWAYS_IDLE_BYTES: usize = 256 << 20;
 
 /// What an engine holds in one memory.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -37,9 +39,9 @@ impl Block {
 }
 
 /// Sizes are rounded up by an eighth at most, so that a stream of new shapes finds idle buffers that fit.
-pub(super) fn capacity_for(bytes: usize, is_tight: bool) -> usize {
-    let step = if is_tight { 0 } else { bytes.next_power_of_two() / 16 };
-    bytes.max(1).next_multiple_of(step.max(Span::ALIGNMENT))
+pub(crate) fn capacity_for(bytes: usize, is_tight: bool) -> usize {
+    let step = if is_tight { 0 } else { bytes.checked_next_power_of_two().unwrap_or(0) / 16 };
+    bytes.max(1).checked_next_multiple_of(step.max(Span::ALIGNMENT)).unwrap_or(usize::MAX)
 }
 
 #[derive(Default)]
@@ -50,6 +52,7 @@ pub(super) struct Ledger {
     used_bytes: usize,
     peak_used_bytes: usize,
     peak_bytes: usize,
+    largest_block: usize,
 }
 
 impl Ledger {
@@ -95,8 +98,9 @@ impl Ledger {
         self.used_bytes -= block.capacity;
         if is_kept {
             self.idle_bytes += block.capacity;
+            self.largest_block = self.largest_block.max(block.capacity);
             self.idle.push_back(block);
-            self.shrink(usize::MAX);
+            self.shrink(ALWAYS_IDLE_BYTES.max(self.largest_block.saturating_mul(4)));
         }
     }
 

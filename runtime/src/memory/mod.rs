@@ -11,6 +11,7 @@ use placewise_providers::contract::{Device, Fault, Queue, Span};
 
 pub(crate) use buffer::Buffer;
 pub use ledger::MemoryUse;
+pub(crate) use ledger::capacity_for;
 pub(crate) use resident::{Resident, ResidentKey};
 
 use crate::lock;

@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use placewise_placement::{CandidateId, Limit, Name, Plan, SolveError, solve};
+use placewise_placement::{CandidateId, Limit, Plan, SolveError, solve};
 
 use super::draft::{Draft, build, usable_bytes};
 use super::menu::Menu;
-use super::{Decision, Move, Task, Way, region_name};
+use super::{Decision, Move, Remarks, Task, Way, region_name};
 use crate::engine::{HOST, MOST_SITES, Mode, Shared};
 use crate::script::Outline;
 use crate::{Error, ErrorKind, Result, lock};
@@ -16,7 +16,7 @@ use crate::{Error, ErrorKind, Result, lock};
 pub(crate) struct Wish {
     /// The calls that one-off costs are spread over; `None` is the steady state.
     pub calls: Option<u64>,
-    /// Whether to price every device, even one that cannot win, so that the plan can be explained.
+    /// Whether to price every device, even one that cannot win, for a reader or for feedback to weigh.
     pub is_thorough: bool,
     /// Whether this plan will be the one that is timed, so that the session should choose it.
     pub learns: bool,
@@ -40,8 +40,7 @@ pub(crate) struct Decided {
     pub(super) outline: Outline,
     /// `None` if the decision was made for another shape.
     pub plan: Option<Arc<Plan>>,
-    /// What the plan does not say itself.
-    pub notes: Vec<Name>,
+    pub remarks: Remarks,
     pub predicted_ns: u64,
     /// The one-off cost that is left to pay before it can run.
     pub unpaid_ns: u64,
@@ -199,11 +198,17 @@ impl Draft<'_> {
         });
         let captures =
             self.graphs.first().map(|_| 0).filter(|_| plan.steps.iter().all(|step| step.span == 1));
+        let outline = Outline::new(self.engine, self.task, &decision, &ways);
+        let peaks = self
+            .memories
+            .iter()
+            .filter_map(|&memory| Some((self.padding[memory]?, outline.bytes[memory])))
+            .collect();
         Decided {
-            outline: Outline::new(self.engine, self.task, &decision, &ways),
+            outline,
             decision: Arc::new(decision),
             ways,
-            notes: self.menu.notes.clone(),
+            remarks: Remarks { notes: self.menu.notes.clone(), peaks },
             predicted_ns: plan.predicted_ns,
             unpaid_ns: plan
                 .setups

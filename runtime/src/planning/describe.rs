@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use placewise_placement::{CandidateId, CostSource, Guard, Name, Plan, RegionId};
+use placewise_placement::{Analysis, CandidateId, CostSource, Guard, Name, Plan, RegionId, SetupId};
 use placewise_program::graph::Primitive;
 use placewise_program::region::Region;
 use placewise_program::tensor::View;
@@ -11,10 +11,19 @@ use super::Task;
 use super::draft::build;
 use crate::Result;
 
-/// A region goes by its product, reduction or gather if it has one, and otherwise by its last operator.
+/// What a plan does not say itself.
+#[derive(Clone, Default)]
+pub(crate) struct Remarks {
+    pub notes: Vec<Name>,
+    /// The set-up that stands for a memory's padding, and the most that a call really allocates in that memory.
+    pub peaks: Vec<(SetupId, u64)>,
+}
+
+/// A region goes by its product, gather or reduction if it has one, and otherwise by its last operator.
 pub(crate) fn region_name(region: &Region) -> Arc<str> {
     let weight = |primitive: &Primitive| match primitive {
-        Primitive::MatMul | Primitive::Conv { .. } => 2,
+        Primitive::MatMul | Primitive::Conv { .. } => 3,
+        Primitive::Gather { .. } => 2,
         Primitive::Map(_) => 0,
         _ => 1,
     };
@@ -23,8 +32,9 @@ pub(crate) fn region_name(region: &Region) -> Arc<str> {
     heaviest.map_or_else(|| "region".into(), |node| region.graph[node.source].name.clone())
 }
 
-/// The plan with its regions' operators, its candidates' guards and its notes.
-pub(crate) fn describe(plan: &Plan, task: &Task, notes: &[Name]) -> Result<Plan> {
+/// The plan with its regions' operators, its candidates' guards, its notes, and a peak memory that is never below
+/// the real one.
+pub(crate) fn describe(plan: &Plan, task: &Task, remarks: &Remarks) -> Result<Plan> {
     let mut builder = plan.problem.clone().into_builder();
     for (index, region) in task.regions.iter().enumerate() {
         let operators = region.sources().into_iter().map(|source| task.graph[source].name.clone().into());
@@ -42,9 +52,27 @@ pub(crate) fn describe(plan: &Plan, task: &Task, notes: &[Name]) -> Result<Plan>
             inputs.chain(places).fold(stated.clone(), |candidate, guard| candidate.with_guard(guard));
         *builder.candidate_mut(CandidateId::new(index)) = guarded;
     }
+    if let Some(Ok(analysis)) = remarks.peaks.first().map(|_| Analysis::new(plan)) {
+        for &(padding, allocated) in &remarks.peaks {
+            let padding = builder.setup_mut(padding);
+            padding.resident_bytes += allocated.saturating_sub(analysis.peak_bytes(padding.memory));
+        }
+    }
     let mut described = plan.clone();
     (described.problem, described.stage) = (build(builder)?, task.label.clone());
-    described.notes.extend(notes.iter().cloned());
+    described.notes.extend(remarks.notes.iter().cloned());
+    let weights: usize = task
+        .graph
+        .values
+        .iter()
+        .filter_map(|value| value.constant())
+        .map(|weight| weight.bytes().len())
+        .sum();
+    if weights >= 1 << 20 {
+        described.notes.push(
+            format!("the host's memory leaves out the program's own {} MiB of weights", weights >> 20).into(),
+        );
+    }
     if plan.steps.iter().any(|step| plan.problem[step.candidate].cost.source == CostSource::Prior) {
         described
             .notes

@@ -30,6 +30,8 @@ pub(super) struct Draft<'a> {
     /// For each way, the one-off cost that is left to pay for it.
     pub unpaid_ns: Vec<u64>,
     pub has_capacity: bool,
+    /// For each of the engine's memories, the set-up that stands for what the planner does not count there.
+    pub padding: [Option<SetupId>; MOST_SITES],
 }
 
 /// The set-ups of the problem so far, each with its cost. One that is done and holds no memory is left out.
@@ -58,8 +60,10 @@ impl<'a> Draft<'a> {
             graphs,
             unpaid_ns,
             has_capacity: false,
+            padding: [None; MOST_SITES],
         };
         draft.add_machine(margins);
+        draft.check_memories()?;
         draft.add_program();
         let mut setups = Setups::default();
         menu.ways.iter().for_each(|way| draft.add_candidate(way, &mut setups, wish));
@@ -91,7 +95,9 @@ impl<'a> Draft<'a> {
             if site.memory != HOST {
                 memory = self.builder.add_memory(Memory::new(site.name.clone()));
                 self.memories.push(site.memory);
-                let up = links(&state.rates.upload, MemoryId::HOST, memory);
+                let is_direct = self.task.is_mostly_accessible() && !state.rates.pinned_upload.0.is_empty();
+                let upload = if is_direct { &state.rates.pinned_upload } else { &state.rates.upload };
+                let up = links(upload, MemoryId::HOST, memory);
                 for link in up.into_iter().chain(links(&state.rates.download, memory, MemoryId::HOST)) {
                     self.builder.add_link(link);
                 }
@@ -102,11 +108,29 @@ impl<'a> Draft<'a> {
             if site.memory == site.index
                 && let Some(capacity) = self.capacity(site, state)
             {
-                self.builder.memory_mut(memory).capacity_bytes =
-                    Some(capacity.saturating_sub(margins[site.index]));
+                self.builder.memory_mut(memory).capacity_bytes = Some(capacity);
                 self.has_capacity = true;
             }
+            if site.memory == site.index && (site.index != HOST || site.limit.is_some()) {
+                let padding = placement::Setup::new("padding between values", 0);
+                self.padding[site.index] =
+                    Some(self.builder.add_setup(padding.with_resident(memory, margins[site.index])));
+            }
         }
+    }
+
+    /// Another thread may have set a device aside since the task was made.
+    fn check_memories(&self) -> Result<()> {
+        let listed = self.memories.iter().fold(0, |listed, memory| listed | 1u32 << memory);
+        let is_stranded = self.task.arguments.iter().any(|argument| argument.starts_in(HOST) & listed == 0);
+        let mut goals = self.task.goals.iter().filter_map(|goal| goal.memory(HOST));
+        if is_stranded || goals.any(|memory| listed & 1 << memory == 0) {
+            return Err(Error::new(
+                ErrorKind::DeviceFailed,
+                "a device that the call needs has just been set aside",
+            ));
+        }
+        Ok(())
     }
 
     fn capacity(&self, site: &Site, state: &SiteState) -> Option<u64> {
@@ -152,7 +176,7 @@ impl<'a> Draft<'a> {
             let listed = members(argument.starts_in(home)).filter(|memory| self.memories.contains(memory));
             let starts_in: MemorySet = listed.map(|memory| self.memory(memory)).collect();
             let value = self.builder.value_mut(ValueId::new(position));
-            value.starts_in = if starts_in.is_empty() { MemoryId::HOST.into() } else { starts_in };
+            value.starts_in = starts_in;
             value.lifetime =
                 if argument.role == Role::Borrowed { Lifetime::Transient } else { Lifetime::State };
         }
@@ -212,6 +236,7 @@ impl<'a> Draft<'a> {
     fn add_setups(&mut self, way: &Way, named: &mut Vec<SetupId>, setups: &mut Setups) -> (u64, u64) {
         let (engine, site, state) = (self.engine, &self.engine.sites[way.site], self.state(way.site));
         let memory = self.memory(site.memory);
+        named.extend(self.padding[site.memory]);
         let mut need = |key, make: &dyn Fn() -> (u64, u64), name: &dyn Fn() -> Name| {
             let added = setups.entry((way.site, key)).or_insert_with(|| {
                 let (cost_ns, bytes) = make();

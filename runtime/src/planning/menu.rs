@@ -84,7 +84,8 @@ impl<'a> Menu<'a> {
         } else {
             return false;
         };
-        self.notes.push(format!("{} is left out: {reason}", site.name).into());
+        let verdict = if site.running().is_some() { "is left out" } else { "was not looked for" };
+        self.notes.push(format!("{} {verdict}: {reason}", site.name).into());
         true
     }
 

@@ -17,7 +17,7 @@ use placewise_placement::{Cost, Name, Plan};
 use placewise_providers::contract::{Fault, Offer};
 
 pub(crate) use decide::{Decided, Wish, decide};
-pub(crate) use describe::{describe, region_name};
+pub(crate) use describe::{Remarks, describe, region_name};
 pub(crate) use menu::blockers;
 pub(crate) use task::{Argument, Goal, Pins, Role, Task};
 pub(crate) use widening::Widening;
@@ -65,7 +65,7 @@ pub(crate) struct Prepared {
     pub decision: Arc<Decision>,
     /// `None` if the decision was made for another shape.
     pub plan: Option<Arc<Plan>>,
-    pub notes: Vec<Name>,
+    pub remarks: Remarks,
     pub predicted_ns: u64,
     /// The least one-off cost that stands between it and a candidate that it passed over.
     pub rival_setup_ns: Option<u64>,
@@ -103,8 +103,8 @@ impl Decided {
 
     /// With a script that was prepared for an equal decision.
     pub fn with_script(self, script: Arc<Script>) -> Prepared {
-        let Self { decision, plan, notes, predicted_ns, rival_setup_ns, .. } = self;
-        Prepared { script, decision, plan, notes, predicted_ns, rival_setup_ns }
+        let Self { decision, plan, remarks, predicted_ns, rival_setup_ns, .. } = self;
+        Prepared { script, decision, plan, remarks, predicted_ns, rival_setup_ns }
     }
 
     /// Whether any had not been started.

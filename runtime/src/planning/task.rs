@@ -39,6 +39,8 @@ pub(crate) struct Argument {
     pub role: Role,
     /// The memories that held it when the task was made.
     pub holders: u32,
+    /// Whether its copy on the host is one that devices read with no staging.
+    pub is_accessible: bool,
 }
 
 /// How an argument is given, which says what a copy of it is worth.
@@ -65,6 +67,8 @@ pub(crate) enum Goal {
 }
 
 impl Argument {
+    pub const BORROWED: Self = Self { role: Role::Borrowed, holders: 1 << HOST, is_accessible: false };
+
     /// The memories that hold it when a run starts.
     pub fn starts_in(self, home: usize) -> u32 {
         match self.role {
@@ -138,7 +142,7 @@ impl Task {
         Self {
             key,
             label: None,
-            arguments: vec![Argument { role: Role::Borrowed, holders: 1 << HOST }; graph.inputs.len()],
+            arguments: vec![Argument::BORROWED; graph.inputs.len()],
             goals: vec![Goal::In(HOST); graph.outputs.len()],
             output_names: vec![None; graph.outputs.len()],
             pins: regions.iter().take_while(|_| is_pinned).map(pin_of).collect(),
@@ -159,6 +163,20 @@ impl Task {
 
     pub fn position(&self, value: ValueId) -> Option<usize> {
         self.positions[value.index()].map(|position| position as usize)
+    }
+
+    /// Whether most of the bytes that start on the host alone are in host-accessible memory. One link serves all
+    /// values, so they decide which is priced.
+    pub fn is_mostly_accessible(&self) -> bool {
+        let on_host = self
+            .arguments
+            .iter()
+            .zip(&self.graph.inputs)
+            .filter(|(argument, _)| argument.holders == 1 << HOST);
+        let vote = |(argument, &value): (&Argument, &ValueId)| {
+            self.graph[value].bytes() as i128 * if argument.is_accessible { 1 } else { -1 }
+        };
+        on_host.map(vote).sum::<i128>() > 0
     }
 
     /// Whether the plan must choose a memory for state.

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use placewise_providers::contract::Memory;
 
 use super::menu::{offer, own_operator, setup_ns};
-use super::{Decided, Decision, Task, Way};
+use super::{Decided, Decision, Remarks, Task, Way};
 use crate::engine::Shared;
 use crate::script::Outline;
 
@@ -104,7 +104,7 @@ impl Range {
             ways,
             outline,
             plan: None,
-            notes: Vec::new(),
+            remarks: Remarks::default(),
             predicted_ns,
             unpaid_ns,
             rival_setup_ns: None,

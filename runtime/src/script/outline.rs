@@ -9,6 +9,7 @@ use smallvec::SmallVec;
 use super::arena::{self, Tenant};
 use super::{Base, Launch, Op, Slot, side_by_side};
 use crate::engine::{HOST, MOST_SITES, Shared, members};
+use crate::memory::capacity_for;
 use crate::planning::{Decision, Move, Role, Task, Way};
 
 /// A script without its executables and weights.
@@ -184,12 +185,16 @@ impl Writer<'_> {
         };
         let is_the_callers = memory == HOST && matches!(base, Some(Base::Fixed(_) | Base::Argument { .. }));
         if base.is_some() && !is_the_callers {
-            self.count(memory, bytes.max(1).next_multiple_of(Span::ALIGNMENT));
+            self.count_buffer(memory, bytes);
         }
         self.outline.bases.extend(base);
         self.copies.push(Copy { memory, bytes, base: base.map(|_| index) });
         self.copies_of[id.index()].push(self.copies.len() - 1);
         self.copies.len() - 1
+    }
+
+    fn count_buffer(&mut self, memory: usize, bytes: usize) {
+        self.count(memory, capacity_for(bytes, self.engine.sites[memory].limit.is_some()));
     }
 
     fn count(&mut self, memory: usize, bytes: usize) {
@@ -262,7 +267,7 @@ impl Writer<'_> {
             }
             for bytes in layout.blocks {
                 self.outline.bases.push(Base::Arena { memory, bytes });
-                self.count(memory, bytes);
+                self.count_buffer(memory, bytes);
             }
         }
         let slot = |&copy: &usize| Slot {

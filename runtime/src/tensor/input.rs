@@ -92,6 +92,11 @@ impl Input<'_> {
         if let Source::Tensor(_, role) = self.0 { role } else { Role::Borrowed }
     }
 
+    #[inline]
+    pub(crate) fn is_accessible(&self) -> bool {
+        self.tensor().is_some_and(Tensor::is_accessible)
+    }
+
     pub(crate) fn layout(&self) -> Result<InputLayout> {
         byte_count(self.dtype(), self.shape())?;
         Ok(match self.strided() {

@@ -129,6 +129,11 @@ impl Tensor {
         self.host.get().map(Buffer::span)
     }
 
+    #[inline]
+    pub(crate) fn is_accessible(&self) -> bool {
+        self.host.get().is_some_and(Buffer::is_accessible)
+    }
+
     /// Its copy in one memory.
     pub(crate) fn span_in(&self, memory: &Arc<Memory>) -> Option<Span> {
         if memory.index == 0 {
