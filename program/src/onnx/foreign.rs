@@ -1,12 +1,13 @@
 //! Operators that placewise lacks, kept as small models for another runtime.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::sync::Arc;
 
 use prost::Message;
 
-use super::import::{Imported, Importer};
-use super::schema::{self, Graph, Model, Node, TensorType, Type};
+use super::import::{Imported, Importer, Vars};
+use super::schema::{self, Graph, Model, Node, TensorType, Type, is_standard};
 use super::types::code_of;
 use super::{order, tensors};
 use crate::source::{Action, Body, Fingerprint, Step};
@@ -15,19 +16,34 @@ use crate::tensor::{DType, Tensor};
 /// The first version of the format in which a weight need not be listed as an input.
 const OLDEST_IR_VERSION: i64 = 4;
 
-/// One operator, or a whole model whose inner values have types that placewise lacks.
+/// One operator, or several between which values pass that placewise cannot hold.
 pub struct Foreign {
     name: String,
+    label: String,
     input_names: Vec<String>,
     output_names: Vec<String>,
     /// Lacks only its graph's inputs.
     model: Model,
 }
 
+/// What a model of a foreign operator has for one of its inputs.
+#[derive(Clone, Copy, Debug)]
+pub enum Binding<'a> {
+    /// An input of this type, in any shape.
+    Open(DType),
+    /// These elements, which the other runtime can then pack once.
+    Weight(&'a Tensor),
+}
+
 impl Foreign {
-    /// The operator, such as `GridSample`.
+    /// The operator, such as `Unique`, or of several the first.
     pub fn name(&self) -> &str {
         &self.name
+    }
+
+    /// What the model calls that node.
+    pub fn label(&self) -> &str {
+        &self.label
     }
 
     /// The values that it reads, each once. Constants are in the model, and are not among them.
@@ -39,15 +55,21 @@ impl Foreign {
         &self.output_names
     }
 
-    /// An ONNX file that takes inputs of these types, in any shapes.
-    pub fn to_model(&self, dtypes: &[DType]) -> Vec<u8> {
-        let declare = |(name, &dtype): (&String, &DType)| {
-            let tensor = Some(TensorType { element_type: code_of(dtype), shape: None });
-            schema::ValueInfo { name: name.clone(), value_type: Some(Type { tensor, ..Type::default() }) }
-        };
+    /// An ONNX file with this for each of [`Self::input_names`]. Its inputs are those that are left open, in order.
+    pub fn to_model(&self, bindings: &[Binding<'_>]) -> Vec<u8> {
         let mut model = self.model.clone();
-        model.graph.get_or_insert_default().inputs =
-            self.input_names.iter().zip(dtypes).map(declare).collect();
+        let graph = model.graph.get_or_insert_default();
+        graph.inputs.clear();
+        for (name, binding) in self.input_names.iter().zip(bindings) {
+            match *binding {
+                Binding::Weight(tensor) => graph.initializers.push(stored(name, tensor)),
+                Binding::Open(dtype) => {
+                    let tensor = Some(TensorType { element_type: code_of(dtype), shape: None });
+                    let value_type = Some(Type { tensor, ..Type::default() });
+                    graph.inputs.push(schema::ValueInfo { name: name.clone(), value_type });
+                }
+            }
+        }
         model.encode_to_vec()
     }
 }
@@ -60,20 +82,66 @@ impl fmt::Debug for Foreign {
 
 /// Whether an operator's results can be held between stages, as sequences, optionals and strings cannot.
 pub(super) fn gives_tensors(node: &Node) -> bool {
-    let makes_another_kind = ["Sequence", "SplitToSequence", "String", "ZipMap"];
-    node.operator != "Optional" && !makes_another_kind.iter().any(|start| node.operator.starts_with(start))
+    let makes_another_kind = ["Sequence", "SplitToSequence", "String"];
+    node.operator != "Optional"
+        && node.domain != "ai.onnx.ml"
+        && !makes_another_kind.iter().any(|start| node.operator.starts_with(start))
 }
 
 impl Importer<'_> {
-    pub fn foreign(&mut self, node: &Node) -> Imported {
-        let mut graph = Graph { nodes: vec![node.clone()], name: node.label().into(), ..Graph::default() };
-        let (mut input_names, mut inputs) = (Vec::<String>::new(), smallvec::SmallVec::new());
-        let mut names = order::names_read(node);
-        names.sort_unstable();
-        names.dedup();
+    /// Appends one step for these nodes, which gives the results that are wanted. They may read any of `weights`.
+    pub fn foreign(
+        &mut self,
+        nodes: &[&Node],
+        weights: &[&schema::Tensor],
+        is_wanted: &dyn Fn(&str) -> bool,
+    ) -> Imported {
+        let first = nodes[0];
+        let mut graph = Graph { name: first.label().into(), ..Graph::default() };
+        graph.nodes.extend(nodes.iter().copied().cloned());
+        let made = || nodes.iter().flat_map(|node| &node.outputs).filter(|name| !name.is_empty());
+        let output_names: Vec<_> = made().filter(|name| is_wanted(name)).cloned().collect();
+        if output_names.is_empty() {
+            return Ok(());
+        }
+        let mut names: BTreeSet<_> = nodes.iter().flat_map(|node| order::names_read(node)).collect();
+        made().for_each(|name| _ = names.remove(name.as_str()));
+        graph
+            .initializers
+            .extend(weights.iter().copied().filter(|stored| names.remove(stored.name.as_str())).cloned());
+        let (input_names, inputs) = self.foreign_inputs(&mut graph, names)?;
+        graph.outputs = output_names
+            .iter()
+            .map(|name| schema::ValueInfo { name: name.clone(), value_type: None })
+            .collect();
+        let may_call = nodes.len() > 1 || first.subgraphs().next().is_some() || !is_standard(&first.domain);
+        let model = Model {
+            ir_version: self.model.ir_version.max(OLDEST_IR_VERSION),
+            graph: Some(graph),
+            opsets: self.opsets.to_vec(),
+            functions: if may_call { self.model.functions.clone() } else { Vec::new() },
+            ..Model::default()
+        };
+        let outputs: Vec<_> = output_names.iter().map(|name| Some(self.scopes.define(name, None))).collect();
+        let operator = Foreign {
+            name: first.operator.clone(),
+            label: first.label().into(),
+            input_names,
+            output_names,
+            model,
+        };
+        let source = self.source(first);
+        self.push(first, source, Action::Foreign(Arc::new(operator)), inputs, &outputs);
+        Ok(())
+    }
+
+    /// The names and variables of what a foreign graph is given on each call. Literals are written into it.
+    fn foreign_inputs(&mut self, graph: &mut Graph, names: BTreeSet<&str>) -> Imported<(Vec<String>, Vars)> {
+        let (mut input_names, mut inputs) = (Vec::new(), Vars::new());
         for name in names {
-            let Some(var) = self.scopes.resolve(name, node.label())? else {
-                graph.nodes[0].inputs.iter_mut().filter(|input| *input == name).for_each(String::clear);
+            let Some(var) = self.scopes.resolve(name, &graph.name)? else {
+                let read = graph.nodes.iter_mut().flat_map(|node| &mut node.inputs);
+                read.filter(|input| *input == name).for_each(String::clear);
                 continue;
             };
             // A parameter may be replaced later, so only a literal can be written into the model.
@@ -86,27 +154,7 @@ impl Importer<'_> {
                 }
             }
         }
-        let output_names: Vec<_> = node.outputs.iter().filter(|name| !name.is_empty()).cloned().collect();
-        graph.outputs = output_names
-            .iter()
-            .map(|name| schema::ValueInfo { name: name.clone(), value_type: None })
-            .collect();
-        let model = Model {
-            ir_version: self.model.ir_version.max(OLDEST_IR_VERSION),
-            graph: Some(graph),
-            opsets: self.opsets.to_vec(),
-            functions: if node.subgraphs().next().is_some() {
-                self.model.functions.clone()
-            } else {
-                Vec::new()
-            },
-            ..Model::default()
-        };
-        let operator = Foreign { name: node.operator.clone(), input_names, output_names, model };
-        let (source, mut outputs) = (self.source(node), self.define_outputs(node));
-        outputs.retain(|output| output.is_some());
-        self.push(node, source, Action::Foreign(Arc::new(operator)), inputs, &outputs);
-        Ok(())
+        Ok((input_names, inputs))
     }
 }
 
@@ -137,6 +185,7 @@ pub(super) fn whole_model(model: &Model, imported: &Body) -> Option<Body> {
     }
     let operator = Foreign {
         name: "Model".into(),
+        label: "model".into(),
         input_names: body.inputs.names().map(String::from).collect(),
         output_names: body.outputs.names().map(String::from).collect(),
         model: Model { ir_version: model.ir_version.max(OLDEST_IR_VERSION), ..model.clone() },

@@ -13,7 +13,7 @@ use super::limits::{MOST_NODES, NEWEST_OPSET};
 use super::operators::{self, Definition};
 use super::schema::{self, Function, Graph, Model, Node, Opset, is_standard};
 use super::scope::{Kind, Scopes};
-use super::{ImportOptions, LoadError, foreign, order, tensors, types};
+use super::{ImportOptions, LoadError, foreign, order, pieces, tensors, types};
 use crate::graph::SourceId;
 use crate::source::{Action, Fingerprint, Program, Step, ValueInfo, VarId};
 
@@ -73,7 +73,7 @@ pub(super) fn model(model: Model, folder: Option<&Path>, options: &ImportOptions
     importer.scopes.open(Kind::Program)?;
     importer.initializers(graph, true)?;
     importer.model_inputs(graph)?;
-    importer.nodes(&graph.nodes)?;
+    if options.keep_foreign { importer.nodes_and_pieces(graph) } else { importer.nodes(&graph.nodes) }?;
     importer.outputs(graph)?;
     let mut body = importer.scopes.close_program().body;
     let (operators, types) = (importer.missing_operators.describe(), importer.missing_types.describe());
@@ -116,7 +116,10 @@ impl<'a> Importer<'a> {
     }
 
     pub fn initializers(&mut self, graph: &Graph, are_parameters: bool) -> Imported {
-        for stored in &graph.initializers {
+        let keeps_foreign = self.keep_foreign && are_parameters;
+        for stored in
+            graph.initializers.iter().filter(|stored| !(keeps_foreign && pieces::is_foreign_weight(stored)))
+        {
             let tensor = match tensors::load(stored, self.folder) {
                 Ok(tensor) => Some(tensor),
                 Err(refusal) => self.refuse(refusal, "weight", &stored.name).map(|()| None)?,
@@ -168,23 +171,30 @@ impl<'a> Importer<'a> {
     }
 
     pub fn nodes(&mut self, nodes: &[Node]) -> Imported {
-        self.nodes_seen += nodes.len();
+        self.count_nodes(nodes.len())?;
+        order::sorted(nodes)?.into_iter().try_for_each(|node| self.node(node))
+    }
+
+    pub fn count_nodes(&mut self, count: usize) -> Imported {
+        self.nodes_seen += count;
         if self.nodes_seen > MOST_NODES {
             return Err(LoadError::Limit(format!(
                 "the model has more than {MOST_NODES} nodes, which is the limit"
             )));
         }
-        order::sorted(nodes)?.into_iter().try_for_each(|node| self.node(node))
+        Ok(())
     }
 
-    fn node(&mut self, node: &Node) -> Imported {
+    pub fn node(&mut self, node: &Node) -> Imported {
         if let Some(&function) = self.functions.get(&(&*node.domain, &*node.operator, &*node.overload)) {
             return self.call(node, function);
         }
         let attributes = Attributes::new(node, self.standard_opset(node)?, self.folder);
         match operators::define(&attributes) {
             Ok(definition) => self.add(node, definition),
-            Err(Refusal::Form(_)) if self.keep_foreign && foreign::gives_tensors(node) => self.foreign(node),
+            Err(Refusal::Form(_)) if self.keep_foreign && foreign::gives_tensors(node) => {
+                self.foreign(&[node], &[], &|_| true)
+            }
             Err(refusal) => {
                 let domain =
                     if is_standard(&node.domain) { String::new() } else { format!("{}.", node.domain) };
@@ -195,7 +205,7 @@ impl<'a> Importer<'a> {
         }
     }
 
-    fn standard_opset(&self, node: &Node) -> Imported<i64> {
+    pub fn standard_opset(&self, node: &Node) -> Imported<i64> {
         let mut opsets = self.opsets.iter().chain(&self.model.opsets);
         match opsets.find(|opset| is_standard(&opset.domain)).map(|opset| opset.version) {
             _ if !is_standard(&node.domain) => Ok(0),

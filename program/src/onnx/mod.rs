@@ -9,6 +9,7 @@ mod import;
 pub mod limits;
 mod operators;
 mod order;
+mod pieces;
 pub mod schema;
 mod scope;
 mod tensors;
@@ -17,7 +18,7 @@ mod types;
 use std::path::Path;
 
 pub use error::LoadError;
-pub use foreign::Foreign;
+pub use foreign::{Binding, Foreign};
 pub use operators::{OperatorInfo, operators};
 
 use crate::source::Program;
