@@ -49,15 +49,12 @@ impl OrtDevice {
                     library.version,
                     library.path.display()
                 ),
-                remedy: format!("name a build that has it, such as {}", target.package()),
+                remedy: target.how_to_get(),
             });
         }
-        let pinned = Self::probe(settings).map_err(|error| Fault::Unavailable {
-            setup: None,
-            cause: format!("{name} failed to register: {}", describe(&error)),
-            remedy:
-                "install the driver and the libraries that it needs, where the system's loader finds them"
-                    .into(),
+        let pinned = Self::probe(settings).map_err(|error| {
+            let remedy = "install its driver and libraries where the system's loader finds them";
+            Fault::Failed(format!("{name} failed to register: {}; {remedy}", describe(&error)))
         })?;
         let info = DeviceInfo {
             name: target.device_name().into(),

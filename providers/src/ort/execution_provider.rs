@@ -60,17 +60,28 @@ impl ExecutionProvider {
         }
     }
 
-    /// A build of ONNX Runtime that has it.
-    pub(super) fn package(self) -> &'static str {
+    /// Whether any build of ONNX Runtime for this operating system has it.
+    pub fn exists_on_this_system(self) -> bool {
         match self {
-            Self::Cpu => "PyPI's onnxruntime",
+            Self::Cpu | Self::WebGpu => true,
+            Self::Cuda | Self::TensorRt | Self::OpenVino => cfg!(any(target_os = "linux", windows)),
+            Self::CoreMl => cfg!(target_vendor = "apple"),
+            Self::DirectMl => cfg!(windows),
+            Self::Rocm => cfg!(target_os = "linux"),
+        }
+    }
+
+    /// What to do to have it, in words for the user.
+    pub fn how_to_get(self) -> String {
+        let package = match self {
+            Self::Cpu | Self::CoreMl => "PyPI's onnxruntime",
             Self::Cuda | Self::TensorRt => "PyPI's onnxruntime-gpu",
             Self::OpenVino => "PyPI's onnxruntime-openvino",
-            Self::CoreMl => "PyPI's onnxruntime for macOS",
             Self::DirectMl => "PyPI's onnxruntime-directml",
             Self::Rocm => "AMD's onnxruntime-rocm",
             Self::WebGpu => "PyPI's onnxruntime-webgpu",
-        }
+        };
+        format!("install {package}, and name its `onnxruntime/capi` folder with --ort-library")
     }
 
     /// Whether `F64` and integers keep all their bits on it.

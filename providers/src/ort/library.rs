@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use ort::environment::{Environment, GlobalThreadPoolOptions};
 use ort::logging::LogLevel;
 
-use crate::contract::Fault;
+use super::ExecutionProvider;
 
 pub(super) struct Library {
     pub path: PathBuf,
@@ -18,40 +18,22 @@ pub(super) struct Library {
     pub shared_threads: usize,
 }
 
-/// Loads the library at or under `path`, or with none, the one that the system's loader finds.
-pub(super) fn load(path: Option<&Path>, threads: usize) -> Result<&'static Library, Fault> {
+/// Loads the library at or under `path`, or says why not and what to do.
+pub(super) fn load(path: &Path, threads: usize) -> Result<&'static Library, String> {
     static LOADED: OnceLock<Library> = OnceLock::new();
     static LOADING: Mutex<()> = Mutex::new(());
-    let unavailable = |cause| Fault::Unavailable {
-        setup: None,
-        cause,
-        remedy:
-            "`pip install onnxruntime`, and name its `onnxruntime/capi` folder as the ONNX Runtime library \
-                 (--ort-library)"
-                .into(),
-    };
-    let file = path.map(locate).transpose().map_err(unavailable)?;
+    let with_remedy = |cause| format!("{cause}; {}", ExecutionProvider::Cpu.how_to_get());
+    let file = locate(path).map_err(with_remedy)?;
     let _alone = LOADING.lock().unwrap_or_else(PoisonError::into_inner);
-    let library = match LOADED.get() {
-        Some(library) => library,
-        None => {
-            let file = file.clone().unwrap_or_else(|| file_name().into());
-            let library = open(file, threads).map_err(unavailable)?;
-            LOADED.get_or_init(|| library)
-        }
-    };
-    match file {
-        Some(file) if file != library.path => Err(Fault::Unavailable {
-            setup: None,
-            cause: format!("this process has already loaded ONNX Runtime from {}", library.path.display()),
-            remedy: "name the same library for every engine".into(),
-        }),
-        _ => Ok(library),
+    match LOADED.get() {
+        Some(library) if library.path == file => Ok(library),
+        Some(library) => Err(format!(
+            "this process has loaded ONNX Runtime from {}, and cannot load {} too",
+            library.path.display(),
+            file.display()
+        )),
+        None => open(file, threads).map(|library| LOADED.get_or_init(|| library)).map_err(with_remedy),
     }
-}
-
-fn file_name() -> String {
-    format!("{DLL_PREFIX}onnxruntime{DLL_SUFFIX}")
 }
 
 /// A folder stands for the library in it, whose name may carry a version.
@@ -65,7 +47,7 @@ fn locate(path: &Path) -> Result<PathBuf, String> {
         found
             .map(|entry| entry.path())
             .min()
-            .ok_or_else(|| format!("{} holds no {}", path.display(), file_name()))?
+            .ok_or_else(|| format!("{} holds no ONNX Runtime library", path.display()))?
     } else {
         path.to_owned()
     };

@@ -27,12 +27,12 @@ use crate::contract::{Device, Fault, Memory, Offer, Provider, Unsupported};
 use device::OrtDevice;
 
 /// Where ONNX Runtime is, and how its sessions are made.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 pub struct OrtOptions {
-    /// The shared library, or the folder that holds it. Without it, the system's loader is asked.
-    pub library: Option<PathBuf>,
-    /// The most host threads that share one operator. By default, the number of processors.
-    pub threads: Option<usize>,
+    /// The shared library, or the folder that holds it.
+    pub library: PathBuf,
+    /// The most host threads that share one operator.
+    pub threads: usize,
     pub optimization: Optimization,
 }
 
@@ -49,25 +49,18 @@ pub enum Optimization {
 pub struct OrtProvider {
     target: ExecutionProvider,
     options: OrtOptions,
-    threads: usize,
     device: OnceLock<Result<Arc<OrtDevice>, Fault>>,
 }
 
 impl OrtProvider {
     /// Loads nothing.
     pub fn new(target: ExecutionProvider, options: OrtOptions) -> Self {
-        let processors = || std::thread::available_parallelism().map_or(1, usize::from);
-        Self {
-            target,
-            threads: options.threads.unwrap_or_else(processors).max(1),
-            options,
-            device: OnceLock::new(),
-        }
+        Self { target, options, device: OnceLock::new() }
     }
 
     fn start(&self) -> Result<Arc<OrtDevice>, Fault> {
-        let Self { target, threads, .. } = *self;
-        let library = library::load(self.options.library.as_deref(), threads)?;
+        let (target, threads) = (self.target, self.options.threads.max(1));
+        let library = library::load(&self.options.library, threads).map_err(Fault::Failed)?;
         OrtDevice::start(session::Settings {
             library,
             target,
@@ -97,7 +90,7 @@ impl Provider for OrtProvider {
 
     fn offer(&self, region: &Region, offers: &mut Vec<Offer>) -> Result<(), Unsupported> {
         export::check_support(region, self.target)?;
-        offers.push(prior::offer(region, self.threads));
+        offers.push(prior::offer(region, self.options.threads));
         Ok(())
     }
 

@@ -192,6 +192,15 @@ impl EngineBuilder {
         self
     }
 
+    /// Names ONNX Runtime's shared library, or the folder that holds it, such as `onnxruntime/capi` of a pip wheel.
+    /// Its execution providers become the devices `ort:cpu`, `ort:openvino` and so on, and [`Engine::load`] leaves to
+    /// it the operators that placewise lacks. It is loaded when it is first wanted, and a process can load only one.
+    #[cfg(feature = "ort")]
+    pub fn ort_library(mut self, path: impl Into<PathBuf>) -> Self {
+        self.settings.providers.ort_library = Some(path.into());
+        self
+    }
+
     /// Starts from what an earlier engine learned: the text of [`Engine::save_session`].
     pub fn session(mut self, json: impl Into<String>) -> Self {
         self.session = Some(json.into());

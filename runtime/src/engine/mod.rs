@@ -3,6 +3,8 @@
 mod builder;
 mod cuda;
 mod health;
+#[cfg(feature = "ort")]
+mod ort;
 mod registry;
 mod report;
 mod selection;
@@ -82,6 +84,11 @@ impl Engine {
                 })),
             }
         }
+        // A library that cannot be loaded is the same news for each of its devices.
+        statuses.dedup_by(|next, last| {
+            last.info.is_none() && next.info.is_none() && next.missing == last.missing
+        });
+        statuses.extend(self.0.registry.absent());
         statuses
     }
 

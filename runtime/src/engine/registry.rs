@@ -8,7 +8,7 @@ use placewise_providers::contract::{Device, Provider};
 use placewise_providers::cpu::{CpuOptions, CpuProvider};
 use placewise_providers::cuda::{CudaDevice, CudaOptions, CudaProvider};
 
-use super::Missing;
+use super::{DeviceStatus, Missing};
 
 /// The providers that `gpu` may mean, best first.
 pub(super) const GPUS: [&str; 2] = ["cuda", "wgpu"];
@@ -23,6 +23,8 @@ pub(crate) struct ProviderOptions {
     pub tf32: bool,
     pub cache_folder: Option<PathBuf>,
     pub library_folders: Vec<PathBuf>,
+    #[cfg(feature = "ort")]
+    pub ort_library: Option<PathBuf>,
 }
 
 /// Every provider of an engine. Making them loads nothing.
@@ -47,6 +49,14 @@ impl Registry {
             copy_threads: options.threads,
         });
         Self { providers: vec![cpu.clone(), Arc::new(cuda)], cpu }
+    }
+
+    /// The optional providers that it lacks, each with the reason.
+    pub fn absent(&self) -> impl Iterator<Item = DeviceStatus> {
+        let lacking = ["wgpu", "ort:cpu"].into_iter().filter(|name| self.find(name).is_none());
+        lacking.filter_map(|name| {
+            Some(DeviceStatus { name: name.into(), info: None, missing: vec![absence(name)?] })
+        })
     }
 
     pub fn find(&self, name: &str) -> Option<&Arc<dyn Provider>> {
@@ -74,6 +84,10 @@ pub(crate) fn standard_name(name: &str) -> String {
 
 /// Why a provider that placewise has is not in this engine.
 pub(super) fn absence(name: &str) -> Option<Missing> {
+    #[cfg(feature = "ort")]
+    if name.starts_with("ort:") {
+        return super::ort::absence(name);
+    }
     let feature = ["wgpu", "ort"].into_iter().find(|feature| name.split(':').next() == Some(feature))?;
     Some(Missing {
         cause: format!("this build has no {feature} provider"),

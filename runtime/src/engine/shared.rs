@@ -44,6 +44,12 @@ impl Shared {
         let EngineBuilder { settings, added, session } = builder;
         check_counts(&settings)?;
         let mut registry = Registry::new(&settings.providers);
+        #[cfg(feature = "ort")]
+        registry.providers.extend(super::ort::providers(
+            &settings.providers,
+            settings.optimization,
+            registry.threads(),
+        ));
         for provider in added {
             check_name(provider.name(), &registry)?;
             registry.providers.push(provider);
@@ -140,6 +146,9 @@ impl Shared {
             self.open(site).inspect_err(|fault| {
                 tracing::debug!(device = &*site.name, %fault, "not available");
                 lock(&site.state).out = Some(fault.to_string().into());
+                if self.mode == Mode::Auto && !matches!(fault, Fault::Unavailable { .. }) {
+                    self.warn(WarningKind::DeviceMissing, fault.to_string());
+                }
             })
         });
         started.as_ref().map_err(Fault::clone)
@@ -207,6 +216,11 @@ impl Shared {
         let site = self.site_named(name)?;
         self.check_is_real()?;
         self.start(site).map_err(|fault| missing(&site.name, &fault))
+    }
+
+    /// The sites that may run an operator that placewise lacks.
+    pub fn foreign_sites(&self) -> impl Iterator<Item = &Site> {
+        self.sites.iter().filter(|site| site.provider.runs_foreign_operators())
     }
 
     pub fn check_is_real(&self) -> Result<()> {

@@ -133,6 +133,7 @@ impl Operator {
             let cost = own.cost.as_ref().map_or_else(guess, |cost| cost(&operands));
             let (offer, ruled_out) = (Offer::new(own.name, kind, memory, []), own.failed_guard(&operands));
             ways.push(Way {
+                joining: Default::default(),
                 site: site.index,
                 region: index,
                 offer,

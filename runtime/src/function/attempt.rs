@@ -5,10 +5,12 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
+use placewise_program::tensor as internal;
 use placewise_providers::contract::Fault;
 
 use super::compiled::{Compiled, Position};
 use super::entry::{Entry, Manner, Visit};
+use super::foreign::ForeignStep;
 use super::record::Record;
 use super::{Interrupts, Outputs};
 use crate::engine::{Failure, HOST, Mode, device_error, members};
@@ -192,6 +194,23 @@ impl Attempt<'_> {
             _ => {}
         }
         outcome.map(|()| entry)
+    }
+
+    /// Runs the foreign operator that an entry's stage ends at.
+    pub fn run_foreign(
+        &mut self,
+        entry: &Arc<Entry>,
+        step: &ForeignStep,
+        inputs: &[Input<'_>],
+    ) -> Result<Vec<internal::Tensor>, Failure> {
+        self.request.interrupts.check()?;
+        let ran = step.run(self.compiled, inputs)?;
+        self.running_sites |= 1 << ran.site;
+        if let Some(record) = &mut self.record {
+            let (event, plan) = step.describe(&self.compiled.engine, &ran);
+            record.add_foreign(entry, event, plan);
+        }
+        Ok(ran.results)
     }
 
     /// The entry whose guards hold, and whether this call is to be timed.

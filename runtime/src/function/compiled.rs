@@ -12,6 +12,7 @@ use wildmatch::WildMatch;
 use super::CompileOptions;
 use super::background::Background;
 use super::cache::Cache;
+use super::foreign::ForeignModels;
 use super::outputs::Labels;
 use crate::engine::Shared;
 use crate::planning::{Pins, Widening};
@@ -31,6 +32,7 @@ pub(crate) struct Compiled {
     /// Held while a call makes a plan, so that threads that miss together make one.
     pub(super) planning: Mutex<()>,
     pub(super) background: Background,
+    pub(super) foreign_models: ForeignModels,
     positions: Mutex<FxHashMap<(u64, bool, Cursor), Weak<Position>>>,
 }
 
@@ -119,6 +121,7 @@ impl Compiled {
             widening: Mutex::default(),
             planning: Mutex::default(),
             background: Background::default(),
+            foreign_models: ForeignModels::default(),
             positions: Mutex::default(),
             engine,
             program,

@@ -3,11 +3,12 @@
 use std::sync::Arc;
 
 use placewise_placement::{Plan, PlanKey};
-use placewise_program::source::{self, End, ForeignCall, InputLayout, Loop, LowerError, Place};
+use placewise_program::source::{self, End, InputLayout, Loop, LowerError, Place};
 use placewise_program::tensor as internal;
 
 use super::attempt::Request;
 use super::compiled::{Compiled, Position, hash_of};
+use super::foreign::ForeignStep;
 use super::guards::contents;
 use super::review::Schedule;
 use crate::engine::{Failure, HOST, device_error};
@@ -49,7 +50,7 @@ pub(super) enum Next {
     Finished,
     Continue(Arc<Position>),
     Loop { repeat: Box<Loop>, body: Arc<Position>, after: Arc<Position> },
-    Foreign { call: Box<ForeignCall> },
+    Foreign(ForeignStep),
 }
 
 pub(super) struct Entry {
@@ -253,7 +254,10 @@ impl Compiled {
                 after: self.position(from, &repeat.next, None),
                 repeat,
             },
-            End::Foreign(call) => Next::Foreign { call },
+            End::Foreign(call) => {
+                let after = self.position(from, &call.next, None);
+                Next::Foreign(ForeignStep::new(call, after))
+            }
         }
     }
 

@@ -6,6 +6,7 @@ mod cache;
 mod call;
 mod compiled;
 mod entry;
+mod foreign;
 mod guards;
 mod interrupts;
 mod options;

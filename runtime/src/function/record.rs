@@ -96,10 +96,18 @@ impl Record {
         Ok(())
     }
 
+    /// Adds the run of the foreign operator that follows an entry's stage. Its plan is that of its last run.
+    pub fn add_foreign(&mut self, entry: &Arc<Entry>, event: Event, plan: Option<Plan>) {
+        if let Some((_, stage, _)) = self.stages.iter_mut().rfind(|(known, ..)| Arc::ptr_eq(known, entry)) {
+            stage.other_stages = plan.into_iter().collect();
+        }
+        self.events.extend((self.events.len() < MOST_EVENTS).then_some(event));
+    }
+
     /// Ends a call that began at this time of the engine's.
     pub fn finish(&mut self, began_ns: u64) {
         self.events.iter_mut().for_each(|event| event.start_ns = event.start_ns.saturating_sub(began_ns));
-        let mut plans = self.stages.drain(..).map(|(_, mut plan, runs)| {
+        let mut plans = self.stages.drain(..).flat_map(|(_, mut plan, runs)| {
             if runs > 1 {
                 let steps = plan.steps.iter_mut().map(|step| &mut step.measured_ns);
                 let transfers = plan.transfers.iter_mut().map(|transfer| &mut transfer.measured_ns);
@@ -108,7 +116,8 @@ impl Record {
                     format!("it ran {runs} times in the call, and its times are those of one run").into(),
                 );
             }
-            plan
+            let foreign = std::mem::take(&mut plan.other_stages);
+            std::iter::once(plan).chain(foreign)
         });
         self.plan = plans.next().map(|mut first| {
             first.other_stages = plans.collect();

@@ -82,9 +82,11 @@ impl<'a> Attempt<'a> {
                     results.extend(self.run_loop(repeat, body, &fetch, trips)?);
                     after
                 }
-                Next::Foreign { call } => {
-                    let cause = format_args!("nothing here can run the operator {}", call.operator.name());
-                    return Err(Error::new(ErrorKind::Program, cause).into());
+                Next::Foreign(step) => {
+                    let held: Vec<_> = step.call.inputs.iter().map(fetch).collect();
+                    let inputs: Vec<_> = held.iter().map(|held| held.as_input(Role::Kept)).collect();
+                    results.extend(self.run_foreign(&entry, step, &inputs)?.into_iter().map(Held::Constant));
+                    &step.after
                 }
             };
             // What is not handed on is freed before the next stage allocates.

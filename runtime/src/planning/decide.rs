@@ -112,7 +112,8 @@ impl Draft<'_> {
                 reluctant.candidate_mut(CandidateId::new(index)).cost.downstream_ns = PENALTY_NS
             });
             let plan = solve(&build(reluctant)?).map_err(no_plan)?;
-            leaves_host = plan.steps.iter().map(|step| ways[step.candidate.index()].site != HOST).collect();
+            let chosen = plan.steps.iter().map(|step| &ways[step.candidate.index()]);
+            leaves_host = chosen.flat_map(|way| way.regions().map(|_| way.site != HOST)).collect();
         }
         for (index, way) in on_host() {
             if leaves_host[way.region] && self.task.pins.get(way.region) != Some(&Some(HOST)) {
@@ -179,7 +180,9 @@ impl Draft<'_> {
                 None => chosen.push(index),
             }
         }
-        let ways: Vec<_> = chosen.iter().map(|&index| offered[index].clone()).collect();
+        let ways: Vec<_> = chosen.iter().flat_map(|&index| offered[index].spread()).collect();
+        let chosen: Vec<_> =
+            chosen.iter().flat_map(|&index| offered[index].regions().map(move |_| index)).collect();
         let moves = plan.transfers.iter().map(|transfer| Move {
             value: transfer.value.index(),
             from: self.memories[transfer.from.index()],

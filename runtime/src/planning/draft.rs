@@ -193,7 +193,8 @@ impl<'a> Draft<'a> {
         let (site, offer) = (&self.engine.sites[way.site], &way.offer);
         let mut candidate = Candidate::new(offer.name, RegionId::new(way.region), offer.kind, way.cost)
             .on(self.device(way.site).unwrap_or(DeviceId::HOST), self.memory(site.resolve(offer.reads)))
-            .writing(self.memory(site.resolve(offer.writes)));
+            .writing(self.memory(site.resolve(offer.writes)))
+            .covering(way.regions().len());
         candidate.ruled_out = way.ruled_out.clone();
         let (code_ns, weights_ns) = self.add_setups(way, &mut candidate.setups, setups);
         self.unpaid_ns.push(code_ns.saturating_add(weights_ns));

@@ -51,7 +51,9 @@ impl<'a> Menu<'a> {
                 && involved & 1 << site.index == 0
                 && menu.skips(engine, site, &state, host_ns, wish))
             {
+                let first = menu.ways.len();
                 menu.ask(engine, task, site, state);
+                menu.join_and_time(engine, task, wish, first);
             }
         }
         Ok(menu)
@@ -121,7 +123,15 @@ pub(super) fn offer(
             |offer| {
                 let cost = state.rates.price(&offer.work).with_scratch(offer.scratch_bytes as u64);
                 let ruled_out = ban(state, region, &offer).map(Name::from);
-                Way { site: site.index, region: index, offer, own: None, cost, ruled_out }
+                Way {
+                    site: site.index,
+                    region: index,
+                    offer,
+                    own: None,
+                    cost,
+                    ruled_out,
+                    joining: Default::default(),
+                }
             },
         ),
     );
@@ -135,7 +145,7 @@ pub(super) fn own_operator<'a>(task: &'a Task, region: &Region) -> Option<&'a Op
     }
 }
 
-fn ban(state: &SiteState, region: &Region, offer: &Offer) -> Option<Arc<str>> {
+pub(super) fn ban(state: &SiteState, region: &Region, offer: &Offer) -> Option<Arc<str>> {
     if state.bans.is_empty() {
         return None;
     }

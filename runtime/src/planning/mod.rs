@@ -4,6 +4,7 @@ mod decide;
 mod describe;
 mod draft;
 mod graphs;
+mod joined;
 mod links;
 mod menu;
 mod saved;
@@ -18,6 +19,7 @@ use placewise_providers::contract::{Fault, Offer};
 
 pub(crate) use decide::{Decided, Wish, decide};
 pub(crate) use describe::{Remarks, describe, region_name};
+pub(crate) use joined::Joining;
 pub(crate) use menu::blockers;
 pub(crate) use task::{Argument, Goal, Pins, Role, Task};
 pub(crate) use widening::Widening;
@@ -26,7 +28,7 @@ use crate::Implementation;
 use crate::engine::{Failure, Shared, members};
 use crate::script::{Script, Setback};
 
-/// One way to run one region, with its price.
+/// One way to run one region, or a run of them, with its price.
 #[derive(Clone)]
 pub(crate) struct Way {
     pub site: usize,
@@ -36,6 +38,7 @@ pub(crate) struct Way {
     pub own: Option<Implementation>,
     pub cost: Cost,
     pub ruled_out: Option<Name>,
+    pub joining: Joining,
 }
 
 /// What a plan chose, with no size in it, so that it can serve other shapes.
@@ -43,7 +46,7 @@ pub(crate) struct Way {
 pub(crate) struct Decision {
     /// For each region, a site and the name of one of its offers.
     pub choices: Vec<(usize, &'static str)>,
-    /// The regions of each step. Several are a captured run.
+    /// The regions of each step. Several are a captured run, or a joined one.
     pub steps: Vec<Range<usize>>,
     pub moves: Vec<Move>,
     /// The memory that state is kept in.
@@ -92,7 +95,10 @@ impl Decided {
                     {
                         key
                     }
-                    _ => menu::fingerprint(&task.regions[region], offer),
+                    _ => menu::fingerprint(
+                        self.ways[region].run().map_or(&task.regions[region], |run| run),
+                        offer,
+                    ),
                 };
                 engine.ban(&engine.sites[site], key, &fault);
                 Ok(None)

@@ -71,7 +71,7 @@ impl Draft<'_> {
             };
             ways.iter()
                 .copied()
-                .find(|&way| is_it(&self.menu.ways[way]) && step.span == 1)
+                .find(|&way| is_it(&self.menu.ways[way]) && self.menu.ways[way].regions() == saved.regions())
                 .map(CandidateId::new)
         };
         let obstacle = || {

@@ -8,6 +8,7 @@ use placewise_program::graph::{Graph, Source, SourceId, ValueId};
 use placewise_program::region::Region;
 use wildmatch::WildMatch;
 
+use super::joined::Timings;
 use crate::engine::HOST;
 use crate::{Operator, Optimization};
 
@@ -32,6 +33,7 @@ pub(crate) struct Task {
     pub operators: Arc<[Operator]>,
     /// The sites that have failed during this call.
     pub excluded: u32,
+    pub timings: Timings,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -149,6 +151,7 @@ impl Task {
             saved: None,
             operators,
             excluded: 0,
+            timings: Timings::default(),
             graph,
             regions,
             values,

@@ -1,6 +1,7 @@
 //! Programs, loaded or built.
 
 mod builder;
+mod load;
 
 use std::fmt;
 use std::path::Path;
@@ -8,11 +9,10 @@ use std::sync::Arc;
 
 pub use builder::ProgramBuilder;
 pub use placewise_program::builder::Var;
-use placewise_program::onnx::{ImportOptions, LoadError};
 pub use placewise_program::source::Dim;
 use placewise_program::source::{self, ValueInfo};
 
-use crate::{DType, Error, ErrorKind, Operator, Result, TensorView};
+use crate::{DType, Error, Operator, Result, TensorView};
 
 /// An array program whose sizes may be symbols. It belongs to no engine, and clones share its weights.
 #[derive(Clone)]
@@ -24,21 +24,14 @@ pub struct Port(ValueInfo);
 
 impl Program {
     /// Reads an ONNX model, and any weights that it keeps in files in its folder. A model with operators or types
-    /// that cannot be run is refused, with all of them listed.
+    /// that cannot be run is refused, with all of them listed; [`Engine::load`](crate::Engine::load) may take it.
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
-        let path = path.as_ref();
-        source::Program::from_onnx_path(path, &ImportOptions::default()).map(Self::plain).map_err(|error| {
-            match error {
-                LoadError::Io { .. } => Error::new(ErrorKind::Program, error),
-                _ => Error::new(ErrorKind::Program, format_args!("{}: {error}", path.display())),
-            }
-        })
+        load::from_path(None, path.as_ref())
     }
 
     /// Reads an ONNX model that holds all its weights.
     pub fn from_bytes(bytes: impl Into<Vec<u8>>) -> Result<Self> {
-        let loaded = source::Program::from_onnx_bytes(bytes, &ImportOptions::default());
-        loaded.map(Self::plain).map_err(|error| Error::new(ErrorKind::Program, error))
+        load::from_bytes(bytes.into())
     }
 
     /// Starts a program that is built in code.

@@ -13,6 +13,7 @@ mod verify;
 use std::ops::Range;
 use std::sync::Arc;
 
+use placewise_program::region::Region;
 use placewise_program::tensor::{DType, Shape};
 use placewise_providers::contract::{Buffers, Executable, Span};
 use smallvec::SmallVec;
@@ -79,6 +80,8 @@ struct Launch {
     /// The memories that it reads and writes.
     reads: usize,
     writes: usize,
+    /// What it runs, if that is its region joined with the next ones. Their launches are never made.
+    run: Option<Arc<Region>>,
 }
 
 #[derive(Clone, Copy, Debug)]

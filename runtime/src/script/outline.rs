@@ -90,9 +90,9 @@ impl Writer<'_> {
             while let Some((transfer, next)) = moves.next_if(|(_, next)| next.before_step <= step) {
                 self.transfer(transfer, next);
             }
-            regions.clone().for_each(|region| self.launch(region, step, &ways[region]));
+            regions.clone().for_each(|region| self.launch(step, &ways[region]));
             self.busy |= 1 << ways[regions.start].site;
-            let is_alone = regions.len() == 1;
+            let is_alone = regions.len() == 1 || ways[regions.start].run().is_some();
             self.outline.ops.push(if is_alone {
                 Op::Launch(regions.start)
             } else {
@@ -121,16 +121,17 @@ impl Writer<'_> {
         }
     }
 
-    fn launch(&mut self, index: usize, step: usize, way: &Way) {
-        let (region, site) = (&self.task.regions[index], &self.engine.sites[way.site]);
+    fn launch(&mut self, step: usize, way: &Way) {
+        let (region, site) = (way.work(self.task), &self.engine.sites[way.site]);
+        let (inputs, outputs) = region.map_or((&[][..], &[][..]), |region| (&region.inputs, &region.outputs));
         let (reads, writes) = (site.resolve(way.offer.reads), site.resolve(way.offer.writes));
         let first = self.slots.len();
-        for &input in &region.inputs {
-            let is_weight = region.graph[input].constant().is_some();
+        for &input in inputs {
+            let is_weight = self.task.graph[input].constant().is_some();
             let copy = self.read(input, if is_weight { site.memory } else { reads });
             self.slots.push(copy);
         }
-        for &output in &region.outputs {
+        for &output in outputs {
             let copy = self.copy_of(output, writes);
             self.slots.push(copy);
         }
@@ -138,8 +139,16 @@ impl Writer<'_> {
         if way.offer.scratch_bytes > 0 {
             self.copies.push(Copy { memory: site.memory, bytes: way.offer.scratch_bytes, base: None });
         }
-        let (slots, inputs) = (first..self.slots.len(), region.inputs.len());
-        self.outline.launches.push(Launch { site: way.site, step, slots, inputs, reads, writes });
+        let (slots, inputs) = (first..self.slots.len(), inputs.len());
+        self.outline.launches.push(Launch {
+            site: way.site,
+            step,
+            slots,
+            inputs,
+            reads,
+            writes,
+            run: way.run().cloned(),
+        });
     }
 
     /// The copy of a value, once it has arrived. The host waits for a device only here and at the end.

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 
 use placewise_program::graph::Primitive;
 use placewise_program::region::Region;
-use placewise_providers::contract::{Executable, Fault, Span};
+use placewise_providers::contract::{Buffers, Executable, Fault, Queue, Span};
 use rustc_hash::FxHashSet;
 use smallvec::SmallVec;
 
@@ -22,6 +22,15 @@ pub(crate) struct Setback {
 }
 
 type Prepared = Result<Box<dyn Executable>, Fault>;
+
+/// Stands for a region whose work an earlier one's run does.
+struct Absorbed;
+
+impl Executable for Absorbed {
+    unsafe fn run(&self, _queue: &mut dyn Queue, _buffers: Buffers<'_>) -> Result<(), Fault> {
+        Ok(())
+    }
+}
 
 impl Outline {
     /// Does the set-ups and uploads the weights. The devices have been started.
@@ -107,7 +116,8 @@ fn reserve_for_setups(engine: &Shared, ways: &[Way]) -> Result<Vec<Arc<Resident>
 
 fn prepare_regions(engine: &Shared, task: &Task, ways: &[Way]) -> Result<Vec<Box<dyn Executable>>, Setback> {
     let prepare = |index: usize| -> Prepared {
-        let (way, region) = (&ways[index], &task.regions[index]);
+        let way = &ways[index];
+        let Some(region) = way.work(task) else { return Ok(Box::new(Absorbed)) };
         match &way.own {
             Some(own) => Ok(own.prepare(region)),
             None => engine.start(&engine.sites[way.site])?.device.prepare(region, &way.offer),

@@ -20,7 +20,8 @@ impl Script {
         frame: &mut Frame,
         index: usize,
     ) -> Result<(), Failure> {
-        let (launch, region) = (&self.launches[index], &self.task.regions[index]);
+        let launch = &self.launches[index];
+        let region = launch.run.as_deref().unwrap_or(&self.task.regions[index]);
         let (graph, failure) = (&region.graph, |fault| self.failure(launch.site, fault));
         // SAFETY: the caller's promise.
         unsafe { self.perform(engine, frame, &Op::Launch(index)) }?;

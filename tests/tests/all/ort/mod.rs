@@ -6,12 +6,12 @@ mod suite;
 
 use std::path::PathBuf;
 
-use placewise_providers::ort::{ExecutionProvider, OrtOptions, OrtProvider};
+use placewise_providers::ort::{ExecutionProvider, Optimization, OrtOptions, OrtProvider};
 
 fn library() -> PathBuf {
     std::env::var_os("PLACEWISE_ORT_LIBRARY").expect("PLACEWISE_ORT_LIBRARY names ONNX Runtime").into()
 }
 
 fn provider(target: ExecutionProvider) -> OrtProvider {
-    OrtProvider::new(target, OrtOptions { library: Some(library()), ..OrtOptions::default() })
+    OrtProvider::new(target, OrtOptions { library: library(), threads: 2, optimization: Optimization::Full })
 }
