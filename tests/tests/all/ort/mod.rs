@@ -2,10 +2,14 @@
 //!
 //! `PLACEWISE_ORT_LIBRARY=PATH cargo test -p placewise-tests --features ort ort:: -- --include-ignored --skip openvino`
 
+mod engine;
+mod foreign;
+mod models;
 mod suite;
 
 use std::path::PathBuf;
 
+use placewise::{Engine, EngineBuilder};
 use placewise_providers::ort::{ExecutionProvider, Optimization, OrtOptions, OrtProvider};
 
 fn library() -> PathBuf {
@@ -14,4 +18,8 @@ fn library() -> PathBuf {
 
 fn provider(target: ExecutionProvider) -> OrtProvider {
     OrtProvider::new(target, OrtOptions { library: library(), threads: 2, optimization: Optimization::Full })
+}
+
+fn engine(devices: &str) -> EngineBuilder {
+    Engine::builder().ort_library(library()).devices(devices).threads(2)
 }
