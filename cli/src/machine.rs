@@ -17,11 +17,18 @@ pub fn uncached_engine(machine: &MachineArguments) -> Result<EngineBuilder> {
         folder.read_dir().or_refuse(folder).map_err(|failure| failure.at("--cuda-libraries"))?;
         builder = builder.library_folder(folder);
     }
+    #[cfg(feature = "ort")]
+    if let Some(path) = &machine.ort_library {
+        builder = builder.ort_library(path);
+    }
     Ok(builder)
 }
 
 /// An engine that keeps its compiled kernels in the cache.
 pub fn engine(machine: &MachineArguments) -> Result<EngineBuilder> {
+    if machine.ort_library.is_some() && !cfg!(feature = "ort") {
+        terminal::warn("--ort-library is ignored: this build lacks the cargo feature `ort`");
+    }
     let builder = uncached_engine(machine)?;
     Ok(match cache_folder(machine) {
         Some(folder) => builder.cache_folder(folder.join("kernels")),

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use placewise::{Call, CompileOptions, Engine, EngineBuilder, Function, Program};
+use placewise::{Call, CompileOptions, Engine, EngineBuilder, Function};
 use placewise_placement::Plan;
 
 use crate::arguments::{InputArguments, PlacementArguments};
@@ -37,8 +37,8 @@ pub struct Model {
 impl Model {
     pub fn open(request: &Request<'_>) -> Result<Self> {
         let started = Instant::now();
-        let program = inputs::with_given_defaults(Program::load(request.path)?, request.inputs)?;
         let engine = engine_for(request)?.build()?;
+        let program = inputs::with_given_defaults(engine.load(request.path)?, request.inputs)?;
         let function = engine.compile_with(&program, compile_options(request)?);
         report_warnings(&engine);
         let function = function.map_err(|error| Failure::from(error).in_file(request.path))?;
