@@ -1,5 +1,6 @@
 //! One binary for all the tests across crates, since each binary is slow to link.
 
+mod cpu;
 mod cuda;
 mod engine;
 mod fusion;
