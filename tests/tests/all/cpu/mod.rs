@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use placewise_placement::CandidateKind;
 use placewise_program::fuse::partition;
+use placewise_program::graph::ValueId;
 use placewise_program::region::Region;
 use placewise_providers::contract::{Device, Memory, Offer, Provider};
 use placewise_providers::cpu::{CpuOptions, CpuProvider, InstructionSet};
@@ -39,7 +40,7 @@ impl Chosen {
     }
 
     fn first_output(&self, case: &Case) -> Vec<u8> {
-        let contents = |value| match case.graph.inputs.iter().position(|input| input == value) {
+        let contents = |value: &ValueId| match case.graph.inputs.iter().position(|input| input == value) {
             Some(position) => case.inputs[position].clone(),
             None => case.graph[*value].constant().unwrap().clone(),
         };
