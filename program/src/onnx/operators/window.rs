@@ -130,12 +130,13 @@ impl Geometry {
         }
         let padded = axis.before + axis.input + axis.after;
         let slack = if self.rounds_up { axis.stride - 1 } else { 0 };
-        let Some(travel) = (padded + slack).checked_sub(axis.span()) else {
+        let Some(travel) = (padded + slack + axis.stride).checked_sub(axis.span()) else {
             invalid!("a window of {} does not fit in a padded axis of {padded}", axis.span())
         };
-        let last = travel / axis.stride;
-        let starts_in_padding = self.rounds_up && last * axis.stride >= axis.before + axis.input;
-        Ok(last + usize::from(!starts_in_padding))
+        let count = travel / axis.stride;
+        let last_starts_in_padding =
+            self.rounds_up && count > 0 && (count - 1) * axis.stride >= axis.before + axis.input;
+        Ok(count - usize::from(last_starts_in_padding))
     }
 }
 
