@@ -1,5 +1,7 @@
 //! Reads and decodes a model's file, and says what it is instead when it is no model.
 
+use std::fs::File;
+use std::io::Read;
 use std::path::Path;
 
 use prost::Message;
@@ -8,16 +10,28 @@ use prost::bytes::Bytes;
 use super::LoadError;
 use super::limits::{MOST_FILE_BYTES, MOST_NODES, NEWEST_IR_VERSION};
 use super::schema::{Model, ModelOutline};
+use super::weights::{Skim, Weights};
 
-pub(super) fn read(path: &Path) -> Result<Vec<u8>, LoadError> {
+pub(super) fn read(path: &Path) -> Result<(Model, Weights), LoadError> {
     let failed = |cause| LoadError::Io { path: path.into(), cause };
-    let len = std::fs::metadata(path).map_err(failed)?.len();
+    let metadata = std::fs::metadata(path).map_err(failed)?;
+    let len = metadata.len();
     if len > MOST_FILE_BYTES {
         return Err(LoadError::Limit(format!(
             "the file has {len} bytes, and an ONNX file holds at most {MOST_FILE_BYTES}; save the weights as external data"
         )));
     }
-    std::fs::read(path).map_err(failed)
+    if metadata.is_file()
+        && let Ok((skim, rest)) = Skim::read(File::open(path).map_err(failed)?, len)
+    {
+        let mut model = decode(rest)?;
+        let weights = skim.complete(&mut model).map_err(failed)?;
+        return Ok((model, weights));
+    }
+    // A pipe cannot be skimmed, and damage is told from the whole file.
+    let mut bytes = Vec::new();
+    File::open(path).and_then(|file| file.take(MOST_FILE_BYTES).read_to_end(&mut bytes)).map_err(failed)?;
+    Ok((decode(bytes)?, Weights::default()))
 }
 
 pub(super) fn decode(bytes: Vec<u8>) -> Result<Model, LoadError> {

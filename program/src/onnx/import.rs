@@ -13,6 +13,7 @@ use super::limits::{MOST_NODES, NEWEST_OPSET};
 use super::operators::{self, Definition};
 use super::schema::{self, Function, Graph, Model, Node, Opset, is_standard};
 use super::scope::{Kind, Scopes};
+use super::weights::Weights;
 use super::{ImportOptions, LoadError, foreign, order, pieces, tensors, types};
 use crate::graph::SourceId;
 use crate::source::{Action, Fingerprint, Program, Step, ValueInfo, VarId};
@@ -29,6 +30,7 @@ pub(super) struct Importer<'a> {
     /// The labels of the function calls around the current node, each followed by a slash.
     pub prefix: String,
     functions: FxHashMap<(&'a str, &'a str, &'a str), &'a Function>,
+    weights: Weights,
     keep_foreign: bool,
     nodes_seen: usize,
     missing_operators: Missing,
@@ -53,7 +55,12 @@ impl Missing {
     }
 }
 
-pub(super) fn model(model: Model, folder: Option<&Path>, options: &ImportOptions) -> Imported<Program> {
+pub(super) fn model(
+    model: Model,
+    weights: Weights,
+    folder: Option<&Path>,
+    options: &ImportOptions,
+) -> Imported<Program> {
     let Some(graph) = &model.graph else { return Err(LoadError::NotOnnx("it has no graph".into())) };
     let functions = model.functions.iter().map(|function| {
         ((function.domain.as_str(), function.name.as_str(), function.overload.as_str()), function)
@@ -65,6 +72,7 @@ pub(super) fn model(model: Model, folder: Option<&Path>, options: &ImportOptions
         opsets: &model.opsets,
         prefix: String::new(),
         functions: functions.collect(),
+        weights,
         keep_foreign: options.keep_foreign,
         nodes_seen: 0,
         missing_operators: Missing::default(),
@@ -116,11 +124,12 @@ impl<'a> Importer<'a> {
     }
 
     pub fn initializers(&mut self, graph: &Graph, are_parameters: bool) -> Imported {
-        let keeps_foreign = self.keep_foreign && are_parameters;
-        for stored in
-            graph.initializers.iter().filter(|stored| !(keeps_foreign && pieces::is_foreign_weight(stored)))
-        {
-            let tensor = match tensors::load(stored, self.folder) {
+        for (position, stored) in graph.initializers.iter().enumerate() {
+            if self.keep_foreign && are_parameters && pieces::is_foreign_weight(stored) {
+                continue;
+            }
+            let read_ahead = if are_parameters { self.weights.remove(&position) } else { None };
+            let tensor = match read_ahead.map_or_else(|| tensors::load(stored, self.folder), Ok) {
                 Ok(tensor) => Some(tensor),
                 Err(refusal) => self.refuse(refusal, "weight", &stored.name).map(|()| None)?,
             };

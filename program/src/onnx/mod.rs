@@ -14,6 +14,7 @@ pub mod schema;
 mod scope;
 mod tensors;
 mod types;
+mod weights;
 
 use std::path::Path;
 
@@ -34,11 +35,12 @@ impl Program {
     /// Loads a model, and any external data from its folder.
     pub fn from_onnx_path(path: &Path, options: &ImportOptions) -> Result<Self, LoadError> {
         let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
-        import::model(file::decode(file::read(path)?)?, Some(folder), options)
+        let (model, weights) = file::read(path)?;
+        import::model(model, weights, Some(folder), options)
     }
 
     /// Loads a model that holds all its weights.
     pub fn from_onnx_bytes(bytes: impl Into<Vec<u8>>, options: &ImportOptions) -> Result<Self, LoadError> {
-        import::model(file::decode(bytes.into())?, None, options)
+        import::model(file::decode(bytes.into())?, Default::default(), None, options)
     }
 }

@@ -8,38 +8,57 @@ use super::error::Refusal;
 use super::types::{check_rank, dtype_of};
 use super::{LoadError, schema};
 use crate::lower::to_sizes;
-use crate::tensor::{DType, Scalar, Tensor, element_count};
+use crate::tensor::{DType, Scalar, Shape, Tensor, element_count};
 
 /// `folder` is the model's, which external data must be in.
 pub(super) fn load(stored: &schema::Tensor, folder: Option<&Path>) -> Result<Tensor, Refusal> {
-    let dtype = dtype_of(stored.element_type.into())?;
-    check_rank(stored.dims.len())?;
-    let shape = to_sizes(&stored.dims)?;
-    let count =
-        element_count(&shape).ok_or_else(|| Refusal::invalid(format!("its shape {shape:?} is too large")))?;
-    let mut external = stored.is_external.then(|| open_external(stored, folder)).transpose()?;
-    let held = match &external {
-        Some((_, len)) => *len,
-        None if stored.raw.is_empty() => (listed_len(stored, dtype) * dtype.size()) as u64,
-        None => stored.raw.len() as u64,
-    };
-    let needed = (count * dtype.size()) as u64;
-    if held < needed || (held > needed && external.is_none()) {
-        return Err(Refusal::invalid(format!("{dtype} {shape:?} takes {needed} bytes, and it holds {held}")));
+    if stored.is_external {
+        let (dtype, shape) = layout(stored)?;
+        let (mut file, available) = open_external(stored, folder)?;
+        return read(stored, &mut file, available.min(byte_count(dtype, &shape)));
     }
+    if !stored.raw.is_empty() {
+        return read(stored, &mut &stored.raw[..], stored.raw.len() as u64);
+    }
+    let (dtype, shape) = layout(stored)?;
+    let count = listed_len(stored, dtype);
+    check_held(dtype, &shape, (count * dtype.size()) as u64)?;
     Tensor::build(dtype, &shape, |bytes| {
-        match &mut external {
-            Some((file, _)) => file.read_exact(bytes).map_err(Refusal::invalid)?,
-            None if stored.raw.is_empty() => {
-                (0..count).for_each(|at| listed(stored, dtype, at).write(bytes, at))
-            }
-            None => bytes.copy_from_slice(&stored.raw),
-        }
+        (0..count).for_each(|at| listed(stored, dtype, at).write(bytes, at));
+        Ok(())
+    })
+}
+
+/// The tensor whose elements are the next `len` bytes of `source`.
+pub(super) fn read(stored: &schema::Tensor, source: &mut dyn Read, len: u64) -> Result<Tensor, Refusal> {
+    let (dtype, shape) = layout(stored)?;
+    check_held(dtype, &shape, len)?;
+    Tensor::build(dtype, &shape, |bytes| {
+        source.read_exact(bytes).map_err(Refusal::invalid)?;
         if dtype == DType::Bool {
             bytes.iter_mut().for_each(|byte| *byte = u8::from(*byte != 0));
         }
         Ok(())
     })
+}
+
+fn layout(stored: &schema::Tensor) -> Result<(DType, Shape), Refusal> {
+    check_rank(stored.dims.len())?;
+    let shape = to_sizes(&stored.dims)?;
+    element_count(&shape).ok_or_else(|| Refusal::invalid(format!("its shape {shape:?} is too large")))?;
+    Ok((dtype_of(stored.element_type.into())?, shape))
+}
+
+fn byte_count(dtype: DType, shape: &[usize]) -> u64 {
+    (shape.iter().product::<usize>() * dtype.size()) as u64
+}
+
+fn check_held(dtype: DType, shape: &[usize], held: u64) -> Result<(), Refusal> {
+    let needed = byte_count(dtype, shape);
+    if held != needed {
+        return Err(Refusal::invalid(format!("{dtype} {shape:?} takes {needed} bytes, and it holds {held}")));
+    }
+    Ok(())
 }
 
 fn listed_len(stored: &schema::Tensor, dtype: DType) -> usize {
