@@ -82,14 +82,16 @@ impl Cudnn {
     pub fn load(search: &Search) -> Result<Self, Fault> {
         let unavailable = |cause: String| Optional::Cudnn.unavailable(search.cuda, &cause);
         let open = |stem| super::open(&search.folders, &[super::file_name(stem, 9)]).map_err(unavailable);
-        let api = Functions::resolve(open("cudnn")?).map_err(unavailable)?;
-        // cuDNN loads these itself when it needs them, and aborts the process if it cannot.
-        let cublas = search.versions(|cuda| super::file_name("cublasLt", cuda));
-        super::open(&search.folders, &cublas).map_err(unavailable)?;
-        for part in ["cudnn_graph", "cudnn_ops", "cudnn_cnn", "cudnn_engines_precompiled", "cudnn_heuristic"]
-        {
+        let library = open("cudnn")?;
+        let api = Functions::resolve(library).map_err(unavailable)?;
+        // cuDNN loads its parts, and the cuBLASLt of its own CUDA, when it needs them. It aborts if it cannot.
+        for part in ["cudnn_graph", "cudnn_ops", "cudnn_cnn", "cudnn_engines_precompiled", "cudnn_heuristic"] {
             open(part)?;
         }
+        // SAFETY: this is the function's signature.
+        let version = unsafe { library.get::<unsafe extern "C" fn() -> usize>("cudnnGetCudartVersion").map(|get| get()) };
+        let cuda = version.map_err(|error| unavailable(error.to_string()))? as u32 / 1000;
+        super::open(&search.folders, &[super::file_name("cublasLt", cuda)]).map_err(unavailable)?;
         // SAFETY: the functions are a pair.
         let handle = unsafe { Owned::new(api.cudnnDestroy, |handle| check((api.cudnnCreate)(handle))) };
         Ok(Self { api, handle: Mutex::new(handle.map_err(|fault| unavailable(fault.to_string()))?) })

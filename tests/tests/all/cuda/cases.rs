@@ -97,6 +97,15 @@ pub fn long_kernels() -> Vec<Case> {
     ]
 }
 
+/// The sum of the products of every pair of two vectors' elements.
+pub fn outer_sum(side: usize) -> Case {
+    case(format!("outer sum {side}"), |case| {
+        let (column, row) = (case.input(I64, &[side, 1]), case.input(I64, &[side]));
+        let products = case.graph.binary(Mul, &column, &row)?;
+        case.graph.reduce(ReduceOp::Sum, &products, &[0, 1], false)
+    })
+}
+
 /// Few targets, so that most updates collide.
 fn scatter(combine: Option<ReduceOp>) -> Case {
     case(format!("scatter by {combine:?}"), |case| {

@@ -82,6 +82,18 @@ fn remainders_are_exact() {
 
 #[test]
 #[ignore = "needs a GPU"]
+fn a_kernel_of_five_billion_elements_is_indexed_whole() {
+    const SIDE: usize = 70_001;
+    let case = cases::outer_sum(SIDE);
+    let total = |tensor: &Tensor| tensor.elements::<i64>().unwrap().iter().sum::<i64>();
+    let (region, offer) = (&partition(case.graph.clone())[0], &offers(&CudaProvider::default(), &case)[0]);
+    let device = device(CudaOptions::default());
+    let outputs = run_offer(&*device, Memory::Device, region, offer, &case.inputs, Start::Directly).unwrap();
+    assert_eq!(outputs[0], (total(&case.inputs[0]) * total(&case.inputs[1])).to_ne_bytes());
+}
+
+#[test]
+#[ignore = "needs a GPU"]
 fn copies_of_every_size_come_back_whole_from_many_threads() {
     let device = device(CudaOptions::default());
     let round_trips = |thread: u64| {
