@@ -1,10 +1,13 @@
 //! A region's candidates, each with its cost and what became of it.
 
-use placewise_placement::{CandidateId, Preparation, RegionId};
+use std::collections::BTreeMap;
+
+use placewise_placement::{Candidate, CandidateId, Preparation, RegionId};
 use serde::Serialize;
 
+use super::detail::Fact;
 use super::verdict::source_name;
-use super::{Account, reasons};
+use super::{Account, reasons, total};
 use crate::text;
 
 #[derive(Default, Serialize)]
@@ -15,8 +18,10 @@ pub struct Choice {
     pub identity: String,
     /// Of one execution.
     pub time: String,
+    /// Of its set-ups, whether or not the plan needs them anyway.
+    pub one_off: String,
     pub outcome: String,
-    pub notes: Vec<String>,
+    pub facts: Vec<Fact>,
 }
 
 /// The chosen candidate, then the others from the nearest miss on.
@@ -36,46 +41,56 @@ pub fn of_region(account: &Account<'_>, region: RegionId) -> Vec<Choice> {
 fn choice(account: &Account<'_>, id: CandidateId, outcome: String) -> Choice {
     let candidate = &account.problem[id];
     let time = text::time(candidate.cost.total_ns().unwrap_or(u64::MAX));
+    let one_off_ns = total(candidate.setups.iter().map(|&setup| account.problem[setup].cost_ns));
     Choice {
         chosen: false,
         device: text::clipped(&account.problem[candidate.device].name, 20),
         kind: candidate.kind.name(),
         identity: text::clipped(&candidate.identity, 128),
         time: if candidate.span > 1 { format!("{time} for {} regions", candidate.span) } else { time },
+        one_off: if one_off_ns > 0 { text::time(one_off_ns) } else { String::new() },
         outcome,
-        notes: notes(account, id),
+        facts: facts(account, candidate),
     }
 }
 
-fn notes(account: &Account<'_>, id: CandidateId) -> Vec<String> {
-    let (problem, candidate) = (account.problem, &account.problem[id]);
-    let cost = candidate.cost;
+fn facts(account: &Account<'_>, candidate: &Candidate) -> Vec<Fact> {
+    let (problem, cost) = (account.problem, candidate.cost);
     let parts = cost.parts().filter(|&(_, ns)| ns > 0).map(|(part, ns)| format!("{part} {}", text::time(ns)));
     let confidence = format!("{:?}", cost.confidence).to_lowercase();
     let premium = cost.confidence.premium_basis_points() / 100;
-    let mut notes = vec![
-        format!("Cost: {}", text::listed(parts, 8)),
-        format!("Source: {}; confidence: {confidence}, which adds {premium}%", source_name(cost.source)),
+    let mut facts = vec![
+        ("Cost", text::listed(parts, 8)),
+        ("Source", format!("{}; confidence: {confidence}, which adds {premium}%", source_name(cost.source))),
     ];
     if cost.scratch_bytes > 0 {
-        notes.push(format!("Scratch: {}", text::bytes(cost.scratch_bytes)));
+        facts.push(("Scratch", text::bytes(cost.scratch_bytes)));
     }
     if candidate.reads != problem[candidate.device].memory {
-        notes.push(format!("Reads its inputs in {}", text::clipped(&problem[candidate.reads].name, 20)));
+        facts.push(("Reads from", text::clipped(&problem[candidate.reads].name, 20)));
     }
     if candidate.preparation != Preparation::Ready {
-        notes.push(format!("State when planned: {}", format!("{:?}", candidate.preparation).to_lowercase()));
+        facts.push(("State", format!("{:?} when planned", candidate.preparation).to_lowercase()));
     }
-    if !candidate.setups.is_empty() {
-        let setups = candidate.setups.iter().map(|&setup| &problem[setup]);
-        let setups =
-            setups.map(|setup| format!("{} ({})", text::clipped(&setup.name, 60), text::time(setup.cost_ns)));
-        notes.push(format!("Needs once: {}", text::listed(setups, 4)));
-    }
+    let setups = candidate.setups.iter().map(|&setup| (problem[setup].name.as_str(), problem[setup].cost_ns));
+    facts.extend(one_off_costs(setups).map(|(_, named)| ("One-off", named)));
     if !candidate.guards.is_empty() {
         let guards = candidate.guards.iter().map(|guard| text::clipped(&guard.guard.to_string(), 80));
-        notes.push(format!("Assumes: {}", text::listed(guards, 4)));
+        facts.push(("Assumes", text::listed(guards, 4)));
     }
-    notes.extend(candidate.notes.iter().take(8).map(|note| text::clipped(note, 200)));
-    notes
+    facts.extend(candidate.notes.iter().take(8).map(|note| ("Note", text::clipped(note, 200))));
+    facts
+}
+
+/// The sum of some named one-off costs, and the largest of them in words. Those of one name count as one.
+pub fn one_off_costs<'a>(costs: impl Iterator<Item = (&'a str, u64)>) -> Option<(u64, String)> {
+    let mut by_name: BTreeMap<&str, u64> = BTreeMap::new();
+    for (name, ns) in costs.filter(|&(_, ns)| ns > 0) {
+        let sum = by_name.entry(name).or_default();
+        *sum = sum.saturating_add(ns);
+    }
+    let mut costs: Vec<_> = by_name.into_iter().collect();
+    costs.sort_by_key(|&(_, ns)| std::cmp::Reverse(ns));
+    let named = costs.iter().map(|&(name, ns)| format!("{} ({})", text::clipped(name, 60), text::time(ns)));
+    (!costs.is_empty()).then(|| (total(costs.iter().map(|&(_, ns)| ns)), text::listed(named, 3)))
 }

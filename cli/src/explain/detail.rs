@@ -11,11 +11,14 @@ use crate::text::{self, Table};
 
 const NAME_WIDTH: usize = 200;
 
+/// A short label and its text.
+pub type Fact = (&'static str, String);
+
 #[derive(Default, Serialize)]
 pub struct Detail {
     title: String,
     reasons: Vec<String>,
-    facts: Vec<(&'static str, String)>,
+    facts: Vec<Fact>,
     choices: Vec<Choice>,
 }
 
@@ -117,23 +120,15 @@ impl fmt::Display for Detail {
         writeln!(formatter, "{}.", self.title)?;
         self.reasons.iter().try_for_each(|reason| formatter.write_str(&text::wrapped("", reason)))?;
         writeln!(formatter)?;
-        for (name, value) in &self.facts {
+        let of_chosen = self.choices.iter().filter(|choice| choice.chosen).flat_map(|choice| &choice.facts);
+        for (name, value) in self.facts.iter().chain(of_chosen) {
             formatter.write_str(&text::wrapped(&format!("{name:11}"), value))?;
         }
-        for note in self.choices.iter().filter(|choice| choice.chosen).flat_map(|choice| &choice.notes) {
-            let (name, value) =
-                note.split_once(": ").filter(|(name, _)| name.len() < 11).unwrap_or(("Note", note));
-            formatter.write_str(&text::wrapped(&format!("{name:11}"), value))?;
-        }
-        let mut table = Table::new(&["Device", "Kind", "Candidate", ">Time", "Outcome"]);
-        for Choice { device, kind, identity, time, outcome, .. } in &self.choices {
-            table.add([
-                device.clone(),
-                kind.to_string(),
-                text::clipped(identity, 24),
-                time.clone(),
-                outcome.clone(),
-            ]);
+        let mut table = Table::new(&["Device", "Kind", "Candidate", ">Time", ">One-off", "Outcome"]);
+        for Choice { device, kind, identity, time, one_off, outcome, .. } in &self.choices {
+            table.add(
+                [device, *kind, &text::clipped(identity, 24), time, one_off, outcome].map(str::to_owned),
+            );
         }
         write!(formatter, "\n{table}")
     }

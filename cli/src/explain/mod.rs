@@ -61,7 +61,7 @@ impl<'a> Account<'a> {
         format!("{from} → {to}")
     }
 
-    /// The bytes in use during each step, for every memory that the plan uses.
+    /// The bytes in use over time, for every memory that the plan uses.
     fn memory_use(&self) -> impl Iterator<Item = (MemoryId, Vec<u64>)> {
         let memories = (0..self.problem.memories().len()).map(MemoryId::new);
         let used = memories.map(|memory| (memory, self.analysis.memory_use(memory)));

@@ -6,7 +6,7 @@ use placewise_placement::{RegionId, Transfer};
 
 use super::fold::{Fold, Member, fold};
 use super::verdict::{self, Totals};
-use super::{Account, detail, reasons, total};
+use super::{Account, choices, detail, reasons, total};
 use crate::text::{self, Table};
 
 const SHOWN_REGIONS: usize = 8;
@@ -18,9 +18,9 @@ type RegionFold<'a> = Fold<'a, (&'a Account<'a>, RegionId)>;
 pub fn render(accounts: &[Account<'_>]) -> String {
     let whole_ns = Totals::of(accounts).predicted_ns;
     let regions = folded_regions(accounts);
+    let verdict_lines = [vec![verdict::headline(accounts)], verdict::remarks(accounts)].concat();
     let sections = [
-        text::wrapped("", &verdict::headline(accounts))
-            + &text::wrapped("", &verdict::remarks(accounts).join(" ")),
+        verdict_lines.iter().map(|line| text::wrapped("", line)).collect(),
         placements(accounts) + &peak_memory(accounts),
         region_table(&regions, whole_ns),
         transfer_table(accounts, whole_ns) + &one_off_costs(accounts),
@@ -140,7 +140,7 @@ fn costliest<T>(
         let (before, after) = cells(fold);
         table.add(
             [
-                vec![text::clipped(&fold.name(), 42), repeats],
+                vec![text::clipped(&fold.name(), 46), repeats],
                 before,
                 times(std::slice::from_ref(fold)),
                 after,
@@ -156,30 +156,17 @@ fn costliest<T>(
 }
 
 fn one_off_costs(accounts: &[Account<'_>]) -> String {
-    let (mut costs, mut weight_bytes, mut weight_ns) = (Vec::new(), 0u64, 0u64);
-    for Account { plan, problem, .. } in accounts {
-        let setups = plan.setups.iter().map(|paid| &problem[paid.setup]);
-        costs.extend(
-            setups
-                .filter(|setup| setup.cost_ns > 0)
-                .map(|setup| (setup.cost_ns, text::clipped(&setup.name, 40))),
-        );
-        for transfer in plan.transfers.iter().filter(|transfer| transfer.count == 0) {
-            weight_bytes = weight_bytes.saturating_add(transfer.bytes);
-            weight_ns = weight_ns
-                .saturating_add(problem[transfer.link].transfer_ns(transfer.bytes).unwrap_or(u64::MAX));
-        }
-    }
-    costs.extend(
-        (weight_bytes > 0).then(|| (weight_ns, format!("copy {} of weights", text::bytes(weight_bytes)))),
-    );
-    if costs.is_empty() {
-        return String::new();
-    }
-    costs.sort_by_key(|&(ns, _)| std::cmp::Reverse(ns));
-    let sum = text::time(total(costs.iter().map(|&(ns, _)| ns)));
-    let named = text::listed(costs.iter().map(|(ns, name)| format!("{name} ({})", text::time(*ns))), 2);
-    text::wrapped("", &format!("Paid once, {sum}: {named}."))
+    let costs = accounts.iter().flat_map(|Account { plan, problem, .. }| {
+        let setups =
+            plan.setups.iter().map(|paid| (problem[paid.setup].name.as_str(), problem[paid.setup].cost_ns));
+        let weights = plan.transfers.iter().filter(|transfer| transfer.count == 0);
+        setups.chain(
+            weights
+                .map(|copy| ("copy weights", problem[copy.link].transfer_ns(copy.bytes).unwrap_or(u64::MAX))),
+        )
+    });
+    let sentence = |(ns, named)| text::wrapped("", &format!("Paid once, {}: {named}.", text::time(ns)));
+    choices::one_off_costs(costs).map(sentence).unwrap_or_default()
 }
 
 /// For the costliest region on each device.

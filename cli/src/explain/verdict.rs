@@ -54,7 +54,7 @@ pub fn headline(accounts: &[Account<'_>]) -> String {
     format!("{place}: {} a call predicted{measured}.", text::time(Totals::of(accounts).predicted_ns))
 }
 
-/// How sure the search is, where its costs came from, and the plan's own notes.
+/// A paragraph on how sure the search is and where its costs came from, then each of the plan's own notes.
 pub fn remarks(accounts: &[Account<'_>]) -> Vec<String> {
     let mut remarks = vec![certainty(accounts)];
     remarks.extend(sources(accounts));
@@ -64,6 +64,7 @@ pub fn remarks(accounts: &[Account<'_>]) -> Vec<String> {
     if accounts.len() > 1 {
         remarks.push(format!("The figures are sums over {} stages.", accounts.len()));
     }
+    let mut remarks = vec![remarks.join(" ")];
     let notes = accounts.iter().flat_map(|account| &account.plan.notes);
     for note in notes.map(|note| format!("Note: {}.", text::clipped(note.trim_end_matches('.'), 200))) {
         if !remarks.contains(&note) && remarks.len() < 10 {

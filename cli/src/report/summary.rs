@@ -9,7 +9,7 @@ use super::stages;
 use crate::arrays::ArrayRef;
 use crate::text::{self, Table};
 
-const NAME_WIDTH: usize = 32;
+const NAME_WIDTH: usize = 48;
 
 /// `cpu and cuda:0`.
 pub fn devices(devices: &[DeviceInfo]) -> String {

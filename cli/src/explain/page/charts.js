@@ -16,18 +16,18 @@ function drawMemory(stage, select) {
   const charts = stage.memories.map(({ label, lane, bytes, capacity }) => {
     const peak = largest(bytes);
     const showsLimit = capacity !== null && capacity < 4 * peak;
-    const x = (step) => (width * step) / bytes.length;
-    const y = (size) => height - 2 - ((height - 22) * size) / (showsLimit ? capacity || 1 : peak);
-    const outline = bytes.map((size, step) => `V${y(size)}H${x(step + 1)}`).join("");
+    const x = (moment) => (width * moment) / bytes.length;
+    const y = (size) => height - 2 - ((height - 25) * size) / (showsLimit ? capacity || 1 : peak);
+    const outline = bytes.map((size, moment) => `V${y(size)}H${x(moment + 1)}`).join("");
     const chart = svg("svg", { width, height, class: laneClass(lane), role: "img", "aria-label": label },
       svg("path", { class: "area", d: `M0 ${y(0)}${outline}V${y(0)}Z` }),
       showsLimit ? svg("path", { class: "limit", d: `M0 ${y(capacity)}H${width}` }) : [],
       svg("text", { y: 14 }, `${laneMark(lane)} ${label}`));
     chart.addEventListener("click", ({ offsetX }) =>
-      select(stage.step_nodes[Math.floor((offsetX / width) * bytes.length)]));
+      select(stage.region_nodes[Math.floor((offsetX / width) * stage.region_nodes.length)]));
     return chart;
   });
-  byId("memory").replaceChildren(...charts, html("p", { class: "muted" }, "From the first step to the last"));
+  byId("memory").replaceChildren(...charts, html("p", { class: "muted" }, "From the first region to the last"));
 }
 
 /** A point for each step and copy, on logarithmic axes. One on the diagonal was predicted exactly. */

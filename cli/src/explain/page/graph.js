@@ -14,6 +14,11 @@ class Graph {
     this.selected = null;
     this.matches = null;
     this.longest = largest(stage.nodes.map((node) => node.ns));
+    // Lanes share the width by the length of their longest names.
+    this.needs = stage.lanes.map((_, lane) => {
+      const regions = stage.nodes.filter((node) => node.kind === "region" && node.lane === lane);
+      return Math.min(60, largest([24, ...regions.map((node) => node.label.length + 8)]));
+    });
     byId("extent").style.height = `${HEADING + stage.nodes.length * ROW + 8}px`;
     byId("graph").scrollTop = 0;
   }
@@ -28,15 +33,18 @@ class Graph {
   draw() {
     const { lanes, nodes, edges } = this.stage;
     const { clientWidth, clientHeight: height, scrollTop } = byId("graph");
-    this.laneWidth = Math.max(190, (clientWidth - TIME_COLUMN) / lanes.length);
+    const scale = Math.max(CHARACTER, (clientWidth - TIME_COLUMN) / this.needs.reduce((a, b) => a + b));
+    this.borders = this.needs.reduce((borders, need) => [...borders, borders.at(-1) + Math.floor(need * scale)], [0]);
     this.scrollTop = scrollTop;
-    const width = lanes.length * this.laneWidth + TIME_COLUMN;
+    const width = this.borders.at(-1) + TIME_COLUMN;
     const first = Math.max(0, Math.floor(scrollTop / ROW) - 1);
     const last = Math.min(nodes.length, first + Math.ceil(height / ROW) + 2);
     const inView = (index) => index >= first && index < last;
 
-    const bands = lanes.map((_, lane) => svg("rect",
-      { class: `band ${laneClass(lane)}`, x: lane * this.laneWidth, width: this.laneWidth - 4, height }));
+    const bands = lanes.map((_, lane) => {
+      const [x, end] = this.borders.slice(lane);
+      return svg("rect", { class: `band ${laneClass(lane)}`, x, width: end - x - 4, height });
+    });
     const lines = edges.filter((ends) => ends.some(inView)).map(([from, to]) => this.edge(from, to));
     const rows = nodes.slice(first, last).map((_, offset) => this.row(first + offset));
     byId("rows").replaceChildren();
@@ -47,7 +55,7 @@ class Graph {
 
   heading(width) {
     const names = this.stage.lanes.map((name, lane) => svg("text",
-      { class: laneClass(lane), x: lane * this.laneWidth + GUTTER, y: 17 }, `${laneMark(lane)} ${clip(name, 24)}`));
+      { class: laneClass(lane), x: this.borders[lane] + GUTTER, y: 17 }, `${laneMark(lane)} ${clip(name, 24)}`));
     return svg("g", { class: "heading" }, svg("rect", { width, height: HEADING - 3 }), names,
       svg("text", { x: width - TIME_COLUMN + 6, y: 17 }, "Predicted time"));
   }
@@ -55,18 +63,19 @@ class Graph {
   /** A copy sits between the lanes that it joins. */
   box(index) {
     const { lane, from_lane } = this.stage.nodes[index];
-    const left = ((lane + from_lane) / 2) * this.laneWidth + GUTTER;
+    const between = (side) => (this.borders[lane + side] + this.borders[from_lane + side]) / 2;
+    const left = between(0) + GUTTER;
     const top = HEADING + index * ROW + (ROW - BOX) / 2 - this.scrollTop;
-    const width = this.laneWidth - GUTTER - 14;
+    const width = between(1) - left - 14;
     return { left, top, width, centre: left + width / 2, middle: top + BOX / 2 };
   }
 
   row(index) {
     const { kind, label, suffix, lane, from_lane, ns, figure } = this.stage.nodes[index];
     const { left, top, width, middle } = this.box(index);
-    const marks = { region: laneMark(lane), transfer: from_lane > lane ? "←" : "→", input: "in", output: "out" };
-    const room = Math.floor((width - 24) / CHARACTER) - marks[kind].length - suffix.length;
-    const timeLeft = this.stage.lanes.length * this.laneWidth + 6;
+    const marks = { region: laneMark(lane), transfer: from_lane > lane ? "←" : "→", input: "▷", output: "◁" };
+    const room = Math.floor((width - 36) / CHARACTER) - suffix.length;
+    const timeLeft = this.borders.at(-1) + 6;
     const classes = ["row", kind, laneClass(lane)];
     if (index === this.selected) classes.push("selected");
     if (this.matches) classes.push(this.matches.has(index) ? "match" : "unmatched");
@@ -82,9 +91,9 @@ class Graph {
   edge(from, to) {
     const [start, end] = [this.box(from), this.box(to)];
     let d;
-    if (to > from + 1 && start.left === end.left) {
+    if (to > from + 1) {
       // Around the boxes between them, further out the longer it is.
-      const out = start.left - Math.min(GUTTER - 4, 3 + 5 * Math.log2(to - from));
+      const out = Math.min(start.left, end.left) - Math.min(GUTTER - 4, 3 + 5 * Math.log2(to - from));
       d = `M${start.left} ${start.middle}Q${out} ${start.middle} ${out} ${start.middle + 14}` +
         `V${end.middle - 14}Q${out} ${end.middle} ${end.left} ${end.middle}`;
     } else {

@@ -33,13 +33,10 @@ pub fn render(title: &str, accounts: &[Account<'_>]) -> String {
 fn stage(position: usize, account: &Account<'_>) -> Value {
     let graph = Graph::new(account);
     let plan = account.plan;
-    let step_nodes: Vec<usize> =
-        plan.steps.iter().map(|step| graph.region_nodes[step.region.index()]).collect();
     let steps = plan
         .steps
         .iter()
-        .zip(&step_nodes)
-        .map(|(step, &node)| (Some(node), step.predicted_ns, step.measured_ns));
+        .map(|step| (Some(graph.region_nodes[step.region.index()]), step.predicted_ns, step.measured_ns));
     let copies = plan
         .transfers
         .iter()
@@ -55,7 +52,7 @@ fn stage(position: usize, account: &Account<'_>) -> Value {
         "placements": placements(account),
         "memories": memories(account),
         "timings": timings.collect::<Vec<_>>(),
-        "step_nodes": step_nodes,
+        "region_nodes": graph.region_nodes,
         "foremost": costliest.map(|region| graph.region_nodes[region.index()]),
         "nodes": graph.nodes,
         "edges": graph.edges,

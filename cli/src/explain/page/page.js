@@ -3,18 +3,21 @@
 const page = JSON.parse(byId("data").textContent);
 let graph;
 
+const factList = (facts) =>
+  html("dl", {}, facts.flatMap(([name, value]) => [html("dt", {}, name), html("dd", {}, value)]));
+
 function showDetail({ lane, detail: { title, reasons, facts, choices } }) {
-  const candidates = choices.map(({ chosen, device, kind, identity, time, outcome, notes }) =>
+  const candidates = choices.map(({ chosen, device, kind, identity, time, outcome, facts }) =>
     html("details", { class: chosen ? "candidate chosen" : "candidate" },
-      html("summary", {}, html("span", { class: "cost" }, time), `${device} · ${kind}`,
-        html("span", { class: "outcome" }, outcome)),
-      [identity, ...notes].map((note) => html("p", {}, note))));
+      html("summary", {}, html("span", { class: "cost" }, time), `${device} · ${identity || kind}`,
+        html("span", { class: "outcome" }, `${kind}: ${outcome}`)),
+      factList(facts)));
   byId("detail").replaceChildren(html("div", { class: laneClass(lane) },
     html("h2", {}, title),
     reasons.map((reason) => html("p", { class: "why" }, reason)),
-    html("dl", {}, facts.flatMap(([name, value]) => [html("dt", {}, name), html("dd", {}, value)])),
-    candidates.length ? html("h3", {}, "Candidates") : [],
-    candidates));
+    candidates.length ? [html("h3", {}, "Candidates"), ...candidates, html("h3", {}, "The region")] : [],
+    factList(facts)));
+  byId("detail").scrollTop = 0;
 }
 
 function select(index, { reveal = true } = {}) {
