@@ -1,0 +1,9 @@
+//! The `placewise` binary, run as a user would. `INSTA_UPDATE=always` refreshes the snapshots.
+
+mod arrays;
+mod errors;
+mod explain;
+mod json_forms;
+mod profiles;
+mod running;
+mod support;
