@@ -9,7 +9,7 @@ use crate::{
 };
 
 /// The work that solving again for every candidate of a plan may take, and the least for each region of a solve.
-const WORK_FOR_ALL: u64 = 2_000_000_000;
+const WORK_FOR_ALL: u64 = 1_000_000_000;
 const WORK_PER_REGION: u64 = 8_000;
 
 /// Answers questions about a valid plan.

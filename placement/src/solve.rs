@@ -56,7 +56,7 @@ impl<'a> Solver<'a> {
 
     /// The budget for a network with this many costs in it.
     pub(crate) fn budget(&self, size: usize) -> Budget<'a> {
-        const BASE_WORK: u64 = 200_000_000;
+        const BASE_WORK: u64 = 100_000_000;
         const WORK_PER_COST: u64 = 400;
         Budget::new(self.work_limit.unwrap_or(BASE_WORK + WORK_PER_COST * size as u64), self.stop)
     }

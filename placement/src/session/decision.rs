@@ -71,7 +71,7 @@ impl Decision {
     pub fn plan(&mut self, problem: &Problem, options: &SessionOptions) -> Result<Arc<Plan>, SolveError> {
         let live = match self.live.take_if(|live| live.stated == *problem) {
             Some(live) => live,
-            None => self.review(problem, None, options)?,
+            None => self.carry_trial_into(self.review(problem, None, options)?, options),
         };
         let live = self.live.insert(live);
         if !runs_alike(&live.running, live.wanted()) {
@@ -81,7 +81,15 @@ impl Decision {
         Ok(live.running.clone())
     }
 
-    pub fn is_settled(&self, options: &SessionOptions) -> bool {
+    /// Paying for a trial's set-ups changes the caller's problem, which must not end the trial.
+fn carry_trial_into(&self, new: Live, options: &SessionOptions) -> Live {
+    let Some(old @ Live { trial: Some(trial), .. }) = &self.live else { return new };
+    let Some(carried) = replay(&selection_of(trial), &new.kept, &options.solver()).map(Arc::new) else { return new };
+    let timed_calls = if runs_alike(&old.running, trial) { old.timed_calls } else { 0 };
+    Live { running: carried.clone(), trial: Some(carried), prospect: None, timed_calls, ..new }
+}
+
+pub fn is_settled(&self, options: &SessionOptions) -> bool {
         let Some(live) = &self.live else { return false };
         let kept = self.learned.samples(&Subject::plan(&live.kept));
         let call_ns = kept.and_then(Samples::estimate).unwrap_or(0) as f64;

@@ -68,7 +68,7 @@ pub struct PlanKey {
 
 impl PlanKey {
     /// A key whose provider and policy are 0.
-    pub fn new(program: u64, signature: u64) -> Self {
+    pub const fn new(program: u64, signature: u64) -> Self {
         Self { program, signature, provider: 0, policy: 0 }
     }
 

@@ -8,7 +8,9 @@ use super::prices::Prices;
 use crate::lists::Lists;
 use crate::network::{FORBIDDEN, MAX_COST, Network};
 
-const MOST_COMBINATIONS: u64 = 1 << 23;
+/// Elimination may visit this many combinations, and this many more for each cost in the network.
+const COMBINATIONS: usize = 1 << 19;
+const COMBINATIONS_PER_COST: usize = 16;
 const DUAL_WORK: usize = 1 << 28;
 const MOST_SWEEPS: usize = 100;
 
@@ -21,7 +23,8 @@ pub(crate) struct Floors {
 
 pub(crate) fn floors(network: &Network) -> Floors {
     let mut labels = vec![0; network.variables()];
-    let Some(order) = Graph::of(network).order(MOST_COMBINATIONS) else {
+    let most = (COMBINATIONS + COMBINATIONS_PER_COST * network.size()) as u64;
+    let Some(order) = Graph::of(network).order(most.min(super::MOST_COMBINATIONS)) else {
         return Floors { costs: from_dual(network), are_reached: false };
     };
     let mut elimination = Elimination::of_network(network, order);

@@ -74,6 +74,7 @@ fn eliminate_within(network: &Network, combinations: u64, budget: &mut Budget<'_
     let mut graph = Graph::of(network);
     let order = graph.order(combinations.min(MOST_COMBINATIONS));
     budget.spend(10 * graph.steps);
+    drop(graph);
     let mut labels = vec![0; network.variables()];
     let mut elimination = Elimination::of_network(network, order?);
     elimination.minimise(&mut labels);

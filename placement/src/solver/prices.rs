@@ -75,30 +75,52 @@ impl Prices {
         self.per_byte.iter().zip(&network.limits).map(|(price, &limit)| price * limit as f64).sum()
     }
 
-    /// Raises prices where `free` is negative and lowers them elsewhere. A slot's first price is such that
-    /// its excess costs `first_charge`.
-    pub fn adjust(&mut self, free: &[i128], first_charge: f64) {
+    /// Raises prices where `free` is negative and lowers them where it is positive. A price that has not moved
+    /// before starts at `first`.
+    pub fn adjust(&mut self, free: &[i128], first: f64) {
         let mut start = 0;
         for run in free.chunk_by(|a, b| (*a < 0) == (*b < 0)) {
-            // Neighbouring slots are filled by the same values, so only the fullest of a run gets dearer.
-            let fullest = (0..run.len()).min_by_key(|&offset| run[offset]).filter(|&offset| run[offset] < 0);
-            for (offset, &room) in run.iter().enumerate() {
-                let (price, last) = (&mut self.per_byte[start + offset], &mut self.moves[start + offset]);
-                let rises = fullest == Some(offset);
-                if !rises && (*price == 0.0 || room <= 0) {
-                    continue;
+            let slots = start..start + run.len();
+            if run[0] < 0 {
+                // Neighbouring slots are filled by the same values, so a run of them moves as one: its fullest
+                // slot gets dearer, at the pace of the one that moved most.
+                let fullest = slots.clone().min_by_key(|&slot| free[slot]).unwrap_or(start);
+                let leader = slots
+                    .max_by(|&a, &b| self.moves[a].abs().total_cmp(&self.moves[b].abs()))
+                    .unwrap_or(start);
+                let step = if self.moves[leader] == 0.0 { first } else { self.step(leader, true) };
+                self.moves[leader] = self.moves[leader].abs().min(self.per_byte[leader]) * SHRINKAGE;
+                self.shift(fullest, step.min(MAX_PRICE));
+            } else {
+                for slot in slots.filter(|&slot| free[slot] > 0) {
+                    if self.per_byte[slot] > 0.0 {
+                        self.shift(slot, -self.step(slot, false));
+                    }
                 }
-                let size = match *last {
-                    0.0 => first_charge / room.unsigned_abs() as f64,
-                    last if (last > 0.0) == rises => last.abs() * GROWTH,
-                    last => (last.abs() * SHRINKAGE).max(*price / 512.0),
-                };
-                *last = if rises { size.min(MAX_PRICE) } else { -size };
-                *price = (*price + *last).clamp(0.0, MAX_PRICE);
             }
             start += run.len();
         }
     }
+
+    fn step(&self, slot: usize, rises: bool) -> f64 {
+        let last = self.moves[slot];
+        (last.abs() * if (last > 0.0) == rises { GROWTH } else { SHRINKAGE }).max(self.per_byte[slot] / 512.0)
+    }
+
+    fn shift(&mut self, slot: usize, step: f64) {
+        let before = self.per_byte[slot];
+        self.per_byte[slot] = (before + step).clamp(0.0, MAX_PRICE);
+        self.moves[slot] = self.per_byte[slot] - before;
+    }
+}
+
+/// A price of the right order: a quarter of what the answer costs for each byte that it could demand.
+pub(super) fn first_price(network: &Network, cost: f64) -> f64 {
+    let largest = |variable| {
+        let demands = (0..network.labels(variable)).flat_map(|label| network.demands_of(variable, label));
+        demands.map(|demand| demand.bytes).max().unwrap_or(0) as f64
+    };
+    cost.max(1.0) / (4.0 * (0..network.variables()).map(largest).sum::<f64>().max(1.0))
 }
 
 /// At this price one byte costs more than any plan.

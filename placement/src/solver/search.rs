@@ -7,7 +7,7 @@ use super::dual::{Dual, Residual};
 use super::layout::Layout;
 use super::merge::Merger;
 use super::neighbourhood::Neighbourhoods;
-use super::prices::Prices;
+use super::prices::{Prices, first_price};
 use super::random::Random;
 use super::reduce::{Reduction, reduce};
 use super::{Budget, Outcome, cut, eliminate_within};
@@ -17,6 +17,7 @@ use crate::network::{FORBIDDEN, Network};
 const MOST_EFFORT: u64 = 1 << 32;
 /// The work that a search with no answer yet may put into a beam of one state, whatever its budget.
 const FIRST_ANSWER_WORK: u64 = 1 << 27;
+const PRICING_SWEEPS: u64 = 16;
 /// Prices go back to the best so far after this many sweeps that do not beat them.
 const PATIENCE: usize = 24;
 
@@ -88,6 +89,11 @@ impl Search {
         }
     }
 
+    /// The work of one sweep, with its labels and prices.
+    fn sweep_work(&self) -> u64 {
+        (2 * self.dual.sweep_work(&self.network) + self.prices.work(&self.network)) as u64
+    }
+
     fn is_proved(&self) -> bool {
         self.bound >= self.cost
     }
@@ -114,7 +120,9 @@ impl Search {
         if self.is_proved() {
             return;
         }
-        let residual = budget.lend(effort, |budget| self.ascend(budget));
+        // The rest of a round is wasted on prices that are far off, so they get a head start.
+        let pricing = if self.network.limits.is_empty() { 0 } else { PRICING_SWEEPS * self.sweep_work() };
+        let residual = budget.lend(effort.max(pricing.min(budget.left() / 4)), |budget| self.ascend(budget));
         self.bound = self.bound.max(residual.proven(residual.bound));
         if !self.is_proved() {
             self.run_beam(&residual, &self.prices.clone(), effort, budget);
@@ -150,11 +158,12 @@ impl Search {
     /// Raises the dual bound, and moves the prices towards those at which the suggested labels just fit.
     fn ascend(&mut self, budget: &mut Budget<'_>) -> Residual {
         let (mut highest, mut best_prices, mut misses) = (-FORBIDDEN, self.prices.clone(), 0);
-        let settling = (budget.left() / 4).min(8 * self.dual.sweep_work(&self.network) as u64);
+        let mut first = None;
+        let settling = (budget.left() / 4).min(4 * self.sweep_work());
         let mut unary = self.prices.unary(&self.network);
         loop {
             let (bound, labels) = self.dual.sweep(&self.network, &unary);
-            budget.spend(2 * self.dual.sweep_work(&self.network) + self.prices.work(&self.network));
+            budget.spend(self.sweep_work() as usize);
             self.offer(&labels);
             let bound = bound - self.prices.refund(&self.network);
             if budget.is_over() || bound > self.cost - 0.5 {
@@ -171,8 +180,8 @@ impl Search {
                 misses = 0;
                 self.prices.return_to(&best_prices);
             } else {
-                let typical_cost = highest.max(self.bound).max(1.0) / self.network.variables() as f64;
-                self.prices.adjust(&self.network.free_bytes(&labels), typical_cost);
+                let first = *first.get_or_insert_with(|| first_price(&self.network, highest.max(self.bound)));
+                self.prices.adjust(&self.network.free_bytes(&labels), first);
             }
             unary = self.prices.unary(&self.network);
         }
