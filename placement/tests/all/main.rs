@@ -2,6 +2,22 @@
 
 mod analysis;
 mod damage;
+mod formats;
 mod oracle;
 mod properties;
 mod random;
+mod refusals;
+mod runmat;
+mod scale;
+mod session;
+mod transformer;
+
+use std::path::{Path, PathBuf};
+
+fn in_project(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("..").join(path)
+}
+
+fn fixture(path: &str) -> String {
+    std::fs::read_to_string(in_project("fixtures").join(path)).unwrap()
+}
