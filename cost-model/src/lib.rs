@@ -6,9 +6,9 @@
 #![forbid(unsafe_code)]
 
 mod cost;
-pub mod feedback;
 mod curve;
 mod device;
+pub mod feedback;
 mod fit;
 mod machine;
 mod work;

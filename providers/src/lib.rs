@@ -5,5 +5,8 @@
 pub mod contract;
 pub mod cpu;
 pub mod cuda;
+mod gpu;
 #[cfg(feature = "ort")]
 pub mod ort;
+#[cfg(feature = "wgpu")]
+pub mod wgpu;

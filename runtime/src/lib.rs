@@ -32,6 +32,7 @@
 
 #![warn(missing_docs)]
 
+mod awaited;
 mod calibrate;
 mod engine;
 mod error;
@@ -46,6 +47,7 @@ mod tensor;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+pub use awaited::Pending;
 pub use calibrate::Progress;
 pub use engine::{
     Blocker, Counters, Cuda, DeviceInfo, DeviceStatus, Engine, EngineBuilder, Missing, Optimization, Warning,

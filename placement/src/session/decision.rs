@@ -82,14 +82,16 @@ impl Decision {
     }
 
     /// Paying for a trial's set-ups changes the caller's problem, which must not end the trial.
-fn carry_trial_into(&self, new: Live, options: &SessionOptions) -> Live {
-    let Some(old @ Live { trial: Some(trial), .. }) = &self.live else { return new };
-    let Some(carried) = replay(&selection_of(trial), &new.kept, &options.solver()).map(Arc::new) else { return new };
-    let timed_calls = if runs_alike(&old.running, trial) { old.timed_calls } else { 0 };
-    Live { running: carried.clone(), trial: Some(carried), prospect: None, timed_calls, ..new }
-}
+    fn carry_trial_into(&self, new: Live, options: &SessionOptions) -> Live {
+        let Some(old @ Live { trial: Some(trial), .. }) = &self.live else { return new };
+        let Some(carried) = replay(&selection_of(trial), &new.kept, &options.solver()).map(Arc::new) else {
+            return new;
+        };
+        let timed_calls = if runs_alike(&old.running, trial) { old.timed_calls } else { 0 };
+        Live { running: carried.clone(), trial: Some(carried), prospect: None, timed_calls, ..new }
+    }
 
-pub fn is_settled(&self, options: &SessionOptions) -> bool {
+    pub fn is_settled(&self, options: &SessionOptions) -> bool {
         let Some(live) = &self.live else { return false };
         let kept = self.learned.samples(&Subject::plan(&live.kept));
         let call_ns = kept.and_then(Samples::estimate).unwrap_or(0) as f64;

@@ -10,6 +10,8 @@ mod report;
 mod selection;
 mod shared;
 mod site;
+#[cfg(feature = "wgpu-31")]
+mod wgpu;
 
 use std::fmt;
 use std::sync::Arc;

@@ -7,6 +7,8 @@ use std::sync::Arc;
 use placewise_providers::contract::{Device, Provider};
 use placewise_providers::cpu::{CpuOptions, CpuProvider};
 use placewise_providers::cuda::{CudaDevice, CudaOptions, CudaProvider};
+#[cfg(feature = "wgpu")]
+use placewise_providers::wgpu;
 
 use super::{DeviceStatus, Missing};
 
@@ -25,6 +27,8 @@ pub(crate) struct ProviderOptions {
     pub library_folders: Vec<PathBuf>,
     #[cfg(feature = "ort")]
     pub ort_library: Option<PathBuf>,
+    #[cfg(feature = "wgpu")]
+    pub wgpu: wgpu::WgpuOptions,
 }
 
 /// Every provider of an engine. Making them loads nothing.
@@ -48,7 +52,13 @@ impl Registry {
             library_folders: options.library_folders.clone(),
             copy_threads: options.threads,
         });
-        Self { providers: vec![cpu.clone(), Arc::new(cuda)], cpu }
+        let providers: Vec<Arc<dyn Provider>> = vec![
+            cpu.clone(),
+            Arc::new(cuda),
+            #[cfg(feature = "wgpu")]
+            Arc::new(wgpu::WgpuProvider::new(options.wgpu.clone())),
+        ];
+        Self { providers, cpu }
     }
 
     /// The optional providers that it lacks, each with the reason.
@@ -96,5 +106,10 @@ pub(super) fn absence(name: &str) -> Option<Missing> {
 }
 
 pub(super) fn as_cuda(device: &dyn Device) -> Option<&CudaDevice> {
+    (device as &dyn Any).downcast_ref()
+}
+
+#[cfg(feature = "wgpu-31")]
+pub(super) fn as_wgpu(device: &dyn Device) -> Option<&wgpu::WgpuDevice> {
     (device as &dyn Any).downcast_ref()
 }

@@ -7,3 +7,5 @@ mod fusion;
 #[cfg(feature = "ort")]
 mod ort;
 mod providers;
+#[cfg(feature = "wgpu")]
+mod wgpu;

@@ -85,11 +85,14 @@ impl Cudnn {
         let library = open("cudnn")?;
         let api = Functions::resolve(library).map_err(unavailable)?;
         // cuDNN loads its parts, and the cuBLASLt of its own CUDA, when it needs them. It aborts if it cannot.
-        for part in ["cudnn_graph", "cudnn_ops", "cudnn_cnn", "cudnn_engines_precompiled", "cudnn_heuristic"] {
+        for part in ["cudnn_graph", "cudnn_ops", "cudnn_cnn", "cudnn_engines_precompiled", "cudnn_heuristic"]
+        {
             open(part)?;
         }
         // SAFETY: this is the function's signature.
-        let version = unsafe { library.get::<unsafe extern "C" fn() -> usize>("cudnnGetCudartVersion").map(|get| get()) };
+        let version = unsafe {
+            library.get::<unsafe extern "C" fn() -> usize>("cudnnGetCudartVersion").map(|get| get())
+        };
         let cuda = version.map_err(|error| unavailable(error.to_string()))? as u32 / 1000;
         super::open(&search.folders, &[super::file_name("cublasLt", cuda)]).map_err(unavailable)?;
         // SAFETY: the functions are a pair.

@@ -5,11 +5,11 @@ use placewise_program::region::{Attention, MatMul, MatMulSizes};
 use placewise_program::tensor::DType;
 
 use super::fused::pack_width;
-use super::launch::coalesce;
 use super::product::Side;
 use super::{Builder, Launch, Outcome, distinct_bytes, unsupported};
 use crate::cuda::prior::{LANES, LOAD_CYCLES, MULTIPROCESSORS, TILED};
 use crate::cuda::source::{Template, Weight};
+use crate::gpu::coalesce;
 
 /// What every GPU from Volta on gives one block that asks for it.
 pub const MOST_SHARED_BYTES: usize = 64 << 10;

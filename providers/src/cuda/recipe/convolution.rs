@@ -2,14 +2,14 @@
 
 use placewise_cost_model::Work;
 use placewise_program::graph::{ReduceOp, Window};
-use placewise_program::region::{Access, Conv, Kernel, MatMul, MatMulSizes};
+use placewise_program::region::{Access, Conv, Kernel, MatMulSizes};
 use placewise_program::tensor::{DType, Shape, View};
 
-use super::fused::store_product;
 use super::product::{Side, Tiled};
 use super::{Builder, Launch, Outcome, distinct_bytes, output};
 use crate::cuda::prior::{KERNEL, LOAD_CYCLES, kernel_cycles};
 use crate::cuda::source::{Define, THREADS, Template, Weight};
+use crate::gpu::{as_matmul, store_product};
 
 /// With fewer filters in a group, most of a tile would be idle.
 const FEWEST_TILED_FILTERS: usize = 4;
@@ -17,25 +17,6 @@ const FEWEST_TILED_FILTERS: usize = 4;
 /// `[images, channels, space..]`.
 pub(super) fn result_shape(input: &Access, channels: usize, window: &Window) -> Shape {
     [input.view.shape[0], channels].into_iter().chain(window.output.iter().copied()).collect()
-}
-
-/// A convolution whose window is one element, as the weights times each image.
-pub(super) fn as_matmul(conv: &Conv) -> Option<MatMul> {
-    let (window, input) = (&conv.window, &conv.input.view);
-    let is_pointwise = window.size.iter().chain(&window.strides).all(|&size| size == 1)
-        && window.pads_before.iter().all(|&pad| pad == 0)
-        && window.output[..] == input.shape[2..];
-    if !is_pointwise || conv.groups > 1 {
-        return None;
-    }
-    let (images, channels, filters) = (input.shape[0], input.shape[1], conv.weights.view.shape[0]);
-    let left = conv.weights.view.reshaped(&[filters, channels])?.broadcast(&[images, filters, channels])?;
-    let right = input.reshaped(&[images, channels, window.output.iter().product()])?;
-    Some(MatMul {
-        left: Access { view: left, ..conv.weights },
-        right: Access { view: right, ..conv.input },
-        dtype: conv.input.dtype,
-    })
 }
 
 /// The instructions to find the element that meets one tap.

@@ -1,16 +1,12 @@
 //! Maps, gathers and reductions: how a fused kernel's elements are shared between threads.
 
-use std::sync::Arc;
-
 use placewise_cost_model::Work;
-use placewise_program::region::{Access, Code, Instruction, Kernel, Level, Op, Register, Slot};
-use placewise_program::tensor::{DType, Shape, View};
-use smallvec::smallvec;
+use placewise_program::region::{Access, Kernel, Slot};
 
-use super::launch::coalesce;
 use super::{Builder, Launch, Outcome};
 use crate::cuda::prior::{DOUBLE_KERNEL, KERNEL, LOAD_CYCLES, RESIDENT_THREADS, kernel_cycles};
 use crate::cuda::source::{Generated, Step, THREADS, Template, Weight};
+use crate::gpu::{copy_kernel, is_columnwise};
 
 /// Longer code gains nothing from wide loads, and would take four times as long to compile.
 const HEAVIEST_PACKED: f64 = 250.0;
@@ -129,27 +125,6 @@ pub(super) fn pack_width(weight: Weight) -> usize {
     if weight.instructions <= HEAVIEST_PACKED { 4 } else { 1 }
 }
 
-/// Whether more of the elements that it moves lie next to those of the next row than to their own row's.
-fn is_columnwise(kernel: &Kernel) -> bool {
-    let rank = kernel.shape.len();
-    if kernel.row_axes == 0 || kernel.row_axes == rank {
-        return false;
-    }
-    let along = |axis: usize| -> usize {
-        let moved = |instruction: &Instruction| {
-            let (Op::Load(access) | Op::Store(access) | Op::Gather { access, .. }) = instruction.op else {
-                return None;
-            };
-            let view = &kernel.accesses[usize::from(access)].view;
-            let is_gather = matches!(instruction.op, Op::Gather { .. });
-            (instruction.level == Level::Element && view.strides[axis].abs() == 1)
-                .then(|| if is_gather { kernel.elements() } else { view.distinct_len() })
-        };
-        kernel.code.instructions.iter().filter_map(moved).sum()
-    };
-    along(rank - kernel.row_axes - 1) > along(rank - 1)
-}
-
 /// A large map that reads a transpose, reordered so that a warp takes a patch of it and uses whole sectors of
 /// every operand.
 fn in_patches(kernel: &Kernel) -> Option<Kernel> {
@@ -174,40 +149,6 @@ fn in_patches(kernel: &Kernel) -> Option<Kernel> {
     }
     patched.shape = patched.accesses[0].view.shape.clone();
     Some(patched)
-}
-
-/// The kernel that copies one access to another of the same shape.
-pub(super) fn copy_kernel(from: &Access, to: &Access) -> Kernel {
-    let (dtype, level) = (from.dtype, Level::Element);
-    let instructions = vec![
-        Instruction { op: Op::Load(0), arguments: smallvec![], dtype, level },
-        Instruction { op: Op::Store(1), arguments: smallvec![Register(0)], dtype, level },
-    ];
-    let views = coalesce(&[&from.view, &to.view], from.view.rank()).into_iter();
-    let views =
-        views.map(|view| if view.rank() == 0 { View::from_axes(view.offset, [(1, 1)]) } else { view });
-    let accesses: Vec<_> = [from.slot, to.slot]
-        .into_iter()
-        .zip(views)
-        .map(|(slot, view)| Access { slot, dtype, view })
-        .collect();
-    Kernel {
-        code: Arc::new(Code { instructions }),
-        shape: Shape::from_slice(&accesses[0].view.shape),
-        row_axes: 0,
-        accesses,
-        parameters: smallvec![],
-        indexed: smallvec![],
-    }
-}
-
-/// The epilogue that only stores a product.
-pub(super) fn store_product(to: &Access) -> Kernel {
-    copy_kernel(&product_access(to.dtype, &to.view.shape), to)
-}
-
-pub(super) fn product_access(dtype: DType, shape: &[usize]) -> Access {
-    Access { slot: Slot::Product, dtype, view: View::dense(shape) }
 }
 
 impl Builder {

@@ -144,23 +144,6 @@ fn reciprocal(size: u32) -> (u32, u32) {
     (((u64::from(power - size) << 32) / u64::from(size) + 1) as u32, power.trailing_zeros())
 }
 
-/// The first `rank` axes of views of one shape, merged wherever all the views allow it.
-pub(super) fn coalesce(views: &[&View], rank: usize) -> SmallVec<[View; 4]> {
-    let mut merged: SmallVec<[View; 4]> = views.iter().map(|view| View::from_axes(view.offset, [])).collect();
-    for (axis, &size) in views[0].shape[..rank].iter().enumerate().filter(|&(_, &size)| size != 1) {
-        let continues = |(merged, view): (&View, &&View)| {
-            merged.strides.last() == Some(&(view.strides[axis] * size as isize))
-        };
-        let merges = merged.iter().zip(views).all(continues);
-        for (merged, view) in merged.iter_mut().zip(views) {
-            let outer = if merges { merged.strides.pop().and(merged.shape.pop()) } else { None };
-            merged.shape.push(outer.unwrap_or(1) * size);
-            merged.strides.push(view.strides[axis]);
-        }
-    }
-    merged
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -175,13 +158,5 @@ mod tests {
                 assert_eq!((high + n) >> shift, n / size, "{n} / {size}");
             }
         }
-    }
-
-    #[test]
-    fn axes_merge_only_where_every_view_allows() {
-        let dense = View::dense(&[2, 1, 3, 4]);
-        let repeated = View::dense(&[3, 4]).broadcast(&dense.shape).unwrap();
-        let merged = coalesce(&[&dense, &repeated], 4);
-        assert_eq!(merged[..], [View::dense(&[2, 12]), View::from_axes(0, [(2, 0), (12, 1)])]);
     }
 }

@@ -9,12 +9,12 @@ use placewise_program::tensor::DType;
 use smallvec::SmallVec;
 
 use super::convolution::result_shape;
-use super::launch::coalesce;
 use super::tiling::Tiling;
 use super::{Builder, GemmPlaces, Outcome, Place, Step, distinct_bytes, output, unsupported};
 use crate::cuda::api::cublaslt::{Gemm, Matrix, Precision};
 use crate::cuda::api::cudnn::{Convolution, Sizes};
 use crate::cuda::prior::{CUBLASLT, CUDNN, DOUBLE_CUBLASLT, LOAD_CYCLES, TF32_CUBLASLT, TF32_CUDNN};
+use crate::gpu::coalesce;
 
 const MOST_WORKSPACE_BYTES: usize = 16 << 20;
 

@@ -6,11 +6,10 @@ use placewise_program::region::Access;
 use placewise_program::tensor::{DType, View};
 use smallvec::SmallVec;
 
-use super::fused::copy_kernel;
-use super::launch::coalesce;
 use super::{Builder, Launch, Outcome, Place, output};
 use crate::cuda::prior::{KERNEL, LOAD_CYCLES, RESIDENT_THREADS, kernel_cycles};
 use crate::cuda::source::{Define, THREADS, Template};
+use crate::gpu::{coalesce, copy_kernel};
 
 /// The work of a kernel whose threads each make this many loads, one after another.
 fn loading(threads: usize, loads: usize, bytes: usize) -> Work {

@@ -2,14 +2,14 @@
 
 use placewise_cost_model::Work;
 use placewise_program::region::{Access, Kernel, MatMul, MatMulSizes};
-use placewise_program::tensor::{DType, Shape, View};
+use placewise_program::tensor::{DType, View};
 
-use super::fused::{pack_width, store_product};
-use super::launch::coalesce;
+use super::fused::pack_width;
 use super::tiling::Tiling;
 use super::{Buffer, Builder, Launch, Outcome, distinct_bytes, output};
 use crate::cuda::prior::{DOUBLE_TILED, TILED};
 use crate::cuda::source::{Template, Weight};
+use crate::gpu::{coalesce, result_shape, store_product};
 
 /// Which operand of a product a matrix is.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -31,14 +31,6 @@ pub(super) struct Tiled<'a> {
     /// The instructions to read an element of the right operand, beyond those of a plain matrix.
     pub reading: f64,
     pub epilogue: &'a Kernel,
-}
-
-/// `[batch.., m, n]`.
-pub(super) fn result_shape(product: &MatMul) -> Shape {
-    let mut shape = Shape::from_slice(&product.left.view.shape);
-    shape.pop();
-    shape.push(product.sizes().n);
-    shape
 }
 
 impl Builder {

@@ -4,11 +4,11 @@ use placewise_cost_model::Work;
 use placewise_placement::CandidateKind;
 use placewise_program::region::{Body, Region};
 
-use super::convolution::as_matmul;
 use super::{Builder, Outcome, Recipe, Step, unsupported};
 use crate::contract::{Assumption, Memory, Offer, Setup, SetupKey};
 use crate::cuda::api::Optional;
 use crate::cuda::prior::{COMPILE, library_setup};
+use crate::gpu::as_matmul;
 
 /// Past this many primitives, a launch for each costs more than compiling the region soon would.
 const MOST_OPERATIONS: usize = 16;

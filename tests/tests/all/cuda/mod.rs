@@ -77,7 +77,8 @@ fn generated_kernels_compile() {
     }
     assert!(sources.len() > 50);
     // Only tensors of gigabytes are given wide indices, so some sources are changed to have them.
-    for (source, (architecture, index)) in sources.iter().zip([(90, "i32"), (75, "i64")].into_iter().cycle()) {
+    for (source, (architecture, index)) in sources.iter().zip([(90, "i32"), (75, "i64")].into_iter().cycle())
+    {
         let source = &source.replace("typedef i32 Index;", &format!("typedef {index} Index;"));
         let cubin =
             provider.compile(source, architecture).unwrap_or_else(|fault| panic!("{source}\n{fault}"));

@@ -1,0 +1,95 @@
+//! An adapter as a device.
+
+use std::sync::Arc;
+
+use placewise_program::region::Region;
+
+use super::Handles;
+use super::context::Context;
+use super::memory::WgpuAllocation;
+use super::needs::{self, Need};
+use super::pipeline::{Dispatch, Dispatches, Pipelines};
+use super::queue::WgpuQueue;
+use super::wgsl::{Method, Recipe};
+use crate::contract::{
+    Allocation, Device, DeviceInfo, Executable, Fault, Offer, Queue, SetupKey, Unsupported,
+};
+
+pub struct WgpuDevice {
+    info: DeviceInfo,
+    context: Arc<Context>,
+    pipelines: Arc<Pipelines>,
+    unmet: Vec<Need>,
+}
+
+impl WgpuDevice {
+    pub(super) fn new(handles: Handles) -> Result<Self, Fault> {
+        let (adapter, limits) = (handles.0.adapter_info(), handles.0.limits());
+        if let Some(lacked) = needs::shortfall(&limits) {
+            let cause = format!("the wgpu device that was supplied lacks {lacked}");
+            return Err(Fault::Unavailable {
+                setup: None,
+                cause,
+                remedy: "request it with wgpu's default limits or more".into(),
+            });
+        }
+        let driver = [&format!("{:?}", adapter.backend), &adapter.driver, &adapter.driver_info];
+        let info = DeviceInfo {
+            name: "wgpu:0".into(),
+            driver: driver
+                .map(String::as_str)
+                .into_iter()
+                .filter(|part| !part.is_empty())
+                .collect::<Vec<_>>()
+                .join(", "),
+            is_software: adapter.device_type == wgpu::DeviceType::Cpu,
+            hardware: adapter.name,
+            precision: "f32",
+            // One dispatch cannot both read and write parts of one buffer.
+            largest_arena_bytes: 0,
+            ..DeviceInfo::default()
+        };
+        let unmet = Need::unmet(handles.0.features(), &limits);
+        Ok(Self { info, context: Arc::new(Context::new(handles)), pipelines: Arc::default(), unmet })
+    }
+
+    /// The device and queue that all its work goes to.
+    pub fn handles(&self) -> Handles {
+        (self.context.device.clone(), self.context.queue.clone())
+    }
+}
+
+impl Device for WgpuDevice {
+    fn info(&self) -> &DeviceInfo {
+        &self.info
+    }
+
+    fn missing(&self) -> Vec<Fault> {
+        self.unmet.iter().map(|need| need.fault()).collect()
+    }
+
+    fn has_done(&self, setup: SetupKey) -> bool {
+        self.pipelines.has(setup)
+    }
+
+    fn prepare(&self, region: &Region, offer: &Offer) -> Result<Box<dyn Executable>, Fault> {
+        let refused = |why: Unsupported| Fault::Prepare(why.to_string());
+        let method = if offer.name == Method::Tiled.name() { Method::Tiled } else { Method::Direct };
+        let recipe = Recipe::new(region, method).map_err(refused)?;
+        let needs = Need::all_of(region, &recipe).map_err(refused)?;
+        if let Some(need) = self.unmet.iter().find(|need| needs.contains(need)) {
+            return Err(need.fault());
+        }
+        let dispatches =
+            recipe.launches.into_iter().map(|launch| Dispatch::new(&self.context, &self.pipelines, launch));
+        Ok(Box::new(Dispatches(dispatches.collect::<Result<_, _>>()?)))
+    }
+
+    fn allocate(&self, bytes: usize) -> Result<Box<dyn Allocation>, Fault> {
+        Ok(Box::new(WgpuAllocation::new(&self.context, bytes)?))
+    }
+
+    fn queue(&self) -> Result<Box<dyn Queue>, Fault> {
+        Ok(Box::new(WgpuQueue::new(&self.context, &self.pipelines)?))
+    }
+}

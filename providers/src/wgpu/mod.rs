@@ -1,0 +1,102 @@
+//! Any GPU with a Vulkan, Metal, DirectX 12 or OpenGL driver, through wgpu and generated WGSL.
+
+mod adapter;
+mod batch;
+mod context;
+mod device;
+mod memory;
+mod needs;
+mod pipeline;
+mod prior;
+mod queue;
+mod wgsl;
+
+use std::sync::{Arc, OnceLock};
+
+use placewise_cost_model::{DeviceProfile, Work};
+use placewise_placement::CandidateKind;
+use placewise_program::region::Region;
+
+pub use ::wgpu as api;
+pub use device::WgpuDevice;
+
+use crate::contract::{Assumption, Device, Fault, Memory, Offer, Provider, Setup, Unsupported};
+use needs::Need;
+use wgsl::{Method, Recipe};
+
+/// An open device, with its queue.
+pub type Handles = (api::Device, api::Queue);
+
+#[derive(Clone, Debug, Default)]
+pub struct WgpuOptions {
+    /// The caller's own device. Without one, the best adapter is opened.
+    pub device: Option<Handles>,
+}
+
+/// Offers generated kernels for every region that WGSL can do rightly.
+#[derive(Default)]
+pub struct WgpuProvider {
+    options: WgpuOptions,
+    device: OnceLock<Result<Arc<WgpuDevice>, Fault>>,
+}
+
+impl WgpuProvider {
+    /// Loads no driver.
+    pub fn new(options: WgpuOptions) -> Self {
+        Self { options, device: OnceLock::new() }
+    }
+}
+
+fn offer_by(method: Method, region: &Region) -> Result<Offer, Unsupported> {
+    let recipe = Recipe::new(region, method)?;
+    let needs = Need::all_of(region, &recipe)?;
+    let work = recipe.launches.iter().map(|launch| launch.work);
+    let mut offer = Offer::new(method.name(), CandidateKind::ProviderFusion, Memory::Device, work);
+    offer.scratch_bytes = recipe.scratch_bytes;
+    offer.assumptions.extend(needs.iter().map(|need| Assumption::Capability(need.name)));
+    offer.setups.extend(needs.iter().map(|need| need.setup()));
+    offer.setups.extend(recipe.launches.iter().map(|launch| Setup {
+        key: pipeline::compile_key(launch),
+        label: "compile shader",
+        work: Work::new(prior::COMPILE, launch.code.len() as f64, 0),
+        resident_bytes: 0,
+    }));
+    offer.setups.sort_by_key(|setup| setup.key);
+    offer.setups.dedup_by_key(|setup| setup.key);
+    Ok(offer)
+}
+
+impl Provider for WgpuProvider {
+    fn name(&self) -> &str {
+        "wgpu"
+    }
+
+    fn memory(&self) -> Memory {
+        Memory::Device
+    }
+
+    fn prior(&self) -> DeviceProfile {
+        prior::profile()
+    }
+
+    fn start_up(&self) -> Option<Work> {
+        self.options.device.is_none().then(|| Work::new(prior::START, 0.0, 0))
+    }
+
+    fn offer(&self, region: &Region, offers: &mut Vec<Offer>) -> Result<(), Unsupported> {
+        let (before, mut refusal) = (offers.len(), None);
+        for &method in Method::all_for(&region.body) {
+            match offer_by(method, region) {
+                Ok(offer) => offers.push(offer),
+                Err(why) => refusal = Some(why),
+            }
+        }
+        refusal.filter(|_| offers.len() == before).map_or(Ok(()), Err)
+    }
+
+    fn devices(&self) -> Result<Vec<Arc<dyn Device>>, Fault> {
+        let open =
+            || WgpuDevice::new(self.options.device.clone().map_or_else(adapter::open, Ok)?).map(Arc::new);
+        Ok(vec![self.device.get_or_init(open).clone()?])
+    }
+}

@@ -1,0 +1,105 @@
+//! A fused kernel's instructions as WGSL statements.
+
+use placewise_program::region::{Kernel, Level, Op, Register, Slot};
+
+use super::Recipe;
+use super::shader::{Shader, emit};
+use crate::contract::Unsupported;
+
+/// What the instructions being written can see.
+#[derive(Clone, Copy)]
+pub(super) struct Scope<'a> {
+    pub kernel: &'a Kernel,
+    /// Of the element, or of the row.
+    pub coordinates: &'a [String],
+    /// The product's element, if it is at hand rather than in memory.
+    pub product: Option<&'a str>,
+    /// Holds in the one thread that is to store.
+    pub stores_if: &'a str,
+}
+
+pub(super) fn name(register: Register) -> String {
+    format!("r{}", register.0)
+}
+
+impl<'a> Scope<'a> {
+    pub fn new(kernel: &'a Kernel, coordinates: &'a [String]) -> Self {
+        Self { kernel, coordinates, product: None, stores_if: "true" }
+    }
+
+    /// Writes an instruction other than a reduction.
+    pub fn write(self, shader: &mut Shader, register: Register) -> Result<(), Unsupported> {
+        let Kernel { code, accesses, parameters, indexed, .. } = self.kernel;
+        let instruction = &code[register];
+        let names: Vec<_> = instruction.arguments.iter().copied().map(name).collect();
+        let type_of = |argument: usize| code[instruction.arguments[argument]].dtype;
+        let value = match instruction.op {
+            Op::Literal(scalar) => shader.scalar(scalar),
+            Op::Parameter(position) => shader.scalar(parameters[usize::from(position)]),
+            Op::Load(access) => match (&accesses[usize::from(access)], self.product) {
+                (access, Some(product)) if access.slot == Slot::Product => product.into(),
+                (access, _) => shader.load_at(access, self.coordinates),
+            },
+            Op::Gather { access, first_axis } => {
+                let access = &accesses[usize::from(access)];
+                let mut at = shader.position(&access.view, self.coordinates);
+                for (argument, index) in names.iter().enumerate() {
+                    let (axis, blamed) = indexed[usize::from(first_axis) + argument];
+                    at = shader.moved(&at, (index, type_of(argument)), axis, blamed);
+                }
+                shader.load(access, &at)
+            }
+            Op::Map(op) => {
+                let arguments: Vec<_> = names.iter().map(String::as_str).collect();
+                shader.map(op, &arguments, type_of(names.len() - 1), instruction.dtype)?
+            }
+            Op::Store(access) => {
+                let access = &accesses[usize::from(access)];
+                emit!(shader, "if {} {{", self.stores_if);
+                let at = shader.position(&access.view, self.coordinates);
+                shader.store(access.slot, access.dtype, &at, &names[0]);
+                shader.line("}");
+                return Ok(());
+            }
+            Op::Reduce(_) => return Err(Unsupported("a reduction stands outside its row".into())),
+        };
+        emit!(shader, "let {} = {value};", name(register));
+        Ok(())
+    }
+
+    pub fn write_all(
+        self,
+        shader: &mut Shader,
+        registers: impl IntoIterator<Item = Register>,
+    ) -> Result<(), Unsupported> {
+        registers.into_iter().try_for_each(|register| self.write(shader, register))
+    }
+
+    pub fn write_uniforms(self, shader: &mut Shader) -> Result<(), Unsupported> {
+        let code = &self.kernel.code;
+        self.write_all(shader, code.registers().filter(|&register| code[register].level == Level::Uniform))
+    }
+}
+
+/// Writes all of a kernel that has no rows, for the element of this index.
+pub(super) fn write_element(
+    shader: &mut Shader,
+    kernel: &Kernel,
+    index: &str,
+    product: Option<&str>,
+) -> Result<(), Unsupported> {
+    let coordinates = shader.coordinates(index, &kernel.shape);
+    Scope { product, ..Scope::new(kernel, &coordinates) }.write_all(shader, kernel.code.registers())
+}
+
+impl Recipe {
+    pub(super) fn kernel(&mut self, kernel: &Kernel) -> Result<(), Unsupported> {
+        if kernel.row_axes > 0 {
+            return self.rows(kernel);
+        }
+        let mut shader = self.shader();
+        shader.begin_elements(kernel.elements());
+        write_element(&mut shader, kernel, "element", None)?;
+        self.add(shader, 1, kernel.traffic_bytes())
+    }
+}

@@ -1,0 +1,151 @@
+//! How each element type is held in WGSL, and the operations on it.
+
+use placewise_program::graph::{BinaryOp, IndexedAxis, MapOp, SourceId, UnaryOp};
+use placewise_program::tensor::{DType, Scalar};
+
+use super::library;
+use super::shader::{Layout, Place, Shader};
+use crate::contract::Unsupported;
+
+use DType::{Bool, F16, F32, F64, I8, I16, I32, I64, U8, U16, U32, U64};
+
+/// The type whose library functions serve an element type.
+fn class(dtype: DType) -> DType {
+    match dtype {
+        Bool | U8 | U16 | F16 => U32,
+        I8 | I16 => I32,
+        other => other,
+    }
+}
+
+pub(super) fn type_name(dtype: DType) -> &'static str {
+    if matches!(dtype, I64 | U64) { "vec2<u32>" } else { class(dtype).name() }
+}
+
+/// Cuts a 32-bit result down to a narrower type.
+fn narrowed(dtype: DType, value: &str) -> String {
+    match dtype {
+        Bool => format!("({value} & 1u)"),
+        U8 => format!("({value} & 0xffu)"),
+        U16 | F16 => format!("({value} & 0xffffu)"),
+        I8 | I16 => format!("(({value} << {0}u) >> {0}u)", 32 - 8 * dtype.size()),
+        _ => value.into(),
+    }
+}
+
+/// The value in the low bits of a word, or in two words.
+pub(super) fn from_bits(dtype: DType, bits: &str) -> String {
+    match class(dtype) {
+        F64 => format!("words_to_f64({bits})"),
+        class @ (F32 | I32) => narrowed(dtype, &format!("bitcast<{class}>({bits})")),
+        _ => narrowed(dtype, bits),
+    }
+}
+
+pub(super) fn to_bits(dtype: DType, value: &str) -> String {
+    match class(dtype) {
+        F64 => format!("f64_to_words({value})"),
+        F32 | I32 => format!("bitcast<u32>({value})"),
+        _ => value.into(),
+    }
+}
+
+/// Converts as [`Scalar::cast`] does.
+pub(super) fn cast(value: &str, from: DType, to: DType) -> String {
+    match (from, to) {
+        _ if from == to => value.into(),
+        (F16, _) => cast(&format!("f16_to_f32({value})"), F32, to),
+        (_, F16) => format!("f32_to_f16({})", cast(value, from, F32)),
+        (F32 | F64, Bool) => format!("u32(!is_zero_{from}({value}))"),
+        (I64 | U64, Bool) => format!("u32(any({value} != vec2(0u)))"),
+        (_, Bool) => format!("u32({value} != 0)"),
+        (I64 | U64, F32 | F64) => format!("keep_{to}({from}_to_{to}({value}))"),
+        (_, F32 | F64) => format!("keep_{to}({to}({value}))"),
+        (F32 | F64, I32 | U32 | I64 | U64) => format!("{from}_to_{to}({value})"),
+        (F32 | F64, _) => {
+            let (lowest, highest) = (Scalar::lowest(to).to_i128(), Scalar::highest(to).to_i128());
+            format!("clamp({from}_to_{}({value}), {lowest}, {highest})", class(to))
+        }
+        (I64 | U64, I64 | U64) => value.into(),
+        (I8 | I16 | I32, I64 | U64) => format!("i32_to_words({value})"),
+        (_, I64 | U64) => format!("vec2({value}, 0u)"),
+        (I64 | U64, _) => from_bits(to, &format!("{value}.x")),
+        _ => from_bits(to, &to_bits(from, value)),
+    }
+}
+
+/// An operation's cost in simple operations, and the most trips of its loops.
+fn effort(op: MapOp, dtype: DType) -> (usize, usize) {
+    use BinaryOp::{Div, Pow, Rem};
+    use UnaryOp::{Abs, Ceil, Cos, Floor, Neg, Not, Round, Sign, Sin, Tan};
+    let (weight, trips) = match op {
+        MapOp::Binary(Div) if dtype.is_float() => (20, 0),
+        MapOp::Binary(Div | Rem) if dtype.size() == 8 => (40, 64),
+        MapOp::Binary(Pow) if dtype.is_integer() => (40, 8 * dtype.size()),
+        MapOp::Binary(Pow | Rem) if dtype.is_float() => (100, 32),
+        MapOp::Binary(Div | Rem) => (24, 0),
+        MapOp::Unary(Sin | Cos | Tan) => (90, 0),
+        MapOp::Unary(Neg | Abs | Sign | Not | Floor | Ceil | Round) => (3, 0),
+        MapOp::Unary(_) => (30, 0),
+        _ => (3, 0),
+    };
+    // Most GPUs have few f64 units.
+    (if dtype == F64 { 16 * weight } else { weight }, trips)
+}
+
+impl Shader {
+    /// A scalar that the compiler cannot see, and so cannot fold by rules that fail for NaN and the infinities.
+    pub fn scalar(&mut self, scalar: Scalar) -> String {
+        let mut bits = self.word(scalar.bits() as u32);
+        if scalar.dtype().size() == 8 {
+            bits = format!("vec2({bits}, {})", self.word((scalar.bits() >> 32) as u32));
+        }
+        from_bits(scalar.dtype(), &bits)
+    }
+
+    /// An expression for an operation on arguments of the type `from`.
+    pub fn map(
+        &mut self,
+        op: MapOp,
+        arguments: &[&str],
+        from: DType,
+        to: DType,
+    ) -> Result<String, Unsupported> {
+        let (weight, trips) = effort(op, from);
+        self.weight += weight;
+        self.inner_trips += trips;
+        let name = match op {
+            MapOp::Cast => return Ok(cast(arguments[0], from, to)),
+            MapOp::Select => {
+                return Ok(format!("select({}, {}, {} != 0u)", arguments[2], arguments[1], arguments[0]));
+            }
+            MapOp::Unary(op) => format!("{op:?}").to_lowercase(),
+            MapOp::Binary(op) => format!("{op:?}").to_lowercase(),
+        };
+        let function = format!("{name}_{}", class(from));
+        if !library::has(&function) {
+            return Err(Unsupported(format!("WGSL has no `{name}` for {from}").into()));
+        }
+        Ok(narrowed(to, &format!("{function}({})", arguments.join(", "))))
+    }
+
+    pub fn binary(
+        &mut self,
+        op: BinaryOp,
+        left: &str,
+        right: &str,
+        dtype: DType,
+    ) -> Result<String, Unsupported> {
+        self.map(MapOp::Binary(op), &[left, right], dtype, if op.is_comparison() { Bool } else { dtype })
+    }
+
+    /// A position moved along an axis by an index, which is checked.
+    pub fn moved(&mut self, at: &str, index: (&str, DType), axis: IndexedAxis, blamed: SourceId) -> String {
+        self.bind(Place::Faults, Layout::Atomic);
+        self.weight += 10;
+        let (extent, blamed, stride) =
+            (self.number(axis.extent), self.word(blamed.0), self.stride(axis.stride));
+        let index = cast(index.0, index.1, I64);
+        self.define(&format!("{at} + resolve_index({index}, {extent}, {blamed}) * {stride}"))
+    }
+}

@@ -1,0 +1,50 @@
+//! The wgpu provider on the machine's best adapter. Mesa's software Vulkan driver will do.
+
+mod arithmetic;
+mod device;
+mod kernels;
+
+use std::sync::LazyLock;
+
+use placewise_program::fuse::partition;
+use placewise_providers::contract::Provider;
+use placewise_providers::wgpu::WgpuProvider;
+use placewise_tests::patterns;
+use placewise_tests::random::{Case, random_case};
+use placewise_tests::suite::Suite;
+
+/// Shared, so that each shader is compiled once.
+static SUITE: LazyLock<Suite> = LazyLock::new(|| Suite::new(WgpuProvider::default()));
+
+/// Checks every offer, and that nothing is declined but the functions that WGSL lacks for `f64`.
+fn check(cases: Vec<Case>) {
+    for case in &cases {
+        for region in partition(case.graph.clone()) {
+            if let Err(why) = WgpuProvider::default().offer(&region, &mut Vec::new()) {
+                assert!(why.0.ends_with("` for f64"), "{}: {why}", case.name);
+            }
+        }
+    }
+    let coverage = SUITE.check(cases);
+    assert!(coverage.unsupported * 10 <= coverage.regions, "{coverage:?}");
+}
+
+#[test]
+fn agrees_on_random_programs() {
+    check((0..100).map(random_case).collect());
+}
+
+#[test]
+fn agrees_on_the_parts_of_models() {
+    check(patterns::model_parts());
+}
+
+#[test]
+fn agrees_at_the_edges_of_every_type() {
+    check(patterns::edges());
+}
+
+#[test]
+fn reports_an_index_out_of_range() {
+    SUITE.indices_out_of_range();
+}
