@@ -2,7 +2,8 @@
 """Run prepared models through placewise and ONNX Runtime's CPU provider; compare results, times and memory.
 
 Each runtime has a process of its own. A pair of figures is placewise's, then ONNX Runtime's. Times are for all of a
-case's calls. Memory is the growth of the process's peak resident set. Needs Linux, numpy, onnx and onnxruntime.
+case's calls, except p99, which is of single calls in the first round. Memory is the growth of the process's peak
+resident set. Needs Linux, numpy, onnx and onnxruntime.
 """
 
 import argparse
@@ -26,6 +27,7 @@ DTYPES = {"float32": "f32", "int64": "i64"}
 FIGURES = [
     ("load ms", "load_s", 1e3),
     ("first ms", "first_s", 1e3),
+    ("p99 ms", "p99_s", 1e3),
     ("warm ms", "warm_s", 1e3),
     ("load MB", "load_bytes", 1e-6),
     ("peak MB", "peak_bytes", 1e-6),
@@ -57,6 +59,7 @@ def run(command: list[str], job: Path) -> Report:
     done = subprocess.run([*command, job, results], stdout=subprocess.PIPE, check=True)
     report: Report = json.loads(done.stdout)
     ends = np.cumsum([math.prod(shape) for shape in report["shapes"]])
+    report["p99_s"] = np.percentile(report["first_calls_s"], 99)
     return report | {"results": np.split(np.fromfile(results, np.float32).astype(np.float64), ends[:-1])}
 
 

@@ -20,12 +20,14 @@ def memory_bytes(field: str) -> int:
     return 1024 * int(next(line for line in lines if line.startswith(field)).split()[1])
 
 
-def run_round(session: Any, calls: list[Arrays], state: dict[str, str]) -> list[Any]:
+def run_round(session: Any, calls: list[Arrays], state: dict[str, str], call_seconds: list[float]) -> list[Any]:
     names = [output.name for output in session.get_outputs()]
     carried: Arrays = {}
-    results = []
+    results: list[Any] = []
     for call in calls:
+        started = time.perf_counter()
         outputs = dict(zip(names, session.run(None, carried | call), strict=True))
+        call_seconds.append(time.perf_counter() - started)
         carried = {name: outputs.pop(output) for name, output in state.items()}
         results += outputs.values()
     return results
@@ -43,9 +45,10 @@ def main() -> None:
     session = onnxruntime.InferenceSession(job["model"], options, providers=["CPUExecutionProvider"])
     report = {"load_s": time.perf_counter() - started, "load_bytes": memory_bytes("VmHWM") - baseline}
     times: list[float] = []
+    call_seconds: list[float] = []
     while len(times) < job["least_rounds"] or sum(times[1:]) < job["seconds"]:
         started = time.perf_counter()
-        results = run_round(session, calls, job["state"])
+        results = run_round(session, calls, job["state"], call_seconds)
         times.append(time.perf_counter() - started)
     report |= {
         "first_s": times[0],
@@ -53,7 +56,8 @@ def main() -> None:
         "peak_bytes": memory_bytes("VmHWM") - baseline,
     }
     Path(sys.argv[2]).write_bytes(b"".join(result.tobytes() for result in results))
-    print(json.dumps(report | {"shapes": [result.shape for result in results]}))
+    shapes = [result.shape for result in results]
+    print(json.dumps(report | {"shapes": shapes, "first_calls_s": call_seconds[: len(calls)]}))
 
 
 if __name__ == "__main__":

@@ -34,7 +34,7 @@ SENTENCES = [
     "Rain is expected over the weekend.",
 ]
 PHONEMES = "ðə fˈɛɹi lˈiːvz æt dˈɔːn, ænd ðə hˈɑːɹbɚ ɪz stˈɪl kwˈaɪət."
-DECODED_TOKENS, CHUNKS = 20, 100
+DECODED_TOKENS, CHUNKS, BATCHES = 20, 100, 500
 
 
 class Exported(torch.nn.Module):
@@ -83,6 +83,18 @@ def padded_batches() -> list[Arrays]:
 def minilm(path: Path) -> Case:
     shutil.copy(hf_hub_download(MINILM, "onnx/model.onnx"), path)
     return Case(padded_batches())
+
+
+def minilm_varied(path: Path) -> Case:
+    """Padded batches of 1 to 8 rows and 4 to 128 tokens, so nearly every call has a new shape."""
+    shutil.copy(hf_hub_download(MINILM, "onnx/model.onnx"), path)
+    generator = np.random.default_rng(0)
+    calls: list[Arrays] = []
+    for rows, tokens in generator.integers((1, 4), (8, 128), (BATCHES, 2), endpoint=True):
+        mask = np.arange(tokens) < generator.integers(1, tokens, (rows, 1), endpoint=True)
+        ids = generator.integers(1000, 30000, mask.shape) * mask
+        calls.append({"input_ids": ids, "attention_mask": mask.astype(np.int64), "token_type_ids": 0 * ids})
+    return Case(calls)
 
 
 def minilm_int8(path: Path) -> Case:
@@ -168,6 +180,7 @@ def streaming_conformer(path: Path) -> Case:
 
 MODELS: dict[str, Callable[[Path], Case]] = {
     "minilm": minilm,
+    "minilm_varied": minilm_varied,
     "minilm_int8": minilm_int8,
     "resnet50": lambda path: classifier(path, "microsoft/resnet-50"),
     "gpt2": gpt2,

@@ -37,6 +37,7 @@ struct Given {
 struct Round {
     results: Vec<Tensor>,
     devices: BTreeSet<String>,
+    call_seconds: Vec<f64>,
 }
 
 fn read(given: &Given) -> Result<(String, Tensor)> {
@@ -57,7 +58,7 @@ fn run_round(function: &Function, job: &Job, calls: &[Call]) -> Result<Round> {
     let mut state = job.state.keys().map(first_value).collect::<placewise::Result<Vec<_>>>()?;
     let mut round = Round::default();
     for inputs in calls {
-        let mut call = function.call();
+        let (started, mut call) = (Instant::now(), function.call());
         for (name, tensor) in inputs.iter().filter(|(name, _)| !job.state.contains_key(*name)) {
             call = call.input(name.as_str(), tensor.view()?);
         }
@@ -65,6 +66,7 @@ fn run_round(function: &Function, job: &Job, calls: &[Call]) -> Result<Round> {
             call = call.state(input.as_str(), output.as_str(), tensor);
         }
         let outputs = call.run()?;
+        round.call_seconds.push(started.elapsed().as_secs_f64());
         round.devices.extend(outputs.devices().iter().map(|device| device.name.to_string()));
         round.results.extend(outputs.into_vec());
     }
@@ -84,16 +86,19 @@ fn main() -> Result<()> {
     let (load_s, load_bytes) = (started.elapsed().as_secs_f64(), memory_bytes("VmHWM")? - baseline);
     let moved = || engine.counters().uploaded_bytes + engine.counters().downloaded_bytes;
     let (mut times, mut last, mut moved_before) = (Vec::new(), Round::default(), 0);
+    let mut first_calls = None;
     while times.len() < job.least_rounds || times[1..].iter().sum::<f64>() < job.seconds {
         moved_before = moved();
         let started = Instant::now();
         last = run_round(&function, &job, &calls)?;
+        first_calls.get_or_insert_with(|| last.call_seconds.clone());
         times.push(started.elapsed().as_secs_f64());
     }
     let first_s = times.remove(0);
     times.sort_by(f64::total_cmp);
     let report = serde_json::json!({
-        "load_s": load_s, "load_bytes": load_bytes, "first_s": first_s, "warm_s": times[times.len() / 2],
+        "load_s": load_s, "load_bytes": load_bytes, "first_s": first_s, "first_calls_s": first_calls,
+        "warm_s": times[times.len() / 2],
         "peak_bytes": memory_bytes("VmHWM")? - baseline, "moved_bytes": moved() - moved_before,
         "devices": last.devices, "shapes": last.results.iter().map(Tensor::shape).collect::<Vec<_>>(),
     });
