@@ -11,7 +11,7 @@ use DType::{Bool, F16, F32, F64, I8, I16, I32, I64, U8, U16, U32, U64};
 
 type Built = Result<Operand, ProgramError>;
 
-const DTYPES: [DType; 12] = [Bool, U8, U16, U32, U64, I8, I16, I32, I64, F16, F32, F64];
+pub const DTYPES: [DType; 12] = [Bool, U8, U16, U32, U64, I8, I16, I32, I64, F16, F32, F64];
 
 fn case(
     name: impl Into<String>,

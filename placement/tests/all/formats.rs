@@ -24,7 +24,7 @@ const DOCUMENTS: [(&str, Reader); 5] = [
         let regions = (0..plan.problem.regions().len()).map(RegionId::new);
         Ok(format!("{:?}", regions.map(|region| analysis.rejections(region)).collect::<Vec<_>>()))
     }),
-    ("plans/session_v1.json", |json| {
+    ("sessions/offload_v1.json", |json| {
         let mut session = Session::new();
         session.restore(json)?;
         let steps = session.plan(crate::session::KEY, &crate::session::offload(1_000, 100))?.steps.clone();
@@ -37,13 +37,13 @@ const DOCUMENTS: [(&str, Reader); 5] = [
 fn the_published_schemas_are_current() {
     for (name, schema) in [("problem", Problem::json_schema()), ("plan", Plan::json_schema())] {
         let path = in_project(&format!("docs/schemas/{name}.schema.json"));
-        if std::env::var_os("UPDATE_SCHEMAS").is_some() {
+        if std::env::var_os("UPDATE_DOCS").is_some() {
             std::fs::write(&path, &schema).unwrap();
         }
         let published: Json = serde_json::from_slice(&std::fs::read(path).unwrap()).unwrap();
         assert!(
             published == serde_json::from_str::<Json>(&schema).unwrap(),
-            "run this test with UPDATE_SCHEMAS=1"
+            "run this test with UPDATE_DOCS=1"
         );
     }
 }

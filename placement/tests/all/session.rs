@@ -243,7 +243,7 @@ fn what_was_learned_survives_saving_and_a_changed_problem() {
     let mut machine = Machine::new(offload(1_000, 100), offload(250, 900));
     assert!(!machine.settles_on_device(50));
     let changed = changed(&machine.stated, |builder| builder.set_expected_calls(5));
-    for saved in [machine.session.save(), fixture("plans/session_v1.json")] {
+    for saved in [machine.session.save(), fixture("sessions/offload_v1.json")] {
         let mut session = Session::new();
         session.restore(&saved).unwrap();
         assert_eq!(session.plan(KEY, &changed).unwrap().predicted_ns, 250 * MICROSECOND);

@@ -4,6 +4,8 @@ mod cpu;
 mod cuda;
 mod engine;
 mod fusion;
+#[cfg(all(feature = "ort", feature = "wgpu"))]
+mod operators;
 #[cfg(feature = "ort")]
 mod ort;
 mod providers;
