@@ -21,9 +21,9 @@ pub struct ProfiledDevice<'a>(&'a MachineDevice);
 
 impl Profile {
     /// Reads a profile that this or any earlier release wrote.
-    pub fn from_json(json: &[u8]) -> Result<Self> {
-        let machine: MachineProfile =
-            json::read_versioned(json, "profile", MachineProfile::VERSION).map_err(Error::options)?;
+    pub fn from_json(json: impl AsRef<[u8]>) -> Result<Self> {
+        let machine: MachineProfile = json::read_versioned(json.as_ref(), "profile", MachineProfile::VERSION)
+            .map_err(Error::options)?;
         machine.validate().map_err(|cause| Error::options(format_args!("not a valid profile: {cause}")))?;
         Ok(Self::new(machine))
     }

@@ -103,6 +103,7 @@ pub enum Invalidation {
 
 /// What the caller should do after an observation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Advice {
     /// Go on with the same plan.
     Keep,

@@ -83,6 +83,11 @@ pub trait Device: Any + Send + Sync {
         Vec::new()
     }
 
+    /// What has gone wrong with its cache on disk since this was last asked.
+    fn take_cache_warnings(&self) -> Vec<String> {
+        Vec::new()
+    }
+
     /// Whether a set-up that an offer named is done, so that it costs nothing more.
     fn has_done(&self, setup: SetupKey) -> bool;
 

@@ -22,7 +22,7 @@ impl CpuDevice {
     pub fn new(processor: Processor, team: Arc<Team>) -> Self {
         let info = DeviceInfo {
             name: "cpu".into(),
-            hardware: brand().unwrap_or_else(|| std::env::consts::ARCH.into()),
+            hardware: brand().or_else(arm_part).unwrap_or_else(|| std::env::consts::ARCH.into()),
             driver: processor.instruction_set().name().into(),
             precision: "f32",
             largest_arena_bytes: isize::MAX as usize,
@@ -45,6 +45,14 @@ fn brand() -> Option<String> {
     }
     #[cfg(not(target_arch = "x86_64"))]
     None
+}
+
+/// Arm's processors have numbers for names, which Linux lists.
+fn arm_part() -> Option<String> {
+    let report = std::fs::read_to_string("/proc/cpuinfo").ok()?;
+    let field =
+        |name| report.lines().find_map(|line| Some(line.strip_prefix(name)?.split_once(':')?.1.trim()));
+    Some(format!("Arm implementer {} part {}", field("CPU implementer")?, field("CPU part")?))
 }
 
 impl Device for CpuDevice {

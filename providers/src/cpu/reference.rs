@@ -2,6 +2,7 @@
 
 use placewise_cost_model::Work;
 use placewise_placement::CandidateKind;
+use placewise_program::ProgramError;
 use placewise_program::graph::{Graph, Node, Primitive};
 use placewise_program::reference::evaluate_nodes;
 use placewise_program::region::Region;
@@ -50,8 +51,13 @@ impl Executable for Reference {
             // SAFETY: the inputs are live host memory that nothing writes during the run.
             position.map_or(&[][..], |position| unsafe { buffers.inputs[position].as_slice() })
         };
-        let results = evaluate_nodes(graph, nodes.iter().copied(), given)
-            .map_err(|error| Fault::Program { operator: graph[error.node].source, cause: error.cause })?;
+        let results = evaluate_nodes(graph, nodes.iter().copied(), given).map_err(|error| {
+            let node = &graph[error.node];
+            match error.cause {
+                ProgramError::TooLarge { .. } => Fault::OutOfMemory { bytes: graph[node.result()].bytes() },
+                cause => Fault::Program { operator: node.source, cause },
+            }
+        })?;
         for (value, span) in outputs.iter().zip(buffers.outputs) {
             let bytes = results[value].bytes();
             // SAFETY: an output is live host memory that overlaps nothing.

@@ -120,8 +120,8 @@ impl Team {
             return (0..tasks).for_each(|index| task(index, 0));
         };
         // SAFETY: `Posted` waits for every visitor before the borrow ends, even in a panic.
-        let job =
-            Job { task: unsafe { std::mem::transmute::<&Task<'_>, &Task<'static>>(task) }, tasks, seats };
+        let task = unsafe { std::mem::transmute::<&Task<'_>, &Task<'static>>(task) };
+        let job = Job { task, tasks, seats };
         let _posted = Posted::new(notice, job);
         if !board.in_call.0.load(Relaxed) {
             board.in_call.0.store(true, Relaxed);

@@ -3,21 +3,35 @@
 //! A file holds the whole source beside its cubin, so a kernel is never taken for another, and ends in a checksum.
 //! It is written under another name and then renamed, so processes can share the folder.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
+use std::sync::Mutex;
 
 use crate::contract::SetupKey;
 
 #[derive(Debug)]
 pub struct Cache {
     folder: PathBuf,
+    warnings: Mutex<BTreeSet<String>>,
 }
 
 impl Cache {
     /// For one architecture, on drivers of one major version of CUDA.
     pub fn new(folder: &Path, cuda: u32, architecture: u32) -> Self {
-        Self { folder: folder.join(format!("{}-cuda{cuda}-sm{architecture}", env!("CARGO_PKG_VERSION"))) }
+        let folder = folder.join(format!("{}-cuda{cuda}-sm{architecture}", env!("CARGO_PKG_VERSION")));
+        Self { folder, warnings: Mutex::default() }
+    }
+
+    pub fn take_warnings(&self) -> Vec<String> {
+        self.warnings
+            .lock()
+            .map_or_else(|_| Vec::new(), |mut all| std::mem::take(&mut *all).into_iter().collect())
+    }
+
+    fn warn(&self, message: String) {
+        drop(self.warnings.lock().map(|mut all| all.insert(message)));
     }
 
     /// The kernels that seem to be there.
@@ -34,7 +48,7 @@ impl Cache {
         let whole =
             file.split_last_chunk().filter(|(body, sum)| crc32fast::hash(body).to_le_bytes() == **sum);
         let Some((body, _)) = whole else {
-            tracing::warn!("the cached kernel {} is damaged, and is being compiled again", path.display());
+            self.warn(format!("the cached kernel {} was damaged, so it was compiled again", path.display()));
             return None;
         };
         body.strip_prefix(source.as_bytes())?.strip_prefix(b"\0").map(<[u8]>::to_vec)
@@ -45,7 +59,11 @@ impl Cache {
         let mut contents = [source.as_bytes(), b"\0", cubin].concat();
         contents.extend(crc32fast::hash(&contents).to_le_bytes());
         if let Err(error) = self.replace(&self.path(key), &contents) {
-            tracing::warn!("a compiled kernel could not be kept in {}: {error}", self.folder.display());
+            self.warn(format!(
+                "compiled kernels cannot be kept in {}: {}",
+                self.folder.display(),
+                error.kind()
+            ));
         }
     }
 
@@ -95,6 +113,7 @@ mod tests {
                 assert_eq!(cache.read(KEY, "source"), None);
             }
         }
+        assert!(matches!(&cache.take_warnings()[..], [warning] if warning.contains("damaged")));
         cache.write(KEY, "source", b"cubin");
         assert!(cache.read(KEY, "source").is_some());
     }

@@ -130,6 +130,10 @@ impl Device for CudaDevice {
         &self.info
     }
 
+    fn take_cache_warnings(&self) -> Vec<String> {
+        self.kernels.cache.iter().flat_map(Cache::take_warnings).collect()
+    }
+
     fn missing(&self) -> Vec<Fault> {
         match self.enter() {
             Ok(started) => [self.kernels.nvrtc().err(), started.cublaslt().err(), started.cudnn().err()]

@@ -31,7 +31,7 @@ pub struct Kernels {
     search: Search,
     architecture: u32,
     nvrtc: OnceLock<Result<Nvrtc, Fault>>,
-    cache: Option<Cache>,
+    pub cache: Option<Cache>,
     loaded: Mutex<FxHashMap<Source, Entry>>,
     /// Those that are loaded, or on disk.
     compiled: Mutex<FxHashSet<SetupKey>>,

@@ -208,10 +208,12 @@ impl EngineBuilder {
     }
 
     /// Adds a device of the caller's own, named as the provider is.
-    pub fn provider(self, provider: impl Provider) -> Self {
-        self.internal_provider(extend::adapt(provider))
+    pub fn provider(mut self, provider: impl Provider) -> Self {
+        self.added.push(extend::adapt(provider));
+        self
     }
 
+    #[cfg(feature = "internal")]
     #[doc(hidden)]
     pub fn internal_provider(mut self, provider: Arc<dyn contract::Provider>) -> Self {
         self.added.push(provider);
@@ -219,6 +221,7 @@ impl EngineBuilder {
     }
 
     /// Replaces the clock that steps are timed by, in nanoseconds.
+    #[cfg(feature = "internal")]
     #[doc(hidden)]
     pub fn internal_clock(mut self, clock: impl Fn() -> u64 + Send + Sync + 'static) -> Self {
         self.settings.clock = Some(Arc::new(clock));

@@ -61,10 +61,16 @@ impl Shared {
             started.memory.witness(fault);
         }
         // Memory that is short now may be free later.
-        let strikes = match fault {
-            Fault::OutOfMemory { .. } => 0,
-            _ => site.strikes.fetch_add(1, Relaxed) + 1,
-        };
+        if let Fault::OutOfMemory { .. } = fault {
+            if may_set_aside
+                && site.memory != HOST
+                && site.shortages.fetch_add(1, Relaxed) + 1 >= MOST_STRIKES
+            {
+                self.expect_less_memory(site);
+            }
+            return;
+        }
+        let strikes = site.strikes.fetch_add(1, Relaxed) + 1;
         let cause = match fault {
             Fault::Lost(_) | Fault::Unavailable { .. } => fault.to_string(),
             _ if strikes >= MOST_STRIKES && may_set_aside => {
@@ -75,6 +81,25 @@ impl Shared {
         if site.index != HOST {
             self.set_aside(site, cause);
         }
+    }
+
+    /// Has later plans fit in what a device was seen to hold, or in half of what they last assumed.
+    fn expect_less_memory(&self, site: &Site) {
+        let held = site.running().map_or(0, |started| started.memory.usage().peak_used_bytes);
+        let bytes = {
+            let mut state = lock(&site.state);
+            let bytes =
+                state.installed_bytes.map_or(held, |assumed| if held < assumed { held } else { assumed / 2 });
+            *state.installed_bytes.insert(bytes)
+        };
+        let message = format!(
+            "{} keeps running out of memory, so plans now take at most {bytes} bytes there",
+            site.name
+        );
+        self.forget_plans(&message, |sites| sites & 1 << site.index != 0);
+        self.frames.clear();
+        site.running().inspect(|started| _ = started.memory.trim());
+        self.warn(WarningKind::Fallback, message);
     }
 
     fn set_aside(&self, site: &Site, cause: String) {
@@ -110,6 +135,7 @@ impl Shared {
             if site.strikes.load(Relaxed) != 0 || site.is_short.load(Relaxed) {
                 site.strikes.store(0, Relaxed);
                 site.is_short.store(false, Relaxed);
+                site.shortages.store(0, Relaxed);
             }
         }
     }

@@ -100,6 +100,8 @@ pub enum WarningKind {
     DeviceSetAside,
     /// A profile describes other hardware, so built-in rates are used.
     ProfileIgnored,
+    /// A file in the cache folder was damaged and has been made again, or could not be written.
+    Cache,
 }
 
 impl fmt::Display for Warning {

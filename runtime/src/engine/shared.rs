@@ -1,12 +1,13 @@
 //! What all programs of one engine share, and how its devices are started.
 
+use std::hash::BuildHasher;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Instant;
 
 use placewise_placement::{Session, SessionOptions};
 use placewise_providers::contract::{Device, Fault, Provider};
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxBuildHasher, FxHashSet};
 
 use super::builder::{EngineBuilder, Settings};
 use super::registry::{Registry, standard_name};
@@ -26,6 +27,8 @@ pub(crate) struct Shared {
     pub sites: Sites,
     pub host: Arc<Memory>,
     pub session: Mutex<Session>,
+    /// Part of each decision's key, so that a session that was saved on another machine teaches nothing.
+    pub machine_id: u64,
     pub frames: Frames,
     pub tallies: Tallies,
     programs: Mutex<Vec<Weak<Compiled>>>,
@@ -59,6 +62,7 @@ impl Shared {
         let cpu = registry.providers[HOST].clone();
         let device = nth_device(cpu.as_ref(), 0).map_err(|fault| missing("cpu", &fault))?;
         let shared = Self {
+            machine_id: FxBuildHasher.hash_one((&device.info().hardware, registry.threads())),
             host: Memory::new(HOST, device, None, limit_of(&settings, "cpu", "cpu")),
             mode: selection.mode,
             session: Mutex::new(open_session(&settings, session)?),
@@ -261,6 +265,10 @@ impl Shared {
     }
 
     pub fn take_warnings(&self) -> Vec<Warning> {
+        let devices = self.sites.iter().filter_map(Site::running);
+        for message in devices.flat_map(|started| started.device.take_cache_warnings()) {
+            self.warn(WarningKind::Cache, message);
+        }
         std::mem::take(&mut lock(&self.warnings).untaken)
     }
 

@@ -31,6 +31,8 @@ pub(crate) struct Site {
     pub strikes: AtomicU32,
     /// Whether it ran out of memory, and has finished no call since.
     pub is_short: AtomicBool,
+    /// Calls in a row that it has had no room for.
+    pub shortages: AtomicU32,
 }
 
 pub(crate) struct Started {
@@ -62,6 +64,7 @@ impl Site {
             state: Mutex::new(SiteState { rates: Arc::new(provider.prior()), ..SiteState::default() }),
             strikes: AtomicU32::new(0),
             is_short: AtomicBool::new(false),
+            shortages: AtomicU32::new(0),
             provider,
         }
     }

@@ -10,7 +10,7 @@ use placewise_providers::contract::{Buffers, Executable, Fault, Memory, Offer, Q
 
 use super::{BoxError, DeviceOperands, HostOperands, Operands};
 use crate::engine::{HOST, Site, standard_name};
-use crate::planning::Way;
+use crate::planning::{Task, Way};
 
 /// Work that placewise cannot look into, such as arithmetic on complex or sparse values. It is a region of its own,
 /// and its implementations are that region's candidates, planned beside all others.
@@ -116,10 +116,11 @@ impl Operator {
     pub(crate) fn offer(
         &self,
         site: &Site,
+        task: &Task,
         index: usize,
-        region: &Region,
         ways: &mut Vec<Way>,
     ) -> Result<(), Name> {
+        let region = &task.regions[index];
         let (operands, known) = (Operands::of(region), ways.len());
         for own in &self.implementations {
             let (kind, memory) = match &own.code {
@@ -131,7 +132,8 @@ impl Operator {
             };
             let guess = || Cost::execution(100 + region.boundary_bytes() as u64 / 4);
             let cost = own.cost.as_ref().map_or_else(guess, |cost| cost(&operands));
-            let (offer, ruled_out) = (Offer::new(own.name, kind, memory, []), own.failed_guard(&operands));
+            let (offer, ruled_out) =
+                (Offer::new(own.name, kind, memory, []), own.failed_guard(&operands, &task.facts));
             ways.push(Way {
                 joining: Default::default(),
                 site: site.index,
@@ -199,9 +201,13 @@ impl Implementation {
         self
     }
 
-    fn failed_guard(&self, operands: &Operands) -> Option<Name> {
+    /// `facts` has the revisions that the plan is filed under, which another thread may have moved since.
+    fn failed_guard(&self, operands: &Operands, facts: &[(Fact, u64)]) -> Option<Name> {
         let unmet = self.guards.iter().find(|(_, holds)| !holds(operands));
-        let changed = || self.facts.iter().find(|(fact, revision)| fact.revision() != *revision);
+        let is_stale = |(fact, assumed): &&(Fact, u64)| {
+            facts.iter().any(|(known, revision)| Arc::ptr_eq(&known.0, &fact.0) && revision != assumed)
+        };
+        let changed = || self.facts.iter().find(is_stale);
         let reason = unmet.map(|(condition, _)| format!("a guard failed: {condition}"));
         reason
             .or_else(|| changed().map(|(fact, _)| format!("the fact {:?} has changed", fact.name())))

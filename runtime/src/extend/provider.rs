@@ -73,7 +73,8 @@ pub trait Provider: Send + Sync + 'static {
     fn name(&self) -> &str;
 
     /// What one run of a region would cost, without copies between memories, or why the device cannot run it. It
-    /// should be quick, and give the same answer for the same region. Timed calls correct the cost.
+    /// should be quick, and give the same answer for the same region. Only the cost's total counts, and
+    /// timed calls correct it.
     fn offer(&self, region: &RegionView) -> Result<Cost, String>;
 
     /// The code for a region that it offered to run. If this fails, the region goes elsewhere.

@@ -13,7 +13,7 @@ use super::guards::contents;
 use super::review::Schedule;
 use crate::engine::{Failure, HOST, device_error};
 use crate::planning::{self, Argument, Decided, Goal, Prepared, Task, Wish, decide};
-use crate::{Error, ErrorKind, Event, EventKind, Fact, Input, Result, TensorView, lock};
+use crate::{Error, ErrorKind, Event, EventKind, Input, Result, TensorView, lock};
 
 /// One stage as a call comes to it.
 pub(super) struct Visit<'a> {
@@ -34,8 +34,6 @@ pub(super) struct Stage {
     pub layouts: Vec<InputLayout>,
     /// The arguments that lowering read, with what they held.
     pub contents: Vec<(usize, internal::Tensor)>,
-    /// The facts that its operators assume, with their revisions when it was planned.
-    pub facts: Vec<(Fact, u64)>,
     pub trips: u64,
     pub task: Arc<Task>,
     /// The arguments that are moved to the plan's home before it runs.
@@ -191,12 +189,9 @@ impl Compiled {
             )),
         );
         let (level, operators) = (engine.settings.optimization, self.program.1.clone());
-        let facts = operators
-            .iter()
-            .flat_map(|operator| operator.facts())
-            .map(|fact| (fact.clone(), fact.revision()))
-            .collect();
-        let mut task = Task::new(plan_key.with_policy(self.ordinal), graph, level, &self.pins, operators);
+        let plan_key = plan_key.with_policy(self.ordinal).with_provider(engine.machine_id);
+        let mut task = Task::new(plan_key, graph, level, &self.pins, operators);
+        task.key.signature = task.facts.iter().fold(task.key.signature, |key, fact| hash_of((key, fact.1)));
         (task.arguments, task.excluded, task.saved) = (arguments, visit.excluded, self.saved.clone());
         self.set_goals(&mut task, visit, &results, &end);
         let in_order = results
@@ -208,7 +203,6 @@ impl Compiled {
             position: position.clone(),
             layouts,
             contents: guards,
-            facts,
             trips: visit.trips,
             settling: leave_unread_state(&mut task),
             is_whole_program: matches!(end, End::Finished) && in_order && results.len() == task.goals.len(),

@@ -65,7 +65,7 @@ impl Stage {
                 return Ok(false);
             }
         }
-        Ok(self.facts.iter().all(|(fact, revision)| fact.revision() == *revision))
+        Ok(self.task.facts.iter().all(|(fact, revision)| fact.revision() == *revision))
     }
 
     /// The first of this stage's guards that fails for the call that `new` was made for.
@@ -96,7 +96,7 @@ impl Stage {
             };
             return format!("input {name:?} {change}");
         }
-        match self.facts.iter().find(|(fact, revision)| fact.revision() != *revision) {
+        match self.task.facts.iter().find(|(fact, revision)| fact.revision() != *revision) {
             Some((fact, _)) => format!("the fact {:?} has changed", fact.name()),
             None if self.task.excluded != new.task.excluded => {
                 "the devices that are working have changed".into()

@@ -84,8 +84,9 @@ impl Function {
         self.compiled().prepare(&Request::new(inputs))
     }
 
-    /// Prepares for row-major host inputs of all shapes from `smallest` to `largest`, so that a call with one of
-    /// them solves and compiles nothing. Both may be placeholders.
+    /// Prepares for row-major host inputs of all shapes from `smallest` to `largest`, by preparing a shape for each
+    /// doubling between them. A call with another then takes over the nearest one's placement and kernels, unless
+    /// the engine is frozen or the program has operators of the caller's. Both may be placeholders.
     pub fn prepare_range(&self, smallest: &[Input<'_>], largest: &[Input<'_>]) -> Result<()> {
         let pairs = || smallest.iter().zip(largest);
         if smallest.len() != largest.len() || pairs().any(|(a, b)| a.shape().len() != b.shape().len()) {

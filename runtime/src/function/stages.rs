@@ -14,7 +14,7 @@ use crate::engine::{Failure, HOST};
 use crate::planning::{Goal, Role};
 use crate::script::Tensors;
 use crate::tensor::Source;
-use crate::{Error, ErrorKind, Input, Result, Tensor, TensorView, lock};
+use crate::{Input, Result, Tensor, TensorView, lock};
 
 /// The trips that a loop is planned for when only its condition ends it.
 const ASSUMED_TRIPS: u64 = 32;

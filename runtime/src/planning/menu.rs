@@ -113,11 +113,15 @@ pub(super) fn offer(
 ) -> Result<(), Name> {
     let region = &task.regions[index];
     if let Some(operator) = own_operator(task, region) {
-        return operator.offer(site, index, region, ways);
+        return operator.offer(site, task, index, ways);
     }
     offers.clear();
     site.provider.offer(region, offers).map_err(|unsupported| Name::from(unsupported.0))?;
     let is_plain = site.index == HOST && engine.settings.optimization == Optimization::None;
+    // The reference allocates its own temporaries, which no limit could hold it to.
+    if site.index == HOST && site.limit.is_some() && !is_plain && offers.len() > 1 {
+        offers.retain(|offer| offer.kind != CandidateKind::SharedRuntime);
+    }
     ways.extend(
         offers.drain(..).filter(|offer| !is_plain || offer.kind == CandidateKind::SharedRuntime).map(
             |offer| {

@@ -10,7 +10,7 @@ use wildmatch::WildMatch;
 
 use super::joined::Timings;
 use crate::engine::HOST;
-use crate::{Operator, Optimization};
+use crate::{Fact, Operator, Optimization};
 
 /// Everything that planning needs. It borrows nothing, so another thread can plan it again.
 pub(crate) struct Task {
@@ -31,6 +31,8 @@ pub(crate) struct Task {
     pub pins: Vec<Option<usize>>,
     pub saved: Option<Arc<Plan>>,
     pub operators: Arc<[Operator]>,
+    /// The facts that its operators assume, with their revisions when it was made.
+    pub facts: Vec<(Fact, u64)>,
     /// The sites that have failed during this call.
     pub excluded: u32,
     pub timings: Timings,
@@ -141,7 +143,9 @@ impl Task {
         let pin_of = |region: &Region| {
             region.nodes.iter().rev().find_map(|&node| sites[graph[node].source.0 as usize])
         };
+        let facts = operators.iter().flat_map(Operator::facts).map(|fact| (fact.clone(), fact.revision()));
         Self {
+            facts: facts.collect(),
             key,
             label: None,
             arguments: vec![Argument::BORROWED; graph.inputs.len()],

@@ -39,6 +39,7 @@ impl Program {
         ProgramBuilder::default()
     }
 
+    #[cfg(feature = "internal")]
     #[doc(hidden)]
     pub fn internal(&self) -> &source::Program {
         &self.0

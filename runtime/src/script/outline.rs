@@ -184,7 +184,9 @@ impl Writer<'_> {
                 if argument.starts_in(self.home) & 1 << memory != 0 {
                     Some(Base::Argument { position, memory })
                 } else {
-                    (argument.role == Role::Kept).then_some(Base::ArgumentCopy { position, memory, bytes })
+                    // A copy that stayed would change the next call's guards, and so perhaps its plan.
+                    let stays = argument.role == Role::Kept && !self.engine.settings.is_frozen;
+                    stays.then_some(Base::ArgumentCopy { position, memory, bytes })
                 }
             }
             Origin::Node(_) => self.output_positions.get(&id).and_then(|&position| {

@@ -57,6 +57,10 @@ impl Outline {
             .map(|(&id, shape)| (graph[id].dtype, shape.clone()));
         let is_safe =
             |(way, region): (&Way, &Region)| way.site == HOST && way.own.is_none() && !checks_indices(region);
+        // A region's working memory may run out, so none may follow one that has written to the caller.
+        let mut earlier = task.regions.iter().rev().skip(1).flat_map(|region| &region.outputs);
+        let finals: FxHashSet<_> = graph.outputs.iter().collect();
+        let writes_last = !earlier.any(|value| finals.contains(value));
         let sites = self.ops.iter().fold(0, |sites, op| sites | 1 << op.site(&self.launches));
         Ok(Script {
             id: NEXT_ID.fetch_add(1, Relaxed),
@@ -64,7 +68,7 @@ impl Outline {
             outputs: outputs.collect(),
             sites,
             running_sites: ways.iter().fold(0, |sites, way| sites | 1 << way.site),
-            is_infallible: sites >> 1 == 0 && ways.iter().zip(&task.regions).all(is_safe),
+            is_infallible: sites >> 1 == 0 && writes_last && ways.iter().zip(&task.regions).all(is_safe),
             traffic: self.traffic(engine, ways),
             ops: self.ops,
             launches: self.launches,

@@ -8,6 +8,7 @@ mod fusion;
 mod operators;
 #[cfg(feature = "ort")]
 mod ort;
+mod profiles;
 mod providers;
 #[cfg(feature = "wgpu")]
 mod wgpu;

@@ -52,7 +52,8 @@ fn cases() -> Vec<Case> {
         let x = case.input(dtype, &[1, 4, 4]);
         build(&mut case, &x).ok().map(|result| case.finish("one primitive", &[result]))
     };
-    let uses = DTYPES.into_iter().flat_map(|dtype| USES.into_iter().filter_map(move |build| built(dtype, build)));
+    let uses =
+        DTYPES.into_iter().flat_map(|dtype| USES.into_iter().filter_map(move |build| built(dtype, build)));
     patterns::edges().into_iter().chain(uses).collect()
 }
 
@@ -84,11 +85,21 @@ fn cell(answers: &[(Primitive, DType, bool)], primitive: &str) -> String {
 
 fn tables() -> Result<String, std::fmt::Error> {
     let (all, mut text): (Vec<_>, _) = (operators().collect(), String::from(GENERATED_FROM));
-    writeln!(text, "\nEach of these {} is taken in every version from opset 9 to {NEWEST_OPSET}.\n", all.len())?;
+    writeln!(
+        text,
+        "\nEach of these {} is taken in every version from opset 9 to {NEWEST_OPSET}.\n",
+        all.len()
+    )?;
     writeln!(text, "| Family | Operators | Lowered to |\n| --- | --- | --- |")?;
     for family in all.chunk_by(|a, b| a.family == b.family) {
         let names: Vec<_> = family.iter().map(|operator| operator.name).collect();
-        writeln!(text, "| {} | {} | {} |", family[0].family, names.join(", "), family[0].primitives.join(", "))?;
+        writeln!(
+            text,
+            "| {} | {} | {} |",
+            family[0].family,
+            names.join(", "),
+            family[0].primitives.join(", ")
+        )?;
     }
 
     let options = OrtOptions { library: "unused".into(), threads: 1, optimization: Optimization::Full };
@@ -100,9 +111,19 @@ fn tables() -> Result<String, std::fmt::Error> {
     let mut primitives: Vec<_> = answers[0].iter().map(|answer| answer.0.name()).collect();
     primitives.sort_unstable();
     primitives.dedup();
-    writeln!(text, "\n## Providers\n\nThe element types on which each provider runs each primitive. \"In part\" means")?;
-    writeln!(text, "that it declines some of the primitive's functions. What it declines runs on another device.\n")?;
-    writeln!(text, "| Primitive | {} |", providers.map(|provider| format!("`{}`", provider.name())).join(" | "))?;
+    writeln!(
+        text,
+        "\n## Providers\n\nThe element types on which each provider runs each primitive. \"In part\" means"
+    )?;
+    writeln!(
+        text,
+        "that it declines some of the primitive's functions. What it declines runs on another device.\n"
+    )?;
+    writeln!(
+        text,
+        "| Primitive | {} |",
+        providers.map(|provider| format!("`{}`", provider.name())).join(" | ")
+    )?;
     writeln!(text, "{}|", "| --- ".repeat(providers.len() + 1))?;
     for primitive in primitives {
         let cells = answers.each_ref().map(|answers| cell(answers, primitive));

@@ -74,6 +74,17 @@ fn a_call_whose_memory_is_taken_midway_is_right() {
 }
 
 #[test]
+fn a_device_that_stays_short_of_memory_is_given_what_fits() {
+    let device = Simulated::new(Settings { capacity_bytes: 16 * WEIGHT_BYTES, ..Settings::default() });
+    let (rival, hoard) = (frozen_beside(&device), floats(0, &[12 * WIDE, WIDE]));
+    rival.upload(&hoard, "sim").unwrap();
+    let function = frozen_beside(&device).compile(&programs::layers(8, WIDE)).unwrap();
+    let calls: Vec<_> = (0..8).map(|seed| run_and_compare(&function, &[floats(seed, &[2, WIDE])])).collect();
+    assert!(calls[0].fell_back() && calls[5..].iter().all(|outputs| !outputs.fell_back()));
+    assert_eq!(devices(&calls[7]), ["cpu", "sim:0"]);
+}
+
+#[test]
 fn a_call_that_cannot_fit_on_the_host_is_refused_before_the_memory_is_taken() {
     let mut builder = Program::builder();
     let [column, row] = [("column", ["n".into(), 1.into()]), ("row", [1.into(), "n".into()])]

@@ -1,6 +1,7 @@
 //! The engine, through its public API, on the host and on the simulated device.
 
 mod allocations;
+mod awaited;
 mod cache;
 mod calls;
 mod extending;
@@ -12,6 +13,8 @@ mod limits;
 mod programs;
 mod resident;
 mod stages;
+#[cfg(feature = "wgpu")]
+mod wgpu;
 
 use std::sync::Arc;
 

@@ -1,7 +1,7 @@
 //! The wgpu provider on the machine's best adapter. Mesa's software Vulkan driver will do.
 
 mod arithmetic;
-mod device;
+pub mod device;
 mod kernels;
 
 use std::sync::LazyLock;
