@@ -6,7 +6,9 @@ use placewise_cost_model::{MachineProfile, Work};
 use placewise_placement::json;
 
 libfuzzer_sys::fuzz_target!(|json: &[u8]| {
-    let Ok(profile) = json::read_versioned::<MachineProfile>(json, "profile", MachineProfile::VERSION) else { return };
+    let Ok(profile) = json::read_versioned::<MachineProfile>(json, "profile", MachineProfile::VERSION) else {
+        return;
+    };
     if profile.validate().is_err() {
         return;
     }

@@ -10,7 +10,10 @@ libfuzzer_sys::fuzz_target!(|json: &[u8]| {
     if session.restore(json).is_err() {
         return;
     }
-    let (key, problem) = (PlanKey::new(1, 1), Problem::from_json(include_bytes!("../../fixtures/problems/PROBLEM")).unwrap());
+    let (key, problem) = (
+        PlanKey::new(1, 2),
+        Problem::from_json(include_bytes!("../../fixtures/problems/recommender.json")).unwrap(),
+    );
     for elapsed_ns in [1_000, 1_000_000] {
         unless_unsolvable(session.plan(key, &problem));
         session.observe(key, Observation::call(elapsed_ns));

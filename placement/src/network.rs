@@ -69,6 +69,9 @@ pub(crate) struct Network {
     pub limits: Vec<u64>,
     /// Variables are in the order of time, but for the last few, which belong beside their first neighbour.
     pub auxiliaries: usize,
+    /// The very last variables are fixed charges. Each has a label that costs nothing and forbids some labels of its
+    /// neighbours, and one that costs the charge. It is the `second` of its pairs, which have no other costs.
+    pub charges: usize,
 }
 
 impl Network {

@@ -93,6 +93,8 @@ impl Folder {
     pub fn transcript(&self, commands: &[&str]) -> String {
         let entry = |command: &&str| {
             let Outcome { status, stdout, stderr } = self.run(command);
+            // These words depend on the features of the build.
+            let stderr = stderr.replace(", wgpu", "").replace("build with the cargo feature `ort`, ", "");
             format!("$ placewise {command}\n{stderr}{stdout}[{status}]\n\n")
         };
         commands.iter().map(entry).collect()

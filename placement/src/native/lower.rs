@@ -1,5 +1,6 @@
 //! Lowers regions and set-ups to variables. Region `r` is variable `r`, with a label for each choice.
 
+use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::choices::{self, Choice, Memories, Prune};
@@ -39,34 +40,52 @@ impl<'p> Lowering<'p> {
         let (value_variables, holders) = (Vec::with_capacity(values), Lists::with_capacity(values, 0));
         let mut this = Self { problem, memories, network, choices, value_variables, holders };
         let users = this.users_of_setups();
+        let private = private_setups(&users, regions);
         for region in 0..regions {
-            this.add_region(region, &users)?;
+            this.add_region(region, private.get(region))?;
         }
         this.add_values()?;
+        let before_setups = this.network.variables();
         for setup in 0..users.len() {
             this.add_shared_setup(SetupId::new(setup), users.get(setup))?;
         }
+        this.network.charges = this.network.variables() - before_setups;
         this.network.auxiliaries = this.network.variables() - regions;
         Ok(this)
     }
 
+    /// A choice that covers several regions needs a set-up at those where another choice does, or else at its first.
+    /// So a set-up of one region stays that region's own cost, whatever else covers it.
     fn users_of_setups(&self) -> Users {
         let problem = self.problem;
-        let matters = |id: SetupId| share(problem, problem[id].cost_ns) > 0 || self.residence(id).is_some();
+        let matters =
+            |id: &SetupId| share(problem, problem[*id].cost_ns) > 0 || self.residence(*id).is_some();
+        let needs = |choice: &Choice| problem[choice.id].setups.iter().copied().filter(matters);
         let mut uses = Vec::new();
-        let mut latest_user = vec![None; problem.setups().len()];
+        // For each set-up of a long choice: its first label, until it is needed at some region.
+        let mut long_needs = FxHashMap::default();
         for region in 0..self.choices.len() as u32 {
-            let starting_here =
-                (0..).zip(self.choices.get(region as usize)).filter(|(_, choice)| choice.first == region);
-            for (label, choice) in starting_here {
-                for &setup in problem[choice.id].setups.iter().filter(|&&setup| matters(setup)) {
-                    if latest_user[setup.index()].replace(choice.id) != Some(choice.id) {
-                        uses.push((setup.index(), (region, label)));
+            let labels = || (0..).zip(self.choices.get(region as usize));
+            let long = || labels().filter(|(_, choice)| choice.end - choice.first > 1);
+            for (label, choice) in long().filter(|(_, choice)| choice.first == region) {
+                long_needs.extend(needs(choice).map(|setup| ((choice.id, setup), Some((region, label)))));
+            }
+            for (label, choice) in labels().filter(|(_, choice)| choice.end - choice.first == 1) {
+                for setup in needs(choice) {
+                    uses.push((setup.index(), (region, label)));
+                    for (label, covering) in long() {
+                        if let Some(first) = long_needs.get_mut(&(covering.id, setup)) {
+                            *first = None;
+                            uses.push((setup.index(), (region, label)));
+                        }
                     }
                 }
             }
         }
-        Lists::grouped(problem.setups().len(), uses.iter().copied())
+        uses.extend(long_needs.into_iter().filter_map(|((_, setup), first)| Some((setup.index(), first?))));
+        let mut users: Users = Lists::grouped(problem.setups().len(), uses.iter().copied());
+        (0..users.len()).for_each(|setup| users.get_mut(setup).sort_unstable());
+        users
     }
 
     /// What holding `bytes` at the regions `from..until` takes from a memory, if that memory is bounded.
@@ -82,22 +101,20 @@ impl<'p> Lowering<'p> {
         self.demand(self.problem[id].memory, 0, usize::MAX, self.problem[id].resident_bytes)
     }
 
-    /// A choice's whole cost is on its first region, with the set-ups that no other region can need.
-    fn add_region(&mut self, region: usize, users: &Users) -> Result<(), SolveError> {
+    /// A choice's own cost is on its first region. `private` has the set-ups that no other region can need, by label.
+    fn add_region(&mut self, region: usize, private: &[(u32, SetupId)]) -> Result<(), SolveError> {
         let (problem, choices) = (self.problem, self.choices.get(region));
         let mut costs = SmallVec::<[f64; 8]>::new();
-        for choice in choices {
-            let (mut total, mut demands) = (0.0, Vec::new());
-            if choice.first as usize == region {
-                let is_private = |setup: &SetupId| is_of_one_region(users.get(setup.index())) == Some(true);
-                let mut setups: SmallVec<[SetupId; 8]> =
-                    problem[choice.id].setups.iter().copied().filter(is_private).collect();
-                setups.sort_unstable();
-                setups.dedup();
-                let shares = setups.iter().map(|&setup| share(problem, problem[setup].cost_ns));
-                total = cost(shares.fold(choice.objective_ns, u64::saturating_add));
-                if !self.memories.bounded.is_empty() {
-                    demands.extend(setups.iter().filter_map(|&setup| self.residence(setup)));
+        for (label, choice) in (0..).zip(choices) {
+            let starts_here = choice.first as usize == region;
+            let setups = || private.iter().filter(|need| need.0 == label).map(|need| need.1);
+            let shares = setups().map(|setup| share(problem, problem[setup].cost_ns));
+            let total =
+                cost(shares.fold(if starts_here { choice.objective_ns } else { 0 }, u64::saturating_add));
+            let mut demands = Vec::new();
+            if !self.memories.bounded.is_empty() {
+                demands.extend(setups().filter_map(|setup| self.residence(setup)));
+                if starts_here {
                     self.step_demands(choice, &mut demands);
                 }
             }
@@ -193,6 +210,16 @@ impl<'p> Lowering<'p> {
         }
         Ok(())
     }
+}
+
+/// For each region, the set-ups that it alone can need, each with a label that does.
+fn private_setups(users: &Users, regions: usize) -> Lists<(u32, SetupId)> {
+    let private = (0..users.len()).filter(|&setup| is_of_one_region(users.get(setup)) == Some(true));
+    let needs = private.flat_map(|setup| {
+        let distinct = users.get(setup).chunk_by(|a, b| a == b).map(|same| same[0]);
+        distinct.map(move |(region, label)| (region as usize, (label, SetupId::new(setup))))
+    });
+    Lists::grouped(regions, needs)
 }
 
 /// `None` for a set-up that nothing needs.

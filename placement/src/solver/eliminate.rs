@@ -3,6 +3,8 @@
 //! Each table is filed under the first of its variables to be eliminated, and is laid out with that
 //! variable changing fastest, so the inner loops add and compare contiguous rows.
 
+use std::borrow::Cow;
+
 use super::order::{FIXED, Order};
 use super::rows::{add, least, position_of_least, take_least};
 use crate::lists::Lists;
@@ -22,6 +24,7 @@ struct Table {
 /// A network's tables, and those that eliminating its variables in a fixed order makes.
 pub(super) struct Elimination<'a> {
     network: &'a Network,
+    unary: Cow<'a, Lists<f64>>,
     order: Order,
     /// The results of the eliminations, and then the network's own tables.
     entries: Vec<f64>,
@@ -59,6 +62,7 @@ impl<'a> Elimination<'a> {
         let count = order.ranks.len() + network.pairs.len();
         let mut this = Self {
             network,
+            unary: Cow::Borrowed(&network.unary),
             entries: Vec::new(),
             tables: Vec::with_capacity(count),
             scopes: Lists::with_capacity(count, order.scopes.items().len() + 2 * network.pairs.len()),
@@ -85,6 +89,11 @@ impl<'a> Elimination<'a> {
             this.add_pair(pair.first, pair.second, network.tables.get(index));
         }
         this
+    }
+
+    /// The labels' own costs, for the next [`Self::minimise`].
+    pub fn unary_mut(&mut self) -> &mut Lists<f64> {
+        self.unary.to_mut()
     }
 
     /// The work of one [`Self::minimise`].
@@ -183,7 +192,7 @@ impl<'a> Elimination<'a> {
         sweep.digits.resize(depth, 0);
         sweep.rows.resize((depth + 1) * width, 0.0);
         let top = &mut sweep.rows[depth * width..];
-        top.copy_from_slice(self.network.unary.get(variable as usize));
+        top.copy_from_slice(self.unary.get(variable as usize));
         for table in self.filed_under(variable) {
             let mut members = self.scopes.get(table.scope as usize)[1..].iter().peekable();
             let Some(level) =
@@ -217,7 +226,7 @@ impl<'a> Elimination<'a> {
     /// The cost of each label of a variable, with all that was eliminated before it, given the later labels.
     fn sum_row(&self, variable: u32, labels: &[u32], row: &mut Vec<f64>) {
         row.clear();
-        row.extend_from_slice(self.network.unary.get(variable as usize));
+        row.extend_from_slice(self.unary.get(variable as usize));
         for table in self.filed_under(variable) {
             add(row, &self.entries[self.row_start(table, labels)..]);
         }

@@ -2,6 +2,8 @@
 
 mod beam;
 mod budget;
+mod charges;
+mod construct;
 mod culprit;
 mod cut;
 mod dual;

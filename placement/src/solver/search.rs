@@ -3,6 +3,7 @@
 //! the labels that the bound rules out.
 
 use super::beam::Beam;
+use super::construct::construct;
 use super::dual::{Dual, Residual};
 use super::layout::Layout;
 use super::merge::Merger;
@@ -10,7 +11,7 @@ use super::neighbourhood::Neighbourhoods;
 use super::prices::{Prices, first_price};
 use super::random::Random;
 use super::reduce::{Reduction, reduce};
-use super::{Budget, Outcome, cut, eliminate_within};
+use super::{Budget, Outcome, charges, cut, eliminate_within};
 use crate::StopReason;
 use crate::network::{FORBIDDEN, Network};
 
@@ -80,10 +81,24 @@ impl Search {
             is_relaxation_solved: false,
         };
         let mut effort = 4 * search.dual.sweep_work(&search.network) as u64 + 1000;
+        let (mut charged, mut has_charges) = (None, original.charges > 0);
         loop {
             search.round(effort, budget);
-            if search.is_proved() || budget.is_over() {
-                return search.finish(budget);
+            if std::mem::take(&mut has_charges) && !search.is_proved() && !budget.is_over() {
+                let found = budget.lend(budget.left() / 8 * 7, |budget| charges::minimise(original, budget));
+                search.bound = found.iter().fold(search.bound, |bound, found| bound.max(found.1));
+                let fitting = found.filter(|(labels, _)| original.fits(labels));
+                charged = fitting.map(|(labels, _)| (original.cost_of(&labels), labels));
+            }
+            let is_charged_best = charged.as_ref().is_some_and(|(cost, _)| search.bound >= *cost);
+            if is_charged_best || search.is_proved() || budget.is_over() {
+                let stop = if is_charged_best { StopReason::Optimal } else { budget.reason() };
+                return match charged.filter(|(cost, _)| *cost < search.cost) {
+                    Some((cost, labels)) => {
+                        Outcome { labels: Some(labels), bound: search.bound.min(cost), stop }
+                    }
+                    None => search.finish(budget),
+                };
             }
             effort = (2 * effort).min(MOST_EFFORT).min(budget.left() / 3 + 1000);
         }
@@ -219,6 +234,9 @@ impl Search {
             let (labels, left_out) = beam.search(budget);
             labels.iter().for_each(|labels| self.offer(labels));
             self.bound = self.bound.max(left_out.min(self.cost));
+        }
+        if self.best.is_none() && !self.is_proved() {
+            construct(&self.network, residual, budget).iter().for_each(|labels| self.offer(labels));
         }
     }
 

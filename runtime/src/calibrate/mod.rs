@@ -96,13 +96,19 @@ fn measure(
     let mut report = |done| progress(&Progress { device: &info.name, done, total: probes.len() });
     report(0);
     let mut prior = provider.prior();
+    let regions: Vec<_> = probes
+        .iter()
+        .map(|probe| probe.regions())
+        .collect::<Result<_, _>>()
+        .map_err(|cause| Fault::Failed(cause.to_string()))?;
     if provider.memory() == Memory::Device {
         measure_links(&mut stopwatch, &mut prior)?;
+        stopwatch.compile_ahead(regions.iter().flatten());
     }
     // How much slower than its prior each offer last ran, so that a slow machine skips the largest probes.
     let mut slowdowns = HashMap::new();
-    for (position, probe) in probes.iter().enumerate() {
-        for region in probe.regions().map_err(|cause| Fault::Failed(cause.to_string()))? {
+    for (position, regions) in regions.into_iter().enumerate() {
+        for region in regions {
             let mut offers = Vec::new();
             provider.offer(&region, &mut offers).ok();
             offers.retain(|offer| {

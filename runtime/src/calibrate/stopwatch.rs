@@ -1,8 +1,11 @@
 //! Times a device's copies and kernels through the provider contract.
 
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::thread;
 use std::time::{Duration, Instant};
 
 use placewise_cost_model::{Curve, Sample, Work};
+use placewise_placement::CandidateKind;
 use placewise_program::graph::Value;
 use placewise_program::region::Region;
 use placewise_program::tensor::Tensor;
@@ -52,6 +55,41 @@ impl Stopwatch<'_> {
         Ok(curves)
     }
 
+    /// Compiling would take most of the time, so only a few kernels are timed alone, and the rest are compiled side
+    /// by side. Libraries are left to load when they are timed, and so are faults to show.
+    pub fn compile_ahead<'r>(&mut self, regions: impl Iterator<Item = &'r Region>) {
+        const TIMED_ONE_IN: usize = 8;
+        let (mut generated, device) = (Vec::new(), self.device);
+        for region in regions {
+            let mut offers = Vec::new();
+            self.provider.offer(region, &mut offers).ok();
+            offers.retain(|offer| offer.kind != CandidateKind::ProviderLibrary);
+            generated.extend(offers.into_iter().map(|offer| (region, offer)));
+        }
+        for (region, offer) in generated.iter().step_by(TIMED_ONE_IN) {
+            let (work, start) = (self.pending_setups(offer), Instant::now());
+            if device.prepare(region, offer).is_ok() && !work.is_empty() {
+                self.samples.push(Sample { work, nanoseconds: start.elapsed().as_nanos() as f64 });
+            }
+        }
+        let next = AtomicUsize::new(0);
+        let compile = || {
+            while let Some((region, offer)) = generated.get(next.fetch_add(1, Relaxed)) {
+                drop(device.prepare(region, offer));
+            }
+        };
+        thread::scope(|scope| {
+            for _ in 1..thread::available_parallelism().map_or(1, usize::from) {
+                drop(thread::Builder::new().spawn_scoped(scope, compile));
+            }
+            compile();
+        });
+    }
+
+    fn pending_setups(&self, offer: &Offer) -> Vec<Work> {
+        offer.setups.iter().filter(|setup| !self.device.has_done(setup.key)).map(|setup| setup.work).collect()
+    }
+
     pub fn operands(&mut self, region: &Region) -> Result<Operands, Fault> {
         let graph = &region.graph;
         let drawn = |value: &Value| {
@@ -82,8 +120,7 @@ impl Stopwatch<'_> {
 
     /// Samples an offer's set-ups, its runs one after another as in a plan, and their replay. Returns one run's time.
     pub fn offer(&mut self, region: &Region, offer: &Offer, operands: &mut Operands) -> Result<f64, Fault> {
-        let pending = offer.setups.iter().filter(|setup| !self.device.has_done(setup.key));
-        let setups: Vec<Work> = pending.map(|setup| setup.work).collect();
+        let setups = self.pending_setups(offer);
         let scratch = self.device.allocate(offer.scratch_bytes.max(1))?;
         let (inputs, outputs) = operands.spans(region, offer);
         let buffers = Buffers { inputs: &inputs, outputs: &outputs, scratch: scratch.span() };

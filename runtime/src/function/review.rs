@@ -8,7 +8,7 @@ use super::compiled::Compiled;
 use super::entry::Entry;
 use crate::engine::{Failure, Shared};
 use crate::lock;
-use crate::planning::{Prepared, Wish, decide};
+use crate::planning::{CALL_NS, Prepared, Wish, decide};
 use crate::script::Frame;
 
 /// The calls after a miss that neither are timed nor can lead to planning.
@@ -70,7 +70,8 @@ impl Compiled {
         let (engine, Prepared { script, plan, rival_setup_ns, .. }) = (&self.engine, &entry.prepared);
         let Some(plan) = plan else { return self.improve(entry, true) };
         engine.tallies.calls_sampled.add(1);
-        let elapsed_ns = script.share_out_times(frame, plan, false);
+        let elapsed_ns = script.share_out_times(frame, plan, false) + CALL_NS;
+        frame.step_ns.iter_mut().take(1).for_each(|first| *first += CALL_NS);
         let Some(calls) = self.with_schedule(entry, |schedule| {
             schedule.calls - std::mem::replace(&mut schedule.reviewed_at, schedule.calls)
         }) else {

@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 
 use super::links::links;
 use super::menu::{Menu, setup_ns, start_up_ns};
-use super::{Goal, Role, Task, Way, Wish, region_name};
+use super::{CALL_NS, Goal, Role, Task, Way, Wish, region_name};
 use crate::engine::{HOST, MOST_SITES, Shared, Site, SiteState, members};
 use crate::memory::ResidentKey;
 use crate::{Error, ErrorKind, Result};
@@ -196,6 +196,9 @@ impl<'a> Draft<'a> {
             .writing(self.memory(site.resolve(offer.writes)))
             .covering(way.regions().len());
         candidate.ruled_out = way.ruled_out.clone();
+        if way.region == 0 {
+            candidate.cost.queue_ns = candidate.cost.queue_ns.saturating_add(CALL_NS);
+        }
         let (code_ns, weights_ns) = self.add_setups(way, &mut candidate.setups, setups);
         self.unpaid_ns.push(code_ns.saturating_add(weights_ns));
         let is_wanted = |decision: &std::sync::Arc<super::Decision>| {

@@ -28,6 +28,10 @@ use crate::Implementation;
 use crate::engine::{Failure, Shared, members};
 use crate::script::{Script, Setback};
 
+/// About what a run costs besides its steps: checking guards, finding buffers and handing over outputs. It is charged
+/// to the first step, in estimates and in timings.
+pub(crate) const CALL_NS: u64 = 450;
+
 /// One way to run one region, or a run of them, with its price.
 #[derive(Clone)]
 pub(crate) struct Way {

@@ -11,7 +11,7 @@ fn a_version_1_profile_opens_whole() {
     let profile = Profile::from_json(&stored).unwrap();
     assert_eq!(profile.devices().map(|device| device.name()).collect::<Vec<_>>(), ["cpu", "cuda:0"]);
     assert!(profile.devices().all(|device| device.fit().is_some()));
-    assert_eq!(profile.to_json().trim_end(), stored.trim_end());
+    assert!(profile.to_json().lines().eq(stored.lines()));
 }
 
 #[test]

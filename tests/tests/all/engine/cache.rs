@@ -63,6 +63,8 @@ fn a_failed_guard_can_be_read() {
         "input \"x\" has strides [1, 5], not [8, 1]"
     );
     reason((&large).into());
+    assert_eq!(large.residency(), ["cpu"], "a frozen call leaves its inputs alone");
+    engine.upload(&large, "sim").unwrap();
     assert_eq!(reason((&large).into()), "input \"x\" is on cpu and sim:0, not on cpu");
 }
 
