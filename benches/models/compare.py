@@ -1,9 +1,9 @@
 #!/usr/bin/env python3
 """Run prepared models through placewise and ONNX Runtime's CPU provider; compare results, times and memory.
 
-Each runtime has a process of its own. A pair of figures is placewise's, then ONNX Runtime's. Times are for all of a
-case's calls, except p99, which is of single calls in the first round. Memory is the growth of the process's peak
-resident set. Needs Linux, numpy, onnx and onnxruntime.
+The runtimes take turns, each time in a new process, and a figure is the median over the turns. A pair of figures is
+placewise's, then ONNX Runtime's. Times are for all of a case's calls, except p99, which is of single calls in the
+first round. Memory is the growth of the process's peak resident set. Needs Linux, numpy, onnx and onnxruntime.
 """
 
 import argparse
@@ -63,6 +63,10 @@ def run(command: list[str], job: Path) -> Report:
     return report | {"results": np.split(np.fromfile(results, np.float32).astype(np.float64), ends[:-1])}
 
 
+def median_report(reports: list[Report]) -> Report:
+    return reports[-1] | {key: np.median([report[key] for report in reports]) for _, key, _ in FIGURES}
+
+
 def judge(ours: Report, theirs: Report, rules: Rules) -> tuple[bool, str]:
     """The error is that of the worst output: the larger of its relative errors in the 2-norm and the maximum norm."""
     if ours["shapes"] != theirs["shapes"]:
@@ -80,10 +84,12 @@ def compare(folder: Path, model: Path, options: argparse.Namespace, scratch: Pat
     settings = {key: getattr(options, key) for key in ("device", "threads", "seconds", "least_rounds")}
     job = write_job(case, settings | {"model": str(model)}, scratch)
     try:
-        ours, theirs = run([options.bin], job), run([sys.executable, str(Path(__file__).with_name("peer.py"))], job)
+        commands = [options.bin], [sys.executable, str(Path(__file__).with_name("peer.py"))]
+        turns = [[run(command, job) for command in commands] for _ in range(options.turns)]
     except subprocess.CalledProcessError as failure:
         print(f"| {name} | FAILED with status {failure.returncode} |", flush=True)
         return False
+    ours, theirs = (median_report([turn[side] for turn in turns]) for side in (0, 1))
     is_right, error = judge(ours, theirs, case.rules)
     figures = [f"{ours[key] * unit:.0f} / {theirs[key] * unit:.0f}" for _, key, unit in FIGURES]
     last = [f"{ours['warm_s'] / theirs['warm_s']:.2f}", f"{ours['moved_bytes'] / 1e3:.0f}", " ".join(ours["devices"])]
@@ -98,7 +104,8 @@ def main() -> None:
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--models", nargs="+", help="the default is all that are in the folder")
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
-    parser.add_argument("--seconds", type=float, default=1.0, help="how long to time each model for")
+    parser.add_argument("--seconds", type=float, default=3.0, help="how long each process times its model for")
+    parser.add_argument("--turns", type=int, default=3, help="the processes of each runtime, which take turns")
     parser.add_argument("--least-rounds", type=int, default=3, help="counting the first, which is not warm")
     options = parser.parse_args()
     names = options.models or sorted(rules.parent.name for rules in options.folder.glob("*/rules.json"))

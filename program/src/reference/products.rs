@@ -38,6 +38,9 @@ impl Wide for Wrapping<i64> {
 }
 
 pub(super) fn matmul(left: Input<'_>, right: Input<'_>, dtype: DType, output: &mut [u8]) {
+    if matches!(right.dtype, DType::U8 | DType::I8) && right.view.is_contiguous() {
+        return multiply_by_bytes(left, right, dtype, output);
+    }
     let multiply = if dtype.is_float() { multiply::<f64> } else { multiply::<Wrapping<i64>> };
     multiply(left, right, dtype, output);
 }
@@ -56,6 +59,24 @@ fn multiply<T: Wide>(left: Input<'_>, right: Input<'_>, dtype: DType, output: &m
             sums.iter_mut().zip(right_row).for_each(|(sum, &element)| *sum += factor * element);
         }
         sums.iter().enumerate().for_each(|(column, sum)| sum.narrow(dtype).write(written, column));
+    }
+}
+
+/// Every quantized weight is folded through here, so it is read where it lies.
+fn multiply_by_bytes(left: Input<'_>, right: Input<'_>, dtype: DType, output: &mut [u8]) {
+    let rank = left.view.rank();
+    let (m, k, n) = (left.view.shape[rank - 2], left.view.shape[rank - 1], right.view.shape[rank - 1]);
+    let sign_bit = if right.dtype.is_signed() { 0x80 } else { 0 };
+    let (mut lefts, mut sums) = (left.scalars().map(|factor| factor.to_i128() as i32), vec![0i32; n]);
+    for (row, written) in output.chunks_exact_mut(n * dtype.size()).enumerate() {
+        let matrix = &right.bytes[right.view.offset + row / m * k * n..][..k * n];
+        sums.fill(0);
+        for (right_row, factor) in matrix.chunks_exact(n).zip(&mut lefts) {
+            for (sum, &byte) in sums.iter_mut().zip(right_row) {
+                *sum = sum.wrapping_add(factor * (i32::from(byte ^ sign_bit) - i32::from(sign_bit)));
+            }
+        }
+        sums.iter().enumerate().for_each(|(column, &sum)| Scalar::from_i128(dtype, sum.into()).write(written, column));
     }
 }
 
