@@ -46,7 +46,9 @@ def main() -> None:
     report = {"load_s": time.perf_counter() - started, "load_bytes": memory_bytes("VmHWM") - baseline}
     times: list[float] = []
     call_seconds: list[float] = []
+    results: list[Any] = []
     while len(times) < job["least_rounds"] or sum(times[1:]) < job["seconds"]:
+        results.clear()
         started = time.perf_counter()
         results = run_round(session, calls, job["state"], call_seconds)
         times.append(time.perf_counter() - started)

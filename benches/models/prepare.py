@@ -160,7 +160,7 @@ def piper(path: Path) -> Case:
     codes = json.loads(Path(hf_hub_download(repository, f"{file}.json")).read_text(encoding="utf-8"))["phoneme_id_map"]
     ids = [code for phoneme in f"^{PHONEMES}" for code in codes[phoneme] + codes["_"]] + codes["$"]
     without_noise = np.array([0, 1, 0], np.float32)
-    inputs = {
+    inputs: Arrays = {
         "input": np.array([ids], np.int64),
         "input_lengths": np.array([len(ids)], np.int64),
         "scales": without_noise,

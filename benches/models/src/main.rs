@@ -89,6 +89,7 @@ fn main() -> Result<()> {
     let mut first_calls = None;
     while times.len() < job.least_rounds || times[1..].iter().sum::<f64>() < job.seconds {
         moved_before = moved();
+        last.results.clear();
         let started = Instant::now();
         last = run_round(&function, &job, &calls)?;
         first_calls.get_or_insert_with(|| last.call_seconds.clone());

@@ -33,7 +33,7 @@ class Graph {
   draw() {
     const { lanes, nodes, edges } = this.stage;
     const { clientWidth, clientHeight: height, scrollTop } = byId("graph");
-    const scale = Math.max(CHARACTER, (clientWidth - TIME_COLUMN) / this.needs.reduce((a, b) => a + b));
+    const scale = Math.max(CHARACTER / 2, (clientWidth - TIME_COLUMN) / this.needs.reduce((a, b) => a + b));
     this.borders = this.needs.reduce((borders, need) => [...borders, borders.at(-1) + Math.floor(need * scale)], [0]);
     this.scrollTop = scrollTop;
     const width = this.borders.at(-1) + TIME_COLUMN;
