@@ -6,3 +6,7 @@ pub mod patterns;
 pub mod random;
 pub mod simulated;
 pub mod suite;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../README.md")]
+struct Readme;
