@@ -76,7 +76,9 @@ fn multiply_by_bytes(left: Input<'_>, right: Input<'_>, dtype: DType, output: &m
                 *sum = sum.wrapping_add(factor * (i32::from(byte ^ sign_bit) - i32::from(sign_bit)));
             }
         }
-        sums.iter().enumerate().for_each(|(column, &sum)| Scalar::from_i128(dtype, sum.into()).write(written, column));
+        sums.iter()
+            .enumerate()
+            .for_each(|(column, &sum)| Scalar::from_i128(dtype, sum.into()).write(written, column));
     }
 }
 
