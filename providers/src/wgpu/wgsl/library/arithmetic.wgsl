@@ -25,8 +25,10 @@ fn residual(whole: f32, a: f32, b: f32) -> f32 {
 fn has_residual(whole: f32) -> bool { return magnitude_f32(whole) > magnitude_f32(0x1p-70); }
 
 fn div_f32(dividend: f32, divisor: f32) -> f32 {
-    // A GPU multiplies by the reciprocal, which underflows for the largest divisors.
-    let scale = select(1.0, 0x1p-32, magnitude_f32(divisor) > magnitude_f32(0x1p100));
+    // A GPU multiplies by the reciprocal, which underflows for the largest divisors. For the smallest, it is
+    // the residual's low half that would.
+    let raised = select(1.0, 0x1p32, magnitude_f32(divisor) < magnitude_f32(0x1p-100));
+    let scale = select(raised, 0x1p-32, magnitude_f32(divisor) > magnitude_f32(0x1p100));
     let a = keep_f32(dividend * scale);
     let b = keep_f32(keep_f32(divisor) * scale);
     let rough = keep_f32(a / b);
