@@ -65,7 +65,7 @@ def work(name: str, inputs: Inputs) -> tuple[int, int, int]:
 
 
 def rate(amount: int, call: Callable[[], Any]) -> float:
-    return amount / min(timeit.repeat(call, number=1, repeat=8))
+    return amount / min(timeit.repeat(call, number=1, repeat=24))
 
 
 @cache
@@ -77,6 +77,8 @@ def ceilings(device: str) -> tuple[float, float]:
     side = 4096 if device == "cuda" else 1536
     square, long = torch.rand(side, side, device=device), torch.rand(1 << 26, pin_memory=device == "cuda")
     operations = rate(2 * side**3, lambda: (square @ square)[0, 0].item())
+    if device == "cpu":  # PyTorch's library is not the fastest on every processor
+        operations = max(operations, rate(2 * side**3, lambda: square.numpy() @ square.numpy()))
     return operations, rate(long.nbytes, lambda: long.to(device).sum().item())
 
 

@@ -39,7 +39,7 @@ def bench(binary: str, model: Path, inputs: Path, device: str, seconds: float, e
     return report | {"plan": chosen}
 
 
-def regret(reports: dict[str, dict[str, Any]]) -> float:
+def regret(reports: dict[str, dict[str, Any]], times: dict[str, float]) -> float:
     """The time of `auto` over that of the fastest single device; 1 where they ran the same plan."""
-    best = min((report for device, report in reports.items() if device != "auto"), key=lambda r: r["median_ns"])
-    return 1.0 if best["plan"] == reports["auto"]["plan"] else float(reports["auto"]["median_ns"] / best["median_ns"])
+    best = min((device for device in reports if device != "auto"), key=times.__getitem__)
+    return 1.0 if reports[best]["plan"] == reports["auto"]["plan"] else times["auto"] / times[best]

@@ -64,7 +64,8 @@ test("5,000 regions can be searched and scrolled, and only a screenful is drawn"
   const names = Array.from({ length: 5000 }, (_, at) => `/block.${at}/Step`);
   const page = await open(context, planned(saved("chain.json", chain(names))));
   await page.fill("#search", "BLOCK.432");
-  assert.match(await textOf(page, "#matches"), /^1 of 11$/);
+  // Eleven regions, and the copy of the last one's output.
+  assert.match(await textOf(page, "#matches"), /^1 of 12$/);
   await page.press("#search", "Enter");
   assert.match(await textOf(page, "#detail h2"), /^\/block\.4320\/Step runs on cpu$/);
   assert.ok(await page.locator(".row.selected.match").isVisible());
