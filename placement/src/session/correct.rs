@@ -50,7 +50,8 @@ pub(super) fn corrected(problem: &Problem, learned: &Learned, outlook: Outlook) 
         let measured = learned.samples(&subject).and_then(|samples| samples.correct(&candidate.cost));
         let factor = match (measured, ratios[candidate.device.index()]) {
             (Some(_), _) => hope_if_stale(&subject),
-            (None, Some(ratio)) => ratio * hope(error.min(RESIDUAL_ERROR)),
+            // A large slowdown may be the measured relative's alone.
+            (None, Some(ratio)) => ratio * hope(error.min(RESIDUAL_ERROR.max(ratio))),
             (None, None) => hope(error),
         };
         candidate.cost = scaled(problem, candidate, &measured.unwrap_or(candidate.cost), factor);

@@ -256,3 +256,23 @@ fn a_trial_goes_on_when_the_problem_changes() {
     machine.stated = changed(&machine.stated, |builder| builder.set_expected_calls(1_000));
     assert!(!machine.run(30).contains(&false));
 }
+
+#[test]
+fn a_wildly_wrong_guess_does_not_hide_a_rival_on_the_same_device() {
+    let mut builder = Problem::builder();
+    let sort = builder.add_region(Region::new("sort"));
+    let [slow, quick] = [("slow", 100), ("quick", 300)].map(|(name, guess_ns)| {
+        builder.add_candidate(Candidate::new(
+            name,
+            sort,
+            CandidateKind::CpuLibrary,
+            Cost::execution(guess_ns),
+        ))
+    });
+    let (problem, mut session) = (builder.build().unwrap(), Session::new());
+    for _ in 0..50 {
+        let is_slow = session.plan(KEY, &problem).unwrap().steps[0].candidate == slow;
+        session.observe(KEY, Observation::call(if is_slow { 50_000 } else { 400 }));
+    }
+    assert_eq!(session.plan(KEY, &problem).unwrap().steps[0].candidate, quick);
+}
