@@ -96,8 +96,7 @@ impl Shared {
             "{} keeps running out of memory, so plans now take at most {bytes} bytes there",
             site.name
         );
-        self.forget_plans(&message, |sites| sites & 1 << site.index != 0);
-        self.frames.clear();
+        self.forget_plans(site, &message);
         site.running().inspect(|started| _ = started.memory.trim());
         self.warn(WarningKind::Fallback, message);
     }
@@ -105,8 +104,7 @@ impl Shared {
     fn set_aside(&self, site: &Site, cause: String) {
         let message = format!("{} is set aside: {cause}", site.name);
         lock(&site.state).out.get_or_insert_with(|| cause.into());
-        self.forget_plans(&message, |sites| sites & 1 << site.index != 0);
-        self.frames.clear();
+        self.forget_plans(site, &message);
         site.running().filter(|_| site.memory != HOST).inspect(|started| _ = started.memory.trim());
         self.warn(WarningKind::DeviceSetAside, message);
     }
@@ -117,15 +115,17 @@ impl Shared {
         if site.index != HOST && site.is_short.swap(true, Relaxed) {
             return false;
         }
-        self.forget_plans(&format!("{} ran out of memory", site.name), |sites| sites & 1 << site.index != 0);
-        self.frames.clear();
+        self.forget_plans(site, &format!("{} ran out of memory", site.name));
         site.running().inspect(|started| _ = started.memory.trim());
         true
     }
 
-    /// Drops the cached plans whose sets of sites match, and with them the weights that only they held.
-    fn forget_plans(&self, reason: &str, matches: impl Fn(u32) -> bool) {
-        self.programs().iter().for_each(|program| program.forget(reason, &matches));
+    /// Drops the cached plans that use a site, with the weights that only they held, and the idle frames.
+    fn forget_plans(&self, site: &Site, reason: &str) {
+        self.programs()
+            .iter()
+            .for_each(|program| program.forget(reason, &|sites| sites & 1 << site.index != 0));
+        self.frames.clear();
     }
 
     /// Notes that a call ran on these sites with no fault.

@@ -62,15 +62,8 @@ fn a_hundred_replays_with_fresh_inputs_in_fresh_buffers_match_the_reference() {
 fn a_hundred_training_steps_move_only_the_batch_and_the_loss() {
     let engine = on_cuda().frozen(true).build().unwrap();
     let function = engine.compile(&programs::training_step()).unwrap();
-    let [mut w, x, t] = [floats(0, &[WIDTH, WIDTH]), floats(1, &[16, WIDTH]), floats(2, &[16, WIDTH])];
-    let mut step = || {
-        let call = function
-            .call()
-            .state("w", "next", &mut w)
-            .input("x", x.view().unwrap())
-            .input("t", t.view().unwrap());
-        call.run().unwrap()["loss"].as_slice::<f32>().unwrap()[0]
-    };
+    let mut w = floats(0, &[WIDTH, WIDTH]);
+    let mut step = || train(&function, &mut w);
     let (first_loss, before) = (step(), engine.counters());
     assert!((0..100).map(|_| step()).reduce(|_, loss| loss).unwrap() < first_loss / 2.0);
     let after = engine.counters();

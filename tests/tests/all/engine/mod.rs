@@ -91,6 +91,14 @@ fn run_and_compare(function: &Function, inputs: &[Tensor]) -> Outputs {
     outputs
 }
 
+/// One step of `programs::training_step` on a fixed batch of 16 rows. It returns the loss.
+fn train(function: &Function, w: &mut Tensor) -> f32 {
+    let [x, t] = [1, 2].map(|seed| floats(seed, &[16, programs::WIDTH]));
+    let call =
+        function.call().state("w", "next", w).input("x", x.view().unwrap()).input("t", t.view().unwrap());
+    call.run().unwrap()["loss"].as_slice::<f32>().unwrap()[0]
+}
+
 fn devices(outputs: &Outputs) -> Vec<String> {
     outputs.devices().into_iter().map(|device| device.name).collect()
 }

@@ -95,15 +95,8 @@ fn random_calls_writes_reads_and_drops_never_read_a_stale_copy() {
 fn training_steps_move_only_the_batch_and_the_loss() {
     let device = Simulated::default();
     let function = frozen_beside(&device).compile(&programs::training_step()).unwrap();
-    let [mut w, x, t] = [floats(0, &[WIDTH, WIDTH]), floats(1, &[16, WIDTH]), floats(2, &[16, WIDTH])];
-    let mut step = || {
-        let call = function
-            .call()
-            .state("w", "next", &mut w)
-            .input("x", x.view().unwrap())
-            .input("t", t.view().unwrap());
-        call.run().unwrap()["loss"].as_slice::<f32>().unwrap()[0]
-    };
+    let mut w = floats(0, &[WIDTH, WIDTH]);
+    let mut step = || train(&function, &mut w);
     let (first_loss, before) = (step(), device.counters());
     let last_loss = (0..100).map(|_| step()).reduce(|_, loss| loss).unwrap();
     let after = device.counters();

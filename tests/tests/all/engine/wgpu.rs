@@ -15,12 +15,8 @@ fn on_wgpu() -> EngineBuilder {
 fn training_steps_move_only_the_batch_and_the_loss() {
     let engine = on_wgpu().build().unwrap();
     let function = engine.compile(&programs::training_step()).unwrap();
-    let [mut w, x, t] = [floats(0, &[WIDTH, WIDTH]), floats(1, &[16, WIDTH]), floats(2, &[16, WIDTH])];
-    let mut step = || {
-        let call = function.call().state("w", "next", &mut w);
-        let outputs = call.input("x", x.view().unwrap()).input("t", t.view().unwrap()).run().unwrap();
-        outputs["loss"].as_slice::<f32>().unwrap()[0]
-    };
+    let mut w = floats(0, &[WIDTH, WIDTH]);
+    let mut step = || train(&function, &mut w);
     let (first_loss, before) = (step(), engine.counters());
     assert!((0..20).map(|_| step()).reduce(|_, loss| loss).unwrap() < first_loss);
     let after = engine.counters();
