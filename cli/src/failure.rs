@@ -52,9 +52,7 @@ impl fmt::Display for Failure {
 
 impl From<placewise::Error> for Failure {
     fn from(error: placewise::Error) -> Self {
-        // Memory is counted before it is taken, so a model that is too large has been refused.
-        let is_too_large = error.kind() == placewise::ErrorKind::OutOfMemory;
-        if error.is_refusal() || is_too_large { Self::refused(error) } else { Self::failed(error) }
+        if error.is_refusal() { Self::refused(error) } else { Self::failed(error) }
     }
 }
 

@@ -7,7 +7,14 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// Why something could not be done. Its text names the place and the cause.
 #[derive(Clone, PartialEq, Eq)]
-pub struct Error(Box<(ErrorKind, String)>);
+pub struct Error(Box<Details>);
+
+#[derive(Clone, PartialEq, Eq)]
+struct Details {
+    kind: ErrorKind,
+    message: String,
+    is_refusal: bool,
+}
 
 /// The sorts of [`Error`], by what a caller can do about them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -41,7 +48,16 @@ pub enum ErrorKind {
 impl Error {
     #[cold]
     pub(crate) fn new(kind: ErrorKind, message: impl fmt::Display) -> Self {
-        Self(Box::new((kind, message.to_string())))
+        let is_refusal =
+            matches!(kind, ErrorKind::Program | ErrorKind::Input | ErrorKind::Options | ErrorKind::NoPlan);
+        Self(Box::new(Details { kind, message: message.to_string(), is_refusal }))
+    }
+
+    /// Planning has found that the memory is too small, before any was taken.
+    pub(crate) fn too_large(message: impl fmt::Display) -> Self {
+        let mut error = Self::new(ErrorKind::OutOfMemory, message);
+        error.0.is_refusal = true;
+        error
     }
 
     pub(crate) fn input(message: impl fmt::Display) -> Self {
@@ -54,18 +70,18 @@ impl Error {
 
     /// What sort of error it is.
     pub fn kind(&self) -> ErrorKind {
-        self.0.0
+        self.0.kind
     }
 
     /// Whether what the caller gave was refused, as opposed to a failure while running.
     pub fn is_refusal(&self) -> bool {
-        matches!(self.kind(), ErrorKind::Program | ErrorKind::Input | ErrorKind::Options | ErrorKind::NoPlan)
+        self.0.is_refusal
     }
 }
 
 impl fmt::Display for Error {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str(&self.0.1)
+        formatter.write_str(&self.0.message)
     }
 }
 

@@ -13,7 +13,7 @@ use super::guards::contents;
 use super::review::Schedule;
 use crate::engine::{Failure, HOST, device_error};
 use crate::planning::{self, Argument, Decided, Goal, Prepared, Task, Wish, decide};
-use crate::{Error, ErrorKind, Event, EventKind, Input, Result, TensorView, lock};
+use crate::{Error, Event, EventKind, Input, Result, TensorView, lock};
 
 /// One stage as a call comes to it.
 pub(super) struct Visit<'a> {
@@ -70,7 +70,7 @@ pub(super) struct Manner<'a> {
 impl From<LowerError> for Failure {
     fn from(error: LowerError) -> Self {
         let is_memory = matches!(error.cause, placewise_program::ProgramError::TooLarge { .. });
-        Error::new(if is_memory { ErrorKind::OutOfMemory } else { ErrorKind::Input }, error).into()
+        if is_memory { Error::too_large(error) } else { Error::input(error) }.into()
     }
 }
 

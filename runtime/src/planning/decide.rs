@@ -68,7 +68,7 @@ pub(crate) fn decide(engine: &Shared, task: &Task, wish: &Wish) -> Result<Decide
         if margins[memory] > room {
             let (name, bytes) = (&engine.sites[memory].name, decided.outline.bytes[memory]);
             let cause = format_args!("the program needs {bytes} bytes on {name}, which has room for {room}");
-            return Err(Error::new(ErrorKind::OutOfMemory, cause));
+            return Err(Error::too_large(cause));
         }
         margins[memory] = margins[memory].saturating_mul(2).saturating_add(excess.max(room / 256));
     }
@@ -231,5 +231,5 @@ impl Draft<'_> {
 fn no_plan(error: SolveError) -> Error {
     let is_memory =
         matches!(&error, SolveError::Infeasible(proof) if matches!(proof.limit, Limit::Memory(_)));
-    Error::new(if is_memory { ErrorKind::OutOfMemory } else { ErrorKind::NoPlan }, error)
+    if is_memory { Error::too_large(error) } else { Error::new(ErrorKind::NoPlan, error) }
 }
