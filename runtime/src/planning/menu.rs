@@ -33,6 +33,9 @@ impl<'a> Menu<'a> {
             skipped_start_ns: None,
         };
         menu.ask(engine, task, &engine.sites[HOST], engine.sites[HOST].snapshot());
+        if wish.learns && task.saved.is_none() && !engine.settings.is_frozen {
+            menu.ways.chunk_by_mut(|a, b| a.region == b.region).for_each(retire_reference);
+        }
         let is_free =
             matches!(engine.mode, Mode::Auto | Mode::Listed { has_host: true }) && !wish.is_thorough;
         let (involved, host_ns) = (task.involved_sites(), menu.host_ns(task, wish));
@@ -99,6 +102,18 @@ impl<'a> Menu<'a> {
             }
         }
         self.sites.push((site, state));
+    }
+}
+
+/// Keeps feedback from trying the reference, which allocates in every call, where one of a region's other ways on the
+/// host needs no set-up and costs no more.
+fn retire_reference(ways: &mut [Way]) {
+    let is_reference = |way: &Way| way.own.is_none() && way.offer.kind == CandidateKind::SharedRuntime;
+    let price = |way: &Way| way.cost.risk_adjusted_ns().unwrap_or(u64::MAX);
+    let is_ready = |way: &&Way| !is_reference(way) && way.ruled_out.is_none() && way.offer.setups.is_empty();
+    let Some(tuned_ns) = ways.iter().filter(is_ready).map(price).min() else { return };
+    for way in ways.iter_mut().filter(|way| is_reference(way) && price(way) >= tuned_ns) {
+        way.ruled_out.get_or_insert("tuned code costs no more, and allocates nothing".into());
     }
 }
 

@@ -2,6 +2,8 @@
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
+use std::collections::BTreeSet;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use placewise::Engine;
 
@@ -29,26 +31,30 @@ unsafe impl GlobalAlloc for Counting {
 #[global_allocator]
 static ALLOCATOR: Counting = Counting;
 
-/// The allocations of each of 50 warm calls, but for those that were timed for feedback.
-fn allocations(engine: &Engine, mut call: impl FnMut()) -> Vec<usize> {
-    (0..300).for_each(|_| call());
+/// How many allocations the calls after the first make, but for those that were timed for feedback.
+fn allocations(engine: &Engine, calls: usize, mut call: impl FnMut()) -> BTreeSet<usize> {
+    call();
     let untimed = |_| {
         let (sampled, before) = (engine.counters().calls_sampled, ALLOCATIONS.get());
         call();
         let count = ALLOCATIONS.get() - before;
         (engine.counters().calls_sampled == sampled).then_some(count)
     };
-    let mut counts: Vec<_> = (0..50).filter_map(untimed).collect();
-    counts.dedup();
-    counts
+    (0..calls).filter_map(untimed).collect()
 }
 
 #[test]
 fn a_warm_call_allocates_only_its_output() {
-    let engine = Engine::cpu();
-    let (function, tensors) = (engine.compile(&programs::axpy()).unwrap(), programs::axpy_inputs(0, 1));
-    let inputs = views(&tensors);
-    assert_eq!(allocations(&engine, || drop(function.run(&inputs).unwrap())), [1]);
+    // The slower the calls seem, the sooner feedback tries other candidates.
+    for tick_ns in [100, 1_000, 3_000, 30_000] {
+        let now_ns = AtomicU64::new(0);
+        let builder = Engine::builder().internal_clock(move || now_ns.fetch_add(tick_ns, Relaxed));
+        let engine = builder.devices("cpu").build().unwrap();
+        let (function, tensors) = (engine.compile(&programs::axpy()).unwrap(), programs::axpy_inputs(0, 1));
+        let inputs = views(&tensors);
+        let counts = allocations(&engine, 2000, || drop(function.run(&inputs).unwrap()));
+        assert_eq!(counts, [1].into(), "with {tick_ns} ns between readings of the clock");
+    }
 }
 
 #[test]
@@ -56,8 +62,6 @@ fn a_warm_call_into_a_buffer_allocates_nothing() {
     let engine = Engine::builder().devices("cpu").frozen(true).build().unwrap();
     let (function, x) = (engine.compile(&programs::layers(3, WIDTH)).unwrap(), floats(0, &[2, WIDTH]));
     let mut y = [0.0f32; 2 * WIDTH];
-    assert_eq!(
-        allocations(&engine, || drop(function.call().input("x", &x).output_into("y", &mut y).run().unwrap())),
-        [0]
-    );
+    let call = || drop(function.call().input("x", &x).output_into("y", &mut y).run().unwrap());
+    assert_eq!(allocations(&engine, 300, call), [0].into());
 }
