@@ -39,6 +39,7 @@ mod error;
 mod extend;
 mod function;
 mod memory;
+mod parallel;
 mod planning;
 mod profile;
 mod program;

@@ -52,16 +52,15 @@ impl Engine {
     /// engine's own rates stay as they are: give the result to [`EngineBuilder::profile`](crate::EngineBuilder::profile).
     pub fn calibrate(&self, mut progress: impl FnMut(&Progress<'_>)) -> Result<Profile> {
         self.0.check_is_real()?;
-        let mut devices = Vec::new();
+        let (mut devices, threads) = (Vec::new(), self.0.registry.threads());
         // A provider that fuses by itself has each of its candidates timed when a plan is made.
         for site in self.0.sites.iter().filter(|site| !site.provider.joins_regions()) {
             let (is_new, start) = (site.ordinal == 0 && site.running().is_none(), Instant::now());
             let Ok(started) = self.0.start(site) else { continue };
             let start_ns = is_new.then(|| start.elapsed().as_nanos() as f64);
-            let measured = measure(&*site.provider, &*started.device, start_ns, &mut progress);
+            let measured = measure(&*site.provider, &*started.device, start_ns, threads, &mut progress);
             devices.push(measured.map_err(|fault| device_error(&site.name, &fault))?);
         }
-        let threads = self.0.registry.threads();
         Ok(Profile::new(MachineProfile { version: MachineProfile::VERSION, threads, devices }))
     }
 
@@ -84,6 +83,7 @@ fn measure(
     provider: &dyn Provider,
     device: &dyn Device,
     start_ns: Option<f64>,
+    threads: usize,
     progress: &mut dyn FnMut(&Progress<'_>),
 ) -> Result<MachineDevice, Fault> {
     let (info, probes, start) = (device.info(), probes::all(), Instant::now());
@@ -103,7 +103,7 @@ fn measure(
         .map_err(|cause| Fault::Failed(cause.to_string()))?;
     if provider.memory() == Memory::Device {
         measure_links(&mut stopwatch, &mut prior)?;
-        stopwatch.compile_ahead(regions.iter().flatten());
+        stopwatch.compile_ahead(regions.iter().flatten(), threads);
     }
     // How much slower than its prior each offer last ran, so that a slow machine skips the largest probes.
     let mut slowdowns = HashMap::new();

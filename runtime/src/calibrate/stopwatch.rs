@@ -1,7 +1,5 @@
 //! Times a device's copies and kernels through the provider contract.
 
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::thread;
 use std::time::{Duration, Instant};
 
 use placewise_cost_model::{Curve, Sample, Work};
@@ -14,6 +12,7 @@ use placewise_providers::contract::{
 };
 
 use super::probes;
+use crate::parallel::in_parallel;
 
 /// How long one thing is repeated for, and the fewest repeats.
 const PATIENCE: Duration = Duration::from_millis(12);
@@ -57,7 +56,7 @@ impl Stopwatch<'_> {
 
     /// Compiling would take most of the time, so only a few kernels are timed alone, and the rest are compiled side
     /// by side. Libraries are left to load when they are timed, and so are faults to show.
-    pub fn compile_ahead<'r>(&mut self, regions: impl Iterator<Item = &'r Region>) {
+    pub fn compile_ahead<'r>(&mut self, regions: impl Iterator<Item = &'r Region>, threads: usize) {
         const TIMED_ONE_IN: usize = 8;
         let (mut generated, device) = (Vec::new(), self.device);
         for region in regions {
@@ -72,18 +71,7 @@ impl Stopwatch<'_> {
                 self.samples.push(Sample { work, nanoseconds: start.elapsed().as_nanos() as f64 });
             }
         }
-        let next = AtomicUsize::new(0);
-        let compile = || {
-            while let Some((region, offer)) = generated.get(next.fetch_add(1, Relaxed)) {
-                drop(device.prepare(region, offer));
-            }
-        };
-        thread::scope(|scope| {
-            for _ in 1..thread::available_parallelism().map_or(1, usize::from) {
-                drop(thread::Builder::new().spawn_scoped(scope, compile));
-            }
-            compile();
-        });
+        in_parallel(&generated, threads, |(region, offer)| drop(device.prepare(region, offer)));
     }
 
     fn pending_setups(&self, offer: &Offer) -> Vec<Work> {

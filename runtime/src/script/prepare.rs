@@ -1,7 +1,7 @@
 //! Gives an outline its executables and its weights.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use placewise_program::graph::Primitive;
 use placewise_program::region::Region;
@@ -12,6 +12,7 @@ use smallvec::SmallVec;
 use super::{Base, Op, Outline, Script};
 use crate::engine::{HOST, Shared};
 use crate::memory::Resident;
+use crate::parallel::in_parallel;
 use crate::planning::{Task, Way};
 
 /// A fault while a script was made, with the region whose offer could not be prepared, if that was it.
@@ -128,7 +129,10 @@ fn prepare_regions(engine: &Shared, task: &Task, ways: &[Way]) -> Result<Vec<Box
         }
     };
     let (slow, setups) = first_to_need_setups(engine, ways);
-    let mut early = in_parallel(&slow, engine.registry.threads(), &prepare).into_iter().peekable();
+    let threads = engine.registry.threads().min(slow.len());
+    // With one thread nothing is gained, and the first fault should end the work.
+    let early = if threads > 1 { in_parallel(&slow, threads, |&index| prepare(index)) } else { Vec::new() };
+    let mut early = slow.iter().copied().zip(early).peekable();
     let executables = (0..ways.len()).map(|index| {
         let prepared =
             early.next_if(|(at, _)| *at == index).map_or_else(|| prepare(index), |(_, prepared)| prepared);
@@ -158,33 +162,4 @@ fn first_to_need_setups(engine: &Shared, ways: &[Way]) -> (Vec<usize>, u64) {
         }
     }
     (slow, seen.len() as u64)
-}
-
-/// Compiling a kernel takes tens of milliseconds, so threads are started for it. The results are in order.
-fn in_parallel(
-    indices: &[usize],
-    threads: usize,
-    prepare: &(dyn Fn(usize) -> Prepared + Sync),
-) -> Vec<(usize, Prepared)> {
-    let helpers = threads.min(indices.len()).saturating_sub(1);
-    if helpers == 0 {
-        return Vec::new();
-    }
-    let next = AtomicUsize::new(0);
-    let work = || -> Vec<_> {
-        std::iter::from_fn(|| indices.get(next.fetch_add(1, Relaxed)))
-            .map(|&index| (index, prepare(index)))
-            .collect()
-    };
-    let mut results = std::thread::scope(|scope| {
-        let spawn = |_| std::thread::Builder::new().spawn_scoped(scope, work).ok();
-        let handles: Vec<_> = (0..helpers).filter_map(spawn).collect();
-        let mut results = work();
-        for handle in handles {
-            results.extend(handle.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
-        }
-        results
-    });
-    results.sort_unstable_by_key(|(index, _)| *index);
-    results
 }
