@@ -48,6 +48,19 @@ impl Profile {
         self.0.devices.iter().map(ProfiledDevice)
     }
 
+    /// This profile, and from an earlier one the devices that this lacks. Rates that were measured with another
+    /// number of threads are not taken.
+    #[must_use]
+    pub fn completed_from(&self, earlier: &Self) -> Self {
+        let mut machine = self.machine().clone();
+        if earlier.threads() == self.threads() {
+            let is_lacking = |device: &&MachineDevice| self.devices().all(|own| own.name() != device.name);
+            machine.devices.extend(earlier.0.devices.iter().filter(is_lacking).cloned());
+            machine.devices.truncate(MachineProfile::MOST_DEVICES);
+        }
+        Self::new(machine)
+    }
+
     pub(crate) fn new(machine: MachineProfile) -> Self {
         Self(Arc::new(machine))
     }

@@ -35,7 +35,10 @@ pub fn execute(CalibrateArguments { output, device, machine }: &CalibrateArgumen
     if let Some(path) = cached {
         // If the folder cannot be made, the write says so.
         let _ = path.parent().map(fs::create_dir_all);
-        match files::write_text(&path, &profile.to_json()) {
+        // A cached profile that is missing or damaged has nothing to keep.
+        let whole =
+            machine::read_profile(&path).map_or(profile.clone(), |earlier| profile.completed_from(&earlier));
+        match files::write_text(&path, &whole.to_json()) {
             Ok(()) => report += &format!("Later commands on this machine use {}.\n", path.display()),
             Err(failure) if output.is_some() => terminal::warn(failure),
             Err(failure) => return Err(failure),

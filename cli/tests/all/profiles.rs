@@ -66,6 +66,13 @@ fn a_calibrated_profile_is_cached_used_and_passed_over_once_damaged() {
     assert!(plan().stdout.contains("\"calibration\""));
 
     let cached = fs::read_dir(folder.path("cache/profiles")).unwrap().next().unwrap().unwrap().path();
+    let read = |path| serde_json::from_slice::<Value>(&fs::read(path).unwrap()).unwrap();
+    let (mut profile, gpu) = (read(cached.clone()), read(folder.path("gpu.json"))["devices"][1].clone());
+    profile["devices"].as_array_mut().unwrap().push(gpu.clone());
+    fs::write(&cached, profile.to_string()).unwrap();
+    folder.succeed("calibrate --device cpu");
+    assert_eq!(read(cached.clone())["devices"][1], gpu, "a device that was not measured keeps its rates");
+
     fs::write(cached, "{").unwrap();
     let damaged = plan();
     assert!(

@@ -21,6 +21,23 @@ fn a_profile_from_a_later_release_is_refused_by_its_version() {
 }
 
 #[test]
+fn measuring_one_device_again_keeps_the_others_rates() {
+    let stored = std::fs::read_to_string(SAMPLE).unwrap();
+    let edited = |edit: &dyn Fn(&mut serde_json::Value)| {
+        let mut json = serde_json::from_str(&stored).unwrap();
+        edit(&mut json);
+        Profile::from_json(json.to_string()).unwrap()
+    };
+    let remeasure = |json: &mut serde_json::Value| json["devices"][0]["fit"]["samples"] = 7.into();
+    let host_only = edited(&|json| {
+        remeasure(json);
+        json["devices"].as_array_mut().unwrap().truncate(1);
+    });
+    assert_eq!(host_only.completed_from(&edited(&|_| {})), edited(&remeasure));
+    assert_eq!(host_only.completed_from(&edited(&|json| json["threads"] = 3.into())), host_only);
+}
+
+#[test]
 fn the_published_schema_is_current() {
     if std::env::var_os("UPDATE_DOCS").is_some() {
         std::fs::write(SCHEMA, Profile::json_schema()).unwrap();
