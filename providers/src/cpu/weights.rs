@@ -59,10 +59,10 @@ impl PackedWeights {
         if let Some(panels) = known {
             return Ok(panels);
         }
-        let panels = Arc::new(HostAllocation::new(gemm.packed_bytes(recipe.depth, recipe.columns))?);
+        let panels = Arc::new(HostAllocation::new(gemm.stored_bytes(recipe.depth, recipe.columns))?);
         let from = matrix.matrix_in(tensor.bytes().as_ptr().cast_mut(), 0);
         // SAFETY: an operand's view lies within its tensor, which is only read, and the panels are new.
-        unsafe { gemm.pack(from, recipe.depth, recipe.columns, panels.span().pointer()) };
+        unsafe { gemm.store(from, recipe.depth, recipe.columns, panels.span().pointer()) };
         let mut packed = lock();
         if packed.len() == packed.capacity() {
             packed.retain(|_, (_, panels)| panels.strong_count() > 0);

@@ -121,9 +121,19 @@ impl Gemm {
         self.steps(depth) * columns.next_multiple_of(self.panel()) * self.size()
     }
 
+    /// The bytes of a weight that is packed beforehand.
+    pub fn stored_bytes(self, depth: usize, columns: usize) -> usize {
+        self.packed_bytes(depth, columns) / if self.is_bytes() { 2 } else { 1 }
+    }
+
+    fn stored_panels(self, start: *mut u8, depth: usize) -> Panels {
+        let [row, panel] = [1, depth].map(|depth| self.stored_bytes(depth, 1) as isize);
+        Panels { start, row, panel, holds_bytes: self.is_bytes() }
+    }
+
     fn panels(self, start: *mut u8, depth: usize) -> Panels {
         let row = (self.panel() * self.size()) as isize;
-        Panels { start, row, panel: row * self.steps(depth) as isize }
+        Panels { start, row, panel: row * self.steps(depth) as isize, holds_bytes: false }
     }
 
     /// The method for a right operand that is not packed. Each operand has its strides in elements, by row and column.
@@ -261,7 +271,7 @@ impl Blocked {
             };
             match right {
                 Right::Packed(start) => {
-                    let whole = gemm.panels(start, self.depth);
+                    let whole = gemm.stored_panels(start, self.depth);
                     let at = |depth, column: usize| {
                         whole.row * gemm.steps(depth) as isize
                             + whole.panel * (column / gemm.panel()) as isize
@@ -287,7 +297,8 @@ impl Blocked {
                         0
                     };
                     let panel = (gemm.panel() * gemm.size()) as isize;
-                    multiply(Panels { start: right.start, row: right.line, panel }, 0, in_place, 0);
+                    let rows = Panels { start: right.start, row: right.line, panel, holds_bytes: false };
+                    multiply(rows, 0, in_place, 0);
                     if in_place < columns.len() {
                         gemm.pack(right.from(0, in_place), depth.len(), columns.len() - in_place, workspace);
                         multiply(gemm.panels(workspace, depth.len()), in_place, columns.len() - in_place, 0);

@@ -42,6 +42,29 @@ impl Gemm {
         }
     }
 
+    /// Packs a weight for keeping. Bytes are paired as in a panel, but not widened, which would double their memory.
+    ///
+    /// # Safety
+    ///
+    /// `from` holds those elements, and `to` has [`Gemm::stored_bytes`] for them.
+    pub unsafe fn store(self, from: Grid, depth: usize, columns: usize, to: *mut u8) {
+        let (panel, panel_bytes) = (self.panel(), self.stored_bytes(depth, 1));
+        // SAFETY: the caller's promise.
+        unsafe {
+            if !self.is_bytes() {
+                return self.pack(from, depth, columns, to);
+            }
+            for (index, first) in (0..columns).step_by(panel).enumerate() {
+                let (to, width) =
+                    (Grid::dense(to.add(index * panel_bytes), panel, 2), panel.min(columns - first));
+                if width < panel {
+                    to.start.write_bytes(0, panel_bytes);
+                }
+                pair_rows(&Transfer { to, from: from.from(0, first), lines: depth, width }, |byte| byte);
+            }
+        }
+    }
+
     /// Copies part of the left operand so that it is contiguous in depth, and bytes so that they are `i16`.
     pub(super) unsafe fn copy_left(self, from: Grid, rows: usize, depth: usize, to: *mut u8) -> Grid {
         let to = Grid::dense(to, self.steps(depth), self.size());
@@ -116,19 +139,31 @@ struct PairRows;
 
 impl Routine<Transfer, bool> for PairRows {
     #[inline(always)]
-    unsafe fn run<I: Isa>(&Transfer { to, from, lines, width }: &Transfer, &is_signed: &bool) {
-        for pair in 0..lines.div_ceil(2) {
-            // A last row with no partner is paired with itself, and meets the left operand's zero.
-            let rows = [2 * pair, (2 * pair + 1).min(lines - 1)];
-            for column in 0..width {
-                // SAFETY: the caller promises both blocks.
-                unsafe {
-                    let [first, second] =
-                        [from.at::<u8>(rows[0], column).read(), from.at::<u8>(rows[1], column).read()];
-                    to.at::<[i16; 2]>(pair, 0)
-                        .add(column)
-                        .write([widened(first, is_signed), widened(second, is_signed)]);
+    unsafe fn run<I: Isa>(transfer: &Transfer, &is_signed: &bool) {
+        // SAFETY: the caller's promise.
+        unsafe { pair_rows(transfer, |byte| widened(byte, is_signed)) }
+    }
+}
+
+#[inline(always)]
+unsafe fn pair_rows<T>(&Transfer { to, from, lines, width }: &Transfer, convert: impl Fn(u8) -> T) {
+    const CHUNK: usize = 16;
+    let chunked = if from.column == 1 { width / CHUNK * CHUNK } else { 0 };
+    for pair in 0..lines.div_ceil(2) {
+        // A last row with no partner is paired with itself, and meets the left operand's zero.
+        let (first, second, to) = (2 * pair, (2 * pair + 1).min(lines - 1), to.at::<[T; 2]>(pair, 0));
+        // SAFETY: the caller promises both blocks.
+        unsafe {
+            for start in (0..chunked).step_by(CHUNK) {
+                let [upper, lower] = [first, second].map(|row| from.at::<[u8; CHUNK]>(row, start).read());
+                for column in 0..CHUNK {
+                    to.add(start + column).write([convert(upper[column]), convert(lower[column])]);
                 }
+            }
+            for column in chunked..width {
+                let (upper, lower) =
+                    (from.at::<u8>(first, column).read(), from.at::<u8>(second, column).read());
+                to.add(column).write([convert(upper), convert(lower)]);
             }
         }
     }

@@ -21,6 +21,8 @@ pub(super) struct Panels {
     pub start: *mut u8,
     pub row: isize,
     pub panel: isize,
+    /// Whether they are pairs of bytes, which are widened as they are loaded.
+    pub holds_bytes: bool,
 }
 
 /// Tiles side by side along one strip.
@@ -54,7 +56,7 @@ impl Gemm {
         let ((rows, steps, columns), lanes, panel) = (sizes, self.lanes(), self.panel());
         let strips = rows.div_ceil(MOST_ROWS);
         // Each strip fetches its share of the next block.
-        let share = if ahead == 0 { 0 } else { (panel * self.size()).div_ceil(strips).min(CACHE_LINE) };
+        let share = if ahead == 0 { 0 } else { right.row.unsigned_abs().div_ceil(strips).min(CACHE_LINE) };
         let mut row = 0;
         for strip in 0..strips {
             let (height, mut column) = ((rows - row).div_ceil(strips - strip), 0);
@@ -78,27 +80,52 @@ impl Gemm {
                     ahead,
                 };
                 // SAFETY: the caller promises the operands and the result, and these tiles lie within them.
-                unsafe { self.tiles(height, vectors)(&tiles, &()) };
+                unsafe { self.tiles(height, vectors, right.holds_bytes)(&tiles, &()) };
                 column += tiles.count * width;
             }
             row += height;
         }
     }
 
-    fn tiles(self, rows: usize, vectors: usize) -> Compiled<Tiles> {
+    fn tiles(self, rows: usize, vectors: usize, holds_bytes: bool) -> Compiled<Tiles> {
         match self.arithmetic {
             Arithmetic::F32 => shaped::<Singles>(self.processor, rows, vectors),
             Arithmetic::F64 => shaped::<Doubles>(self.processor, rows, vectors),
             Arithmetic::I32 => shaped::<Words>(self.processor, rows, vectors),
             Arithmetic::I64 => shaped::<LongWords>(self.processor, rows, vectors),
-            Arithmetic::Bytes { .. } => shaped::<HalfWords>(self.processor, rows, vectors),
+            Arithmetic::Bytes { right_is_signed, .. } => match (holds_bytes, right_is_signed) {
+                (false, _) => shaped::<HalfWords>(self.processor, rows, vectors),
+                (true, false) => shaped::<BytePairs<false>>(self.processor, rows, vectors),
+                (true, true) => shaped::<BytePairs<true>>(self.processor, rows, vectors),
+            },
         }
     }
 }
 
-/// Names one of an instruction set's vector types.
+/// Names one of an instruction set's vector types, and how panels hold it.
 trait Kind {
     type In<I: Isa>: Vector;
+
+    /// One of the vectors in a panel's row.
+    #[inline(always)]
+    unsafe fn load<I: Isa>(row: *const u8, vector: usize) -> Self::In<I> {
+        // SAFETY: the caller promises the row.
+        unsafe { Self::In::<I>::load(row.cast::<Element<Self, I>>().add(vector * Self::In::<I>::LANES)) }
+    }
+}
+
+type Element<K, I> = <<K as Kind>::In<I> as Vector>::Element;
+
+struct BytePairs<const IS_SIGNED: bool>;
+
+impl<const IS_SIGNED: bool> Kind for BytePairs<IS_SIGNED> {
+    type In<I: Isa> = I::Dot16;
+
+    #[inline(always)]
+    unsafe fn load<I: Isa>(row: *const u8, vector: usize) -> I::Dot16 {
+        // SAFETY: the caller promises the row.
+        unsafe { I::widen(row.add(2 * vector * I::Dot16::LANES), IS_SIGNED) }
+    }
 }
 
 macro_rules! kinds {
@@ -140,7 +167,7 @@ impl<K: Kind, const ROWS: usize, const VECTORS: usize> Routine<Tiles> for Tile<K
             let lines = black_box(from_fn(|line| tiles.left.at(line, 0)));
             for tile in 0..tiles.count {
                 // SAFETY: the caller's promise.
-                unsafe { Self::one::<K::In<I>>(tiles, lines, tile, I::TILE_VECTORS) };
+                unsafe { Self::one::<I>(tiles, lines, tile) };
             }
         }
     }
@@ -148,13 +175,13 @@ impl<K: Kind, const ROWS: usize, const VECTORS: usize> Routine<Tiles> for Tile<K
 
 // Iterators would do as well when optimised, but are many times slower when not.
 #[allow(clippy::needless_range_loop)]
-impl<K, const ROWS: usize, const VECTORS: usize> Tile<K, ROWS, VECTORS> {
+impl<K: Kind, const ROWS: usize, const VECTORS: usize> Tile<K, ROWS, VECTORS> {
     #[inline(always)]
-    unsafe fn one<V: Vector>(tiles: &Tiles, lines: [*mut u8; ROWS], tile: usize, panel_vectors: usize) {
+    unsafe fn one<I: Isa>(tiles: &Tiles, lines: [*mut u8; ROWS], tile: usize) {
         let Tiles { right, result, steps, last_lanes, adds, .. } = *tiles;
-        let zero = V::splat(V::Element::default());
+        let (zero, lanes) = (K::In::<I>::splat(Default::default()), K::In::<I>::LANES);
         let mut sums = [[zero; VECTORS]; ROWS];
-        let mut row = right.start.wrapping_offset((tile * VECTORS / panel_vectors) as isize * right.panel);
+        let mut row = right.start.wrapping_offset((tile * VECTORS / I::TILE_VECTORS) as isize * right.panel);
         let mut ahead = row.wrapping_offset(tiles.ahead.0);
         // SAFETY: the caller promises `steps` rows of panels and columns of the lines, and this tile of the result.
         unsafe {
@@ -163,19 +190,19 @@ impl<K, const ROWS: usize, const VECTORS: usize> Tile<K, ROWS, VECTORS> {
                 if ROWS > THIN {
                     prefetch(ahead);
                 }
-                Self::step(&mut sums, lines, step, Panels { start: row, ..right }, panel_vectors);
+                Self::step::<I>(&mut sums, lines, step, Panels { start: row, ..right });
                 (row, ahead) = (row.wrapping_offset(right.row), ahead.wrapping_add(tiles.ahead.1));
             }
             for line in 0..ROWS {
                 for vector in 0..VECTORS {
                     let (to, sum) = (
-                        result.at::<V::Element>(line, 0).add((tile * VECTORS + vector) * V::LANES),
+                        result.at::<Element<K, I>>(line, 0).add((tile * VECTORS + vector) * lanes),
                         sums[line][vector],
                     );
-                    if vector + 1 < VECTORS || last_lanes == V::LANES {
-                        (if adds { sum + V::load(to) } else { sum }).store(to);
+                    if vector + 1 < VECTORS || last_lanes == lanes {
+                        (if adds { sum + K::In::<I>::load(to) } else { sum }).store(to);
                     } else {
-                        (if adds { sum + V::load_first(to, last_lanes, zero) } else { sum })
+                        (if adds { sum + K::In::<I>::load_first(to, last_lanes, zero) } else { sum })
                             .store_first(to, last_lanes);
                     }
                 }
@@ -184,22 +211,21 @@ impl<K, const ROWS: usize, const VECTORS: usize> Tile<K, ROWS, VECTORS> {
     }
 
     #[cfg_attr(not(debug_assertions), inline(always))]
-    unsafe fn step<V: Vector>(
-        sums: &mut [[V; VECTORS]; ROWS],
+    unsafe fn step<I: Isa>(
+        sums: &mut [[K::In<I>; VECTORS]; ROWS],
         lines: [*mut u8; ROWS],
         step: usize,
         right: Panels,
-        panel_vectors: usize,
     ) {
         let mut factors = sums[0];
         // SAFETY: as for `one`.
         unsafe {
             for vector in 0..VECTORS {
-                let panel = right.start.offset((vector / panel_vectors) as isize * right.panel);
-                factors[vector] = V::load(panel.cast::<V::Element>().add(vector % panel_vectors * V::LANES));
+                let panel = right.start.offset((vector / I::TILE_VECTORS) as isize * right.panel);
+                factors[vector] = K::load::<I>(panel, vector % I::TILE_VECTORS);
             }
             for line in 0..ROWS {
-                let element = V::splat(lines[line].cast::<V::Element>().add(step).read());
+                let element = K::In::<I>::splat(lines[line].cast::<Element<K, I>>().add(step).read());
                 for vector in 0..VECTORS {
                     sums[line][vector] = element.mul_add(factors[vector], sums[line][vector]);
                 }

@@ -116,7 +116,7 @@ impl<'a> Problem<'a> {
 
     pub fn packing(&self) -> Option<Setup> {
         let (key, bytes) =
-            (self.weight()?.1.key(), self.gemm.packed_bytes(self.sizes.k, self.sizes.n) as u64);
+            (self.weight()?.1.key(), self.gemm.stored_bytes(self.sizes.k, self.sizes.n) as u64);
         Some(Setup {
             key,
             label: "pack weight",

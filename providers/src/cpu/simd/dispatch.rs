@@ -65,6 +65,9 @@ pub(in crate::cpu) trait Isa {
     /// The vectors across one tile of a matrix product, which has as many as the registers allow.
     const TILE_VECTORS: usize;
 
+    /// Loads two bytes for each lane, as its two `i16`.
+    unsafe fn widen(from: *const u8, is_signed: bool) -> Self::Dot16;
+
     /// Transposes 8 × 8 elements of 4 bytes. Each pitch is the bytes from one row to the next.
     #[inline(always)]
     unsafe fn transpose(from: *const u8, from_pitch: isize, to: *mut u8, to_pitch: isize) {

@@ -16,6 +16,16 @@ impl Isa for Portable {
     type I64 = Lanes<i64, 2>;
     type Dot16 = Lanes<i32, 4, true>;
     const TILE_VECTORS: usize = if cfg!(target_arch = "aarch64") { 4 } else { 2 };
+
+    primitives! {
+        unsafe fn widen(from: *const u8, is_signed: bool) -> Self::Dot16 = {
+            let (bytes, mut halves) = (from.cast::<[u8; 8]>().read(), [0i16; 8]);
+            for index in 0..8 {
+                halves[index] = if is_signed { bytes[index].cast_signed().into() } else { bytes[index].into() };
+            }
+            Lanes(std::mem::transmute(halves))
+        };
+    }
 }
 
 /// With `HALVES`, it multiplies as [`Isa::Dot16`] does.

@@ -30,6 +30,10 @@ impl Isa for Avx2 {
     const TILE_VECTORS: usize = 2;
 
     primitives! {
+        unsafe fn widen(from: *const u8, is_signed: bool) -> Dot16x8 = {
+            let bytes = _mm_loadu_si128(from.cast());
+            Dot16x8(if is_signed { _mm256_cvtepi8_epi16(bytes) } else { _mm256_cvtepu8_epi16(bytes) })
+        };
         unsafe fn transpose(from: *const u8, from_pitch: isize, to: *mut u8, to_pitch: isize) = {
             for half in 0..2 {
                 // Loading rows i and i + 4 into one register leaves only shuffles within 128 bits.
@@ -60,6 +64,10 @@ impl Isa for Avx512 {
     const TILE_VECTORS: usize = 4;
 
     primitives! {
+        unsafe fn widen(from: *const u8, is_signed: bool) -> Dot16x16 = {
+            let bytes = _mm256_loadu_si256(from.cast());
+            Dot16x16(if is_signed { _mm512_cvtepi8_epi16(bytes) } else { _mm512_cvtepu8_epi16(bytes) })
+        };
         unsafe fn transpose(from: *const u8, from_pitch: isize, to: *mut u8, to_pitch: isize) =
             Avx2::transpose(from, from_pitch, to, to_pitch);
     }

@@ -130,6 +130,23 @@ fn matrix_products() {
     });
 }
 
+#[test]
+fn products_with_byte_weights_of_either_sign() {
+    check_built(12, |case| {
+        let (left, right) = (pick(case, &[U8, I8]), pick(case, &[U8, I8]));
+        // Past one block in depth or in width, and odd in both.
+        let (m, (k, n)) = (pick(case, &[1, 2, 7]), pick(case, &[(1027, 19), (9, 531), (64, 64)]));
+        let weight = if case.rng.bool() {
+            case.weight(right, &[k, n])
+        } else {
+            let stored = case.weight(right, &[n, k]);
+            stored.with_view(stored.view.permuted(&[1, 0]))
+        };
+        let left = strided(case, left, &[m, k]);
+        case.graph.matmul(&left, &weight)
+    });
+}
+
 fn window(case: &mut CaseBuilder, space: &[usize]) -> Window {
     let mut each = |choices: &[usize]| space.iter().map(|_| pick(case, choices)).collect::<Shape>();
     let (size, strides, dilations) = (each(&[1, 2, 3, 3]), each(&[1, 1, 2, 3]), each(&[1, 1, 2]));
