@@ -81,27 +81,29 @@ impl Search {
             is_relaxation_solved: false,
         };
         let mut effort = 4 * search.dual.sweep_work(&search.network) as u64 + 1000;
-        let (mut charged, mut has_charges) = (None, original.charges > 0);
-        loop {
-            search.round(effort, budget);
-            if std::mem::take(&mut has_charges) && !search.is_proved() && !budget.is_over() {
-                let found = budget.lend(budget.left() / 8 * 7, |budget| charges::minimise(original, budget));
-                search.bound = found.iter().fold(search.bound, |bound, found| bound.max(found.1));
-                let fitting = found.filter(|(labels, _)| original.fits(labels));
-                charged = fitting.map(|(labels, _)| (original.cost_of(&labels), labels));
-            }
-            let is_charged_best = charged.as_ref().is_some_and(|(cost, _)| search.bound >= *cost);
-            if is_charged_best || search.is_proved() || budget.is_over() {
-                let stop = if is_charged_best { StopReason::Optimal } else { budget.reason() };
-                return match charged.filter(|(cost, _)| *cost < search.cost) {
-                    Some((cost, labels)) => {
-                        Outcome { labels: Some(labels), bound: search.bound.min(cost), stop }
-                    }
-                    None => search.finish(budget),
-                };
-            }
+        search.round(effort, budget);
+        let charged = search.weigh_charges(original, budget);
+        let is_charged_best = |search: &Self| charged.as_ref().is_some_and(|(cost, _)| search.bound >= *cost);
+        while !(is_charged_best(&search) || search.is_proved() || budget.is_over()) {
             effort = (2 * effort).min(MOST_EFFORT).min(budget.left() / 3 + 1000);
+            search.round(effort, budget);
         }
+        let stop = if is_charged_best(&search) { StopReason::Optimal } else { budget.reason() };
+        match charged.filter(|(cost, _)| *cost < search.cost) {
+            Some((cost, labels)) => Outcome { labels: Some(labels), bound: search.bound.min(cost), stop },
+            None => search.finish(budget),
+        }
+    }
+
+    /// Raises the bound by a search over the fixed charges. Returns that search's cost and labels, if they fit.
+    fn weigh_charges(&mut self, original: &Network, budget: &mut Budget<'_>) -> Option<(f64, Vec<u32>)> {
+        if original.charges == 0 || self.is_proved() || budget.is_over() {
+            return None;
+        }
+        let (labels, bound) =
+            budget.lend(budget.left() / 8 * 7, |budget| charges::minimise(original, budget))?;
+        self.bound = self.bound.max(bound);
+        original.fits(&labels).then(|| (original.cost_of(&labels), labels))
     }
 
     /// The work of one sweep, with its labels and prices.
