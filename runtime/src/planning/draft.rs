@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 
 use super::links::links;
 use super::menu::{Menu, setup_ns, start_up_ns};
-use super::{CALL_NS, Goal, Role, Task, Way, Wish, region_name};
+use super::{Goal, Role, Task, Way, Wish, region_name, with_call};
 use crate::engine::{HOST, MOST_SITES, Shared, Site, SiteState, members};
 use crate::memory::ResidentKey;
 use crate::{Error, ErrorKind, Result};
@@ -191,14 +191,12 @@ impl<'a> Draft<'a> {
 
     fn add_candidate(&mut self, way: &Way, setups: &mut Setups, wish: &Wish) {
         let (site, offer) = (&self.engine.sites[way.site], &way.offer);
-        let mut candidate = Candidate::new(offer.name, RegionId::new(way.region), offer.kind, way.cost)
+        let cost = with_call(way.cost, way.region);
+        let mut candidate = Candidate::new(offer.name, RegionId::new(way.region), offer.kind, cost)
             .on(self.device(way.site).unwrap_or(DeviceId::HOST), self.memory(site.resolve(offer.reads)))
             .writing(self.memory(site.resolve(offer.writes)))
             .covering(way.regions().len());
         candidate.ruled_out = way.ruled_out.clone();
-        if way.region == 0 {
-            candidate.cost.queue_ns = candidate.cost.queue_ns.saturating_add(CALL_NS);
-        }
         let (code_ns, weights_ns) = self.add_setups(way, &mut candidate.setups, setups);
         self.unpaid_ns.push(code_ns.saturating_add(weights_ns));
         let is_wanted = |decision: &std::sync::Arc<super::Decision>| {

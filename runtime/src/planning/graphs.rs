@@ -94,7 +94,7 @@ impl Draft<'_> {
         let mut cost = rates.price(&[replay.each_call]).with_scratch(self.inner_bytes(&run));
         cost.execution_ns =
             run.iter().map(|&way| ways[way].cost.execution_ns).fold(cost.execution_ns, u64::saturating_add);
-        cost.queue_ns = cost.queue_ns.saturating_add(if first.region == 0 { super::CALL_NS } else { 0 });
+        let cost = super::with_call(cost, first.region);
         let capture = Setup::new("capture a graph", rates.price(&[replay.capture]).total_ns()?);
         let mut graph =
             Candidate::new(GRAPH, RegionId::new(first.region), CandidateKind::ProviderGraph, cost)

@@ -105,14 +105,19 @@ impl<'a> Menu<'a> {
     }
 }
 
+/// For a provider's offers. The caller's own implementations may be of this kind too.
+fn is_reference(offer: &Offer) -> bool {
+    offer.kind == CandidateKind::SharedRuntime
+}
+
 /// Keeps feedback from trying the reference, which allocates in every call, where one of a region's other ways on the
 /// host needs no set-up and costs no more.
 fn retire_reference(ways: &mut [Way]) {
-    let is_reference = |way: &Way| way.own.is_none() && way.offer.kind == CandidateKind::SharedRuntime;
+    let is_plain = |way: &Way| way.own.is_none() && is_reference(&way.offer);
     let price = |way: &Way| way.cost.risk_adjusted_ns().unwrap_or(u64::MAX);
-    let is_ready = |way: &&Way| !is_reference(way) && way.ruled_out.is_none() && way.offer.setups.is_empty();
+    let is_ready = |way: &&Way| !is_plain(way) && way.ruled_out.is_none() && way.offer.setups.is_empty();
     let Some(tuned_ns) = ways.iter().filter(is_ready).map(price).min() else { return };
-    for way in ways.iter_mut().filter(|way| is_reference(way) && price(way) >= tuned_ns) {
+    for way in ways.iter_mut().filter(|way| is_plain(way) && price(way) >= tuned_ns) {
         way.ruled_out.get_or_insert("tuned code costs no more, and allocates nothing".into());
     }
 }
@@ -135,25 +140,21 @@ pub(super) fn offer(
     let is_plain = site.index == HOST && engine.settings.optimization == Optimization::None;
     // The reference allocates its own temporaries, which no limit could hold it to.
     if site.index == HOST && site.limit.is_some() && !is_plain && offers.len() > 1 {
-        offers.retain(|offer| offer.kind != CandidateKind::SharedRuntime);
+        offers.retain(|offer| !is_reference(offer));
     }
-    ways.extend(
-        offers.drain(..).filter(|offer| !is_plain || offer.kind == CandidateKind::SharedRuntime).map(
-            |offer| {
-                let cost = state.rates.price(&offer.work).with_scratch(offer.scratch_bytes as u64);
-                let ruled_out = ban(state, region, &offer).map(Name::from);
-                Way {
-                    site: site.index,
-                    region: index,
-                    offer,
-                    own: None,
-                    cost,
-                    ruled_out,
-                    joining: Default::default(),
-                }
-            },
-        ),
-    );
+    ways.extend(offers.drain(..).filter(|offer| !is_plain || is_reference(offer)).map(|offer| {
+        let cost = state.rates.price(&offer.work).with_scratch(offer.scratch_bytes as u64);
+        let ruled_out = ban(state, region, &offer).map(Name::from);
+        Way {
+            site: site.index,
+            region: index,
+            offer,
+            own: None,
+            cost,
+            ruled_out,
+            joining: Default::default(),
+        }
+    }));
     Ok(())
 }
 

@@ -32,6 +32,14 @@ use crate::script::{Script, Setback};
 /// to the first step, in estimates and in timings.
 pub(crate) const CALL_NS: u64 = 450;
 
+/// A candidate's cost, with [`CALL_NS`] if it begins at the first region.
+fn with_call(mut cost: Cost, region: usize) -> Cost {
+    if region == 0 {
+        cost.queue_ns = cost.queue_ns.saturating_add(CALL_NS);
+    }
+    cost
+}
+
 /// One way to run one region, or a run of them, with its price.
 #[derive(Clone)]
 pub(crate) struct Way {
