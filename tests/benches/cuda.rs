@@ -9,7 +9,7 @@ use placewise_program::fuse::partition;
 use placewise_program::graph::{BinaryOp, ReduceOp, UnaryOp};
 use placewise_program::region::Region;
 use placewise_program::tensor::{DType, Tensor};
-use placewise_providers::contract::{Buffers, Device, Fault, Memory, Offer, Provider, Queue, Span};
+use placewise_providers::contract::{Buffers, Device, Fault, MemorySpace, Offer, Provider, Queue, Span};
 use placewise_providers::cuda::CudaProvider;
 use placewise_tests::patterns;
 use placewise_tests::random::{Case, CaseBuilder};
@@ -82,7 +82,7 @@ fn time_offer(
     let mut memory = vec![device.allocate(offer.scratch_bytes + 1)?];
     // SAFETY: each span holds its value in the memory that the offer asks for, and outlives the waits.
     unsafe {
-        for span in spans.iter_mut().filter(|_| offer.reads == Memory::Device) {
+        for span in spans.iter_mut().filter(|_| offer.reads == MemorySpace::Device) {
             let copy = device.allocate(span.bytes)?;
             queue.upload(std::mem::replace(span, copy.span()), copy.span())?;
             memory.push(copy);

@@ -3,7 +3,7 @@
 use placewise_program::region::Region;
 use placewise_program::tensor::Tensor;
 use placewise_providers::contract::{
-    Allocation, Buffers, Device, Executable, Fault, Memory, Offer, Queue, Span,
+    Allocation, Buffers, Device, Executable, Fault, MemorySpace, Offer, Queue, Span,
 };
 
 /// As a float it is huge, and as a bool it is neither true nor false.
@@ -27,18 +27,18 @@ struct Buffer {
 impl Buffer {
     fn new(
         device: &dyn Device,
-        memory: Memory,
+        memory: MemorySpace,
         contents: Option<&[u8]>,
         bytes: usize,
     ) -> Result<Self, Fault> {
         // In the host's memory nothing more than the element's alignment is promised.
-        let margin = if memory == Memory::Host { Span::ALIGNMENT + 8 } else { Span::ALIGNMENT };
+        let margin = if memory == MemorySpace::Host { Span::ALIGNMENT + 8 } else { Span::ALIGNMENT };
         let mut host = vec![u64::from_ne_bytes([POISON; 8]); (bytes + 2 * margin).div_ceil(8)];
         if let Some(contents) = contents {
             bytemuck::cast_slice_mut(&mut host)[margin..][..bytes].copy_from_slice(contents);
         }
         let on_device =
-            (memory == Memory::Device).then(|| device.allocate(size_of_val(&host[..]))).transpose()?;
+            (memory == MemorySpace::Device).then(|| device.allocate(size_of_val(&host[..]))).transpose()?;
         Ok(Self { host, margin, bytes, on_device })
     }
 
@@ -62,7 +62,7 @@ impl Buffer {
 /// The bytes of each output. `own` is the provider's memory.
 pub fn run_offer(
     device: &dyn Device,
-    own: Memory,
+    own: MemorySpace,
     region: &Region,
     offer: &Offer,
     inputs: &[Tensor],
@@ -85,7 +85,7 @@ pub fn run_offer(
     // SAFETY: the buffers are as the offer asks, and outlive the wait below.
     let queued = unsafe { queue_all(&mut *queue, &*executable, &mut buffers, given, start) };
     let waited = queue.wait();
-    queue.rest();
+    queue.end_call();
     queued.and(waited)?;
     for (buffer, tensor) in buffers.iter().zip(inputs) {
         assert!(buffer.contents() == tensor.bytes(), "an input was written");

@@ -10,7 +10,7 @@ use placewise_program::graph::{NodeId, ValueId};
 use placewise_program::region::Region;
 use placewise_program::tensor::Tensor;
 use placewise_program::{ProgramError, reference};
-use placewise_providers::contract::{Device, Fault, Memory, Offer, Provider};
+use placewise_providers::contract::{Device, Fault, MemorySpace, Offer, Provider};
 
 use crate::harness::{Start, run_offer};
 use crate::random::{Case, random_case};
@@ -101,7 +101,7 @@ impl Suite {
                 offers[..position].iter().all(|other| other.name != offer.name),
                 "two offers share a name"
             );
-            assert!(own == Memory::Device || [offer.reads, offer.writes] == [Memory::Host; 2]);
+            assert!(own == MemorySpace::Device || [offer.reads, offer.writes] == [MemorySpace::Host; 2]);
             for work in offer.work.iter().chain(offer.setups.iter().map(|setup| &setup.work)) {
                 assert!(families.contains_key(work.family), "the prior has no rates for `{}`", work.family);
             }

@@ -1,4 +1,19 @@
 //! What a provider must do. Pooling, residency, retry and timing are written once, above it.
+//!
+//! The runtime hands out uninitialised buffers and reads them as written afterwards, so each trait is `unsafe` to
+//! implement. Safe code cannot make up an allocation, for example:
+//!
+//! ```compile_fail,E0200
+//! use placewise_providers::contract::{Allocation, Span};
+//!
+//! struct Dangling;
+//!
+//! impl Allocation for Dangling {
+//!     fn span(&self) -> Span {
+//!         Span { base: 256, offset: 0, bytes: 1 << 20 }
+//!     }
+//! }
+//! ```
 
 mod fault;
 mod foreign;
@@ -13,18 +28,27 @@ use placewise_program::region::Region;
 
 pub use fault::{Fault, Unsupported};
 pub use foreign::{ForeignExecutable, ForeignInput};
-pub use offer::{Assumption, Memory, Offer, Replay, Setup, SetupKey};
+pub use offer::{Assumption, MemorySpace, Offer, Precision, Replay, Setup, SetupKey};
 pub use span::{Buffers, Span};
 
 /// A kind of device, such as `cpu` or `cuda`.
 ///
 /// Only [`Provider::devices`] may load a driver. The rest works on a machine that has no such device, so that
 /// a plan can be made from a profile, and a small run need never start one.
-pub trait Provider: Send + Sync {
+///
+/// # Safety
+///
+/// [`Provider::memory`] and each offer's `reads`, `writes` and `scratch_bytes` are true of its devices and their
+/// executables, since the runtime chooses and sizes buffers by them.
+pub unsafe trait Provider: Send + Sync {
     fn name(&self) -> &str;
 
     /// Where its devices keep values and weights.
-    fn memory(&self) -> Memory;
+    fn memory(&self) -> MemorySpace;
+
+    /// The largest allocation that may be divided between values by offset. With 0, each value gets an allocation
+    /// of its own, and every span's offset is 0.
+    fn largest_arena_bytes(&self) -> usize;
 
     /// Rates to plan with until the machine has been measured, for every family that its work names.
     fn prior(&self) -> DeviceProfile;
@@ -34,7 +58,7 @@ pub trait Provider: Send + Sync {
         None
     }
 
-    /// Adds its ways to run a region, or says why there is none. The same region gets the same offers.
+    /// Adds its offers for a region, or says why it has none. The same region gets the same offers.
     fn offer(&self, region: &Region, offers: &mut Vec<Offer>) -> Result<(), Unsupported>;
 
     /// The work of capturing this many launches and replaying them, if its queues can.
@@ -66,16 +90,19 @@ pub struct DeviceInfo {
     /// The driver's version, or the instruction set in use.
     pub driver: String,
     pub memory_bytes: Option<u64>,
-    /// How `f32` products are computed: `f32` or `tf32`.
-    pub precision: &'static str,
+    /// The lowest precision among its offers.
+    pub precision: Precision,
     /// An emulated GPU, which is used only when it is asked for by name.
     pub is_software: bool,
-    /// The largest allocation that may be divided between values by offset. 0 means that each needs its own.
-    pub largest_arena_bytes: usize,
 }
 
 /// One device. It is shared by every program of an engine, and by many threads.
-pub trait Device: Any + Send + Sync {
+///
+/// # Safety
+///
+/// An allocation has at least the bytes that were asked for, in the memory that its method names. Its queues and
+/// executables work on its allocations, and an executable needs no more than its region and offer state.
+pub unsafe trait Device: Any + Send + Sync {
     fn info(&self) -> &DeviceInfo;
 
     /// The optional parts that are missing, such as a library, each as a [`Fault::Unavailable`]. It may load them.
@@ -104,8 +131,8 @@ pub trait Device: Any + Send + Sync {
     /// anything, and is not pooled. `bytes` is not 0.
     fn allocate(&self, bytes: usize) -> Result<Box<dyn Allocation>, Fault>;
 
-    /// Host memory that the device copies from and to with no staging, if it has such a thing.
-    fn allocate_host_accessible(&self, _bytes: usize) -> Option<Result<Box<dyn Allocation>, Fault>> {
+    /// Pinned host memory, which the device copies from and to with no staging. `None` if it has no such thing.
+    fn allocate_pinned(&self, _bytes: usize) -> Option<Result<Box<dyn Allocation>, Fault>> {
         None
     }
 
@@ -114,19 +141,25 @@ pub trait Device: Any + Send + Sync {
 }
 
 /// Memory that is freed on drop, once queued work is done with it. It keeps its device alive.
-pub trait Allocation: Send + Sync {
+///
+/// # Safety
+///
+/// `span` always gives the same span, which overlaps no other allocation and is valid until this is dropped.
+pub unsafe trait Allocation: Send + Sync {
     fn span(&self) -> Span;
 }
 
 /// Orders one call's work on a device. Work may be done at once or later, but in order, and by the time that
 /// [`Queue::wait`] returns. No method allocates host memory once it is warm.
 ///
-/// # Safety of the copies
+/// # Safety
 ///
-/// Both spans have the same length, lie in the memories that the method names, and stay valid until `wait` returns.
+/// To implement: a copy writes every byte of its target and nothing else, and no queued work outlasts `wait`.
+///
+/// To call a copy: both spans have the same length, lie in the memories that the method names, and stay valid until `wait` returns.
 /// Until then nothing but this queue's work may write the source or touch the target.
 #[allow(clippy::missing_safety_doc)]
-pub trait Queue: Any + Send {
+pub unsafe trait Queue: Any + Send {
     /// From any host memory to the device's.
     unsafe fn upload(&mut self, from: Span, to: Span) -> Result<(), Fault>;
 
@@ -141,7 +174,7 @@ pub trait Queue: Any + Send {
     fn wait(&mut self) -> Result<(), Fault>;
 
     /// Ends a call: lets go of threads that were kept awake for it.
-    fn rest(&mut self) {}
+    fn end_call(&mut self) {}
 
     /// Records, without running, the capturable executables that `record` runs on this queue. The result replays
     /// them on this queue, on the very spans that were recorded; it ignores the buffers that it is given.
@@ -154,8 +187,13 @@ pub trait Queue: Any + Send {
 }
 
 /// A prepared offer. Several threads may run it at once, each with its own queue and buffers.
-pub trait Executable: Send + Sync {
-    /// Queues the region's work. It writes every byte of its outputs, and allocates no host memory once it is warm.
+///
+/// # Safety
+///
+/// `run` writes nothing but its outputs and scratch. If it and the next `wait` succeed, every byte of the outputs has
+/// been written.
+pub unsafe trait Executable: Send + Sync {
+    /// Queues the region's work, and allocates no host memory once it is warm.
     /// If it reads or writes the host's memory, it is done with that when it returns.
     ///
     /// # Safety

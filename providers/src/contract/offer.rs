@@ -1,4 +1,4 @@
-//! A provider's ways to run a region. The runtime prices them and makes them the planner's candidates.
+//! A provider's offers to run a region. The runtime prices each, and makes it a candidate for the planner.
 
 use std::hash::{Hash, Hasher};
 
@@ -8,27 +8,48 @@ use smallvec::SmallVec;
 
 /// Where a value is, as one provider sees it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Memory {
+pub enum MemorySpace {
     Host,
     /// The device's own.
     Device,
 }
 
-/// One way to run one region.
+/// How the operands of `f32` matmuls and convolutions are rounded.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum Precision {
+    /// Not at all.
+    #[default]
+    F32,
+    /// To the 10 mantissa bits of NVIDIA's TensorFloat-32.
+    Tf32,
+}
+
+impl Precision {
+    /// As plans and device lists write it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::F32 => "f32",
+            Self::Tf32 => "tf32",
+        }
+    }
+}
+
+/// One implementation of one region, with the work that it would take.
 #[derive(Clone, Debug)]
 pub struct Offer {
     /// Unique among the provider's offers for the region, and the same for every shape: `simd`, `cublaslt`.
     pub name: &'static str,
     pub kind: CandidateKind,
     /// Where it reads the inputs that are not constants.
-    pub reads: Memory,
-    pub writes: Memory,
+    pub reads: MemorySpace,
+    pub writes: MemorySpace,
     /// The work of one run.
     pub work: SmallVec<[Work; 2]>,
     pub scratch_bytes: usize,
     pub setups: SmallVec<[Setup; 2]>,
     /// What it takes for granted, besides the region's types and layouts.
     pub assumptions: SmallVec<[Assumption; 2]>,
+    pub precision: Precision,
     /// Whether [`Queue::capture`](super::Queue::capture) can record it.
     pub is_capturable: bool,
 }
@@ -38,7 +59,7 @@ impl Offer {
     pub fn new(
         name: &'static str,
         kind: CandidateKind,
-        memory: Memory,
+        memory: MemorySpace,
         work: impl IntoIterator<Item = Work>,
     ) -> Self {
         Self {
@@ -50,6 +71,7 @@ impl Offer {
             scratch_bytes: 0,
             setups: SmallVec::new(),
             assumptions: SmallVec::new(),
+            precision: Precision::F32,
             is_capturable: false,
         }
     }
@@ -62,12 +84,12 @@ pub enum Assumption {
     ExactShapes,
     /// Such as `avx2`.
     CpuFeature(&'static str),
-    /// Such as `cublaslt` or `tf32`.
+    /// Such as `cublaslt`.
     Capability(&'static str),
 }
 
 /// Work that is done once on a device, however many offers name it: loading a library, compiling a kernel, packing
-/// a weight. Uploading weights is the runtime's own affair.
+/// a weight. The runtime uploads weights itself.
 #[derive(Clone, Debug)]
 pub struct Setup {
     pub key: SetupKey,
@@ -83,7 +105,7 @@ pub struct Setup {
 pub struct SetupKey(pub u64);
 
 impl SetupKey {
-    /// Only prices hang on a key. Compiled code and packed weights are kept under what they were made from.
+    /// A collision only misprices a set-up: compiled code and packed weights are cached by their full source.
     pub fn of(identity: &impl Hash) -> Self {
         let mut hasher = rustc_hash::FxHasher::default();
         identity.hash(&mut hasher);

@@ -1,6 +1,9 @@
 //! Ranges of memory, on the host or on a device.
 
 /// Part of an allocation, or of the host's memory. It owns nothing.
+///
+/// Like a raw pointer, any span can be made in safe code, so every function that reads or writes through one is
+/// `unsafe`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Span {
     /// An address where the memory has addresses, and otherwise the provider's own handle.

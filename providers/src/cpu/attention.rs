@@ -133,7 +133,8 @@ impl Attending {
     }
 }
 
-impl Executable for Attending {
+// SAFETY: it touches only the buffers that it is given, and writes every byte of its outputs.
+unsafe impl Executable for Attending {
     unsafe fn run(&self, queue: &mut dyn Queue, buffers: Buffers<'_>) -> Result<(), Fault> {
         // SAFETY: the caller's promise.
         own_queue::<CpuQueue>(queue)?

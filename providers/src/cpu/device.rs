@@ -9,7 +9,7 @@ use super::simd::Processor;
 use super::team::Team;
 use super::weights::PackedWeights;
 use super::{HostAllocation, Machine, offers, reference};
-use crate::contract::{Allocation, Device, DeviceInfo, Executable, Fault, Offer, Queue, SetupKey};
+use crate::contract::{Allocation, Device, DeviceInfo, Executable, Fault, Offer, Precision, Queue, SetupKey};
 
 pub(super) struct CpuDevice {
     info: DeviceInfo,
@@ -24,8 +24,7 @@ impl CpuDevice {
             name: "cpu".into(),
             hardware: brand().or_else(arm_part).unwrap_or_else(|| std::env::consts::ARCH.into()),
             driver: processor.instruction_set().name().into(),
-            precision: "f32",
-            largest_arena_bytes: isize::MAX as usize,
+            precision: Precision::F32,
             ..DeviceInfo::default()
         };
         Self { info, processor, team, weights: PackedWeights::default() }
@@ -55,7 +54,8 @@ fn arm_part() -> Option<String> {
     Some(format!("Arm implementer {} part {}", field("CPU implementer")?, field("CPU part")?))
 }
 
-impl Device for CpuDevice {
+// SAFETY: its allocations, queues and executables are of one device, and do what its offers state.
+unsafe impl Device for CpuDevice {
     fn info(&self) -> &DeviceInfo {
         &self.info
     }

@@ -53,7 +53,8 @@ fn is_beyond_free_memory(bytes: usize) -> bool {
     free.into_iter().chain(allowed).any(|room| bytes as u64 > room)
 }
 
-impl Allocation for HostAllocation {
+// SAFETY: the span is the memory that this owns, which is freed only on drop.
+unsafe impl Allocation for HostAllocation {
     fn span(&self) -> Span {
         self.span
     }

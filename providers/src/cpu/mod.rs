@@ -30,7 +30,7 @@ use rayon::ThreadPool;
 pub use memory::{HostAllocation, advise_huge_pages};
 pub use simd::InstructionSet;
 
-use crate::contract::{Device, Fault, Memory, Offer, Provider, Unsupported};
+use crate::contract::{Device, Fault, MemorySpace, Offer, Provider, Unsupported};
 use device::CpuDevice;
 use simd::Processor;
 use team::Team;
@@ -91,13 +91,18 @@ impl Default for CpuProvider {
     }
 }
 
-impl Provider for CpuProvider {
+// SAFETY: each offer names the memories that its executable reads and writes.
+unsafe impl Provider for CpuProvider {
     fn name(&self) -> &str {
         "cpu"
     }
 
-    fn memory(&self) -> Memory {
-        Memory::Host
+    fn memory(&self) -> MemorySpace {
+        MemorySpace::Host
+    }
+
+    fn largest_arena_bytes(&self) -> usize {
+        isize::MAX as usize
     }
 
     fn prior(&self) -> DeviceProfile {

@@ -15,7 +15,7 @@ use super::scatter::Scatter;
 use super::weights::PackedWeights;
 use super::window::Windows;
 use super::{InstructionSet, Machine, prior};
-use crate::contract::{Assumption, Executable, Fault, Memory, Offer, Setup, SetupKey};
+use crate::contract::{Assumption, Executable, Fault, MemorySpace, Offer, Setup, SetupKey};
 
 pub(super) const START_THREADS: SetupKey = SetupKey(1);
 
@@ -61,7 +61,7 @@ struct Offers<'a> {
 impl Offers<'_> {
     fn add(&mut self, (name, kind): (&'static str, CandidateKind), estimate: Estimate, setup: Option<Setup>) {
         let mut offer =
-            Offer { scratch_bytes: estimate.scratch_bytes, ..Offer::new(name, kind, Memory::Host, []) };
+            Offer { scratch_bytes: estimate.scratch_bytes, ..Offer::new(name, kind, MemorySpace::Host, []) };
         offer.setups.extend(setup);
         if estimate.is_shared() {
             let work = Work::new(prior::THREADS, (self.machine.threads - 1) as f64, 0);

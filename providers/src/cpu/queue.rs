@@ -112,7 +112,8 @@ pub(super) fn start_of(slot: Slot, buffers: &Buffers<'_>) -> *mut u8 {
     }
 }
 
-impl Queue for CpuQueue {
+// SAFETY: each copy writes its whole target, and no queued work outlasts `wait`.
+unsafe impl Queue for CpuQueue {
     unsafe fn upload(&mut self, from: Span, to: Span) -> Result<(), Fault> {
         // SAFETY: the caller's promise, as the device's memory is the host's.
         unsafe { self.copy(from, to) }
@@ -133,7 +134,7 @@ impl Queue for CpuQueue {
         Ok(())
     }
 
-    fn rest(&mut self) {
+    fn end_call(&mut self) {
         self.team.rest();
     }
 }

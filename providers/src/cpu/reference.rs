@@ -8,7 +8,7 @@ use placewise_program::reference::evaluate_nodes;
 use placewise_program::region::Region;
 
 use super::prior;
-use crate::contract::{Buffers, Executable, Fault, Memory, Offer, Queue};
+use crate::contract::{Buffers, Executable, Fault, MemorySpace, Offer, Queue};
 
 pub(super) const NAME: &str = "reference";
 
@@ -21,7 +21,7 @@ pub(super) fn offer(region: &Region) -> Offer {
         launches: region.nodes.len() as u32,
         ..Work::new(prior::REFERENCE, operations, 2 * bytes as u64)
     };
-    Offer::new(NAME, CandidateKind::SharedRuntime, Memory::Host, [work])
+    Offer::new(NAME, CandidateKind::SharedRuntime, MemorySpace::Host, [work])
 }
 
 fn operations(graph: &Graph, node: &Node) -> f64 {
@@ -43,7 +43,8 @@ fn operations(graph: &Graph, node: &Node) -> f64 {
 
 pub(super) struct Reference(pub(super) Region);
 
-impl Executable for Reference {
+// SAFETY: it touches only the buffers that it is given, and writes every byte of its outputs.
+unsafe impl Executable for Reference {
     unsafe fn run(&self, _queue: &mut dyn Queue, buffers: Buffers<'_>) -> Result<(), Fault> {
         let Region { graph, nodes, inputs, outputs, .. } = &self.0;
         let given = |value| {

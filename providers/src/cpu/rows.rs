@@ -137,7 +137,8 @@ unsafe fn scan<T: Copy, S: Copy + Default>(
     }
 }
 
-impl Executable for Rows {
+// SAFETY: it touches only the buffers that it is given, and writes every byte of its outputs.
+unsafe impl Executable for Rows {
     unsafe fn run(&self, queue: &mut dyn Queue, buffers: Buffers<'_>) -> Result<(), Fault> {
         let keeps_keys = matches!(self.job, Job::Sort { count: 2.., .. });
         let workspace_bytes = if keeps_keys { self.len * size_of::<Key>() } else { 0 };

@@ -151,7 +151,8 @@ fn copying(from: Access, to: Access) -> Kernel {
 
 struct Scattering(Fused, Scatter);
 
-impl Executable for Scattering {
+// SAFETY: it touches only the buffers that it is given, and writes every byte of its outputs.
+unsafe impl Executable for Scattering {
     unsafe fn run(&self, queue: &mut dyn Queue, buffers: Buffers<'_>) -> Result<(), Fault> {
         let Self(start, scatter) = self;
         // SAFETY: the caller's promise.

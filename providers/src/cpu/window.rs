@@ -291,7 +291,8 @@ impl Sliding {
     }
 }
 
-impl Executable for Sliding {
+// SAFETY: it touches only the buffers that it is given, and writes every byte of its outputs.
+unsafe impl Executable for Sliding {
     unsafe fn run(&self, queue: &mut dyn Queue, buffers: Buffers<'_>) -> Result<(), Fault> {
         // SAFETY: the caller's promise.
         own_queue::<CpuQueue>(queue)?

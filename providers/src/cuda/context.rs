@@ -176,7 +176,8 @@ impl DeviceMemory {
     }
 }
 
-impl Allocation for DeviceMemory {
+// SAFETY: the span is the memory that this owns, which is freed only on drop.
+unsafe impl Allocation for DeviceMemory {
     fn span(&self) -> Span {
         self.span
     }
@@ -209,7 +210,8 @@ impl PinnedMemory {
     }
 }
 
-impl Allocation for PinnedMemory {
+// SAFETY: the span is the memory that this owns, which is freed only on drop.
+unsafe impl Allocation for PinnedMemory {
     fn span(&self) -> Span {
         self.span
     }

@@ -18,7 +18,7 @@ use super::recipe::MOST_SPLIT_TILES;
 use super::staging::Ring;
 use super::streamed::OnHostMemory;
 use super::{CudaOptions, recipe_of};
-use crate::contract::{Allocation, Device, DeviceInfo, Executable, Fault, Offer, Queue, SetupKey};
+use crate::contract::{Allocation, Device, DeviceInfo, Executable, Fault, Offer, Precision, Queue, SetupKey};
 
 /// More threads than this fill no link faster.
 const MOST_COPY_THREADS: usize = 12;
@@ -68,9 +68,8 @@ impl CudaDevice {
             hardware: gpu.name.clone(),
             driver: driver.version_name(),
             memory_bytes: Some(gpu.memory_bytes as u64),
-            precision: if options.tf32 { "tf32" } else { "f32" },
+            precision: if options.tf32 { Precision::Tf32 } else { Precision::F32 },
             is_software: false,
-            largest_arena_bytes: gpu.memory_bytes,
         };
         let cache =
             options.cache_folder.as_ref().map(|folder| Cache::new(folder, driver.major(), gpu.architecture));
@@ -125,7 +124,8 @@ impl CudaDevice {
     }
 }
 
-impl Device for CudaDevice {
+// SAFETY: its allocations, queues and executables are of one device, and do what its offers state.
+unsafe impl Device for CudaDevice {
     fn info(&self) -> &DeviceInfo {
         &self.info
     }
@@ -166,7 +166,7 @@ impl Device for CudaDevice {
         Ok(Box::new(DeviceMemory::new(&self.enter()?.context, bytes)?))
     }
 
-    fn allocate_host_accessible(&self, bytes: usize) -> Option<Result<Box<dyn Allocation>, Fault>> {
+    fn allocate_pinned(&self, bytes: usize) -> Option<Result<Box<dyn Allocation>, Fault>> {
         let memory = self.enter().and_then(|started| PinnedMemory::new(&started.context, bytes));
         Some(memory.map(|memory| Box::new(memory) as _))
     }

@@ -71,7 +71,8 @@ impl Bound {
     }
 }
 
-impl Executable for Steps {
+// SAFETY: it touches only the buffers that it is given, and writes every byte of its outputs.
+unsafe impl Executable for Steps {
     unsafe fn run(&self, queue: &mut dyn Queue, buffers: Buffers<'_>) -> Result<(), Fault> {
         let queue = own_queue::<CudaQueue>(queue)?;
         queue.started.context.enter()?;

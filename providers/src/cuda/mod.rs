@@ -24,7 +24,7 @@ use placewise_program::region::Region;
 
 pub use device::CudaDevice;
 
-use crate::contract::{Device, Fault, Memory, Offer, Provider, Replay, Unsupported};
+use crate::contract::{Device, Fault, MemorySpace, Offer, Provider, Replay, Unsupported};
 use api::Search;
 use api::driver::{Driver, NEWEST_CUDA};
 use api::nvrtc::Nvrtc;
@@ -80,13 +80,18 @@ impl CudaProvider {
     }
 }
 
-impl Provider for CudaProvider {
+// SAFETY: each offer names the memories that its executable reads and writes.
+unsafe impl Provider for CudaProvider {
     fn name(&self) -> &str {
         "cuda"
     }
 
-    fn memory(&self) -> Memory {
-        Memory::Device
+    fn memory(&self) -> MemorySpace {
+        MemorySpace::Device
+    }
+
+    fn largest_arena_bytes(&self) -> usize {
+        isize::MAX as usize
     }
 
     fn prior(&self) -> DeviceProfile {

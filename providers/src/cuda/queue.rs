@@ -172,7 +172,8 @@ impl CudaQueue {
     }
 }
 
-impl Queue for CudaQueue {
+// SAFETY: each copy writes its whole target, and no queued work outlasts `wait`.
+unsafe impl Queue for CudaQueue {
     unsafe fn upload(&mut self, from: Span, to: Span) -> Result<(), Fault> {
         self.enter_to_copy()?;
         self.order_after_staged(from)?;
@@ -251,7 +252,8 @@ impl Queue for CudaQueue {
     }
 }
 
-impl Executable for Graph {
+// SAFETY: it touches only the buffers that it is given, and writes every byte of its outputs.
+unsafe impl Executable for Graph {
     unsafe fn run(&self, queue: &mut dyn Queue, _: Buffers<'_>) -> Result<(), Fault> {
         let queue = own_queue::<CudaQueue>(queue)?;
         if !Arc::ptr_eq(&queue.memory, &self.memory) {

@@ -44,7 +44,8 @@ fn is_input(buffer: Buffer) -> bool {
     matches!(buffer, Buffer::Input(_))
 }
 
-impl Executable for OnHostMemory {
+// SAFETY: it touches only the buffers that it is given, and writes every byte of its outputs.
+unsafe impl Executable for OnHostMemory {
     unsafe fn run(&self, queue: &mut dyn Queue, buffers: Buffers<'_>) -> Result<(), Fault> {
         let queue = own_queue::<CudaQueue>(queue)?;
         let staging = queue.idle_staging()?;

@@ -14,7 +14,7 @@ use super::pinned::PinnedMemory;
 use super::session::{Pool, Session, Settings, describe};
 use super::{ExecutionProvider, Optimization, prior, trial};
 use crate::contract::{
-    Allocation, Device, DeviceInfo, Executable, Fault, ForeignExecutable, Offer, Queue, SetupKey,
+    Allocation, Device, DeviceInfo, Executable, Fault, ForeignExecutable, Offer, Precision, Queue, SetupKey,
 };
 use crate::cpu::HostAllocation;
 
@@ -60,8 +60,7 @@ impl OrtDevice {
             name: target.device_name().into(),
             hardware: name.into(),
             driver: format!("ONNX Runtime {}", library.version),
-            precision: "f32",
-            largest_arena_bytes: isize::MAX as usize,
+            precision: Precision::F32,
             ..DeviceInfo::default()
         };
         Ok(Self { info, settings, pinned, sessions: Mutex::default() })
@@ -73,7 +72,7 @@ impl OrtDevice {
             return Ok(None);
         }
         let session = Session::load(settings, Pool::Shared, &export::probe_model(), &[])?;
-        let pinned = settings.target.host_accessible_memory().map(|kind| PinnedMemory::new(session, kind));
+        let pinned = settings.target.pinned_memory().map(|kind| PinnedMemory::new(session, kind));
         Ok(pinned
             .and_then(|made| made.inspect_err(|error| tracing::debug!("no pinned memory: {error}")).ok()))
     }
@@ -90,7 +89,8 @@ impl OrtDevice {
     }
 }
 
-impl Device for OrtDevice {
+// SAFETY: its allocations, queues and executables are of one device, and do what its offers state.
+unsafe impl Device for OrtDevice {
     fn info(&self) -> &DeviceInfo {
         &self.info
     }
@@ -126,7 +126,7 @@ impl Device for OrtDevice {
         Ok(Box::new(HostAllocation::new(bytes)?))
     }
 
-    fn allocate_host_accessible(&self, bytes: usize) -> Option<Result<Box<dyn Allocation>, Fault>> {
+    fn allocate_pinned(&self, bytes: usize) -> Option<Result<Box<dyn Allocation>, Fault>> {
         self.pinned.as_ref().map(|memory| memory.allocate(bytes))
     }
 

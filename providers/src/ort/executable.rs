@@ -53,7 +53,8 @@ impl Prepared {
     }
 }
 
-impl Executable for Prepared {
+// SAFETY: it touches only the buffers that it is given, and writes every byte of its outputs.
+unsafe impl Executable for Prepared {
     unsafe fn run(&self, _queue: &mut dyn Queue, buffers: Buffers<'_>) -> Result<(), Fault> {
         // SAFETY: the caller's promise, as the offer reads and writes the host's memory.
         unsafe { self.run_on(buffers.inputs, buffers.outputs) }

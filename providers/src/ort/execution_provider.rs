@@ -90,7 +90,7 @@ impl ExecutionProvider {
     }
 
     /// The name of its allocator of host memory that the device reads directly.
-    pub(super) fn host_accessible_memory(self) -> Option<AllocationDevice<'static>> {
+    pub(super) fn pinned_memory(self) -> Option<AllocationDevice<'static>> {
         match self {
             Self::Cuda | Self::TensorRt => Some(AllocationDevice::CUDA_PINNED),
             Self::Rocm => Some(AllocationDevice::HIP_PINNED),

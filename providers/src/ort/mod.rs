@@ -23,7 +23,7 @@ use placewise_program::region::Region;
 
 pub use execution_provider::ExecutionProvider;
 
-use crate::contract::{Device, Fault, Memory, Offer, Provider, Unsupported};
+use crate::contract::{Device, Fault, MemorySpace, Offer, Provider, Unsupported};
 use device::OrtDevice;
 
 /// Where ONNX Runtime is, and how its sessions are made.
@@ -71,13 +71,18 @@ impl OrtProvider {
     }
 }
 
-impl Provider for OrtProvider {
+// SAFETY: each offer names the memories that its executable reads and writes.
+unsafe impl Provider for OrtProvider {
     fn name(&self) -> &str {
         self.target.device_name()
     }
 
-    fn memory(&self) -> Memory {
-        Memory::Host
+    fn memory(&self) -> MemorySpace {
+        MemorySpace::Host
+    }
+
+    fn largest_arena_bytes(&self) -> usize {
+        isize::MAX as usize
     }
 
     fn prior(&self) -> DeviceProfile {

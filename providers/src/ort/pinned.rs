@@ -38,7 +38,8 @@ impl PinnedMemory {
     }
 }
 
-impl Allocation for PinnedAllocation {
+// SAFETY: the span is the memory that this owns, which is freed only on drop.
+unsafe impl Allocation for PinnedAllocation {
     fn span(&self) -> Span {
         Span { base: self.block.next_multiple_of(Span::ALIGNMENT), offset: 0, bytes: self.bytes }
     }

@@ -12,7 +12,7 @@ use super::pipeline::{Dispatch, Dispatches, Pipelines};
 use super::queue::WgpuQueue;
 use super::wgsl::{Method, Recipe};
 use crate::contract::{
-    Allocation, Device, DeviceInfo, Executable, Fault, Offer, Queue, SetupKey, Unsupported,
+    Allocation, Device, DeviceInfo, Executable, Fault, Offer, Precision, Queue, SetupKey, Unsupported,
 };
 
 pub struct WgpuDevice {
@@ -44,9 +44,7 @@ impl WgpuDevice {
                 .join(", "),
             is_software: adapter.device_type == wgpu::DeviceType::Cpu,
             hardware: adapter.name,
-            precision: "f32",
-            // One dispatch cannot both read and write parts of one buffer.
-            largest_arena_bytes: 0,
+            precision: Precision::F32,
             ..DeviceInfo::default()
         };
         let unmet = Need::unmet(handles.0.features(), &limits);
@@ -59,7 +57,8 @@ impl WgpuDevice {
     }
 }
 
-impl Device for WgpuDevice {
+// SAFETY: its allocations, queues and executables are of one device, and do what its offers state.
+unsafe impl Device for WgpuDevice {
     fn info(&self) -> &DeviceInfo {
         &self.info
     }

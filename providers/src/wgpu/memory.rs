@@ -27,7 +27,8 @@ impl WgpuAllocation {
     }
 }
 
-impl Allocation for WgpuAllocation {
+// SAFETY: the span is the memory that this owns, which is freed only on drop.
+unsafe impl Allocation for WgpuAllocation {
     fn span(&self) -> Span {
         self.span
     }

@@ -20,7 +20,7 @@ use placewise_program::region::Region;
 pub use ::wgpu as api;
 pub use device::WgpuDevice;
 
-use crate::contract::{Assumption, Device, Fault, Memory, Offer, Provider, Setup, Unsupported};
+use crate::contract::{Assumption, Device, Fault, MemorySpace, Offer, Provider, Setup, Unsupported};
 use needs::Need;
 use wgsl::{Method, Recipe};
 
@@ -51,7 +51,7 @@ fn offer_by(method: Method, region: &Region) -> Result<Offer, Unsupported> {
     let recipe = Recipe::new(region, method)?;
     let needs = Need::all_of(region, &recipe)?;
     let work = recipe.launches.iter().map(|launch| launch.work);
-    let mut offer = Offer::new(method.name(), CandidateKind::ProviderFusion, Memory::Device, work);
+    let mut offer = Offer::new(method.name(), CandidateKind::ProviderFusion, MemorySpace::Device, work);
     offer.scratch_bytes = recipe.scratch_bytes;
     offer.assumptions.extend(needs.iter().map(|need| Assumption::Capability(need.name)));
     offer.setups.extend(needs.iter().map(|need| need.setup()));
@@ -66,13 +66,19 @@ fn offer_by(method: Method, region: &Region) -> Result<Offer, Unsupported> {
     Ok(offer)
 }
 
-impl Provider for WgpuProvider {
+// SAFETY: each offer names the memories that its executable reads and writes.
+unsafe impl Provider for WgpuProvider {
     fn name(&self) -> &str {
         "wgpu"
     }
 
-    fn memory(&self) -> Memory {
-        Memory::Device
+    fn memory(&self) -> MemorySpace {
+        MemorySpace::Device
+    }
+
+    /// One dispatch cannot both read and write parts of one buffer.
+    fn largest_arena_bytes(&self) -> usize {
+        0
     }
 
     fn prior(&self) -> DeviceProfile {

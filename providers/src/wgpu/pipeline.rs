@@ -129,7 +129,8 @@ impl Dispatch {
 
 pub(super) struct Dispatches(pub Vec<Dispatch>);
 
-impl Executable for Dispatches {
+// SAFETY: it touches only the buffers that it is given, and writes every byte of its outputs.
+unsafe impl Executable for Dispatches {
     unsafe fn run(&self, queue: &mut dyn Queue, buffers: Buffers<'_>) -> Result<(), Fault> {
         let queue = own_queue::<WgpuQueue>(queue)?;
         self.0.iter().try_for_each(|dispatch| queue.batch.dispatch(dispatch, buffers))

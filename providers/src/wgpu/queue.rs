@@ -168,7 +168,8 @@ impl WgpuQueue {
     }
 }
 
-impl Queue for WgpuQueue {
+// SAFETY: each copy writes its whole target, and no queued work outlasts `wait`.
+unsafe impl Queue for WgpuQueue {
     unsafe fn upload(&mut self, from: Span, to: Span) -> Result<(), Fault> {
         let overlaps = |Download { to, .. }: &Download| {
             to.address() < from.address() + from.bytes && from.address() < to.address() + to.bytes

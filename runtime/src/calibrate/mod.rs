@@ -7,7 +7,7 @@ use std::collections::HashMap;
 use std::time::Instant;
 
 use placewise_cost_model::{DeviceProfile, MachineDevice, MachineProfile, Sample, fit};
-use placewise_providers::contract::{Device, Fault, Memory, Provider, Span};
+use placewise_providers::contract::{Device, Fault, MemorySpace, Provider, Span};
 
 use crate::engine::{HOST, device_error};
 use crate::{Engine, Profile, Result};
@@ -101,7 +101,7 @@ fn measure(
         .map(|probe| probe.regions())
         .collect::<Result<_, _>>()
         .map_err(|cause| Fault::Failed(cause.to_string()))?;
-    if provider.memory() == Memory::Device {
+    if provider.memory() == MemorySpace::Device {
         measure_links(&mut stopwatch, &mut prior)?;
         stopwatch.compile_ahead(regions.iter().flatten(), threads);
     }
@@ -148,7 +148,7 @@ fn measure_links(stopwatch: &mut Stopwatch<'_>, rates: &mut DeviceProfile) -> Re
     if let Some(curves) = unless_ruled_out(stopwatch.links(Span::of_mut(&mut ordinary)))? {
         [rates.upload, rates.download] = curves;
     }
-    if let Some(Ok(pinned)) = stopwatch.device.allocate_host_accessible(LARGEST_PINNED_BYTES.min(room)) {
+    if let Some(Ok(pinned)) = stopwatch.device.allocate_pinned(LARGEST_PINNED_BYTES.min(room)) {
         [rates.pinned_upload, rates.pinned_download] = stopwatch.links(pinned.span())?;
     }
     Ok(())

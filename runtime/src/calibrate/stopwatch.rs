@@ -8,7 +8,7 @@ use placewise_program::graph::Value;
 use placewise_program::region::Region;
 use placewise_program::tensor::Tensor;
 use placewise_providers::contract::{
-    Allocation, Buffers, Device, Fault, Memory, Offer, Provider, Queue, Span,
+    Allocation, Buffers, Device, Fault, MemorySpace, Offer, Provider, Queue, Span,
 };
 
 use super::probes;
@@ -93,7 +93,7 @@ impl Stopwatch<'_> {
             outputs: region.outputs.iter().map(|&value| vec![0; graph[value].bytes().div_ceil(8)]).collect(),
             on_device: Vec::new(),
         };
-        if self.provider.memory() == Memory::Device {
+        if self.provider.memory() == MemorySpace::Device {
             for &value in region.inputs.iter().chain(&region.outputs) {
                 operands.on_device.push(self.device.allocate(graph[value].bytes())?);
             }
@@ -122,7 +122,7 @@ impl Stopwatch<'_> {
             self.samples
                 .push(Sample { work: setups, nanoseconds: prepared_ns + (first_ns - second_ns).max(0.0) });
         }
-        let is_queued = offer.writes == Memory::Device;
+        let is_queued = offer.writes == MemorySpace::Device;
         let runs = ((if is_queued { 5e5 } else { 1e5 } / second_ns) as usize)
             .clamp(1, if is_queued { 16 } else { 8 });
         let nanoseconds = self.time(runs, &mut run)?;
@@ -167,7 +167,7 @@ impl Stopwatch<'_> {
         let start = Instant::now();
         let queued = (0..runs).try_for_each(|_| run(&mut *self.queue));
         let waited = self.queue.wait();
-        self.queue.rest();
+        self.queue.end_call();
         queued.and(waited).map(|()| start.elapsed().as_nanos() as f64)
     }
 }
@@ -181,13 +181,13 @@ impl Operands {
         let inputs = self.inputs.iter().zip(&region.inputs).map(|(tensor, &value)| {
             pick(
                 Span::of(tensor.bytes()),
-                offer.reads == Memory::Device || region.graph[value].constant().is_some(),
+                offer.reads == MemorySpace::Device || region.graph[value].constant().is_some(),
             )
         });
         let inputs = inputs.collect();
         let outputs = self.outputs.iter_mut().zip(&region.outputs).map(|(words, &value)| {
             let on_host = Span::of_mut(bytemuck::cast_slice_mut(words)).part(0, region.graph[value].bytes());
-            pick(on_host, offer.writes == Memory::Device)
+            pick(on_host, offer.writes == MemorySpace::Device)
         });
         (inputs, outputs.collect())
     }

@@ -103,7 +103,7 @@ impl Engine {
     /// keeps the device alive. Making one is slow, so fill it again for each call.
     pub fn host_accessible(&self, device: &str, dtype: DType, shape: &[usize]) -> Result<Option<Tensor>> {
         let bytes = tensor::byte_count(dtype, shape)?;
-        let allocation = self.0.device_named(device)?.device.allocate_host_accessible(bytes.max(1));
+        let allocation = self.0.device_named(device)?.device.allocate_pinned(bytes.max(1));
         let allocation = allocation.transpose().map_err(|fault| device_error(device, &fault))?;
         Ok(allocation.map(|allocation| Tensor::zeroed(dtype, shape, Buffer::accessible(allocation, bytes))))
     }

@@ -32,7 +32,7 @@ impl DeviceInfo {
             hardware: info.hardware.clone(),
             driver: info.driver.clone(),
             memory_bytes: info.memory_bytes,
-            precision: info.precision.to_owned(),
+            precision: info.precision.name().to_owned(),
             is_software: info.is_software,
         }
     }

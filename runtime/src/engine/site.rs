@@ -58,7 +58,7 @@ impl Site {
             index,
             name: site_name(provider.name(), ordinal).into(),
             ordinal,
-            memory: if provider.memory() == contract::Memory::Device { index } else { HOST },
+            memory: if provider.memory() == contract::MemorySpace::Device { index } else { HOST },
             limit,
             started: OnceLock::new(),
             state: Mutex::new(SiteState { rates: Arc::new(provider.prior()), ..SiteState::default() }),
@@ -76,8 +76,8 @@ impl Site {
     }
 
     /// The memory that one of its offers means.
-    pub fn resolve(&self, memory: contract::Memory) -> usize {
-        if memory == contract::Memory::Device { self.memory } else { HOST }
+    pub fn resolve(&self, memory: contract::MemorySpace) -> usize {
+        if memory == contract::MemorySpace::Device { self.memory } else { HOST }
     }
 
     /// Whether a name that the user gave, in its standard form, means this site.

@@ -11,8 +11,8 @@ use placewise_placement::CandidateKind;
 use placewise_program::graph::Primitive;
 use placewise_program::region::{Body, Region};
 use placewise_providers::contract::{
-    self, Allocation, Buffers, Device, DeviceInfo, Executable, Fault, Memory, Offer, Queue, SetupKey, Span,
-    Unsupported,
+    self, Allocation, Buffers, Device, DeviceInfo, Executable, Fault, MemorySpace, Offer, Precision, Queue,
+    SetupKey, Span, Unsupported,
 };
 use smallvec::SmallVec;
 
@@ -64,13 +64,18 @@ fn buffer_of<P: Provider>(span: Span) -> *mut P::Buffer {
     std::ptr::with_exposed_provenance_mut(span.base)
 }
 
-impl<P: Provider> contract::Provider for Adapter<P> {
+// SAFETY: each offer names the memories that its executable reads and writes.
+unsafe impl<P: Provider> contract::Provider for Adapter<P> {
     fn name(&self) -> &str {
         self.provider.name()
     }
 
-    fn memory(&self) -> Memory {
-        Memory::Device
+    fn memory(&self) -> MemorySpace {
+        MemorySpace::Device
+    }
+
+    fn largest_arena_bytes(&self) -> usize {
+        0
     }
 
     fn prior(&self) -> DeviceProfile {
@@ -90,7 +95,7 @@ impl<P: Provider> contract::Provider for Adapter<P> {
         let cost =
             self.provider.offer(&RegionView(region.clone())).map_err(|reason| Unsupported(reason.into()))?;
         let work = Work::new(STATED, cost.total_ns().unwrap_or(u64::MAX).min(1 << 48) as f64, 0);
-        offers.push(Offer::new("kernel", CandidateKind::ProviderFusion, Memory::Device, [work]));
+        offers.push(Offer::new("kernel", CandidateKind::ProviderFusion, MemorySpace::Device, [work]));
         Ok(())
     }
 
@@ -103,14 +108,15 @@ impl<P: Provider> contract::Provider for Adapter<P> {
             };
             let (name, hardware) =
                 (format!("{}:0", self.name()), self.provider.start().map_err(unavailable)?);
-            let info = DeviceInfo { name, hardware, precision: "f32", ..DeviceInfo::default() };
+            let info = DeviceInfo { name, hardware, precision: Precision::F32, ..DeviceInfo::default() };
             Ok(Arc::new(AdaptedDevice { provider: self.provider.clone(), info }))
         });
         Ok(vec![started.clone()?])
     }
 }
 
-impl<P: Provider> Device for AdaptedDevice<P> {
+// SAFETY: its allocations, queues and executables are of one device, and do what its offers state.
+unsafe impl<P: Provider> Device for AdaptedDevice<P> {
     fn info(&self) -> &DeviceInfo {
         &self.info
     }
@@ -139,13 +145,15 @@ impl<P: Provider> Device for AdaptedDevice<P> {
     }
 }
 
-impl<P: Provider> Allocation for AdaptedBuffer<P> {
+// SAFETY: the span is the memory that this owns, which is freed only on drop.
+unsafe impl<P: Provider> Allocation for AdaptedBuffer<P> {
     fn span(&self) -> Span {
         Span { base: self.buffer.0.get().expose_provenance(), offset: 0, bytes: self.bytes }
     }
 }
 
-impl<P: Provider> Queue for AdaptedQueue<P> {
+// SAFETY: each copy writes its whole target, and no queued work outlasts `wait`.
+unsafe impl<P: Provider> Queue for AdaptedQueue<P> {
     unsafe fn upload(&mut self, from: Span, to: Span) -> Result<(), Fault> {
         // SAFETY: the caller's promise: `from` is live host memory, and `to` a live buffer that nothing else touches.
         let (bytes, buffer) = unsafe { (from.as_slice(), &mut *buffer_of::<P>(to)) };
@@ -174,7 +182,8 @@ impl<P: Provider> Queue for AdaptedQueue<P> {
     }
 }
 
-impl<P: Provider> Executable for AdaptedKernel<P> {
+// SAFETY: it touches only the buffers that it is given, and writes every byte of its outputs.
+unsafe impl<P: Provider> Executable for AdaptedKernel<P> {
     unsafe fn run(&self, _queue: &mut dyn Queue, buffers: Buffers<'_>) -> Result<(), Fault> {
         // SAFETY: the caller's promise: the inputs are live buffers that nothing writes meanwhile.
         let inputs: SmallVec<[_; 8]> =

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use placewise_placement::{CandidateKind, Cost, Guard, Name};
 use placewise_program::region::Region;
-use placewise_providers::contract::{Buffers, Executable, Fault, Memory, Offer, Queue};
+use placewise_providers::contract::{Buffers, Executable, Fault, MemorySpace, Offer, Queue};
 
 use super::{BoxError, DeviceOperands, HostOperands, Operands};
 use crate::engine::{HOST, Site, standard_name};
@@ -124,9 +124,9 @@ impl Operator {
         let (operands, known) = (Operands::of(region), ways.len());
         for own in &self.implementations {
             let (kind, memory) = match &own.code {
-                Code::Host(_) if site.index == HOST => (CandidateKind::GenericNativeCpu, Memory::Host),
+                Code::Host(_) if site.index == HOST => (CandidateKind::GenericNativeCpu, MemorySpace::Host),
                 Code::Device(device, _) if site.memory != HOST && site.answers_to(device) => {
-                    (CandidateKind::ProviderOperation, Memory::Device)
+                    (CandidateKind::ProviderOperation, MemorySpace::Device)
                 }
                 _ => continue,
             };
@@ -237,7 +237,8 @@ struct Bound {
     shapes: Operands,
 }
 
-impl Executable for Bound {
+// SAFETY: it touches only the buffers that it is given, and writes every byte of its outputs.
+unsafe impl Executable for Bound {
     unsafe fn run(&self, _queue: &mut dyn Queue, buffers: Buffers<'_>) -> Result<(), Fault> {
         let outcome = match &self.code {
             // SAFETY: the caller's promise, and this code's offer reads and writes the host's memory.

@@ -166,7 +166,7 @@ impl Memory {
         let outcome = kept.take().map_or_else(|| self.device.queue(), Ok).and_then(|queue| {
             let queue = kept.insert(queue);
             let outcome = enqueue(queue.as_mut()).and(queue.wait());
-            queue.rest();
+            queue.end_call();
             outcome
         });
         outcome.inspect_err(|fault| self.witness(fault))

@@ -4,7 +4,7 @@ use placewise_placement::{
     self as placement, Candidate, CandidateId, Device, DeviceId, Guard, Lifetime, Memory, MemoryId,
     MemorySet, Name, Pin, Preparation, Problem, ProblemBuilder, RegionId, SetupId, Value, ValueId,
 };
-use placewise_providers::contract::Assumption;
+use placewise_providers::contract::{Assumption, Precision};
 use rustc_hash::FxHashMap;
 
 use super::links::links;
@@ -227,8 +227,10 @@ impl<'a> Draft<'a> {
                 }
             };
         }
-        if offer.assumptions.contains(&Assumption::Capability("tf32")) {
-            candidate = candidate.with_note("precision: tf32");
+        if offer.precision != Precision::F32 {
+            let guard = Guard::DeviceCapability { name: offer.precision.name().into() };
+            candidate =
+                candidate.with_guard(guard).with_note(format!("precision: {}", offer.precision.name()));
         }
         let facts = way.own.iter().flat_map(|own| own.assumed_facts());
         self.builder.add_candidate(facts.fold(candidate, Candidate::with_guard));

@@ -4,7 +4,7 @@
 //! plan become candidates of the real problem.
 
 use placewise_placement::{Candidate, CandidateId, CandidateKind, Cost, RegionId, Setup, solve};
-use placewise_providers::contract::Memory;
+use placewise_providers::contract::MemorySpace;
 
 use super::draft::{Draft, build};
 use crate::{Optimization, Result};
@@ -34,7 +34,8 @@ impl Draft<'_> {
 
     fn is_capturable(&self, way: usize) -> bool {
         let way = &self.menu.ways[way];
-        let stays_on_device = (way.offer.reads, way.offer.writes) == (Memory::Device, Memory::Device);
+        let stays_on_device =
+            (way.offer.reads, way.offer.writes) == (MemorySpace::Device, MemorySpace::Device);
         let pin = self.task.pins.get(way.region).copied().flatten();
         way.offer.is_capturable
             && stays_on_device

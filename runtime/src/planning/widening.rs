@@ -6,7 +6,7 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use placewise_providers::contract::Memory;
+use placewise_providers::contract::MemorySpace;
 
 use super::menu::{offer, own_operator, setup_ns};
 use super::{Decided, Decision, Remarks, Task, Way};
@@ -27,7 +27,7 @@ pub(crate) struct Range {
     bounds: Vec<(u64, u64)>,
     decision: Arc<Decision>,
     /// For each region, the memories that its offer reads and writes, and whether it can be captured.
-    manners: Vec<(Memory, Memory, bool)>,
+    manners: Vec<(MemorySpace, MemorySpace, bool)>,
     /// The expected calls from which a candidate that was passed over for its set-up may repay it.
     doubted_from: Option<u64>,
 }
@@ -112,7 +112,7 @@ impl Range {
     }
 }
 
-fn manner(way: &Way) -> (Memory, Memory, bool) {
+fn manner(way: &Way) -> (MemorySpace, MemorySpace, bool) {
     (way.offer.reads, way.offer.writes, way.offer.is_capturable)
 }
 

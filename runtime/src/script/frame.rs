@@ -57,7 +57,7 @@ impl Queues {
 
     #[inline]
     pub fn rest(&mut self, sites: u32) {
-        members(sites).for_each(|site| self.0[site].iter_mut().for_each(|queue| queue.rest()));
+        members(sites).for_each(|site| self.0[site].iter_mut().for_each(|queue| queue.end_call()));
     }
 }
 

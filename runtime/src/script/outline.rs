@@ -269,9 +269,7 @@ impl Writer<'_> {
                 first: lifetimes[copy].0,
                 last: lifetimes[copy].1,
             };
-            let largest = self.engine.sites[memory]
-                .running()
-                .map_or(usize::MAX, |found| found.device.info().largest_arena_bytes);
+            let largest = self.engine.sites[memory].provider.largest_arena_bytes();
             let layout = arena::lay_out(&copies.iter().map(tenant).collect::<Vec<_>>(), largest);
             for (copy, (block, offset)) in copies.into_iter().zip(layout.places) {
                 places[copy] = (self.outline.bases.len() + block, offset);

@@ -72,7 +72,7 @@ impl Script {
                 let outcome = unsafe {
                     self.executables[region].run(queue.as_mut(), self.launches[region].buffers(spans))
                 };
-                queue.rest();
+                queue.end_call();
                 if let Err(fault) = outcome {
                     lock(first_fault).get_or_insert(fault);
                 }

@@ -3,7 +3,7 @@
 use placewise_program::graph::{Primitive, ValueId};
 use placewise_program::reference;
 use placewise_program::tensor::{DType, Scalar, Tensor};
-use placewise_providers::contract::{Fault, Span};
+use placewise_providers::contract::{Fault, Precision, Span};
 
 use super::{Frame, Op, Script};
 use crate::engine::{Failure, HOST, Shared};
@@ -44,7 +44,8 @@ impl Script {
                 failure(Fault::Program { operator: graph[error.node].source, cause: error.cause })
             })?;
         let site = &engine.sites[launch.site];
-        let is_tf32 = site.running().is_some_and(|started| started.device.info().precision == "tf32");
+        let is_tf32 =
+            site.running().is_some_and(|started| started.device.info().precision == Precision::Tf32);
         for &output in &region.outputs {
             if let Some(difference) = difference(&expected[&output], found(output), is_tf32) {
                 let (name, value, device) = (region_name(region), graph.name_of(output), &site.name);

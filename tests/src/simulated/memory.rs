@@ -41,7 +41,8 @@ pub(super) fn allocate(device: &Simulated, bytes: usize) -> Result<Box<dyn Alloc
     Ok(Box::new(Owned { device: device.clone(), span }))
 }
 
-impl Allocation for Owned {
+// SAFETY: the span is the memory that this owns, which is freed only on drop.
+unsafe impl Allocation for Owned {
     fn span(&self) -> Span {
         self.span
     }

@@ -14,8 +14,8 @@ use placewise_placement::CandidateKind;
 use placewise_program::graph::Primitive;
 use placewise_program::region::{Body, Region};
 use placewise_providers::contract::{
-    Allocation, Device, DeviceInfo, Executable, Fault, Memory, Offer, Provider, Queue, Replay, Setup,
-    SetupKey, Unsupported,
+    Allocation, Device, DeviceInfo, Executable, Fault, MemorySpace, Offer, Precision, Provider, Queue,
+    Replay, Setup, SetupKey, Unsupported,
 };
 
 /// Decides which regions a simulated device takes.
@@ -33,6 +33,7 @@ pub struct Settings {
     /// Whether it also offers to work straight on the host's memory.
     pub maps_host_memory: bool,
     pub captures: bool,
+    pub largest_arena_bytes: usize,
 }
 
 /// What a simulated device has been asked to do.
@@ -94,6 +95,7 @@ impl Default for Settings {
             supports: Arc::new(|_| true),
             maps_host_memory: false,
             captures: true,
+            largest_arena_bytes: usize::MAX,
         }
     }
 }
@@ -111,9 +113,8 @@ impl Simulated {
             hardware: "a simulated device".into(),
             driver: "none".into(),
             memory_bytes: (settings.capacity_bytes != usize::MAX).then_some(settings.capacity_bytes as u64),
-            precision: "f32",
+            precision: Precision::F32,
             is_software: false,
-            largest_arena_bytes: usize::MAX,
         };
         Self(Arc::new(Shared { settings, info, state: Mutex::default() }))
     }
@@ -157,13 +158,18 @@ impl Simulated {
     }
 }
 
-impl Provider for Simulated {
+// SAFETY: each offer names the memories that its executable reads and writes.
+unsafe impl Provider for Simulated {
     fn name(&self) -> &str {
         self.0.settings.name
     }
 
-    fn memory(&self) -> Memory {
-        Memory::Device
+    fn memory(&self) -> MemorySpace {
+        MemorySpace::Device
+    }
+
+    fn largest_arena_bytes(&self) -> usize {
+        self.0.settings.largest_arena_bytes
     }
 
     fn prior(&self) -> DeviceProfile {
@@ -190,11 +196,11 @@ impl Provider for Simulated {
         let fused = Offer {
             setups: region.body.kernels().iter().take(1).map(compile).collect(),
             is_capturable: self.0.settings.captures,
-            ..Offer::new("fused", CandidateKind::ProviderFusion, Memory::Device, [work])
+            ..Offer::new("fused", CandidateKind::ProviderFusion, MemorySpace::Device, [work])
         };
         if self.0.settings.maps_host_memory {
             let work = Work { uploaded_bytes: work.bytes, synchronizes: true, ..work };
-            offers.push(Offer::new("mapped", CandidateKind::ProviderFusion, Memory::Host, [work]));
+            offers.push(Offer::new("mapped", CandidateKind::ProviderFusion, MemorySpace::Host, [work]));
         }
         offers.push(fused);
         Ok(())
@@ -211,7 +217,8 @@ impl Provider for Simulated {
     }
 }
 
-impl Device for Simulated {
+// SAFETY: its allocations, queues and executables are of one device, and do what its offers state.
+unsafe impl Device for Simulated {
     fn info(&self) -> &DeviceInfo {
         &self.0.info
     }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use placewise_program::reference;
 use placewise_program::region::Region;
-use placewise_providers::contract::{Buffers, Executable, Fault, Memory, Queue, Span, own_queue};
+use placewise_providers::contract::{Buffers, Executable, Fault, MemorySpace, Queue, Span, own_queue};
 
 use super::Simulated;
 use super::memory::Place;
@@ -24,7 +24,7 @@ enum Task {
 pub(super) struct Launcher {
     pub region: Arc<Region>,
     /// Where it reads and writes.
-    pub memory: Memory,
+    pub memory: MemorySpace,
 }
 
 struct Launch {
@@ -49,7 +49,7 @@ impl Deferred {
         let place = |(&span, &value): (&Span, &placewise_program::graph::ValueId)| {
             let value = &region.graph[value];
             assert_eq!(span.bytes, value.bytes(), "a span must hold its whole value");
-            if *memory == Memory::Host && value.constant().is_none() {
+            if *memory == MemorySpace::Host && value.constant().is_none() {
                 return Place::on_host(span);
             }
             assert!(span.offset.is_multiple_of(Span::ALIGNMENT), "device spans must be aligned");
@@ -102,7 +102,8 @@ impl Task {
     }
 }
 
-impl Queue for Deferred {
+// SAFETY: each copy writes its whole target, and no queued work outlasts `wait`.
+unsafe impl Queue for Deferred {
     unsafe fn upload(&mut self, from: Span, to: Span) -> Result<(), Fault> {
         let mut state = self.device.fault_point()?;
         state.counters.uploads += 1;
@@ -149,7 +150,8 @@ impl Queue for Deferred {
     }
 }
 
-impl Executable for Launcher {
+// SAFETY: it touches only the buffers that it is given, and writes every byte of its outputs.
+unsafe impl Executable for Launcher {
     unsafe fn run(&self, queue: &mut dyn Queue, buffers: Buffers<'_>) -> Result<(), Fault> {
         let queue = own_queue::<Deferred>(queue)?;
         queue.device.fault_point()?.counters.launches += usize::from(queue.recording.is_none());
@@ -162,11 +164,12 @@ impl Executable for Launcher {
             Some(launches) => launches.push(launch),
             None => queue.queue_launch(&launch),
         }
-        if self.memory == Memory::Host { queue.wait() } else { Ok(()) }
+        if self.memory == MemorySpace::Host { queue.wait() } else { Ok(()) }
     }
 }
 
-impl Executable for Recording {
+// SAFETY: it touches only the buffers that it is given, and writes every byte of its outputs.
+unsafe impl Executable for Recording {
     unsafe fn run(&self, queue: &mut dyn Queue, _: Buffers<'_>) -> Result<(), Fault> {
         let queue = own_queue::<Deferred>(queue)?;
         queue.device.fault_point()?.counters.replays += 1;

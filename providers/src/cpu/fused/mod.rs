@@ -135,7 +135,8 @@ impl Fused {
     }
 }
 
-impl Executable for Fused {
+// SAFETY: it touches only the buffers that it is given, and writes every byte of its outputs.
+unsafe impl Executable for Fused {
     unsafe fn run(&self, queue: &mut dyn Queue, buffers: Buffers<'_>) -> Result<(), Fault> {
         // SAFETY: the caller's promise.
         unsafe { self.run_on(own_queue(queue)?, &buffers) }
@@ -145,7 +146,8 @@ impl Executable for Fused {
 /// Kernels that run one after another, as the parts of a concatenation do.
 pub(super) struct Several(pub Vec<Fused>);
 
-impl Executable for Several {
+// SAFETY: it touches only the buffers that it is given, and writes every byte of its outputs.
+unsafe impl Executable for Several {
     unsafe fn run(&self, queue: &mut dyn Queue, buffers: Buffers<'_>) -> Result<(), Fault> {
         let queue = own_queue(queue)?;
         // SAFETY: the caller's promise.
@@ -163,7 +165,8 @@ impl OnlyTile {
     }
 }
 
-impl Executable for OnlyTile {
+// SAFETY: it touches only the buffers that it is given, and writes every byte of its outputs.
+unsafe impl Executable for OnlyTile {
     unsafe fn run(&self, queue: &mut dyn Queue, buffers: Buffers<'_>) -> Result<(), Fault> {
         let workspace = own_queue::<CpuQueue>(queue)?.workspace(self.0.workspace_bytes())?;
         // SAFETY: the caller's promise.

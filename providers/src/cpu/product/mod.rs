@@ -258,7 +258,8 @@ impl Product {
     }
 }
 
-impl Executable for Product {
+// SAFETY: it touches only the buffers that it is given, and writes every byte of its outputs.
+unsafe impl Executable for Product {
     unsafe fn run(&self, queue: &mut dyn Queue, buffers: Buffers<'_>) -> Result<(), Fault> {
         let queue = own_queue::<CpuQueue>(queue)?;
         // SAFETY: the caller's promise.

@@ -5,7 +5,7 @@ use placewise_placement::CandidateKind;
 use placewise_program::region::{Body, Region};
 
 use super::{Builder, Outcome, Recipe, Step, unsupported};
-use crate::contract::{Assumption, Memory, Offer, Setup, SetupKey};
+use crate::contract::{Assumption, MemorySpace, Offer, Precision, Setup, SetupKey};
 use crate::cuda::api::Optional;
 use crate::cuda::prior::{COMPILE, library_setup};
 use crate::gpu::as_matmul;
@@ -80,14 +80,14 @@ impl Way {
             Self::Kernel if region.nodes.len() == 1 => CandidateKind::ProviderOperation,
             _ => CandidateKind::ProviderFusion,
         };
-        let memory = if recipe.streaming.is_some() { Memory::Host } else { Memory::Device };
+        let memory = if recipe.streaming.is_some() { MemorySpace::Host } else { MemorySpace::Device };
         let mut offer = Offer::new(self.name(tf32), kind, memory, recipe.work);
-        (offer.scratch_bytes, offer.is_capturable) = (recipe.scratch_bytes, memory == Memory::Device);
+        (offer.scratch_bytes, offer.is_capturable) = (recipe.scratch_bytes, memory == MemorySpace::Device);
         for step in &recipe.steps {
             add_needs(&mut offer, step);
         }
         if tf32 && kind == CandidateKind::ProviderLibrary {
-            offer.assumptions.push(Assumption::Capability("tf32"));
+            offer.precision = Precision::Tf32;
         }
         Ok(offer)
     }

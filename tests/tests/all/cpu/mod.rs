@@ -9,7 +9,7 @@ use placewise_placement::CandidateKind;
 use placewise_program::fuse::partition;
 use placewise_program::graph::ValueId;
 use placewise_program::region::Region;
-use placewise_providers::contract::{Device, Memory, Offer, Provider};
+use placewise_providers::contract::{Device, MemorySpace, Offer, Provider};
 use placewise_providers::cpu::{CpuOptions, CpuProvider, InstructionSet};
 use placewise_tests::harness::{Start, run_offer};
 use placewise_tests::patterns;
@@ -45,7 +45,7 @@ impl Chosen {
             None => case.graph[*value].constant().unwrap().clone(),
         };
         let inputs: Vec<_> = self.region.inputs.iter().map(contents).collect();
-        run_offer(&*self.device, Memory::Host, &self.region, &self.offer, &inputs, Start::Directly)
+        run_offer(&*self.device, MemorySpace::Host, &self.region, &self.offer, &inputs, Start::Directly)
             .unwrap()
             .remove(0)
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use placewise_program::fuse::partition;
 use placewise_program::region::Region;
 use placewise_program::tensor::{DType, Tensor};
-use placewise_providers::contract::{Buffers, Device, Fault, Memory, Provider, Span};
+use placewise_providers::contract::{Buffers, Device, Fault, MemorySpace, Provider, Span};
 use placewise_providers::cuda::{CudaOptions, CudaProvider};
 use placewise_tests::harness::{Start, run_offer};
 use placewise_tests::random::{Case, CaseBuilder};
@@ -75,7 +75,8 @@ fn remainders_are_exact() {
     for case in [DType::F32, DType::F64].map(cases::remainders) {
         let (region, inputs, expected) = only_region(&case);
         let offer = &offers(&CudaProvider::default(), &case)[0];
-        let outputs = run_offer(&*device, Memory::Device, &region, offer, &inputs, Start::Directly).unwrap();
+        let outputs =
+            run_offer(&*device, MemorySpace::Device, &region, offer, &inputs, Start::Directly).unwrap();
         assert!(outputs[0] == expected.bytes(), "{}", case.name);
     }
 }
@@ -88,7 +89,8 @@ fn a_kernel_of_five_billion_elements_is_indexed_whole() {
     let total = |tensor: &Tensor| tensor.elements::<i64>().unwrap().iter().sum::<i64>();
     let (region, offer) = (&partition(case.graph.clone())[0], &offers(&CudaProvider::default(), &case)[0]);
     let device = device(CudaOptions::default());
-    let outputs = run_offer(&*device, Memory::Device, region, offer, &case.inputs, Start::Directly).unwrap();
+    let outputs =
+        run_offer(&*device, MemorySpace::Device, region, offer, &case.inputs, Start::Directly).unwrap();
     assert_eq!(outputs[0], (total(&case.inputs[0]) * total(&case.inputs[1])).to_ne_bytes());
 }
 
@@ -102,7 +104,7 @@ fn copies_of_every_size_come_back_whole_from_many_threads() {
             let (mut sent, mut returned) = (vec![0u8; bytes], vec![0u8; bytes]);
             sent.chunks_mut(1000).for_each(|run| run.fill(rng.u8(1..)));
             let [first, second] = [(); 2].map(|()| device.allocate(bytes).unwrap());
-            let pinned = device.allocate_host_accessible(bytes).unwrap().unwrap();
+            let pinned = device.allocate_pinned(bytes).unwrap().unwrap();
             let (sent_span, returned_span) = (Span::of(&sent), Span::of_mut(&mut returned));
             // SAFETY: the spans have one length and outlive the wait.
             unsafe {
@@ -164,7 +166,8 @@ fn a_cached_kernel_serves_the_next_process_and_a_damaged_one_is_rebuilt() {
         let device =
             device(CudaOptions { cache_folder: Some(folder.path().into()), ..CudaOptions::default() });
         assert_eq!(device.has_done(kernel), is_listed);
-        let outputs = run_offer(&*device, Memory::Device, &region, offer, &inputs, Start::Directly).unwrap();
+        let outputs =
+            run_offer(&*device, MemorySpace::Device, &region, offer, &inputs, Start::Directly).unwrap();
         assert_eq!(compare::difference(&expected, &outputs[0]), None);
         device.has_done(nvrtc)
     };

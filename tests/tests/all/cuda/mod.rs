@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 
 use placewise_program::fuse::partition;
 use placewise_program::tensor::DType;
-use placewise_providers::contract::{Assumption, Offer, Provider, SetupKey};
+use placewise_providers::contract::{Offer, Precision, Provider, SetupKey};
 use placewise_providers::cuda::{CudaOptions, CudaProvider};
 use placewise_tests::patterns;
 use placewise_tests::random::{Case, random_case};
@@ -50,8 +50,7 @@ fn tf32_is_used_only_when_asked_for_and_is_named() {
     let case = patterns::convolution(20, 12, 9, 1, 1);
     let in_tf32 = |tf32| -> Vec<_> {
         let offers = offers(&CudaProvider::new(CudaOptions { tf32, ..CudaOptions::default() }), &case);
-        let guarded =
-            offers.iter().filter(|offer| offer.assumptions.contains(&Assumption::Capability("tf32")));
+        let guarded = offers.iter().filter(|offer| offer.precision == Precision::Tf32);
         guarded.map(|offer| offer.name).collect()
     };
     assert!(in_tf32(false).is_empty());

@@ -5,7 +5,7 @@ use placewise_program::fuse::partition;
 use placewise_program::graph::{BinaryOp, IndexedAxis, ReduceOp, UnaryOp, Window};
 use placewise_program::region::Region;
 use placewise_program::tensor::{DType, Shape, Tensor, View};
-use placewise_providers::contract::{Fault, Memory, Provider};
+use placewise_providers::contract::{Fault, MemorySpace, Provider};
 use placewise_providers::ort::{ExecutionProvider, OrtProvider};
 use placewise_tests::harness::{Start, run_offer};
 use placewise_tests::random::{Case, CaseBuilder, random_case};
@@ -35,7 +35,7 @@ fn run_whole(provider: &OrtProvider, case: &Case) -> Option<Result<Vec<Vec<u8>>,
         .map(|&value| given(value).or(graph[value].constant()).unwrap().clone())
         .collect();
     let device = provider.devices().unwrap().remove(0);
-    Some(run_offer(&*device, Memory::Host, &region, &offers[0], &inputs, Start::Directly))
+    Some(run_offer(&*device, MemorySpace::Host, &region, &offers[0], &inputs, Start::Directly))
 }
 
 /// How many of the cases were offered whole.

@@ -3,7 +3,7 @@
 use placewise_program::fuse::partition;
 use placewise_program::graph::{BinaryOp, UnaryOp};
 use placewise_program::tensor::{DType, Scalar, Tensor};
-use placewise_providers::contract::{Device, Memory, Provider};
+use placewise_providers::contract::{Device, MemorySpace, Provider};
 use placewise_providers::wgpu::WgpuProvider;
 use placewise_tests::harness::{Start, run_offer};
 use placewise_tests::random::{Case, CaseBuilder, tensor};
@@ -38,7 +38,8 @@ fn worst_error(device: &dyn Device, case: &Case) -> (f64, String) {
         (all_values(case), partition(case.graph.clone()).remove(0), Vec::new());
     WgpuProvider::default().offer(&region, &mut offers).unwrap();
     let inputs: Vec<_> = region.inputs.iter().map(|value| values[value].clone()).collect();
-    let outputs = run_offer(device, Memory::Device, &region, &offers[0], &inputs, Start::Directly).unwrap();
+    let outputs =
+        run_offer(device, MemorySpace::Device, &region, &offers[0], &inputs, Start::Directly).unwrap();
     let errors = values[&region.outputs[0]].scalars().enumerate().map(|(at, want)| {
         let got = Scalar::read(want.dtype(), &outputs[0], at);
         let (a, b) = (want.to_f64(), got.to_f64());
