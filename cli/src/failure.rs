@@ -52,7 +52,11 @@ impl fmt::Display for Failure {
 
 impl From<placewise::Error> for Failure {
     fn from(error: placewise::Error) -> Self {
-        if error.is_refusal() { Self::refused(error) } else { Self::failed(error) }
+        if error.is_refusal() {
+            Self::refused(error)
+        } else {
+            Self::failed(error)
+        }
     }
 }
 

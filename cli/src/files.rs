@@ -16,8 +16,14 @@ pub fn read_json(path: &Path) -> Result<Vec<u8>> {
         return too_large();
     }
     let mut bytes = Vec::with_capacity(size as usize + 1);
-    file.take(MAX_JSON_BYTES + 1).read_to_end(&mut bytes).or_refuse(path)?;
-    if bytes.len() as u64 > MAX_JSON_BYTES { too_large() } else { Ok(bytes) }
+    file.take(MAX_JSON_BYTES + 1)
+        .read_to_end(&mut bytes)
+        .or_refuse(path)?;
+    if bytes.len() as u64 > MAX_JSON_BYTES {
+        too_large()
+    } else {
+        Ok(bytes)
+    }
 }
 
 /// Says what a file that could not be read as `expected` is instead, if its first bytes tell.
@@ -25,15 +31,23 @@ pub fn mistaken(path: &Path, expected: &str) -> Option<Failure> {
     const SIGNATURES: [(&[u8], &str, &str); 4] = [
         (b"\x93NUMPY", "a .npy array", "give it as --input NAME=FILE"),
         (b"PK\x03\x04", "a .npz archive", "give it as --inputs FILE"),
-        (b"version https://git-lfs", "a Git LFS pointer", "fetch the file with `git lfs pull`"),
+        (
+            b"version https://git-lfs",
+            "a Git LFS pointer",
+            "fetch the file with `git lfs pull`",
+        ),
         (b"\x1f\x8b", "a gzip file", "unpack it first"),
     ];
     let mut start = Vec::new();
-    path.is_file().then(|| File::open(path)?.take(32).read_to_end(&mut start))?.ok()?;
+    path.is_file()
+        .then(|| File::open(path)?.take(32).read_to_end(&mut start))?
+        .ok()?;
     if start.is_empty() {
         return Some(Failure::refused(format!("it is empty, not {expected}")));
     }
-    let (_, found, remedy) = SIGNATURES.iter().find(|(signature, ..)| start.starts_with(signature))?;
+    let (_, found, remedy) = SIGNATURES
+        .iter()
+        .find(|(signature, ..)| start.starts_with(signature))?;
     (*found != expected).then(|| Failure::refused(format!("it is {found}, not {expected}: {remedy}")))
 }
 
@@ -53,7 +67,10 @@ pub fn check_destinations(sources: &[&Path], destinations: &[Option<&Path>]) -> 
             taken.push(target);
             continue;
         };
-        return Err(Failure::refused(format!("cannot write {}: {cause}", path.display())));
+        return Err(Failure::refused(format!(
+            "cannot write {}: {cause}",
+            path.display()
+        )));
     }
     Ok(())
 }
@@ -65,7 +82,10 @@ pub fn write_text(path: &Path, text: &str) -> Result<()> {
 /// Fills a new file beside `path` and renames it, so that readers see the old contents or the new.
 pub fn write(path: &Path, fill: &dyn Fn(&mut File) -> io::Result<()>) -> Result<()> {
     let written = if is_stream(path) {
-        File::options().write(true).open(path).and_then(|mut stream| fill(&mut stream))
+        File::options()
+            .write(true)
+            .open(path)
+            .and_then(|mut stream| fill(&mut stream))
     } else {
         replace(&resolved(path), fill)
     };
@@ -93,11 +113,16 @@ fn is_stream(path: &Path) -> bool {
 /// The path with its links followed, whether or not the file exists yet.
 fn resolved(path: &Path) -> PathBuf {
     let in_folder = || Some(folder_of(path).canonicalize().ok()?.join(path.file_name()?));
-    path.canonicalize().ok().or_else(in_folder).unwrap_or_else(|| path.into())
+    path.canonicalize()
+        .ok()
+        .or_else(in_folder)
+        .unwrap_or_else(|| path.into())
 }
 
 fn folder_of(path: &Path) -> &Path {
-    path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
+    path.parent()
+        .filter(|parent| !parent.as_os_str().is_empty())
+        .unwrap_or(Path::new("."))
 }
 
 #[cfg(test)]
@@ -109,7 +134,9 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("out.json");
         write_text(&path, "old").unwrap();
-        let failed = write(&path, &|file| file.write_all(b"half").and(Err(io::Error::other("disk full"))));
+        let failed = write(&path, &|file| {
+            file.write_all(b"half").and(Err(io::Error::other("disk full")))
+        });
         assert!(matches!(failed, Err(Failure::Failed(message)) if message.ends_with("disk full")));
         assert_eq!(fs::read_to_string(&path).unwrap(), "old");
         assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 1);

@@ -12,6 +12,8 @@ pub fn free_memory_if_below(wanted: u64) -> Option<u64> {
         return None;
     }
     let report = std::fs::read_to_string("/proc/meminfo").ok()?;
-    let kibibytes = report.lines().find_map(|line| line.strip_prefix("MemAvailable:")?.strip_suffix("kB"))?;
+    let kibibytes = report
+        .lines()
+        .find_map(|line| line.strip_prefix("MemAvailable:")?.strip_suffix("kB"))?;
     Some(kibibytes.trim().parse::<u64>().ok()? * 1024).filter(|&free| free < wanted)
 }

@@ -14,7 +14,10 @@ pub fn uncached_engine(machine: &MachineArguments) -> Result<EngineBuilder> {
         builder = builder.threads(threads.get());
     }
     if let Some(folder) = &machine.cuda_libraries {
-        folder.read_dir().or_refuse(folder).map_err(|failure| failure.at("--cuda-libraries"))?;
+        folder
+            .read_dir()
+            .or_refuse(folder)
+            .map_err(|failure| failure.at("--cuda-libraries"))?;
         builder = builder.library_folder(folder);
     }
     #[cfg(feature = "ort")]
@@ -38,15 +41,23 @@ pub fn engine(machine: &MachineArguments) -> Result<EngineBuilder> {
 
 /// Where `calibrate` keeps the profile for this engine's processor and thread count.
 pub fn profile_path(machine: &MachineArguments, engine: &Engine) -> Option<PathBuf> {
-    Some(cache_folder(machine)?.join("profiles").join(format!("{}.json", engine.profile_key())))
+    Some(
+        cache_folder(machine)?
+            .join("profiles")
+            .join(format!("{}.json", engine.profile_key())),
+    )
 }
 
 /// A profile that cannot be read is passed over with a warning, since priors give the same results.
 pub fn cached_profile(machine: &MachineArguments) -> Result<Option<Profile>> {
     let engine = uncached_engine(machine)?.build()?;
-    let Some(path) = profile_path(machine, &engine).filter(|path| path.exists()) else { return Ok(None) };
+    let Some(path) = profile_path(machine, &engine).filter(|path| path.exists()) else {
+        return Ok(None);
+    };
     let warn = |failure| {
-        terminal::warn(format!("{failure}\n  using priors; `placewise calibrate` rebuilds the profile"))
+        terminal::warn(format!(
+            "{failure}\n  using priors; `placewise calibrate` rebuilds the profile"
+        ))
     };
     Ok(read_profile(&path).map_err(warn).ok())
 }
@@ -60,6 +71,9 @@ pub fn report_warnings(engine: &Engine) {
 }
 
 fn cache_folder(machine: &MachineArguments) -> Option<PathBuf> {
-    let folder = machine.cache.clone().or_else(|| Some(dirs::cache_dir()?.join("placewise")));
+    let folder = machine
+        .cache
+        .clone()
+        .or_else(|| Some(dirs::cache_dir()?.join("placewise")));
     folder.filter(|_| !machine.no_cache)
 }

@@ -44,13 +44,20 @@ impl Model {
         let function = function.map_err(|error| Failure::from(error).in_file(request.path))?;
         let load_time = started.elapsed();
         let inputs = Inputs::gather(&program.inputs(), request.inputs, request.purpose)?;
-        Ok(Self { function, inputs, load_time, engine })
+        Ok(Self {
+            function,
+            inputs,
+            load_time,
+            engine,
+        })
     }
 
     /// A call that has all its inputs.
     pub fn call(&self) -> Result<Call<'_>> {
         let inputs = self.inputs.borrowed()?.into_iter().enumerate();
-        Ok(inputs.fold(self.function.call(), |call, (position, input)| call.input(position, input)))
+        Ok(inputs.fold(self.function.call(), |call, (position, input)| {
+            call.input(position, input)
+        }))
     }
 
     /// Shows what the engine has warned of, a fallback above all, whether or not the work succeeded.

@@ -9,7 +9,10 @@ use crate::text::inert;
 /// Writes a result to standard output. A reader that has left, as `head` does, is no failure.
 pub fn print(text: &str) -> Result<()> {
     let mut stdout = io::stdout().lock();
-    match stdout.write_all(inert(text).as_bytes()).and_then(|()| stdout.flush()) {
+    match stdout
+        .write_all(inert(text).as_bytes())
+        .and_then(|()| stdout.flush())
+    {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
             Err(Failure::failed(error).at("standard output"))
         }

@@ -37,7 +37,10 @@ pub struct Cost {
 impl Cost {
     /// A cost that is all execution, at the confidence of a prior.
     pub fn execution(nanoseconds: u64) -> Self {
-        Self { execution_ns: nanoseconds, ..Self::default() }
+        Self {
+            execution_ns: nanoseconds,
+            ..Self::default()
+        }
     }
 
     /// The same cost at another confidence.
@@ -49,7 +52,10 @@ impl Cost {
     /// The same cost with this much scratch memory.
     #[must_use]
     pub fn with_scratch(self, scratch_bytes: u64) -> Self {
-        Self { scratch_bytes, ..self }
+        Self {
+            scratch_bytes,
+            ..self
+        }
     }
 
     /// Each part of the time, with its name.
@@ -69,7 +75,8 @@ impl Cost {
 
     /// The sum of the parts, or `None` if it overflows.
     pub fn total_ns(&self) -> Option<u64> {
-        self.parts().try_fold(0u64, |sum, (_, part)| sum.checked_add(part))
+        self.parts()
+            .try_fold(0u64, |sum, (_, part)| sum.checked_add(part))
     }
 
     /// The sum of the parts with the premium for uncertainty, or `None` if it overflows.

@@ -13,7 +13,9 @@ pub struct Curve(pub Vec<(u64, f64)>);
 impl Curve {
     /// From a latency and `(bytes, gigabytes a second)` at each size.
     pub fn from_bandwidths(latency_ns: f64, bandwidths: &[(u64, f64)]) -> Self {
-        let points = bandwidths.iter().map(|&(bytes, rate)| (bytes, latency_ns + bytes as f64 / rate));
+        let points = bandwidths
+            .iter()
+            .map(|&(bytes, rate)| (bytes, latency_ns + bytes as f64 / rate));
         Self([(0, latency_ns)].into_iter().chain(points).collect())
     }
 
@@ -28,7 +30,10 @@ impl Curve {
 
     pub fn nanoseconds(&self, bytes: u64) -> f64 {
         let after = self.0.partition_point(|&(size, _)| size < bytes);
-        match (after.checked_sub(1).map(|before| self.0[before]), self.0.get(after)) {
+        match (
+            after.checked_sub(1).map(|before| self.0[before]),
+            self.0.get(after),
+        ) {
             (Some((low, low_ns)), Some(&(high, high_ns))) => {
                 low_ns + (high_ns - low_ns) * (bytes - low) as f64 / (high - low) as f64
             }

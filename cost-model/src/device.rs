@@ -53,7 +53,11 @@ pub struct Rates {
 
 impl Rates {
     pub fn new(launch_ns: f64, operation_ns: f64) -> Self {
-        Self { launch_ns, operation_ns, memory_factor: 1.0 }
+        Self {
+            launch_ns,
+            operation_ns,
+            memory_factor: 1.0,
+        }
     }
 }
 
@@ -102,7 +106,9 @@ impl DeviceProfile {
             ("pinned_download", &self.pinned_download),
         ];
         for (name, Curve(points)) in curves {
-            points.iter().try_for_each(|&(_, nanoseconds)| check(name, nanoseconds))?;
+            points
+                .iter()
+                .try_for_each(|&(_, nanoseconds)| check(name, nanoseconds))?;
             if !points.is_sorted_by(|a, b| a.0 < b.0) {
                 return Err(format!("the sizes of {name:?} do not rise"));
             }
@@ -113,7 +119,11 @@ impl DeviceProfile {
     fn parts_ns(&self, work: &[Work]) -> [f64; 5] {
         let (mut queue, mut execution, mut upload, mut download, mut wait) = (0.0, 0.0, 0.0, 0.0, 0.0);
         for item in work {
-            let rates = self.families.get(item.family).copied().unwrap_or(Rates::new(0.0, 0.0));
+            let rates = self
+                .families
+                .get(item.family)
+                .copied()
+                .unwrap_or(Rates::new(0.0, 0.0));
             queue += f64::from(item.launches) * rates.launch_ns
                 + if item.threads > 1 { self.wake_ns } else { 0.0 };
             let arithmetic = item.operations * rates.operation_ns / f64::from(item.threads.max(1));
@@ -121,12 +131,18 @@ impl DeviceProfile {
             execution += arithmetic.hypot(self.memory_ns(item) * rates.memory_factor);
             upload += streaming_ns(&self.upload, item.uploaded_bytes);
             download += streaming_ns(&self.download, item.downloaded_bytes);
-            wait += if item.synchronizes { self.synchronize_ns } else { 0.0 };
+            wait += if item.synchronizes {
+                self.synchronize_ns
+            } else {
+                0.0
+            };
         }
         if upload + download > 0.0 {
             // A pipeline takes as long as its slowest part, and a little of each of the others.
             let overlapped = upload.hypot(download).hypot(execution) / (upload + download + execution);
-            [&mut upload, &mut download, &mut execution].into_iter().for_each(|part| *part *= overlapped);
+            [&mut upload, &mut download, &mut execution]
+                .into_iter()
+                .for_each(|part| *part *= overlapped);
         }
         [queue, execution, upload, download, wait]
     }
@@ -134,7 +150,9 @@ impl DeviceProfile {
     fn memory_ns(&self, item: &Work) -> f64 {
         let alone = self.memory.nanoseconds(item.bytes);
         if item.threads > 1 {
-            self.shared_memory.nanoseconds(item.bytes).max(alone / f64::from(item.threads))
+            self.shared_memory
+                .nanoseconds(item.bytes)
+                .max(alone / f64::from(item.threads))
         } else {
             alone
         }

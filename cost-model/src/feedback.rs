@@ -50,15 +50,25 @@ impl Samples {
 
     /// A cost with its time replaced by the measured one, once there are enough timings.
     pub fn correct(&self, cost: &Cost) -> Option<Cost> {
-        let confidence = if self.count() > Self::WINDOW / 2 { Confidence::High } else { Confidence::Medium };
-        Some(Cost { confidence, source: CostSource::Observation, ..rescaled(cost, self.estimate()?) })
+        let confidence = if self.count() > Self::WINDOW / 2 {
+            Confidence::High
+        } else {
+            Confidence::Medium
+        };
+        Some(Cost {
+            confidence,
+            source: CostSource::Observation,
+            ..rescaled(cost, self.estimate()?)
+        })
     }
 }
 
 fn median(samples: impl ExactSizeIterator<Item = u64>) -> u64 {
     let mut buffer = [0; Samples::WINDOW];
     let used = &mut buffer[..samples.len()];
-    used.iter_mut().zip(samples).for_each(|(slot, sample)| *slot = sample);
+    used.iter_mut()
+        .zip(samples)
+        .for_each(|(slot, sample)| *slot = sample);
     *used.select_nth_unstable((used.len() - 1) / 2).1
 }
 
@@ -78,7 +88,11 @@ impl From<Samples> for Vec<u64> {
 
 /// The same cost with its parts in the same proportions, summing to `total_ns`.
 pub fn rescaled(cost: &Cost, total_ns: u64) -> Cost {
-    let old_total = cost.parts().map(|(_, part)| u128::from(part)).sum::<u128>().max(1);
+    let old_total = cost
+        .parts()
+        .map(|(_, part)| u128::from(part))
+        .sum::<u128>()
+        .max(1);
     let scale = |part: u64| (u128::from(part) * u128::from(total_ns) / old_total) as u64;
     let others = Cost {
         prepare_ns: scale(cost.prepare_ns),
@@ -91,7 +105,10 @@ pub fn rescaled(cost: &Cost, total_ns: u64) -> Cost {
         downstream_ns: scale(cost.downstream_ns),
         ..*cost
     };
-    Cost { execution_ns: total_ns - others.parts().map(|(_, part)| part).sum::<u64>(), ..others }
+    Cost {
+        execution_ns: total_ns - others.parts().map(|(_, part)| part).sum::<u64>(),
+        ..others
+    }
 }
 
 /// How many times too high an estimate of this confidence may plausibly be.
@@ -122,11 +139,29 @@ mod tests {
 
     #[test]
     fn a_correction_keeps_proportions_and_gains_confidence() {
-        let cost = Cost { queue_ns: 10, execution_ns: 30, scratch_bytes: 7, ..Cost::default() };
+        let cost = Cost {
+            queue_ns: 10,
+            execution_ns: 30,
+            scratch_bytes: 7,
+            ..Cost::default()
+        };
         let corrected = Samples::from(vec![401; 3]).correct(&cost).unwrap();
-        assert_eq!((corrected.queue_ns, corrected.execution_ns, corrected.scratch_bytes), (100, 301, 7));
-        assert_eq!((corrected.confidence, corrected.source), (Confidence::Medium, CostSource::Observation));
-        assert_eq!(Samples::from(vec![5; 8]).correct(&cost).unwrap().confidence, Confidence::High);
+        assert_eq!(
+            (
+                corrected.queue_ns,
+                corrected.execution_ns,
+                corrected.scratch_bytes
+            ),
+            (100, 301, 7)
+        );
+        assert_eq!(
+            (corrected.confidence, corrected.source),
+            (Confidence::Medium, CostSource::Observation)
+        );
+        assert_eq!(
+            Samples::from(vec![5; 8]).correct(&cost).unwrap().confidence,
+            Confidence::High
+        );
         assert_eq!(rescaled(&Cost::default(), 9).total_ns(), Some(9));
     }
 }

@@ -52,7 +52,11 @@ pub fn fit(prior: &DeviceProfile, samples: &[Sample]) -> (DeviceProfile, FitQual
     profile.shared_memory.make_rising();
     let quality = quality(&profile, samples);
     profile.source = CostSource::Calibration;
-    profile.confidence = if quality.median_error <= 0.15 { Confidence::Medium } else { Confidence::Low };
+    profile.confidence = if quality.median_error <= 0.15 {
+        Confidence::Medium
+    } else {
+        Confidence::Low
+    };
     (profile, quality)
 }
 
@@ -60,7 +64,13 @@ fn free_rates(profile: &mut DeviceProfile) -> impl Iterator<Item = &mut f64> {
     let families = profile.families.values_mut();
     let curves = profile.memory.0.iter_mut().chain(&mut profile.shared_memory.0);
     families
-        .flat_map(|rates| [&mut rates.launch_ns, &mut rates.operation_ns, &mut rates.memory_factor])
+        .flat_map(|rates| {
+            [
+                &mut rates.launch_ns,
+                &mut rates.operation_ns,
+                &mut rates.memory_factor,
+            ]
+        })
         .chain(curves.map(|(_, nanoseconds)| nanoseconds))
         .chain([&mut profile.wake_ns, &mut profile.synchronize_ns])
 }
@@ -74,8 +84,10 @@ fn errors(profile: &DeviceProfile, samples: &[Sample]) -> Vec<f64> {
 }
 
 fn quality(profile: &DeviceProfile, samples: &[Sample]) -> FitQuality {
-    let mut sizes: Vec<f64> =
-        errors(profile, samples).into_iter().map(|error| error.abs().exp_m1()).collect();
+    let mut sizes: Vec<f64> = errors(profile, samples)
+        .into_iter()
+        .map(|error| error.abs().exp_m1())
+        .collect();
     sizes.sort_by(f64::total_cmp);
     let at = |position: usize| sizes.get(position).copied().unwrap_or(0.0);
     FitQuality {
@@ -94,7 +106,9 @@ struct Model<'a> {
 impl Model<'_> {
     fn profile(&self, scales: &[f64]) -> DeviceProfile {
         let mut profile = self.prior.clone();
-        free_rates(&mut profile).zip(scales).for_each(|(rate, scale)| *rate *= scale.exp());
+        free_rates(&mut profile)
+            .zip(scales)
+            .for_each(|(rate, scale)| *rate *= scale.exp());
         profile
     }
 
@@ -113,17 +127,29 @@ impl Model<'_> {
     fn step(&self, scales: &[f64], damping: f64) -> Vec<f64> {
         const NUDGE: f64 = 1e-4;
         let errors = self.errors(scales);
-        let weights: Vec<f64> =
-            errors.iter().map(|error| (OUTLIER_FROM / error.abs()).min(1.0).sqrt()).collect();
+        let weights: Vec<f64> = errors
+            .iter()
+            .map(|error| (OUTLIER_FROM / error.abs()).min(1.0).sqrt())
+            .collect();
         let slope = |unknown: usize| -> Vec<f64> {
             let mut nudged = scales.to_vec();
             nudged[unknown] += NUDGE;
-            let changes =
-                self.errors(&nudged).into_iter().zip(&errors).map(|(after, before)| (after - before) / NUDGE);
-            changes.zip(&weights).map(|(change, weight)| change * weight).collect()
+            let changes = self
+                .errors(&nudged)
+                .into_iter()
+                .zip(&errors)
+                .map(|(after, before)| (after - before) / NUDGE);
+            changes
+                .zip(&weights)
+                .map(|(change, weight)| change * weight)
+                .collect()
         };
         let slopes: Vec<_> = (0..scales.len()).map(slope).collect();
-        let mut left: Vec<f64> = errors.iter().zip(&weights).map(|(error, weight)| error * weight).collect();
+        let mut left: Vec<f64> = errors
+            .iter()
+            .zip(&weights)
+            .map(|(error, weight)| error * weight)
+            .collect();
         let mut stepped = scales.to_vec();
         // Gauss-Seidel sweeps solve the damped linear problem closely enough for one step.
         for _ in 0..30 {
@@ -131,7 +157,9 @@ impl Model<'_> {
                 let gradient = dot(slope, &left) + PRIOR_WEIGHT * *scale + damping * (*scale - start);
                 let change = -gradient / (dot(slope, slope) + PRIOR_WEIGHT + damping);
                 *scale += change;
-                left.iter_mut().zip(slope).for_each(|(error, slope)| *error += change * slope);
+                left.iter_mut()
+                    .zip(slope)
+                    .for_each(|(error, slope)| *error += change * slope);
             }
         }
         stepped
@@ -148,9 +176,15 @@ mod tests {
     use crate::{Curve, Rates};
 
     fn machine(launch_ns: f64, operation_ns: f64, bandwidth: f64) -> DeviceProfile {
-        let families = [("used", Rates::new(launch_ns, operation_ns)), ("unused", Rates::new(7.0, 3.0))];
+        let families = [
+            ("used", Rates::new(launch_ns, operation_ns)),
+            ("unused", Rates::new(7.0, 3.0)),
+        ];
         DeviceProfile {
-            families: families.into_iter().map(|(name, rates)| (name.into(), rates)).collect(),
+            families: families
+                .into_iter()
+                .map(|(name, rates)| (name.into(), rates))
+                .collect(),
             memory: Curve::from_bandwidths(0.0, &[(1 << 16, 8.0 * bandwidth), (1 << 26, bandwidth)]),
             ..DeviceProfile::default()
         }
@@ -160,7 +194,11 @@ mod tests {
         let sizes =
             (2..14).flat_map(|size| [0.01, 1.0, 50.0].map(|intensity| (1u64 << (2 * size), intensity)));
         let work = sizes.map(|(bytes, intensity)| vec![Work::new("used", bytes as f64 * intensity, bytes)]);
-        work.map(|work| Sample { nanoseconds: truth.nanoseconds(&work), work }).collect()
+        work.map(|work| Sample {
+            nanoseconds: truth.nanoseconds(&work),
+            work,
+        })
+        .collect()
     }
 
     #[test]
@@ -170,14 +208,20 @@ mod tests {
         assert!(quality.worst_error < 0.03, "{quality:?}");
         assert!((fitted.families["used"].operation_ns / 0.1 - 1.0).abs() < 0.02);
         assert_eq!(fitted.families["unused"], prior.families["unused"]);
-        assert_eq!((fitted.source, fitted.confidence), (CostSource::Calibration, Confidence::Medium));
+        assert_eq!(
+            (fitted.source, fitted.confidence),
+            (CostSource::Calibration, Confidence::Medium)
+        );
     }
 
     #[test]
     fn is_not_moved_by_a_few_wild_timings() {
         let clean = timings(&machine(900.0, 0.1, 10.0));
         let mut samples = clean.clone();
-        samples.iter_mut().step_by(11).for_each(|sample| sample.nanoseconds *= 30.0);
+        samples
+            .iter_mut()
+            .step_by(11)
+            .for_each(|sample| sample.nanoseconds *= 30.0);
         let (fitted, reported) = fit(&machine(100.0, 1.0, 50.0), &samples);
         assert!(quality(&fitted, &clean).worst_error < 0.1);
         assert!(reported.worst_error > 20.0);

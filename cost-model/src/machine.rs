@@ -48,7 +48,11 @@ impl MachineProfile {
             ));
         }
         if !(1..=Self::MOST_THREADS).contains(&self.threads) {
-            return Err(format!("threads is {}, and must be 1 to {}", self.threads, Self::MOST_THREADS));
+            return Err(format!(
+                "threads is {}, and must be 1 to {}",
+                self.threads,
+                Self::MOST_THREADS
+            ));
         }
         if self.devices.len() > Self::MOST_DEVICES {
             return Err(format!(
@@ -58,10 +62,16 @@ impl MachineProfile {
             ));
         }
         for (position, device) in self.devices.iter().enumerate() {
-            if self.devices[..position].iter().any(|other| other.name == device.name) {
+            if self.devices[..position]
+                .iter()
+                .any(|other| other.name == device.name)
+            {
                 return Err(format!("device {:?} is listed twice", device.name));
             }
-            device.rates.validate().map_err(|cause| format!("device {:?}: {cause}", device.name))?;
+            device
+                .rates
+                .validate()
+                .map_err(|cause| format!("device {:?}: {cause}", device.name))?;
         }
         Ok(())
     }
@@ -72,6 +82,9 @@ impl MachineDevice {
     pub fn rates_over(&self, prior: DeviceProfile) -> DeviceProfile {
         let mut families = prior.families;
         families.extend(self.rates.families.clone());
-        DeviceProfile { families, ..self.rates.clone() }
+        DeviceProfile {
+            families,
+            ..self.rates.clone()
+        }
     }
 }

@@ -25,6 +25,13 @@ pub struct Work {
 impl Work {
     /// One launch on one thread.
     pub fn new(family: &'static str, operations: f64, bytes: u64) -> Self {
-        Self { family, launches: 1, operations, bytes, threads: 1, ..Self::default() }
+        Self {
+            family,
+            launches: 1,
+            operations,
+            bytes,
+            threads: 1,
+            ..Self::default()
+        }
     }
 }

@@ -12,10 +12,21 @@ use placewise_program::tensor::{DType, Tensor};
 const MOST_INPUT_ELEMENTS: usize = 1 << 16;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
-    let Ok(program) = Program::from_onnx_bytes(bytes, &ImportOptions::default()) else { return };
-    let Some(inputs) = program.inputs().iter().map(small_input).collect::<Option<Vec<_>>>() else { return };
-    let layouts: Vec<_> =
-        inputs.iter().map(|input| InputLayout::dense(input.dtype(), input.shape())).collect();
+    let Ok(program) = Program::from_onnx_bytes(bytes, &ImportOptions::default()) else {
+        return;
+    };
+    let Some(inputs) = program
+        .inputs()
+        .iter()
+        .map(small_input)
+        .collect::<Option<Vec<_>>>()
+    else {
+        return;
+    };
+    let layouts: Vec<_> = inputs
+        .iter()
+        .map(|input| InputLayout::dense(input.dtype(), input.shape()))
+        .collect();
     let mut read = |position: usize| Ok::<_, Box<dyn std::error::Error>>(inputs[position].clone());
     if let Ok(stage) = program.lower(&Cursor::default(), &layouts, &mut read) {
         fuse::partition(Arc::new(stage.graph));

@@ -31,18 +31,36 @@ fn median<T>(mut task: impl FnMut() -> T) -> Duration {
 /// The process's peak resident memory, where Linux reports it.
 fn peak_memory() -> Option<String> {
     let status = std::fs::read_to_string("/proc/self/status").ok()?;
-    Some(status.lines().find_map(|line| line.strip_prefix("VmHWM:"))?.trim().to_owned())
+    Some(
+        status
+            .lines()
+            .find_map(|line| line.strip_prefix("VmHWM:"))?
+            .trim()
+            .to_owned(),
+    )
 }
 
 fn main() {
-    let filter = std::env::args().skip(1).find(|argument| !argument.starts_with('-')).unwrap_or_default();
+    let filter = std::env::args()
+        .skip(1)
+        .find(|argument| !argument.starts_with('-'))
+        .unwrap_or_default();
     let steady = [1, 64, 1_000, 10_000, 100_000].map(|regions| ("steady", regions));
-    let others = [("one call", 64), ("one call", 1_000), ("half memory", 64), ("half memory", 1_000)];
+    let others = [
+        ("one call", 64),
+        ("one call", 1_000),
+        ("half memory", 64),
+        ("half memory", 1_000),
+    ];
     println!(
         "{:12} {:>8} {:>10} {:>16} {:>10} {:>7} {:>10}",
         "case", "regions", "build", "solve and check", "on device", "gap", "explain"
     );
-    for (case, regions) in steady.into_iter().chain(others).filter(|(case, _)| case.contains(&filter)) {
+    for (case, regions) in steady
+        .into_iter()
+        .chain(others)
+        .filter(|(case, _)| case.contains(&filter))
+    {
         let build = || {
             let mut builder = transformer::transformer(regions);
             match case {
@@ -58,14 +76,24 @@ fn main() {
         let on_device = plan.steps.iter().filter(|step| step.kind.is_provider()).count();
         let gap = match plan.stop {
             StopReason::Optimal => "proved".to_owned(),
-            _ => format!("{:.2}%", 100.0 * (plan.objective_ns as f64 / plan.lower_bound_ns as f64 - 1.0)),
+            _ => format!(
+                "{:.2}%",
+                100.0 * (plan.objective_ns as f64 / plan.lower_bound_ns as f64 - 1.0)
+            ),
         };
-        let explaining = if regions <= 10_000 { format!("{:.1?}", explain(&plan)) } else { "-".to_owned() };
+        let explaining = if regions <= 10_000 {
+            format!("{:.1?}", explain(&plan))
+        } else {
+            "-".to_owned()
+        };
         println!(
             "{case:12} {regions:>8} {building:>10.1?} {solving:>16.1?} {on_device:>10} {gap:>7} {explaining:>10}"
         );
     }
-    println!("peak memory: {}", peak_memory().unwrap_or_else(|| "unknown".to_owned()));
+    println!(
+        "peak memory: {}",
+        peak_memory().unwrap_or_else(|| "unknown".to_owned())
+    );
 }
 
 /// The time to find the reason for every rejected candidate.

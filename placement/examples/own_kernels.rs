@@ -20,8 +20,10 @@ fn insertion_sort(numbers: &mut [u32]) {
 }
 
 /// Each kernel with a guess at its time. The guesses are the wrong way round.
-const KERNELS: [(&str, Kernel, u64); 2] =
-    [("insertion", insertion_sort, 20_000), ("library", <[u32]>::sort_unstable, 60_000)];
+const KERNELS: [(&str, Kernel, u64); 2] = [
+    ("insertion", insertion_sort, 20_000),
+    ("library", <[u32]>::sort_unstable, 60_000),
+];
 
 fn main() -> Result<(), Box<dyn Error>> {
     let mut builder = Problem::builder();
@@ -36,7 +38,9 @@ fn main() -> Result<(), Box<dyn Error>> {
     }
     let problem = builder.build()?;
 
-    let input: Vec<u32> = (0..3_000u32).map(|number| number.wrapping_mul(2_654_435_761)).collect();
+    let input: Vec<u32> = (0..3_000u32)
+        .map(|number| number.wrapping_mul(2_654_435_761))
+        .collect();
     let (mut session, key) = (Session::new(), PlanKey::new(1, input.len() as u64));
     let mut plan = session.plan(key, &problem)?;
     let first_choice = plan.steps[0].candidate;
@@ -47,7 +51,10 @@ fn main() -> Result<(), Box<dyn Error>> {
         kernel(&mut numbers);
         let elapsed_ns = start.elapsed().as_nanos().try_into()?;
         assert!(numbers.is_sorted());
-        println!("call {call}: {identity}, predicted {} ns, took {elapsed_ns} ns", plan.predicted_ns);
+        println!(
+            "call {call}: {identity}, predicted {} ns, took {elapsed_ns} ns",
+            plan.predicted_ns
+        );
         if session.observe(key, Observation::call(elapsed_ns)) == Advice::Replan {
             plan = session.plan(key, &problem)?;
         }
@@ -55,7 +62,10 @@ fn main() -> Result<(), Box<dyn Error>> {
             break;
         }
     }
-    assert_ne!(plan.steps[0].candidate, first_choice, "the measured times should have changed the decision");
+    assert_ne!(
+        plan.steps[0].candidate, first_choice,
+        "the measured times should have changed the decision"
+    );
     println!("settled on {}", problem[plan.steps[0].candidate].identity);
     Ok(())
 }

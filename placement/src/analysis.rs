@@ -79,8 +79,18 @@ impl<'a> Analysis<'a> {
     /// Checks the plan. Its other stages each need an analysis of their own.
     pub fn new(plan: &'a Plan) -> Result<Self, CheckError> {
         check(plan)?;
-        let reasons = plan.problem.candidates().iter().map(|_| OnceLock::new()).collect();
-        Ok(Self { plan, memories: Memories::of(&plan.problem), floors: OnceLock::new(), reasons })
+        let reasons = plan
+            .problem
+            .candidates()
+            .iter()
+            .map(|_| OnceLock::new())
+            .collect();
+        Ok(Self {
+            plan,
+            memories: Memories::of(&plan.problem),
+            floors: OnceLock::new(),
+            reasons,
+        })
     }
 
     /// Every other candidate of a region, and every device that offered none, with the reason.
@@ -90,11 +100,15 @@ impl<'a> Analysis<'a> {
     pub fn rejections(&self, region: RegionId) -> Vec<Rejection> {
         let problem = &self.plan.problem;
         let chosen = self.plan.steps[self.plan.step_of(region)].candidate;
-        let others = problem.candidates_of(region).iter().filter(|&&id| id != chosen).map(|&id| Rejection {
-            candidate: Some(id),
-            device: problem[id].device,
-            reason: self.reasons[id.index()].get_or_init(|| self.reason(id)).clone(),
-        });
+        let others = problem
+            .candidates_of(region)
+            .iter()
+            .filter(|&&id| id != chosen)
+            .map(|&id| Rejection {
+                candidate: Some(id),
+                device: problem[id].device,
+                reason: self.reasons[id.index()].get_or_init(|| self.reason(id)).clone(),
+            });
         let unsupported = problem[region].unsupported.iter().map(|entry| Rejection {
             candidate: None,
             device: entry.device,
@@ -114,11 +128,17 @@ impl<'a> Analysis<'a> {
         self.solve_with(Solver::new(), |builder| {
             let can_run = |&id: &CandidateId| {
                 problem[id].device == device
-                    && matches!(obstacle(problem, self.memories.working, id), None | Some(Obstacle::Pin(_)))
+                    && matches!(
+                        obstacle(problem, self.memories.working, id),
+                        None | Some(Obstacle::Pin(_))
+                    )
             };
             for region in (0..problem.regions().len()).map(RegionId::new) {
-                builder.region_mut(region).pin =
-                    problem.candidates_of(region).iter().any(can_run).then_some(Pin::Device(device));
+                builder.region_mut(region).pin = problem
+                    .candidates_of(region)
+                    .iter()
+                    .any(can_run)
+                    .then_some(Pin::Device(device));
             }
         })
     }
@@ -126,12 +146,14 @@ impl<'a> Analysis<'a> {
     /// The most bytes that a memory holds during each step.
     pub fn memory_use(&self, memory: MemoryId) -> Vec<u64> {
         let by_region = check::usage(self.plan, memory);
-        let steps = self
-            .plan
-            .steps
-            .iter()
-            .map(|step| by_region[self.plan.problem[step.candidate].regions()].iter().max());
-        steps.map(|bytes| bytes.map_or(0, |&bytes| bytes.try_into().unwrap_or(u64::MAX))).collect()
+        let steps = self.plan.steps.iter().map(|step| {
+            by_region[self.plan.problem[step.candidate].regions()]
+                .iter()
+                .max()
+        });
+        steps
+            .map(|bytes| bytes.map_or(0, |&bytes| bytes.try_into().unwrap_or(u64::MAX)))
+            .collect()
     }
 
     /// The most bytes that a memory ever holds.
@@ -150,12 +172,19 @@ impl<'a> Analysis<'a> {
                 reached = reached.with(later.to);
             }
         }
-        let producing_step = problem.producer(transfer.value).map(|region| plan.step_of(region));
+        let producing_step = problem
+            .producer(transfer.value)
+            .map(|region| plan.step_of(region));
         let reads_the_copy = |region: &RegionId| {
             let step = plan.step_of(*region);
             Some(step) != producing_step && reached.contains(problem[plan.steps[step].candidate].reads)
         };
-        problem.readers(transfer.value).iter().copied().filter(reads_the_copy).collect()
+        problem
+            .readers(transfer.value)
+            .iter()
+            .copied()
+            .filter(reads_the_copy)
+            .collect()
     }
 
     fn solve_with(
@@ -165,7 +194,11 @@ impl<'a> Analysis<'a> {
     ) -> Result<Plan, SolveError> {
         let mut builder = self.plan.problem.clone().into_builder();
         change(&mut builder);
-        solver.solve(&builder.build().expect("pins to a problem's own parts keep it valid"))
+        solver.solve(
+            &builder
+                .build()
+                .expect("pins to a problem's own parts keep it valid"),
+        )
     }
 
     fn solve_pinned(&self, candidate: CandidateId, solver: Solver<'_>) -> Result<Plan, SolveError> {
@@ -193,9 +226,10 @@ impl<'a> Analysis<'a> {
             Some(floor) if !can_solve => self.loses(floor, None),
             None if !can_solve => Reason::Impossible("no links or other candidates fit with it".into()),
             floor => match self.solve_pinned(id, Solver::new().with_work_limit(work)) {
-                Ok(other) => {
-                    self.loses(other.lower_bound_ns.max(floor.unwrap_or(0)), Some(other.objective_ns))
-                }
+                Ok(other) => self.loses(
+                    other.lower_bound_ns.max(floor.unwrap_or(0)),
+                    Some(other.objective_ns),
+                ),
                 Err(SolveError::Infeasible(proof)) => match proof.limit {
                     Limit::Memory(memory) => Reason::Memory(memory),
                     _ => Reason::Impossible(proof.message),
@@ -206,7 +240,11 @@ impl<'a> Analysis<'a> {
     }
 
     fn loses(&self, bound_ns: u64, found_ns: Option<u64>) -> Reason {
-        let Plan { objective_ns, lower_bound_ns, .. } = *self.plan;
+        let Plan {
+            objective_ns,
+            lower_bound_ns,
+            ..
+        } = *self.plan;
         let excess = |total: u64, best: u64| {
             (i128::from(total) - i128::from(best)).clamp(i64::MIN.into(), i64::MAX.into()) as i64
         };

@@ -74,13 +74,20 @@ impl Instance {
         let lists_agree = nodes.intervals.len() == count
             && nodes.usages.len() == count
             && edges.nodes.len() == edges.costs.len();
-        require(lists_agree, "has lists of nodes, or of edges, that differ in length")
-            .map_err(|cause| ProblemError::new("the instance", cause))?;
+        require(
+            lists_agree,
+            "has lists of nodes, or of edges, that differ in length",
+        )
+        .map_err(|cause| ProblemError::new("the instance", cause))?;
         for node in 0..count {
-            graph.validate_node(node).map_err(|cause| ProblemError::new(format!("node {node}"), cause))?;
+            graph
+                .validate_node(node)
+                .map_err(|cause| ProblemError::new(format!("node {node}"), cause))?;
         }
         for edge in 0..edges.nodes.len() {
-            graph.validate_edge(edge).map_err(|cause| ProblemError::new(format!("edge {edge}"), cause))?;
+            graph
+                .validate_edge(edge)
+                .map_err(|cause| ProblemError::new(format!("edge {edge}"), cause))?;
         }
         Ok(Self(graph))
     }
@@ -97,28 +104,49 @@ impl Instance {
                 Culprit::Resource { .. } | Culprit::Resources => {
                     (Limit::Memory(MemoryId::HOST), "the usage limit is too low".into())
                 }
-                Culprit::Costs => {
-                    (Limit::Candidates, "every choice of strategies has a forbidden cost".into())
-                }
+                Culprit::Costs => (
+                    Limit::Candidates,
+                    "every choice of strategies has a forbidden cost".into(),
+                ),
             };
-            Infeasible { limit, region: None, message }
+            Infeasible {
+                limit,
+                region: None,
+                message,
+            }
         })?;
         found.confirm(self.0.evaluate(&found.labels))?;
-        Ok(Answer { cost: found.cost, lower_bound: found.bound, stop: found.stop, strategies: found.labels })
+        Ok(Answer {
+            cost: found.cost,
+            lower_bound: found.bound,
+            stop: found.stop,
+            strategies: found.labels,
+        })
     }
 }
 
 impl Graph {
     fn validate_node(&self, node: usize) -> Verdict {
-        let Nodes { intervals, costs, usages } = &self.nodes;
+        let Nodes {
+            intervals,
+            costs,
+            usages,
+        } = &self.nodes;
         require(!costs[node].is_empty(), "has no strategy")?;
-        require(costs[node].len() == usages[node].len(), "has different numbers of costs and usages")?;
-        require(intervals[node][0] <= intervals[node][1], "has an interval that ends before it starts")
+        require(
+            costs[node].len() == usages[node].len(),
+            "has different numbers of costs and usages",
+        )?;
+        require(
+            intervals[node][0] <= intervals[node][1],
+            "has an interval that ends before it starts",
+        )
     }
 
     fn validate_edge(&self, edge: usize) -> Verdict {
         let (ends, strategies) = (self.edges.nodes[edge], &self.nodes.costs);
-        ends.iter().try_for_each(|&node| exists("node", node, strategies.len()))?;
+        ends.iter()
+            .try_for_each(|&node| exists("node", node, strategies.len()))?;
         let pairs = strategies[ends[0]].len().checked_mul(strategies[ends[1]].len());
         require(
             pairs == Some(self.edges.costs[edge].len()),
@@ -128,10 +156,26 @@ impl Graph {
 
     /// The network, and the time at which each of its slots starts.
     fn lower(&self) -> Result<(Network, Vec<u64>), SolveError> {
-        let lowered = |&entry: &u64| if entry < FORBIDDING_COST { cost(entry) } else { FORBIDDEN };
-        admit(self.nodes.costs.iter().chain(&self.edges.costs).map(Vec::len).sum())?;
+        let lowered = |&entry: &u64| {
+            if entry < FORBIDDING_COST {
+                cost(entry)
+            } else {
+                FORBIDDEN
+            }
+        };
+        admit(
+            self.nodes
+                .costs
+                .iter()
+                .chain(&self.edges.costs)
+                .map(Vec::len)
+                .sum(),
+        )?;
         let mut network = Network::default();
-        self.nodes.costs.iter().for_each(|costs| network.unary.push(costs.iter().map(lowered)));
+        self.nodes
+            .costs
+            .iter()
+            .for_each(|costs| network.unary.push(costs.iter().map(lowered)));
         for (&[first, second], costs) in self.edges.nodes.iter().zip(&self.edges.costs) {
             if first == second {
                 let diagonal = costs.iter().step_by(network.labels(first) + 1);
@@ -142,7 +186,10 @@ impl Graph {
                     .zip(diagonal)
                     .for_each(|(sum, entry)| *sum += lowered(entry));
             } else {
-                network.pairs.push(Pair { first: first as u32, second: second as u32 });
+                network.pairs.push(Pair {
+                    first: first as u32,
+                    second: second as u32,
+                });
                 network.tables.push(costs.iter().map(lowered));
             }
         }
@@ -155,7 +202,9 @@ impl Graph {
             for (interval, usages) in self.nodes.intervals.iter().zip(&self.nodes.usages) {
                 let [from, until] = interval.map(|end| times.partition_point(|&time| time < end) as u32);
                 for &bytes in usages {
-                    network.demands.push((from < until).then_some(Demand { from, until, bytes }));
+                    network
+                        .demands
+                        .push((from < until).then_some(Demand { from, until, bytes }));
                 }
             }
         }
@@ -172,14 +221,21 @@ impl Graph {
         }
         changes.sort_unstable();
         let limit = self.usage_limit.map_or(i128::MAX, i128::from);
-        changes.iter().try_fold(0, |used, (_, change)| Some(used + change).filter(|&used| used <= limit))?;
-        let nodes = self.nodes.costs.iter().enumerate().map(|(node, costs)| costs[pick(node)]);
+        changes.iter().try_fold(0, |used, (_, change)| {
+            Some(used + change).filter(|&used| used <= limit)
+        })?;
+        let nodes = self
+            .nodes
+            .costs
+            .iter()
+            .enumerate()
+            .map(|(node, costs)| costs[pick(node)]);
         let edges = self.edges.nodes.iter().zip(&self.edges.costs);
         let edges = edges.map(|(&[first, second], costs)| {
             costs[pick(first) * self.nodes.costs[second].len() + pick(second)]
         });
-        nodes
-            .chain(edges)
-            .try_fold(0u64, |sum, entry| sum.checked_add(entry).filter(|_| entry < FORBIDDING_COST))
+        nodes.chain(edges).try_fold(0u64, |sum, entry| {
+            sum.checked_add(entry).filter(|_| entry < FORBIDDING_COST)
+        })
     }
 }

@@ -55,7 +55,9 @@ impl<'de, const N: u64> Deserialize<'de> for Version<N> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         match u64::deserialize(deserializer)? {
             found if found == N => Ok(Self),
-            found => Err(serde::de::Error::custom(format!("version {found} is unknown, expected {N}"))),
+            found => Err(serde::de::Error::custom(format!(
+                "version {found} is unknown, expected {N}"
+            ))),
         }
     }
 }
@@ -78,7 +80,11 @@ pub(crate) fn read<T: DeserializeOwned>(json: &[u8], document: &'static str) -> 
     crate::problem::validate::at_most(json.len(), MAX_JSON_BYTES, "bytes")
         .map_err(|cause| ProblemError::new(format!("the {document}"), cause))?;
     serde_json::from_slice(json.strip_prefix("\u{feff}".as_bytes()).unwrap_or(json)).map_err(|error| {
-        let cut_short = if error.is_eof() { "the text is cut short: " } else { "" };
+        let cut_short = if error.is_eof() {
+            "the text is cut short: "
+        } else {
+            ""
+        };
         // The message may quote a key, which must not reach a terminal as an escape sequence.
         FormatError::Syntax {
             document,
@@ -98,9 +104,11 @@ pub fn read_versioned<T: DeserializeOwned>(
         version: u64,
     }
     read(json, document).map_err(|error| match read(json, document) {
-        Ok(Header { version: found }) if found > supported => {
-            FormatError::FutureVersion { document, found, supported }
-        }
+        Ok(Header { version: found }) if found > supported => FormatError::FutureVersion {
+            document,
+            found,
+            supported,
+        },
         _ => error,
     })
 }

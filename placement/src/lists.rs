@@ -15,7 +15,10 @@ impl<T> Default for Lists<T> {
 
 impl<T> Lists<T> {
     pub fn with_capacity(lists: usize, items: usize) -> Self {
-        Self { ends: Vec::with_capacity(lists), items: Vec::with_capacity(items) }
+        Self {
+            ends: Vec::with_capacity(lists),
+            items: Vec::with_capacity(items),
+        }
     }
 
     /// Sorts `(list, item)` pairs into `count` lists, keeping their order within each.

@@ -21,7 +21,11 @@ pub(crate) fn cost(nanoseconds: u64) -> f64 {
 
 /// Refuses a network before it takes more than its limit of entries.
 pub(crate) fn admit(entries: usize) -> Result<(), SolveError> {
-    if entries <= MAX_ENTRIES { Ok(()) } else { Err(SolveError::TooLarge { limit: MAX_ENTRIES }) }
+    if entries <= MAX_ENTRIES {
+        Ok(())
+    } else {
+        Err(SolveError::TooLarge { limit: MAX_ENTRIES })
+    }
 }
 
 /// Bytes that a label takes in each of the slots `from..until`.
@@ -102,7 +106,10 @@ impl Network {
     ) -> Result<(), SolveError> {
         let (rows, columns) = (self.labels(first), self.labels(second));
         admit(self.size() + rows * columns)?;
-        self.pairs.push(Pair { first: first as u32, second: second as u32 });
+        self.pairs.push(Pair {
+            first: first as u32,
+            second: second as u32,
+        });
         self.tables.push_with(|table| {
             for row in 0..rows {
                 table.extend((0..columns).map(|column| cost(row, column)));
@@ -128,12 +135,16 @@ impl Network {
     pub fn cost_where(&self, labels: &[u32], counts: impl Fn(usize) -> bool) -> f64 {
         let singles = (0..labels.len()).filter(|&variable| counts(variable));
         let singles = singles.map(|variable| self.unary.get(variable)[labels[variable] as usize]);
-        let ends = self.pairs.iter().map(|pair| (pair.first as usize, pair.second as usize)).enumerate();
-        let pairs = ends.filter(|&(_, (first, second))| counts(first) && counts(second)).map(
-            |(index, (first, second))| {
+        let ends = self
+            .pairs
+            .iter()
+            .map(|pair| (pair.first as usize, pair.second as usize))
+            .enumerate();
+        let pairs = ends
+            .filter(|&(_, (first, second))| counts(first) && counts(second))
+            .map(|(index, (first, second))| {
                 self.tables.get(index)[labels[first] as usize * self.labels(second) + labels[second] as usize]
-            },
-        );
+            });
         singles.chain(pairs).fold(self.constant, |sum, cost| sum + cost)
     }
 
@@ -157,12 +168,30 @@ impl Network {
 
     /// For each variable, the pairs that it is in.
     pub fn incidence(&self) -> Lists<Incidence> {
-        let ends = self.pairs.iter().zip(0..).flat_map(|(&Pair { first, second }, pair)| {
-            [
-                (first as usize, Incidence { pair, other: second, is_first: true }),
-                (second as usize, Incidence { pair, other: first, is_first: false }),
-            ]
-        });
+        let ends = self
+            .pairs
+            .iter()
+            .zip(0..)
+            .flat_map(|(&Pair { first, second }, pair)| {
+                [
+                    (
+                        first as usize,
+                        Incidence {
+                            pair,
+                            other: second,
+                            is_first: true,
+                        },
+                    ),
+                    (
+                        second as usize,
+                        Incidence {
+                            pair,
+                            other: first,
+                            is_first: false,
+                        },
+                    ),
+                ]
+            });
         Lists::grouped(self.variables(), ends)
     }
 

@@ -140,6 +140,8 @@ impl Plan {
 
     /// The position of the step that covers a region.
     pub fn step_of(&self, region: RegionId) -> usize {
-        self.steps.partition_point(|step| step.region <= region).saturating_sub(1)
+        self.steps
+            .partition_point(|step| step.region <= region)
+            .saturating_sub(1)
     }
 }

@@ -40,13 +40,19 @@ impl<'a> Solver<'a> {
     /// Ends the search after this much work. A unit is about one cost added, or a nanosecond.
     #[must_use]
     pub fn with_work_limit(self, units: u64) -> Self {
-        Self { work_limit: Some(units), ..self }
+        Self {
+            work_limit: Some(units),
+            ..self
+        }
     }
 
     /// Also ends the search when `stop` returns true. It is asked about once in a millisecond of work.
     #[must_use]
     pub fn stop_when(self, stop: &'a (dyn Fn() -> bool + Sync)) -> Self {
-        Self { stop: Some(stop), ..self }
+        Self {
+            stop: Some(stop),
+            ..self
+        }
     }
 
     /// Returns the best valid plan found, which the checker has passed.
@@ -58,13 +64,19 @@ impl<'a> Solver<'a> {
     pub(crate) fn budget(&self, size: usize) -> Budget<'a> {
         const BASE_WORK: u64 = 100_000_000;
         const WORK_PER_COST: u64 = 400;
-        Budget::new(self.work_limit.unwrap_or(BASE_WORK + WORK_PER_COST * size as u64), self.stop)
+        Budget::new(
+            self.work_limit.unwrap_or(BASE_WORK + WORK_PER_COST * size as u64),
+            self.stop,
+        )
     }
 }
 
 impl fmt::Debug for Solver<'_> {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.debug_struct("Solver").field("work_limit", &self.work_limit).finish_non_exhaustive()
+        formatter
+            .debug_struct("Solver")
+            .field("work_limit", &self.work_limit)
+            .finish_non_exhaustive()
     }
 }
 

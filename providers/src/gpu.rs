@@ -8,14 +8,25 @@ use smallvec::{SmallVec, smallvec};
 
 /// The first `rank` axes of views of one shape, merged wherever all the views allow it.
 pub fn coalesce(views: &[&View], rank: usize) -> SmallVec<[View; 4]> {
-    let mut merged: SmallVec<[View; 4]> = views.iter().map(|view| View::from_axes(view.offset, [])).collect();
-    for (axis, &size) in views[0].shape[..rank].iter().enumerate().filter(|&(_, &size)| size != 1) {
+    let mut merged: SmallVec<[View; 4]> = views
+        .iter()
+        .map(|view| View::from_axes(view.offset, []))
+        .collect();
+    for (axis, &size) in views[0].shape[..rank]
+        .iter()
+        .enumerate()
+        .filter(|&(_, &size)| size != 1)
+    {
         let continues = |(merged, view): (&View, &&View)| {
             merged.strides.last() == Some(&(view.strides[axis] * size as isize))
         };
         let merges = merged.iter().zip(views).all(continues);
         for (merged, view) in merged.iter_mut().zip(views) {
-            let outer = if merges { merged.strides.pop().and(merged.shape.pop()) } else { None };
+            let outer = if merges {
+                merged.strides.pop().and(merged.shape.pop())
+            } else {
+                None
+            };
             merged.shape.push(outer.unwrap_or(1) * size);
             merged.strides.push(view.strides[axis]);
         }
@@ -36,8 +47,13 @@ pub fn is_columnwise(kernel: &Kernel) -> bool {
             };
             let view = &kernel.accesses[usize::from(access)].view;
             let is_gather = matches!(instruction.op, Op::Gather { .. });
-            (instruction.level == Level::Element && view.strides[axis].abs() == 1)
-                .then(|| if is_gather { kernel.elements() } else { view.distinct_len() })
+            (instruction.level == Level::Element && view.strides[axis].abs() == 1).then(|| {
+                if is_gather {
+                    kernel.elements()
+                } else {
+                    view.distinct_len()
+                }
+            })
         };
         kernel.code.instructions.iter().filter_map(moved).sum()
     };
@@ -48,12 +64,27 @@ pub fn is_columnwise(kernel: &Kernel) -> bool {
 pub fn copy_kernel(from: &Access, to: &Access) -> Kernel {
     let (dtype, level) = (from.dtype, Level::Element);
     let instructions = vec![
-        Instruction { op: Op::Load(0), arguments: smallvec![], dtype, level },
-        Instruction { op: Op::Store(1), arguments: smallvec![Register(0)], dtype, level },
+        Instruction {
+            op: Op::Load(0),
+            arguments: smallvec![],
+            dtype,
+            level,
+        },
+        Instruction {
+            op: Op::Store(1),
+            arguments: smallvec![Register(0)],
+            dtype,
+            level,
+        },
     ];
     let views = coalesce(&[&from.view, &to.view], from.view.rank()).into_iter();
-    let views =
-        views.map(|view| if view.rank() == 0 { View::from_axes(view.offset, [(1, 1)]) } else { view });
+    let views = views.map(|view| {
+        if view.rank() == 0 {
+            View::from_axes(view.offset, [(1, 1)])
+        } else {
+            view
+        }
+    });
     let accesses: Vec<_> = [from.slot, to.slot]
         .into_iter()
         .zip(views)
@@ -75,7 +106,11 @@ pub fn store_product(to: &Access) -> Kernel {
 }
 
 pub fn product_access(dtype: DType, shape: &[usize]) -> Access {
-    Access { slot: Slot::Product, dtype, view: View::dense(shape) }
+    Access {
+        slot: Slot::Product,
+        dtype,
+        view: View::dense(shape),
+    }
 }
 
 /// `[batch.., m, n]`.
@@ -96,11 +131,21 @@ pub fn as_matmul(conv: &Conv) -> Option<MatMul> {
         return None;
     }
     let (images, channels, filters) = (input.shape[0], input.shape[1], conv.weights.view.shape[0]);
-    let left = conv.weights.view.reshaped(&[filters, channels])?.broadcast(&[images, filters, channels])?;
+    let left = conv
+        .weights
+        .view
+        .reshaped(&[filters, channels])?
+        .broadcast(&[images, filters, channels])?;
     let right = input.reshaped(&[images, channels, window.output.iter().product()])?;
     Some(MatMul {
-        left: Access { view: left, ..conv.weights },
-        right: Access { view: right, ..conv.input },
+        left: Access {
+            view: left,
+            ..conv.weights
+        },
+        right: Access {
+            view: right,
+            ..conv.input
+        },
         dtype: conv.input.dtype,
     })
 }
@@ -114,6 +159,9 @@ mod tests {
         let dense = View::dense(&[2, 1, 3, 4]);
         let repeated = View::dense(&[3, 4]).broadcast(&dense.shape).unwrap();
         let merged = coalesce(&[&dense, &repeated], 4);
-        assert_eq!(merged[..], [View::dense(&[2, 12]), View::from_axes(0, [(2, 0), (12, 1)])]);
+        assert_eq!(
+            merged[..],
+            [View::dense(&[2, 12]), View::from_axes(0, [(2, 0), (12, 1)])]
+        );
     }
 }

@@ -10,7 +10,10 @@ use placewise::{DType, Engine, Function, Input, Program, Result, TensorView};
 const ROUNDS: usize = 41;
 
 fn main() -> Result<()> {
-    let arguments: Vec<_> = std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
+    let arguments: Vec<_> = std::env::args()
+        .skip(1)
+        .filter(|argument| !argument.starts_with('-'))
+        .collect();
     let (models, wanted): (Vec<_>, Vec<_>) =
         arguments.iter().partition(|argument| argument.ends_with(".onnx"));
     let is_wanted = |name: &str| wanted.is_empty() || wanted.iter().any(|wanted| *wanted == name);
@@ -21,7 +24,10 @@ fn main() -> Result<()> {
         ("idle", idle),
         ("chain", chains),
     ];
-    sections.iter().filter(|(name, _)| is_wanted(name)).try_for_each(|(_, section)| section())?;
+    sections
+        .iter()
+        .filter(|(name, _)| is_wanted(name))
+        .try_for_each(|(_, section)| section())?;
     models.into_iter().try_for_each(|model| ragged_batches(model))
 }
 
@@ -62,24 +68,39 @@ fn elements(count: usize) -> Vec<f32> {
 /// A one-region program on 8 elements, and what feedback adds to it and to a longer call.
 fn warm_call() -> Result<()> {
     let mut builder = Program::builder();
-    let (x, y) =
-        (builder.input("x", DType::F32, &["n".into()])?, builder.input("y", DType::F32, &["n".into()])?);
+    let (x, y) = (
+        builder.input("x", DType::F32, &["n".into()])?,
+        builder.input("y", DType::F32, &["n".into()])?,
+    );
     let product = builder.mul(x, y)?;
     let z = builder.add(product, x)?;
     builder.output("z", z)?;
     let program = builder.finish()?;
-    let (learning, frozen) = (Engine::auto(), Engine::builder().devices("cpu").frozen(true).build()?);
+    let (learning, frozen) = (
+        Engine::auto(),
+        Engine::builder().devices("cpu").frozen(true).build()?,
+    );
     let (usual, fixed) = (learning.compile(&program)?, frozen.compile(&program)?);
     for (n, calls) in [(8, 10_000), (10_000, 2_000)] {
         let (data, mut buffer) = (elements(n), vec![0.0f32; n]);
         let view = TensorView::new(&data, &[n])?;
         let inputs = [Input::from(&view), Input::from(&view)];
         let mut by_name = || {
-            let call = usual.call().input("x", &view).input("y", &view).output_into("z", &mut buffer);
+            let call = usual
+                .call()
+                .input("x", &view)
+                .input("y", &view)
+                .output_into("z", &mut buffer);
             black_box(call.run().expect("the call is valid"));
         };
-        let [usual_ns, fixed_ns, named_ns] =
-            race(calls, [&mut || call(&usual, &inputs), &mut || call(&fixed, &inputs), &mut by_name]);
+        let [usual_ns, fixed_ns, named_ns] = race(
+            calls,
+            [
+                &mut || call(&usual, &inputs),
+                &mut || call(&fixed, &inputs),
+                &mut by_name,
+            ],
+        );
         println!("warm call on {n} elements: {usual_ns:.0} ns; by name into a buffer: {named_ns:.0} ns");
         println!(
             "  with no feedback: {fixed_ns:.0} ns, so feedback adds {:.1}%",
@@ -104,7 +125,10 @@ fn new_shape() -> Result<()> {
         extra_us.push(first - second);
     }
     let (first, solved) = (extra_us[0], engine.counters().plans_solved);
-    println!("a new shape for black_scholes: {:.1} µs more than a warm call", median(extra_us));
+    println!(
+        "a new shape for black_scholes: {:.1} µs more than a warm call",
+        median(extra_us)
+    );
     println!("  the first shape: {first:.0} µs more; {solved} of the 1,000 were solved");
     Ok(())
 }
@@ -112,13 +136,23 @@ fn new_shape() -> Result<()> {
 /// Three programs of one engine, called in turn and each by itself.
 fn in_turn() -> Result<()> {
     let (engine, data) = (Engine::auto(), elements(64 * 784));
-    let (vector, batch) = (TensorView::new(&data, &[data.len()])?, TensorView::new(&data, &[64, 784])?);
+    let (vector, batch) = (
+        TensorView::new(&data, &[data.len()])?,
+        TensorView::new(&data, &[64, 784])?,
+    );
     let [a, b, c] = ["black_scholes", "damped_wave", "mlp"].map(|name| engine.compile(&fixture(name)?));
-    let cases =
-        [(a?, vec![Input::from(&vector); 3]), (b?, vec![(&vector).into()]), (c?, vec![(&batch).into()])];
+    let cases = [
+        (a?, vec![Input::from(&vector); 3]),
+        (b?, vec![(&vector).into()]),
+        (c?, vec![(&batch).into()]),
+    ];
     let run = |at: usize| call(&cases[at].0, &cases[at].1);
-    let [a, b, c, all] =
-        race(40, [&mut || run(0), &mut || run(1), &mut || run(2), &mut || (0..3).for_each(run)]);
+    let [a, b, c, all] = race(
+        40,
+        [&mut || run(0), &mut || run(1), &mut || run(2), &mut || {
+            (0..3).for_each(run)
+        }],
+    );
     println!(
         "three programs in turn: {:.0} µs, {:.2} x the sum of their separate times",
         all / 1e3,
@@ -131,7 +165,12 @@ fn in_turn() -> Result<()> {
 fn idle() -> Result<()> {
     let running_ns = || -> Option<u64> {
         let of_thread = |thread: std::fs::DirEntry| -> Option<u64> {
-            std::fs::read_to_string(thread.path().join("schedstat")).ok()?.split(' ').next()?.parse().ok()
+            std::fs::read_to_string(thread.path().join("schedstat"))
+                .ok()?
+                .split(' ')
+                .next()?
+                .parse()
+                .ok()
         };
         let others = std::fs::read_dir("/proc/self/task")
             .ok()?
@@ -139,7 +178,10 @@ fn idle() -> Result<()> {
             .filter(|thread| thread.file_name() != *std::process::id().to_string());
         others.map(of_thread).sum()
     };
-    let (function, data) = (Engine::cpu().compile(&fixture("damped_wave")?)?, elements(1 << 20));
+    let (function, data) = (
+        Engine::cpu().compile(&fixture("damped_wave")?)?,
+        elements(1 << 20),
+    );
     let inputs = [TensorView::new(&data, &[data.len()])?.into()];
     (0..10).for_each(|_| call(&function, &inputs));
     std::thread::sleep(Duration::from_millis(20));
@@ -163,14 +205,24 @@ fn chains() -> Result<()> {
         let mut x = builder.input("x", DType::F32, &[8.into(), 8.into()])?;
         let weights = builder.constant(&TensorView::new(&data, &[8, 8])?)?;
         for position in 0..operators {
-            x = if position % 4 == 0 { builder.matmul(x, weights)? } else { builder.sin(x)? };
+            x = if position % 4 == 0 {
+                builder.matmul(x, weights)?
+            } else {
+                builder.sin(x)?
+            };
         }
         builder.output("y", x)?;
-        call(&Engine::auto().compile(&builder.finish()?)?, &[TensorView::new(&data, &[8, 8])?.into()]);
+        call(
+            &Engine::auto().compile(&builder.finish()?)?,
+            &[TensorView::new(&data, &[8, 8])?.into()],
+        );
         Ok(start.elapsed().as_secs_f64())
     };
     let (short, long) = (seconds(10_000)?, seconds(100_000)?);
-    println!("chains of 10,000 and 100,000 operators: {short:.3} s and {long:.3} s, {:.1} x", long / short);
+    println!(
+        "chains of 10,000 and 100,000 operators: {short:.3} s and {long:.3} s, {:.1} x",
+        long / short
+    );
     Ok(())
 }
 
@@ -188,6 +240,9 @@ fn ragged_batches(model: &str) -> Result<()> {
         });
         extra_ms.push(first - second);
     }
-    println!("a new shape for {model}: {:.2} ms more than a warm call", median(extra_ms));
+    println!(
+        "a new shape for {model}: {:.2} ms more than a warm call",
+        median(extra_ms)
+    );
     Ok(())
 }

@@ -29,7 +29,11 @@ impl Embedder {
         let mut tokenizer = Tokenizer::from_file(folder.join("tokenizer.json"))?;
         tokenizer.with_padding(Some(PaddingParams::default()));
         let model = engine.compile(&Program::load(folder.join("onnx/model.onnx"))?)?;
-        Ok(Self { tokenizer, model, pooling: engine.compile(&pooling()?)? })
+        Ok(Self {
+            tokenizer,
+            model,
+            pooling: engine.compile(&pooling()?)?,
+        })
     }
 
     /// A unit vector for each sentence. The batch is padded to its longest.
@@ -37,20 +41,38 @@ impl Embedder {
         let encodings = self.tokenizer.encode_batch(sentences.to_vec(), true)?;
         let shape = [encodings.len(), encodings[0].len()];
         let column = |field: fn(&Encoding) -> &[u32]| -> Vec<i64> {
-            encodings.iter().flat_map(field).map(|&number| number.into()).collect()
+            encodings
+                .iter()
+                .flat_map(field)
+                .map(|&number| number.into())
+                .collect()
         };
-        let [ids, mask, types] =
-            [Encoding::get_ids, Encoding::get_attention_mask, Encoding::get_type_ids].map(column);
+        let [ids, mask, types] = [
+            Encoding::get_ids,
+            Encoding::get_attention_mask,
+            Encoding::get_type_ids,
+        ]
+        .map(column);
         let mask = TensorView::new(&mask, &shape)?;
 
         // The tokens' states stay wherever the model ran, and only the pooled vectors come back.
-        let call = self.model.call().input("input_ids", TensorView::new(&ids, &shape)?);
-        let call =
-            call.input("attention_mask", &mask).input("token_type_ids", TensorView::new(&types, &shape)?);
+        let call = self
+            .model
+            .call()
+            .input("input_ids", TensorView::new(&ids, &shape)?);
+        let call = call
+            .input("attention_mask", &mask)
+            .input("token_type_ids", TensorView::new(&types, &shape)?);
         let states = call.keep("last_hidden_state").run()?;
-        let pooled = self.pooling.run(&[(&states["last_hidden_state"]).into(), (&mask).into()])?;
+        let pooled = self
+            .pooling
+            .run(&[(&states["last_hidden_state"]).into(), (&mask).into()])?;
         let width = pooled[0].shape()[1];
-        Ok(pooled[0].as_slice::<f32>()?.chunks(width).map(<[f32]>::to_vec).collect())
+        Ok(pooled[0]
+            .as_slice::<f32>()?
+            .chunks(width)
+            .map(<[f32]>::to_vec)
+            .collect())
     }
 }
 
@@ -77,18 +99,30 @@ fn cosine(a: &[f32], b: &[f32]) -> f32 {
 }
 
 fn main() -> Result<(), BoxError> {
-    let folder =
-        std::env::args_os().nth(1).map(PathBuf::from).ok_or("give the folder that holds the model")?;
+    let folder = std::env::args_os()
+        .nth(1)
+        .map(PathBuf::from)
+        .ok_or("give the folder that holds the model")?;
     let embedder = Embedder::new(&Engine::auto(), &folder)?;
     let embeddings = embedder.embed(&SENTENCES)?;
     for (at, embedding) in embeddings.iter().enumerate() {
         let others = (0..SENTENCES.len()).filter(|&other| other != at);
         let likeness = |other: usize| cosine(embedding, &embeddings[other]);
-        let nearest = others.max_by(|&a, &b| likeness(a).total_cmp(&likeness(b))).unwrap_or(at);
-        println!("{:.2}  {:?} is nearest to {:?}", likeness(nearest), SENTENCES[at], SENTENCES[nearest]);
+        let nearest = others
+            .max_by(|&a, &b| likeness(a).total_cmp(&likeness(b)))
+            .unwrap_or(at);
+        println!(
+            "{:.2}  {:?} is nearest to {:?}",
+            likeness(nearest),
+            SENTENCES[at],
+            SENTENCES[nearest]
+        );
         assert_eq!(nearest, at ^ 1, "a sentence should be nearest to its pair");
     }
     let alone = embedder.embed(&SENTENCES[2..3])?;
-    assert!(cosine(&alone[0], &embeddings[2]) > 0.9999, "padding should change nothing");
+    assert!(
+        cosine(&alone[0], &embeddings[2]) > 0.9999,
+        "padding should change nothing"
+    );
     Ok(())
 }

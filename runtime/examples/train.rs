@@ -11,19 +11,29 @@ const HIDDEN: usize = 32;
 const STEPS: u64 = 100;
 
 /// Each parameter's name and shape. The output `next_NAME` is its value after a step.
-const PARAMETERS: [(&str, [usize; 2]); 4] =
-    [("w1", [FEATURES, HIDDEN]), ("b1", [1, HIDDEN]), ("w2", [HIDDEN, 1]), ("b2", [1, 1])];
+const PARAMETERS: [(&str, [usize; 2]); 4] = [
+    ("w1", [FEATURES, HIDDEN]),
+    ("b1", [1, HIDDEN]),
+    ("w2", [HIDDEN, 1]),
+    ("b2", [1, 1]),
+];
 
 fn main() -> Result<()> {
     let devices = std::env::args().nth(1).unwrap_or_else(|| "auto".into());
     // A frozen engine keeps one plan, so that a run can be repeated to the bit.
-    let engine = Engine::builder().devices(&devices).expected_calls(STEPS).frozen(true).build()?;
+    let engine = Engine::builder()
+        .devices(&devices)
+        .expected_calls(STEPS)
+        .frozen(true)
+        .build()?;
     let step = engine.compile(&training_step()?)?;
 
     let mut rng = fastrand::Rng::with_seed(1);
     let mut parameters = Vec::new();
     for (name, shape) in PARAMETERS {
-        let elements: Vec<_> = (0..shape[0] * shape[1]).map(|_| (rng.f32() - 0.5) * 0.5).collect();
+        let elements: Vec<_> = (0..shape[0] * shape[1])
+            .map(|_| (rng.f32() - 0.5) * 0.5)
+            .collect();
         parameters.push((name, format!("next_{name}"), Tensor::new(&elements, &shape)?));
     }
 
@@ -41,15 +51,27 @@ fn main() -> Result<()> {
     let last_loss = (0..STEPS).try_fold(first_loss, |_, _| train())?;
     let after = engine.counters();
 
-    let (up, down) =
-        (after.uploaded_bytes - before.uploaded_bytes, after.downloaded_bytes - before.downloaded_bytes);
+    let (up, down) = (
+        after.uploaded_bytes - before.uploaded_bytes,
+        after.downloaded_bytes - before.downloaded_bytes,
+    );
     println!("the loss fell from {first_loss:.4} to {last_loss:.4} in {STEPS} steps");
-    println!("the parameters are on {}", parameters[0].2.residency().join(" and "));
-    println!("a step uploaded {} bytes and downloaded {}", up / STEPS, down / STEPS);
+    println!(
+        "the parameters are on {}",
+        parameters[0].2.residency().join(" and ")
+    );
+    println!(
+        "a step uploaded {} bytes and downloaded {}",
+        up / STEPS,
+        down / STEPS
+    );
     assert!(last_loss < first_loss / 10.0, "the network did not learn");
     if parameters[0].2.residency() != ["cpu"] {
         let batch_and_rate = 4 * (BATCH * (FEATURES + 1) + 1) as u64;
-        assert!(up <= STEPS * batch_and_rate && down == STEPS * 4, "more moved than the batch and the loss");
+        assert!(
+            up <= STEPS * batch_and_rate && down == STEPS * 4,
+            "more moved than the batch and the loss"
+        );
     }
     Ok(())
 }
@@ -57,7 +79,10 @@ fn main() -> Result<()> {
 /// Random points, and for each the value of the function that is to be learned.
 fn batch(rng: &mut fastrand::Rng) -> (Vec<f32>, Vec<f32>) {
     let x: Vec<_> = (0..BATCH * FEATURES).map(|_| rng.f32() * 2.0 - 1.0).collect();
-    let target = x.chunks(FEATURES).map(|point| (point[0] + point[1]).sin() - point[2]).collect();
+    let target = x
+        .chunks(FEATURES)
+        .map(|point| (point[0] + point[1]).sin() - point[2])
+        .collect();
     (x, target)
 }
 
@@ -90,7 +115,9 @@ fn training_step() -> Result<Program> {
     let [d_w1, d_b1] = affine_gradients(b, x, d_before_tanh)?;
     let [d_w2, d_b2] = affine_gradients(b, hidden, d_guess)?;
     for ((name, _), (value, gradient)) in
-        PARAMETERS.iter().zip([(w1, d_w1), (b1, d_b1), (w2, d_w2), (b2, d_b2)])
+        PARAMETERS
+            .iter()
+            .zip([(w1, d_w1), (b1, d_b1), (w2, d_w2), (b2, d_b2)])
     {
         let change = b.mul(gradient, rate)?;
         let next = b.sub(value, change)?;
@@ -107,5 +134,8 @@ fn affine(builder: &mut ProgramBuilder, x: Var, weights: Var, bias: Var) -> Resu
 /// The gradients of an affine layer's weights and bias, from its input and the gradient of its result.
 fn affine_gradients(builder: &mut ProgramBuilder, x: Var, d_result: Var) -> Result<[Var; 2]> {
     let x_transposed = builder.transpose(x, &[1, 0])?;
-    Ok([builder.matmul(x_transposed, d_result)?, builder.sum(d_result, &[0], true)?])
+    Ok([
+        builder.matmul(x_transposed, d_result)?,
+        builder.sum(d_result, &[0], true)?,
+    ])
 }

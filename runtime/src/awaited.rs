@@ -24,21 +24,31 @@ struct Slot<T> {
 
 impl<T: Send + 'static> Pending<T> {
     fn start(work: impl FnOnce(&Cancellation) -> Result<T> + Send + 'static) -> Self {
-        let slot = Arc::new(Mutex::new(Slot { outcome: None, waker: None }));
-        let pending = Self { slot: slot.clone(), cancellation: Cancellation::new() };
+        let slot = Arc::new(Mutex::new(Slot {
+            outcome: None,
+            waker: None,
+        }));
+        let pending = Self {
+            slot: slot.clone(),
+            cancellation: Cancellation::new(),
+        };
         let cancellation = pending.cancellation.clone();
-        let started = thread::Builder::new().name("placewise-call".into()).spawn(move || {
-            let outcome = catch_unwind(AssertUnwindSafe(|| work(&cancellation)));
-            let waker = {
-                let mut slot = lock(&slot);
-                slot.outcome = Some(outcome);
-                slot.waker.take()
-            };
-            waker.into_iter().for_each(Waker::wake);
-        });
+        let started = thread::Builder::new()
+            .name("placewise-call".into())
+            .spawn(move || {
+                let outcome = catch_unwind(AssertUnwindSafe(|| work(&cancellation)));
+                let waker = {
+                    let mut slot = lock(&slot);
+                    slot.outcome = Some(outcome);
+                    slot.waker.take()
+                };
+                waker.into_iter().for_each(Waker::wake);
+            });
         if let Err(cause) = started {
-            let error =
-                Error::new(ErrorKind::OutOfMemory, format_args!("no thread could be started: {cause}"));
+            let error = Error::new(
+                ErrorKind::OutOfMemory,
+                format_args!("no thread could be started: {cause}"),
+            );
             lock(&pending.slot).outcome = Some(Ok(Err(error)));
         }
         pending
@@ -86,7 +96,13 @@ impl Function {
             (self.clone(), inputs.into_iter().map(Into::into).collect());
         Pending::start(move |cancellation| {
             let call = function.call().cancellation(cancellation);
-            options(inputs.iter().enumerate().fold(call, |call, (at, input)| call.input(at, &**input))).run()
+            options(
+                inputs
+                    .iter()
+                    .enumerate()
+                    .fold(call, |call, (at, input)| call.input(at, &**input)),
+            )
+            .run()
         })
     }
 }

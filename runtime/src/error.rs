@@ -48,9 +48,15 @@ pub enum ErrorKind {
 impl Error {
     #[cold]
     pub(crate) fn new(kind: ErrorKind, message: impl fmt::Display) -> Self {
-        let is_refusal =
-            matches!(kind, ErrorKind::Program | ErrorKind::Input | ErrorKind::Options | ErrorKind::NoPlan);
-        Self(Box::new(Details { kind, message: message.to_string(), is_refusal }))
+        let is_refusal = matches!(
+            kind,
+            ErrorKind::Program | ErrorKind::Input | ErrorKind::Options | ErrorKind::NoPlan
+        );
+        Self(Box::new(Details {
+            kind,
+            message: message.to_string(),
+            is_refusal,
+        }))
     }
 
     /// Planning has found that the memory is too small, before any was taken.

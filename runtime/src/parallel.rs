@@ -12,14 +12,20 @@ pub(crate) fn in_parallel<I: Sync, R: Send>(
     let next = AtomicUsize::new(0);
     let work = || -> Vec<_> {
         let claimed = std::iter::repeat_with(|| next.fetch_add(1, Relaxed));
-        claimed.map_while(|index| Some((index, act(items.get(index)?)))).collect()
+        claimed
+            .map_while(|index| Some((index, act(items.get(index)?))))
+            .collect()
     };
     let mut results = thread::scope(|scope| {
         let spawn = |_| thread::Builder::new().spawn_scoped(scope, work).ok();
         let helpers: Vec<_> = (1..threads.min(items.len())).filter_map(spawn).collect();
         let mut results = work();
         for helper in helpers {
-            results.extend(helper.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
+            results.extend(
+                helper
+                    .join()
+                    .unwrap_or_else(|panic| std::panic::resume_unwind(panic)),
+            );
         }
         results
     });

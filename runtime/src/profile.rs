@@ -24,7 +24,9 @@ impl Profile {
     pub fn from_json(json: impl AsRef<[u8]>) -> Result<Self> {
         let machine: MachineProfile = json::read_versioned(json.as_ref(), "profile", MachineProfile::VERSION)
             .map_err(Error::options)?;
-        machine.validate().map_err(|cause| Error::options(format_args!("not a valid profile: {cause}")))?;
+        machine
+            .validate()
+            .map_err(|cause| Error::options(format_args!("not a valid profile: {cause}")))?;
         Ok(Self::new(machine))
     }
 
@@ -55,7 +57,9 @@ impl Profile {
         let mut machine = self.machine().clone();
         if earlier.threads() == self.threads() {
             let is_lacking = |device: &&MachineDevice| self.devices().all(|own| own.name() != device.name);
-            machine.devices.extend(earlier.0.devices.iter().filter(is_lacking).cloned());
+            machine
+                .devices
+                .extend(earlier.0.devices.iter().filter(is_lacking).cloned());
             machine.devices.truncate(MachineProfile::MOST_DEVICES);
         }
         Self::new(machine)
@@ -71,17 +75,30 @@ impl Profile {
 
     /// Why its rates for a device of this name do not hold for this one. `None` also if it has no such rates.
     pub(crate) fn mismatch(&self, device: &DeviceInfo, threads: usize) -> Option<String> {
-        let measured = self.0.devices.iter().find(|measured| measured.name == device.name)?;
+        let measured = self
+            .0
+            .devices
+            .iter()
+            .find(|measured| measured.name == device.name)?;
         let (then, now) = if measured.hardware != device.hardware {
-            (format!("on {:?}", measured.hardware), format!("{:?}", device.hardware))
+            (
+                format!("on {:?}", measured.hardware),
+                format!("{:?}", device.hardware),
+            )
         } else if measured.driver != device.driver {
-            (format!("with {:?}", measured.driver), format!("{:?}", device.driver))
+            (
+                format!("with {:?}", measured.driver),
+                format!("{:?}", device.driver),
+            )
         } else if self.0.threads != threads {
             (format!("with {} threads", self.0.threads), threads.to_string())
         } else {
             return None;
         };
-        Some(format!("the profile's rates for {} were measured {then}, not {now}", device.name))
+        Some(format!(
+            "the profile's rates for {} were measured {then}, not {now}",
+            device.name
+        ))
     }
 }
 

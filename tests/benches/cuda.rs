@@ -40,31 +40,64 @@ fn product(dtype: DType, [m, k, n]: [usize; 3]) -> Case {
 fn waves(shape: &[usize], order: &[usize], summed: &[usize]) -> Case {
     let mut case = CaseBuilder::new(0);
     let x = case.input(DType::F32, shape);
-    let waves = case.graph.unary(UnaryOp::Exp, &x.with_view(x.view.permuted(order))).unwrap();
+    let waves = case
+        .graph
+        .unary(UnaryOp::Exp, &x.with_view(x.view.permuted(order)))
+        .unwrap();
     let result = case.graph.reduce(ReduceOp::Sum, &waves, summed, false).unwrap();
-    case.finish(format!("exp {shape:?} as {order:?}, summed along {summed:?}"), &[result])
+    case.finish(
+        format!("exp {shape:?} as {order:?}, summed along {summed:?}"),
+        &[result],
+    )
 }
 
 fn cases() -> Vec<Case> {
     let layers = [[384, 384], [384, 1536], [1536, 384]];
-    let products = [1, 16, 128, 1024, 4096].into_iter().flat_map(|m| layers.map(|[k, n]| [m, k, n]));
-    let products = products.chain([[1, 768, 20_000], [64, 784, 256], [4096, 128, 10], [4096, 2048, 2048]]);
-    let typed = [DType::F64, DType::I8].map(|dtype| product(dtype, [1024; 3]));
-    let attention =
-        [[1, 16, 16, 32], [1, 128, 128, 32], [32, 128, 128, 32], [1, 1, 500, 64], [1, 1000, 1000, 64]]
-            .map(|[batch, queries, keys, width]| patterns::attention(batch, 12, queries, keys, width));
-    let convolutions = [[3, 64, 224, 7, 2], [64, 64, 56, 3, 1], [256, 256, 14, 3, 1], [512, 512, 7, 3, 1]]
+    let products = [1, 16, 128, 1024, 4096]
         .into_iter()
-        .chain([[1024, 256, 14, 1, 1], [128, 128, 200, 3, 1]])
-        .map(|[channels, filters, side, size, stride]| {
-            patterns::convolution(channels, filters, side, size, stride)
-        });
+        .flat_map(|m| layers.map(|[k, n]| [m, k, n]));
+    let products = products.chain([
+        [1, 768, 20_000],
+        [64, 784, 256],
+        [4096, 128, 10],
+        [4096, 2048, 2048],
+    ]);
+    let typed = [DType::F64, DType::I8].map(|dtype| product(dtype, [1024; 3]));
+    let attention = [
+        [1, 16, 16, 32],
+        [1, 128, 128, 32],
+        [32, 128, 128, 32],
+        [1, 1, 500, 64],
+        [1, 1000, 1000, 64],
+    ]
+    .map(|[batch, queries, keys, width]| patterns::attention(batch, 12, queries, keys, width));
+    let convolutions = [
+        [3, 64, 224, 7, 2],
+        [64, 64, 56, 3, 1],
+        [256, 256, 14, 3, 1],
+        [512, 512, 7, 3, 1],
+    ]
+    .into_iter()
+    .chain([[1024, 256, 14, 1, 1], [128, 128, 200, 3, 1]])
+    .map(|[channels, filters, side, size, stride]| {
+        patterns::convolution(channels, filters, side, size, stride)
+    });
     let rows = [(16, 384), (4096, 384), (1000, 10_000)].map(|(rows, len)| patterns::normalisation(rows, len));
     let maps = [1000, 50_000, 1 << 20, 1 << 25].map(|len| waves(&[len], &[0], &[]));
     let sums = [&[0][..], &[1], &[0, 1]].map(|summed| waves(&[4096, 4096], &[0, 1], summed));
-    let others = [waves(&[4096, 4096], &[1, 0], &[]), patterns::pooled_lookup(8192, 16, 64)];
+    let others = [
+        waves(&[4096, 4096], &[1, 0], &[]),
+        patterns::pooled_lookup(8192, 16, 64),
+    ];
     let products = products.map(|sizes| product(DType::F32, sizes)).chain(typed);
-    products.chain(attention).chain(convolutions).chain(rows).chain(maps).chain(sums).chain(others).collect()
+    products
+        .chain(attention)
+        .chain(convolutions)
+        .chain(rows)
+        .chain(maps)
+        .chain(sums)
+        .chain(others)
+        .collect()
 }
 
 fn time_offer(
@@ -88,12 +121,20 @@ fn time_offer(
             memory.push(copy);
         }
         let (inputs, outputs) = spans.split_at(inputs.len());
-        let buffers = Buffers { inputs, outputs, scratch: memory[0].span() };
+        let buffers = Buffers {
+            inputs,
+            outputs,
+            scratch: memory[0].span(),
+        };
         if !offer.is_capturable {
             return median_us(|| executable.run(queue, buffers).and(queue.wait()));
         }
         if is_direct {
-            let mut call = || (0..REPEATS).try_for_each(|_| executable.run(queue, buffers)).and(queue.wait());
+            let mut call = || {
+                (0..REPEATS)
+                    .try_for_each(|_| executable.run(queue, buffers))
+                    .and(queue.wait())
+            };
             return Ok(median_us(&mut call)? / REPEATS as f64);
         }
         let graph =
@@ -108,23 +149,41 @@ fn time_case(
     case: &Case,
     is_direct: bool,
 ) -> Result<(), Fault> {
-    let (region, mut offers, mut queue) =
-        (partition(case.graph.clone()).remove(0), Vec::new(), device.queue()?);
+    let (region, mut offers, mut queue) = (
+        partition(case.graph.clone()).remove(0),
+        Vec::new(),
+        device.queue()?,
+    );
     let contents = |&value| {
-        let given = case.graph.inputs.iter().position(|&input| input == value).map(|at| &case.inputs[at]);
+        let given = case
+            .graph
+            .inputs
+            .iter()
+            .position(|&input| input == value)
+            .map(|at| &case.inputs[at]);
         given.or(case.graph[value].constant()).cloned()
     };
     let inputs: Vec<_> = region.inputs.iter().filter_map(contents).collect();
-    provider.offer(&region, &mut offers).map_err(|reason| Fault::Prepare(reason.to_string()))?;
+    provider
+        .offer(&region, &mut offers)
+        .map_err(|reason| Fault::Prepare(reason.to_string()))?;
     let offering = median_us(|| {
-        provider.offer(&region, &mut Vec::new()).map_err(|reason| Fault::Prepare(reason.to_string()))
+        provider
+            .offer(&region, &mut Vec::new())
+            .map_err(|reason| Fault::Prepare(reason.to_string()))
     })?;
     let preparing = median_us(|| device.prepare(&region, &offers[0]).map(drop))?;
-    print!("{:52} offered in {offering:.1}, prepared in {preparing:.1};", case.name);
+    print!(
+        "{:52} offered in {offering:.1}, prepared in {preparing:.1};",
+        case.name
+    );
     for offer in offers.iter().filter(|offer| offer.name != "operations") {
         let cost = provider.prior().price(&offer.work);
-        let predicted =
-            if offer.is_capturable && !is_direct { cost.execution_ns } else { cost.total_ns().unwrap_or(0) };
+        let predicted = if offer.is_capturable && !is_direct {
+            cost.execution_ns
+        } else {
+            cost.total_ns().unwrap_or(0)
+        };
         let measured = time_offer(device, &mut *queue, &region, offer, &inputs, is_direct)?;
         print!(" {} {measured:.1} ({:.1})", offer.name, predicted as f64 / 1e3);
     }
@@ -140,7 +199,10 @@ fn time_copies(device: &dyn Device) -> Result<(), Fault> {
         // SAFETY: the spans have one length and outlive the waits.
         let (up, down) = unsafe {
             let up = median_us(|| queue.upload(host, memory.span()).and(queue.wait()))?;
-            (up, median_us(|| queue.download(memory.span(), host).and(queue.wait()))?)
+            (
+                up,
+                median_us(|| queue.download(memory.span(), host).and(queue.wait()))?,
+            )
         };
         let rate = |microseconds: f64| bytes as f64 / microseconds / 1e3;
         println!(
@@ -153,11 +215,17 @@ fn time_copies(device: &dyn Device) -> Result<(), Fault> {
 }
 
 fn main() -> Result<(), Fault> {
-    let filter = std::env::args().skip(1).find(|argument| !argument.starts_with('-')).unwrap_or_default();
+    let filter = std::env::args()
+        .skip(1)
+        .find(|argument| !argument.starts_with('-'))
+        .unwrap_or_default();
     let is_direct = std::env::args().any(|argument| argument == "--direct");
     let provider = CudaProvider::default();
     let device = provider.devices()?.remove(0);
-    println!("{}: microseconds measured (and predicted)", device.info().hardware);
+    println!(
+        "{}: microseconds measured (and predicted)",
+        device.info().hardware
+    );
     if "copy".contains(&filter) {
         time_copies(&*device)?;
     }

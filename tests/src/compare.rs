@@ -6,7 +6,9 @@ use placewise_program::tensor::{DType, Scalar, Tensor};
 /// the largest finite magnitude, since sums cancel and fused code rounds in other places.
 pub fn difference(expected: &Tensor, actual: &[u8]) -> Option<String> {
     let magnitudes = expected.scalars().map(|element| element.to_f64().abs());
-    let largest = magnitudes.filter(|magnitude| magnitude.is_finite()).fold(1.0, f64::max);
+    let largest = magnitudes
+        .filter(|magnitude| magnitude.is_finite())
+        .fold(1.0, f64::max);
     first_difference(expected, actual, largest)
 }
 
@@ -18,7 +20,11 @@ pub fn difference_by_element(expected: &Tensor, actual: &[u8]) -> Option<String>
 fn first_difference(expected: &Tensor, actual: &[u8], least_scale: f64) -> Option<String> {
     let dtype = expected.dtype();
     if actual.len() != expected.bytes().len() {
-        return Some(format!("{} bytes, where {} were expected", actual.len(), expected.bytes().len()));
+        return Some(format!(
+            "{} bytes, where {} were expected",
+            actual.len(),
+            expected.bytes().len()
+        ));
     }
     let tolerance = match dtype {
         DType::F16 => 2e-3,
@@ -30,7 +36,10 @@ fn first_difference(expected: &Tensor, actual: &[u8], least_scale: f64) -> Optio
         let is_close = a.is_finite() && (a - b).abs() <= tolerance * a.abs().max(least_scale);
         want == got || dtype.is_float() && (is_close || a.is_nan() && b.is_nan())
     };
-    let pairs = expected.scalars().enumerate().map(|(at, want)| (at, want, Scalar::read(dtype, actual, at)));
+    let pairs = expected
+        .scalars()
+        .enumerate()
+        .map(|(at, want)| (at, want, Scalar::read(dtype, actual, at)));
     let mut wrong = pairs.filter(|&(_, want, got)| !agrees(want, got));
     let (at, want, got) = wrong.next()?;
     Some(format!(

@@ -32,14 +32,24 @@ impl Buffer {
         bytes: usize,
     ) -> Result<Self, Fault> {
         // In the host's memory nothing more than the element's alignment is promised.
-        let margin = if memory == MemorySpace::Host { Span::ALIGNMENT + 8 } else { Span::ALIGNMENT };
+        let margin = if memory == MemorySpace::Host {
+            Span::ALIGNMENT + 8
+        } else {
+            Span::ALIGNMENT
+        };
         let mut host = vec![u64::from_ne_bytes([POISON; 8]); (bytes + 2 * margin).div_ceil(8)];
         if let Some(contents) = contents {
             bytemuck::cast_slice_mut(&mut host)[margin..][..bytes].copy_from_slice(contents);
         }
-        let on_device =
-            (memory == MemorySpace::Device).then(|| device.allocate(size_of_val(&host[..]))).transpose()?;
-        Ok(Self { host, margin, bytes, on_device })
+        let on_device = (memory == MemorySpace::Device)
+            .then(|| device.allocate(size_of_val(&host[..])))
+            .transpose()?;
+        Ok(Self {
+            host,
+            margin,
+            bytes,
+            on_device,
+        })
     }
 
     fn host_span(&mut self) -> Span {
@@ -48,13 +58,18 @@ impl Buffer {
 
     fn span(&mut self) -> Span {
         let whole = self.on_device.as_ref().map(|allocation| allocation.span());
-        whole.unwrap_or_else(|| self.host_span()).part(self.margin, self.bytes)
+        whole
+            .unwrap_or_else(|| self.host_span())
+            .part(self.margin, self.bytes)
     }
 
     fn contents(&self) -> Vec<u8> {
         let (before, rest) = bytemuck::cast_slice::<_, u8>(&self.host).split_at(self.margin);
         let (contents, after) = rest.split_at(self.bytes);
-        assert!(before.iter().chain(after).all(|&byte| byte == POISON), "memory beside a buffer was written");
+        assert!(
+            before.iter().chain(after).all(|&byte| byte == POISON),
+            "memory beside a buffer was written"
+        );
         contents.to_vec()
     }
 }
@@ -71,17 +86,35 @@ pub fn run_offer(
     let executable = device.prepare(region, offer)?;
     let mut buffers = Vec::new();
     for (tensor, &value) in inputs.iter().zip(&region.inputs) {
-        let memory = if region.graph[value].constant().is_some() { own } else { offer.reads };
-        buffers.push(Buffer::new(device, memory, Some(tensor.bytes()), tensor.bytes().len())?);
+        let memory = if region.graph[value].constant().is_some() {
+            own
+        } else {
+            offer.reads
+        };
+        buffers.push(Buffer::new(
+            device,
+            memory,
+            Some(tensor.bytes()),
+            tensor.bytes().len(),
+        )?);
     }
     for &value in &region.outputs {
-        buffers.push(Buffer::new(device, offer.writes, None, region.graph[value].bytes())?);
+        buffers.push(Buffer::new(
+            device,
+            offer.writes,
+            None,
+            region.graph[value].bytes(),
+        )?);
     }
     let scratch = device.allocate(offer.scratch_bytes.max(1))?;
     let spans: Vec<_> = buffers.iter_mut().map(Buffer::span).collect();
     let (input_spans, outputs) = spans.split_at(inputs.len());
     let mut queue = device.queue()?;
-    let given = Buffers { inputs: input_spans, outputs, scratch: scratch.span() };
+    let given = Buffers {
+        inputs: input_spans,
+        outputs,
+        scratch: scratch.span(),
+    };
     // SAFETY: the buffers are as the offer asks, and outlive the wait below.
     let queued = unsafe { queue_all(&mut *queue, &*executable, &mut buffers, given, start) };
     let waited = queue.wait();
@@ -108,10 +141,14 @@ unsafe fn queue_all(
         let recording =
             (start == Start::Replayed).then(|| queue.capture(&mut |queue| executable.run(queue, given)));
         let recording = recording.transpose()?;
-        mirrored.iter().try_for_each(|&(on_device, on_host)| queue.upload(on_host, on_device))?;
+        mirrored
+            .iter()
+            .try_for_each(|&(on_device, on_host)| queue.upload(on_host, on_device))?;
         queue.wait()?;
         recording.as_deref().unwrap_or(executable).run(queue, given)?;
-        mirrored.iter().try_for_each(|&(on_device, on_host)| queue.download(on_device, on_host))?;
+        mirrored
+            .iter()
+            .try_for_each(|&(on_device, on_host)| queue.download(on_device, on_host))?;
         Ok(recording)
     }
 }

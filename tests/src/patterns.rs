@@ -32,7 +32,10 @@ fn softmax(case: &mut CaseBuilder, x: &Operand) -> Built {
 }
 
 fn normalised(case: &mut CaseBuilder, x: &Operand) -> Built {
-    let (last, count) = ([x.rank() - 1], case.number(x.dtype, x.shape()[x.rank() - 1] as f64));
+    let (last, count) = (
+        [x.rank() - 1],
+        case.number(x.dtype, x.shape()[x.rank() - 1] as f64),
+    );
     let sum = case.graph.reduce(ReduceOp::Sum, x, &last, true)?;
     let mean = case.graph.binary(Div, &sum, &count)?;
     let centred = case.graph.binary(Sub, x, &mean)?;
@@ -45,21 +48,33 @@ fn normalised(case: &mut CaseBuilder, x: &Operand) -> Built {
 
 /// Masked attention, with its heads split out of the inputs and put back side by side.
 pub fn attention(batch: usize, heads: usize, queries: usize, keys: usize, width: usize) -> Case {
-    case(format!("attention {batch}x{heads}x{queries}x{keys}x{width}"), |case| {
-        let mut split = |rows, order: [usize; 4]| {
-            let input = case.input(F32, &[batch, rows, heads, width]);
-            input.with_view(input.view.permuted(&order))
-        };
-        let (q, k, v) = (split(queries, [0, 2, 1, 3]), split(keys, [0, 2, 3, 1]), split(keys, [0, 2, 1, 3]));
-        let (scale, mask) = (case.number(F32, (width as f64).sqrt()), case.input(F32, &[batch, 1, 1, keys]));
-        let scores = case.graph.matmul(&q, &k)?;
-        let scaled = case.graph.binary(Div, &scores, &scale)?;
-        let masked = case.graph.binary(Add, &scaled, &mask)?;
-        let weights = softmax(case, &masked)?;
-        let mixed = case.graph.matmul(&weights, &v)?;
-        let joined = mixed.with_view(mixed.view.permuted(&[0, 2, 1, 3]));
-        Ok(vec![case.graph.reshape(&joined, &[batch, queries, heads * width])?])
-    })
+    case(
+        format!("attention {batch}x{heads}x{queries}x{keys}x{width}"),
+        |case| {
+            let mut split = |rows, order: [usize; 4]| {
+                let input = case.input(F32, &[batch, rows, heads, width]);
+                input.with_view(input.view.permuted(&order))
+            };
+            let (q, k, v) = (
+                split(queries, [0, 2, 1, 3]),
+                split(keys, [0, 2, 3, 1]),
+                split(keys, [0, 2, 1, 3]),
+            );
+            let (scale, mask) = (
+                case.number(F32, (width as f64).sqrt()),
+                case.input(F32, &[batch, 1, 1, keys]),
+            );
+            let scores = case.graph.matmul(&q, &k)?;
+            let scaled = case.graph.binary(Div, &scores, &scale)?;
+            let masked = case.graph.binary(Add, &scaled, &mask)?;
+            let weights = softmax(case, &masked)?;
+            let mixed = case.graph.matmul(&weights, &v)?;
+            let joined = mixed.with_view(mixed.view.permuted(&[0, 2, 1, 3]));
+            Ok(vec![
+                case.graph.reshape(&joined, &[batch, queries, heads * width])?,
+            ])
+        },
+    )
 }
 
 /// A layer with a bias and a rectifier, then one with a residual and a normalisation.
@@ -98,24 +113,45 @@ pub fn normalisation(rows: usize, row_len: usize) -> Case {
 
 /// A padded convolution with a scale for each channel, and a rectifier.
 pub fn convolution(channels: usize, filters: usize, side: usize, size: usize, stride: usize) -> Case {
-    case(format!("convolution {channels}x{filters}x{side}x{size}/{stride}"), |case| {
-        let (x, weights) =
-            (case.input(F32, &[2, channels, side, side]), case.weight(F32, &[filters, channels, size, size]));
-        let [size, strides, dilations, pads_before, output] =
-            [size, stride, 1, size / 2, side.div_ceil(stride)].map(|entry| Shape::from_slice(&[entry; 2]));
-        let result =
-            case.graph.conv(&x, &weights, Window { size, strides, dilations, pads_before, output }, 1)?;
-        let (scale, zero) = (case.weight(F32, &[filters, 1, 1]), case.number(F32, 0.0));
-        let scaled = case.graph.binary(Mul, &result, &scale)?;
-        Ok(vec![case.graph.binary(Max, &scaled, &zero)?])
-    })
+    case(
+        format!("convolution {channels}x{filters}x{side}x{size}/{stride}"),
+        |case| {
+            let (x, weights) = (
+                case.input(F32, &[2, channels, side, side]),
+                case.weight(F32, &[filters, channels, size, size]),
+            );
+            let [size, strides, dilations, pads_before, output] =
+                [size, stride, 1, size / 2, side.div_ceil(stride)]
+                    .map(|entry| Shape::from_slice(&[entry; 2]));
+            let result = case.graph.conv(
+                &x,
+                &weights,
+                Window {
+                    size,
+                    strides,
+                    dilations,
+                    pads_before,
+                    output,
+                },
+                1,
+            )?;
+            let (scale, zero) = (case.weight(F32, &[filters, 1, 1]), case.number(F32, 0.0));
+            let scaled = case.graph.binary(Mul, &result, &scale)?;
+            Ok(vec![case.graph.binary(Max, &scaled, &zero)?])
+        },
+    )
 }
 
 fn sums(shape: &[usize], axis: usize) -> Case {
     case(format!("sums {shape:?} along {axis}"), |case| {
         let x = case.input(F32, shape);
         let positive = case.graph.unary(UnaryOp::Abs, &x)?;
-        Ok(vec![case.graph.reduce(ReduceOp::Sum, &positive, &[axis], false)?])
+        Ok(vec![case.graph.reduce(
+            ReduceOp::Sum,
+            &positive,
+            &[axis],
+            false,
+        )?])
     })
 }
 
@@ -159,14 +195,26 @@ pub fn model_parts() -> Vec<Case> {
 
 /// Zero, the limits, and values beside the places where operations change their behaviour.
 fn edge_values(dtype: DType) -> Vec<Scalar> {
-    let numbers = [0.0, -0.0, 1.0, -1.0, 0.5, -0.5, 1.5, 2.0, -2.5, 3.0, -7.0, 0.1, 1e-3, 8.0, 64.0, -100.0];
+    let numbers = [
+        0.0, -0.0, 1.0, -1.0, 0.5, -0.5, 1.5, 2.0, -2.5, 3.0, -7.0, 0.1, 1e-3, 8.0, 64.0, -100.0,
+    ];
     let limits = [f64::INFINITY, f64::NEG_INFINITY, f64::NAN];
-    numbers.into_iter().chain(limits).map(|number| Scalar::from_f64(dtype, number)).collect()
+    numbers
+        .into_iter()
+        .chain(limits)
+        .map(|number| Scalar::from_f64(dtype, number))
+        .collect()
 }
 
 /// Each operation on each pair of edge values of each type that takes it.
 pub fn edges() -> Vec<Case> {
-    DTYPES.into_iter().map(|dtype| Case { is_compared_by_element: true, ..edges_of(dtype) }).collect()
+    DTYPES
+        .into_iter()
+        .map(|dtype| Case {
+            is_compared_by_element: true,
+            ..edges_of(dtype)
+        })
+        .collect()
 }
 
 fn edges_of(dtype: DType) -> Case {
@@ -227,16 +275,26 @@ fn edges_of(dtype: DType) -> Case {
 pub fn indices_out_of_range() -> Vec<(Case, i64, usize)> {
     let failing = |index: i64, scatters: bool| {
         let built = case(format!("index {index}, scatter: {scatters}"), |case| {
-            let (data, indices) =
-                (case.input(F32, &[5, 8]), case.given(Tensor::from_slice(&[3], &[1, index, 0])));
+            let (data, indices) = (
+                case.input(F32, &[5, 8]),
+                case.given(Tensor::from_slice(&[3], &[1, index, 0])),
+            );
             if !scatters {
                 return Ok(vec![case.graph.take(&data, 0, &indices)?]);
             }
             let (updates, base) = (case.input(F32, &[3, 8]), View::from_axes(0, [(3, 0), (8, 1)]));
-            let indexed = [(indices.with_view(View::dense(&[3, 1])), IndexedAxis { extent: 5, stride: 8 })];
+            let indexed = [(
+                indices.with_view(View::dense(&[3, 1])),
+                IndexedAxis { extent: 5, stride: 8 },
+            )];
             Ok(vec![case.graph.scatter(&data, &updates, base, &indexed, None)?])
         });
         (built, index, 5)
     };
-    vec![failing(5, false), failing(-6, false), failing(1 << 40, false), failing(7, true)]
+    vec![
+        failing(5, false),
+        failing(-6, false),
+        failing(1 << 40, false),
+        failing(7, true),
+    ]
 }

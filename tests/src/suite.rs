@@ -33,7 +33,10 @@ pub struct Coverage {
 impl Suite {
     pub fn new(provider: impl Provider + 'static) -> Self {
         let device = provider.devices().expect("the provider starts").remove(0);
-        Self { provider: Box::new(provider), device }
+        Self {
+            provider: Box::new(provider),
+            device,
+        }
     }
 
     pub fn random_programs(&self, seeds: Range<u64>) -> Coverage {
@@ -51,17 +54,27 @@ impl Suite {
                 coverage.unsupported += usize::from(offers.is_empty());
                 coverage.kinds.extend(offers.iter().map(|offer| offer.kind));
                 for offer in &offers {
-                    let Err(fault) = self.check_offer(&case, &region, offer, &values) else { continue };
+                    let Err(fault) = self.check_offer(&case, &region, offer, &values) else {
+                        continue;
+                    };
                     let body = if failures.len() < 3 {
                         format!("{:?}", region.body)
                     } else {
                         region.body.name().into()
                     };
-                    failures.push(format!("{}, offer `{}`: {fault}\n    {body}", case.name, offer.name));
+                    failures.push(format!(
+                        "{}, offer `{}`: {fault}\n    {body}",
+                        case.name, offer.name
+                    ));
                 }
             }
         }
-        assert!(failures.is_empty(), "{} offers failed:\n{}", failures.len(), failures.join("\n"));
+        assert!(
+            failures.is_empty(),
+            "{} offers failed:\n{}",
+            failures.len(),
+            failures.join("\n")
+        );
         coverage
     }
 
@@ -69,7 +82,9 @@ impl Suite {
     pub fn indices_out_of_range(&self) {
         let mut checked = 0;
         for (case, index, extent) in patterns::indices_out_of_range() {
-            let [region] = &partition(case.graph.clone())[..] else { panic!("{} is one region", case.name) };
+            let [region] = &partition(case.graph.clone())[..] else {
+                panic!("{} is one region", case.name)
+            };
             let given: HashMap<_, _> = case.graph.inputs.iter().copied().zip(case.inputs).collect();
             let inputs: Vec<_> = region.inputs.iter().map(|value| given[value].clone()).collect();
             for offer in self.offers(region) {
@@ -82,8 +97,17 @@ impl Suite {
                     Start::Directly,
                 );
                 let cause = ProgramError::IndexOutOfRange { index, extent };
-                let expected = Fault::Program { operator: region.sources()[0], cause };
-                assert_eq!(outcome.err(), Some(expected), "{}, offer `{}`", case.name, offer.name);
+                let expected = Fault::Program {
+                    operator: region.sources()[0],
+                    cause,
+                };
+                assert_eq!(
+                    outcome.err(),
+                    Some(expected),
+                    "{}, offer `{}`",
+                    case.name,
+                    offer.name
+                );
                 checked += 1;
             }
         }
@@ -94,7 +118,11 @@ impl Suite {
     fn offers(&self, region: &Region) -> Vec<Offer> {
         let mut offers = Vec::new();
         let outcome = self.provider.offer(region, &mut offers);
-        assert_eq!(outcome.is_ok(), !offers.is_empty(), "a provider makes an offer or says why not");
+        assert_eq!(
+            outcome.is_ok(),
+            !offers.is_empty(),
+            "a provider makes an offer or says why not"
+        );
         let (families, own) = (self.provider.prior().families, self.provider.memory());
         for (position, offer) in offers.iter().enumerate() {
             assert!(
@@ -102,8 +130,16 @@ impl Suite {
                 "two offers share a name"
             );
             assert!(own == MemorySpace::Device || [offer.reads, offer.writes] == [MemorySpace::Host; 2]);
-            for work in offer.work.iter().chain(offer.setups.iter().map(|setup| &setup.work)) {
-                assert!(families.contains_key(work.family), "the prior has no rates for `{}`", work.family);
+            for work in offer
+                .work
+                .iter()
+                .chain(offer.setups.iter().map(|setup| &setup.work))
+            {
+                assert!(
+                    families.contains_key(work.family),
+                    "the prior has no rates for `{}`",
+                    work.family
+                );
             }
         }
         offers
@@ -117,12 +153,22 @@ impl Suite {
         values: &HashMap<ValueId, Tensor>,
     ) -> Result<(), String> {
         let inputs: Vec<_> = region.inputs.iter().map(|value| values[value].clone()).collect();
-        let difference =
-            if case.is_compared_by_element { compare::difference_by_element } else { compare::difference };
+        let difference = if case.is_compared_by_element {
+            compare::difference_by_element
+        } else {
+            compare::difference
+        };
         let starts = [Start::Directly, Start::Replayed];
         for &start in &starts[..1 + usize::from(offer.is_capturable)] {
-            let outputs = run_offer(&*self.device, self.provider.memory(), region, offer, &inputs, start)
-                .map_err(|fault| format!("{start:?}: {fault}"))?;
+            let outputs = run_offer(
+                &*self.device,
+                self.provider.memory(),
+                region,
+                offer,
+                &inputs,
+                start,
+            )
+            .map_err(|fault| format!("{start:?}: {fault}"))?;
             for (position, (bytes, value)) in outputs.iter().zip(&region.outputs).enumerate() {
                 if let Some(difference) = difference(&values[value], bytes) {
                     return Err(format!("{start:?}, output {position}: {difference}"));
@@ -136,13 +182,20 @@ impl Suite {
 /// The reference's contents for every value of a case.
 pub fn all_values(case: &Case) -> HashMap<ValueId, Tensor> {
     let graph = &case.graph;
-    let mut values: HashMap<_, _> = graph.inputs.iter().copied().zip(case.inputs.iter().cloned()).collect();
+    let mut values: HashMap<_, _> = graph
+        .inputs
+        .iter()
+        .copied()
+        .zip(case.inputs.iter().cloned())
+        .collect();
     let results = reference::evaluate_nodes(graph, (0..graph.nodes.len() as u32).map(NodeId), |value| {
         values[&value].bytes()
     });
     values.extend(results.unwrap_or_else(|error| panic!("{}: {error}", case.name)));
-    let constants =
-        (0..).map(ValueId).zip(&graph.values).filter_map(|(id, value)| Some((id, value.constant()?.clone())));
+    let constants = (0..)
+        .map(ValueId)
+        .zip(&graph.values)
+        .filter_map(|(id, value)| Some((id, value.constant()?.clone())));
     values.extend(constants);
     values
 }

@@ -41,7 +41,14 @@ struct Round {
 }
 
 fn read(given: &Given) -> Result<(String, Tensor)> {
-    let mut tensor = Tensor::zeros(if given.dtype == "i64" { DType::I64 } else { DType::F32 }, &given.shape)?;
+    let mut tensor = Tensor::zeros(
+        if given.dtype == "i64" {
+            DType::I64
+        } else {
+            DType::F32
+        },
+        &given.shape,
+    )?;
     std::io::Read::read_exact(&mut std::fs::File::open(&given.file)?, tensor.as_mut_bytes()?)?;
     Ok((given.name.clone(), tensor))
 }
@@ -50,12 +57,19 @@ fn memory_bytes(field: &str) -> Result<u64> {
     let status = std::fs::read_to_string("/proc/self/status")?;
     let line = status.lines().find(|line| line.starts_with(field));
     Ok(1024
-        * line.and_then(|line| line.split_whitespace().nth(1)).ok_or("no memory figure")?.parse::<u64>()?)
+        * line
+            .and_then(|line| line.split_whitespace().nth(1))
+            .ok_or("no memory figure")?
+            .parse::<u64>()?)
 }
 
 fn run_round(function: &Function, job: &Job, calls: &[Call]) -> Result<Round> {
     let first_value = |name: &String| calls[0][name].view()?.to_tensor();
-    let mut state = job.state.keys().map(first_value).collect::<placewise::Result<Vec<_>>>()?;
+    let mut state = job
+        .state
+        .keys()
+        .map(first_value)
+        .collect::<placewise::Result<Vec<_>>>()?;
     let mut round = Round::default();
     for inputs in calls {
         let (started, mut call) = (Instant::now(), function.call());
@@ -67,7 +81,9 @@ fn run_round(function: &Function, job: &Job, calls: &[Call]) -> Result<Round> {
         }
         let outputs = call.run()?;
         round.call_seconds.push(started.elapsed().as_secs_f64());
-        round.devices.extend(outputs.devices().iter().map(|device| device.name.to_string()));
+        round
+            .devices
+            .extend(outputs.devices().iter().map(|device| device.name.to_string()));
         round.results.extend(outputs.into_vec());
     }
     Ok(round)
@@ -78,10 +94,16 @@ fn main() -> Result<()> {
         return Err("usage: placewise-models JOB.json OUTPUTS".into());
     };
     let job: Job = serde_json::from_slice(&std::fs::read(job)?)?;
-    let calls =
-        job.calls.iter().map(|call| call.iter().map(read).collect()).collect::<Result<Vec<Call>>>()?;
+    let calls = job
+        .calls
+        .iter()
+        .map(|call| call.iter().map(read).collect())
+        .collect::<Result<Vec<Call>>>()?;
     let (baseline, started) = (memory_bytes("VmRSS")?, Instant::now());
-    let engine = Engine::builder().devices(&job.device).threads(job.threads).build()?;
+    let engine = Engine::builder()
+        .devices(&job.device)
+        .threads(job.threads)
+        .build()?;
     let function = engine.compile(&Program::load(&job.model)?)?;
     let (load_s, load_bytes) = (started.elapsed().as_secs_f64(), memory_bytes("VmHWM")? - baseline);
     let moved = || engine.counters().uploaded_bytes + engine.counters().downloaded_bytes;
@@ -103,8 +125,15 @@ fn main() -> Result<()> {
         "peak_bytes": memory_bytes("VmHWM")? - baseline, "moved_bytes": moved() - moved_before,
         "devices": last.devices, "shapes": last.results.iter().map(Tensor::shape).collect::<Vec<_>>(),
     });
-    engine.take_warnings().iter().for_each(|warning| eprintln!("warning: {warning}"));
-    let bytes = last.results.iter().map(Tensor::as_bytes).collect::<placewise::Result<Vec<_>>>()?;
+    engine
+        .take_warnings()
+        .iter()
+        .for_each(|warning| eprintln!("warning: {warning}"));
+    let bytes = last
+        .results
+        .iter()
+        .map(Tensor::as_bytes)
+        .collect::<placewise::Result<Vec<_>>>()?;
     std::fs::write(output, bytes.concat())?;
     println!("{report}");
     Ok(())

@@ -60,7 +60,12 @@ pub struct CallArguments {
     #[command(flatten)]
     pub placement: PlacementArguments,
     /// Follow a saved plan, after checking it against the model and the machine
-    #[arg(long, value_name = "PLAN.json", conflicts_with = "pin", help_heading = "Placement")]
+    #[arg(
+        long,
+        value_name = "PLAN.json",
+        conflicts_with = "pin",
+        help_heading = "Placement"
+    )]
     pub use_plan: Option<PathBuf>,
 }
 

@@ -53,10 +53,20 @@ pub struct MachineArguments {
     #[arg(long, value_name = "N", value_parser = values::positive::<NonZero<usize>>)]
     pub threads: Option<NonZero<usize>>,
     /// The folder of NVIDIA's libraries, such as site-packages/nvidia from pip's wheels
-    #[arg(long, value_name = "FOLDER", env = "PLACEWISE_CUDA_LIBRARIES", hide_env_values = true)]
+    #[arg(
+        long,
+        value_name = "FOLDER",
+        env = "PLACEWISE_CUDA_LIBRARIES",
+        hide_env_values = true
+    )]
     pub cuda_libraries: Option<PathBuf>,
     /// ONNX Runtime's shared library, or its folder, such as site-packages/onnxruntime/capi
-    #[arg(long, value_name = "PATH", env = "PLACEWISE_ORT_LIBRARY", hide_env_values = true)]
+    #[arg(
+        long,
+        value_name = "PATH",
+        env = "PLACEWISE_ORT_LIBRARY",
+        hide_env_values = true
+    )]
     pub ort_library: Option<PathBuf>,
     /// Where profiles and compiled kernels are kept [default: placewise in the user's cache folder]
     #[arg(long, value_name = "FOLDER", env = "PLACEWISE_CACHE", hide_env_values = true)]

@@ -34,8 +34,9 @@ pub fn pin(text: &str) -> Parsed<(String, String)> {
 
 /// Splits at the last `=`, since a name from a model may hold one.
 fn pair(text: &str) -> Option<(String, &str)> {
-    let (name, value) =
-        text.rsplit_once('=').filter(|(name, value)| !name.is_empty() && !value.is_empty())?;
+    let (name, value) = text
+        .rsplit_once('=')
+        .filter(|(name, value)| !name.is_empty() && !value.is_empty())?;
     Some((name.to_owned(), value))
 }
 
@@ -48,10 +49,16 @@ fn byte_size(text: &str) -> Option<u64> {
     let text = text.to_ascii_lowercase();
     let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
     let unit = unit.strip_suffix('b').unwrap_or(unit);
-    let (prefix, base) = unit.strip_suffix('i').map_or((unit, 1000f64), |prefix| (prefix, 1024.0));
-    let power = ["", "k", "m", "g", "t"].iter().position(|known| *known == prefix)?;
+    let (prefix, base) = unit
+        .strip_suffix('i')
+        .map_or((unit, 1000f64), |prefix| (prefix, 1024.0));
+    let power = ["", "k", "m", "g", "t"]
+        .iter()
+        .position(|known| *known == prefix)?;
     let bytes = whole::<f64>(number)? * base.powi(power as i32);
-    (0.0..u64::MAX as f64).contains(&bytes).then_some(bytes.round() as u64)
+    (0.0..u64::MAX as f64)
+        .contains(&bytes)
+        .then_some(bytes.round() as u64)
 }
 
 #[cfg(test)]
@@ -62,6 +69,9 @@ mod tests {
     fn sizes_are_read_in_decimal_and_binary_units() {
         let sizes = ["4096", "1_000B", "2k", "512 MB", "1.5GiB", "1Ti"].map(byte_size);
         assert_eq!(sizes, [4096, 1000, 2000, 512_000_000, 3 << 29, 1 << 40].map(Some));
-        assert_eq!(["", "GB", "-1", "1,5GB", "2 furlongs", "nan", "99999999TB"].map(byte_size), [None; 7]);
+        assert_eq!(
+            ["", "GB", "-1", "1,5GB", "2 furlongs", "nan", "99999999TB"].map(byte_size),
+            [None; 7]
+        );
     }
 }

@@ -66,7 +66,10 @@ mod tests {
             match array.converted(to) {
                 Ok(converted) => assert_eq!(converted.view().numbers().last(), expected, "{number} to {to}"),
                 Err(failure) => {
-                    assert!(expected.is_none() && failure.to_string().contains("at [1, 2]"), "{failure}")
+                    assert!(
+                        expected.is_none() && failure.to_string().contains("at [1, 2]"),
+                        "{failure}"
+                    )
                 }
             }
         }

@@ -27,7 +27,12 @@ impl Array {
             })
             .collect();
         let mut result = Self::zeros(self.dtype, &self.shape)?;
-        copy_block(&mut axes, self.view().bytes, result.bytes_mut(), self.dtype.size());
+        copy_block(
+            &mut axes,
+            self.view().bytes,
+            result.bytes_mut(),
+            self.dtype.size(),
+        );
         Ok(result)
     }
 }
@@ -39,7 +44,11 @@ fn copy_block(axes: &mut [Axis], source: &[u8], target: &mut [u8], element_size:
         return copy_elements(axes, source, target, element_size);
     }
     let longest = (0..axes.len()).max_by_key(|&axis| axes[axis].size).unwrap_or(0);
-    let Axis { size, source_stride, target_stride } = axes[longest];
+    let Axis {
+        size,
+        source_stride,
+        target_stride,
+    } = axes[longest];
     for (start, end) in [(0, size / 2), (size / 2, size)] {
         axes[longest].size = end - start;
         copy_block(
@@ -80,6 +89,11 @@ mod tests {
             *element = (position % 37 * 5 + position / 37 % 5) * 41 + position / (37 * 5);
         }
         let ordered = array.read_as_column_major().unwrap();
-        assert!(bytemuck::cast_slice::<u8, u32>(ordered.view().bytes).iter().copied().eq(0..37 * 5 * 41));
+        assert!(
+            bytemuck::cast_slice::<u8, u32>(ordered.view().bytes)
+                .iter()
+                .copied()
+                .eq(0..37 * 5 * 41)
+        );
     }
 }

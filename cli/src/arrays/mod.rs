@@ -44,12 +44,21 @@ impl Array {
         }
         let words = bytemuck::allocation::try_zeroed_vec(byte_count.div_ceil(8))
             .map_err(|()| too_large("the system refused that much memory".into()))?;
-        Ok(Self { dtype, shape: shape.to_vec(), byte_count, words })
+        Ok(Self {
+            dtype,
+            shape: shape.to_vec(),
+            byte_count,
+            words,
+        })
     }
 
     pub fn view(&self) -> ArrayRef<'_> {
         let bytes = &bytemuck::cast_slice(&self.words)[..self.byte_count];
-        ArrayRef { dtype: self.dtype, shape: &self.shape, bytes }
+        ArrayRef {
+            dtype: self.dtype,
+            shape: &self.shape,
+            bytes,
+        }
     }
 
     fn bytes_mut(&mut self) -> &mut [u8] {
@@ -59,7 +68,9 @@ impl Array {
 
 impl ArrayRef<'_> {
     pub fn numbers(&self) -> impl ExactSizeIterator<Item = Number> {
-        self.bytes.chunks_exact(self.dtype.size()).map(|element| Number::read(self.dtype, element))
+        self.bytes
+            .chunks_exact(self.dtype.size())
+            .map(|element| Number::read(self.dtype, element))
     }
 }
 
@@ -67,8 +78,13 @@ fn byte_count(dtype: DType, shape: &[usize]) -> Result<usize> {
     if shape.contains(&0) {
         return Ok(0);
     }
-    let product = shape.iter().try_fold(dtype.size(), |product, &size| product.checked_mul(size));
+    let product = shape
+        .iter()
+        .try_fold(dtype.size(), |product, &size| product.checked_mul(size));
     product.ok_or_else(|| {
-        Failure::refused(format!("{} is too large to address", text::array_type(dtype, shape)))
+        Failure::refused(format!(
+            "{} is too large to address",
+            text::array_type(dtype, shape)
+        ))
     })
 }

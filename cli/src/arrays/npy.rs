@@ -38,9 +38,16 @@ struct Header {
 
 pub fn load(path: &Path) -> Result<Array> {
     let mut file = File::open(path).or_refuse(path)?;
-    let size = file.metadata().ok().filter(|metadata| metadata.is_file()).map(|metadata| metadata.len());
-    read(&mut file, size)
-        .map_err(|failure| files::mistaken(path, "a .npy array").unwrap_or(failure).in_file(path))
+    let size = file
+        .metadata()
+        .ok()
+        .filter(|metadata| metadata.is_file())
+        .map(|metadata| metadata.len());
+    read(&mut file, size).map_err(|failure| {
+        files::mistaken(path, "a .npy array")
+            .unwrap_or(failure)
+            .in_file(path)
+    })
 }
 
 /// Reads one array to the end of `reader`, whose `size` is given if it is known.
@@ -50,27 +57,41 @@ pub fn read(reader: &mut dyn Read, size: Option<u64>) -> Result<Array> {
     let needed = byte_count(dtype, &header.shape)? as u64;
     let mismatch = |cause: &str| {
         let (described, needed) = (text::array_type(dtype, &header.shape), text::bytes(needed));
-        Failure::refused(format!("{cause}: its header states {described}, which takes {needed}"))
+        Failure::refused(format!(
+            "{cause}: its header states {described}, which takes {needed}"
+        ))
     };
     if size.is_some_and(|size| size < needed) {
         return Err(mismatch("it is cut short"));
     }
     let mut array = Array::zeros(dtype, &header.shape)?;
-    reader.read_exact(array.bytes_mut()).map_err(|error| match error.kind() {
-        io::ErrorKind::UnexpectedEof => mismatch("it is cut short"),
-        _ => Failure::refused(error),
-    })?;
+    reader
+        .read_exact(array.bytes_mut())
+        .map_err(|error| match error.kind() {
+            io::ErrorKind::UnexpectedEof => mismatch("it is cut short"),
+            _ => Failure::refused(error),
+        })?;
     // Reading to the end is also what makes an archive test its checksum.
     if reader.read(&mut [0]).map_err(Failure::refused)? != 0 {
         return Err(mismatch("more data follows the array"));
     }
     if swapped {
-        array.bytes_mut().chunks_exact_mut(dtype.size()).for_each(<[u8]>::reverse);
+        array
+            .bytes_mut()
+            .chunks_exact_mut(dtype.size())
+            .for_each(<[u8]>::reverse);
     }
     if dtype == DType::Bool {
-        array.bytes_mut().iter_mut().for_each(|byte| *byte = u8::from(*byte != 0));
+        array
+            .bytes_mut()
+            .iter_mut()
+            .for_each(|byte| *byte = u8::from(*byte != 0));
     }
-    if header.fortran_order { array.read_as_column_major() } else { Ok(array) }
+    if header.fortran_order {
+        array.read_as_column_major()
+    } else {
+        Ok(array)
+    }
 }
 
 fn read_header(reader: &mut dyn Read) -> Result<Header> {
@@ -90,7 +111,11 @@ fn read_header(reader: &mut dyn Read) -> Result<Header> {
                 "it has .npy version {major}.{minor}, and this release reads 1 to 3"
             )));
         }
-        _ => return Err(Failure::refused("it is not a .npy array: write one with numpy.save")),
+        _ => {
+            return Err(Failure::refused(
+                "it is not a .npy array: write one with numpy.save",
+            ));
+        }
     }
     let length = u32::from_le_bytes(length) as usize;
     if length > MAX_NPY_HEADER_BYTES {
@@ -116,9 +141,14 @@ fn parse_header(literal: &str) -> Result<Header> {
         ("True", "true"),
         ("False", "false"),
     ];
-    let json = SPELLINGS.iter().fold(literal.to_owned(), |text, (python, json)| text.replace(python, json));
+    let json = SPELLINGS.iter().fold(literal.to_owned(), |text, (python, json)| {
+        text.replace(python, json)
+    });
     serde_json::from_str(&json).map_err(|_| {
-        Failure::refused(format!("its header is damaged: {}", text::clipped(literal.trim(), 100)))
+        Failure::refused(format!(
+            "its header is damaged: {}",
+            text::clipped(literal.trim(), 100)
+        ))
     })
 }
 
@@ -127,7 +157,10 @@ fn element_type(descr: &serde_json::Value) -> Result<(DType, bool)> {
     let descr = descr.as_str().unwrap_or("V");
     let code = descr.trim_start_matches(['<', '>', '|', '=']);
     if let Some(&(_, dtype)) = TYPE_CODES.iter().find(|(known, _)| *known == code) {
-        return Ok((dtype, descr.starts_with(['<', '>']) && !descr.starts_with(NATIVE_ORDER)));
+        return Ok((
+            dtype,
+            descr.starts_with(['<', '>']) && !descr.starts_with(NATIVE_ORDER),
+        ));
     }
     let held = match code.chars().next() {
         Some('O') => "pickled Python objects",
@@ -163,7 +196,14 @@ mod tests {
     use super::*;
 
     fn file(header: &str, data: &[u8]) -> Vec<u8> {
-        [MAGIC, &[1, 0], &(header.len() as u16).to_le_bytes(), header.as_bytes(), data].concat()
+        [
+            MAGIC,
+            &[1, 0],
+            &(header.len() as u16).to_le_bytes(),
+            header.as_bytes(),
+            data,
+        ]
+        .concat()
     }
 
     #[test]
@@ -185,7 +225,10 @@ mod tests {
             &[0, 1, 0, 4, 0, 2, 0, 5, 0, 3, 1, 0],
         );
         let array = read(&mut &bytes[..], None).unwrap();
-        assert_eq!(bytemuck::cast_slice::<u8, u16>(array.view().bytes), [1, 2, 3, 4, 5, 256]);
+        assert_eq!(
+            bytemuck::cast_slice::<u8, u16>(array.view().bytes),
+            [1, 2, 3, 4, 5, 256]
+        );
     }
 
     #[test]
@@ -200,8 +243,10 @@ mod tests {
             ("[('a', '<f4')]", "(2,)", "records"),
         ];
         for (descr, shape, cause) in cases {
-            let bytes =
-                file(&format!("{{'descr': {descr}, 'fortran_order': False, 'shape': {shape}}}"), &[0; 8]);
+            let bytes = file(
+                &format!("{{'descr': {descr}, 'fortran_order': False, 'shape': {shape}}}"),
+                &[0; 8],
+            );
             let message = read(&mut &bytes[..], None).unwrap_err().to_string();
             assert!(message.contains(cause), "{message}");
         }

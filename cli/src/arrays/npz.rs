@@ -25,9 +25,14 @@ impl Archive {
         let file = File::open(path).or_refuse(path)?;
         let zip = ZipArchive::new(BufReader::new(file)).map_err(|error| {
             let damaged = || Failure::refused(format!("it is not a .npz archive, or is cut short ({error})"));
-            files::mistaken(path, "a .npz archive").unwrap_or_else(damaged).in_file(path)
+            files::mistaken(path, "a .npz archive")
+                .unwrap_or_else(damaged)
+                .in_file(path)
         })?;
-        if let Some(size) = zip.decompressed_size().filter(|&size| size > MAX_UNPACKED_BYTES.into()) {
+        if let Some(size) = zip
+            .decompressed_size()
+            .filter(|&size| size > MAX_UNPACKED_BYTES.into())
+        {
             let [size, limit] = [size.try_into().unwrap_or(u64::MAX), MAX_UNPACKED_BYTES].map(text::bytes);
             return Err(format!("it unpacks to {size}, and the limit is {limit}")).or_refuse(path);
         }
@@ -38,7 +43,10 @@ impl Archive {
         for (position, name) in zip.file_names().enumerate() {
             // Folders, and the notes that macOS adds to an archive, are not arrays.
             let name = name.or_refuse(path)?;
-            if let Some(name) = name.strip_suffix(".npy").filter(|name| !name.starts_with("__MACOSX/")) {
+            if let Some(name) = name
+                .strip_suffix(".npy")
+                .filter(|name| !name.starts_with("__MACOSX/"))
+            {
                 members.push((name.to_owned(), position));
             }
         }
@@ -46,7 +54,11 @@ impl Archive {
             return Err("it is a ZIP archive with no .npy array in it: write one with numpy.savez")
                 .or_refuse(path);
         }
-        Ok(Self { path: path.into(), zip, members })
+        Ok(Self {
+            path: path.into(),
+            zip,
+            members,
+        })
     }
 
     pub fn names(&self) -> impl Iterator<Item = &str> {
@@ -56,17 +68,27 @@ impl Archive {
     /// Reads the array at this position in [`names`](Self::names).
     pub fn read(&mut self, index: usize) -> Result<Array> {
         let (name, position) = &self.members[index];
-        let array = self.zip.by_index(*position).map_err(Failure::refused).and_then(|mut member| {
-            let size = member.size();
-            npy::read(&mut member, Some(size))
-        });
-        array.map_err(|failure| failure.at(format!("array {}", text::quoted(name))).in_file(&self.path))
+        let array = self
+            .zip
+            .by_index(*position)
+            .map_err(Failure::refused)
+            .and_then(|mut member| {
+                let size = member.size();
+                npy::read(&mut member, Some(size))
+            });
+        array.map_err(|failure| {
+            failure
+                .at(format!("array {}", text::quoted(name)))
+                .in_file(&self.path)
+        })
     }
 }
 
 pub fn write(file: &mut File, arrays: &[(&str, ArrayRef<'_>)]) -> io::Result<()> {
     let mut zip = ZipWriter::new(BufWriter::new(file));
-    let options = SimpleFileOptions::default().compression_method(CompressionMethod::Stored).large_file(true);
+    let options = SimpleFileOptions::default()
+        .compression_method(CompressionMethod::Stored)
+        .large_file(true);
     for &(name, array) in arrays {
         zip.start_file(format!("{name}.npy"), options)?;
         npy::write(&mut zip, array)?;

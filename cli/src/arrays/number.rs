@@ -80,7 +80,11 @@ impl fmt::Display for Number {
         match *self {
             Self::Integer(value) => write!(formatter, "{value}"),
             Self::Float(value) => {
-                write!(formatter, "{:?}", format!("{value:.4e}").parse::<f64>().unwrap_or(value))
+                write!(
+                    formatter,
+                    "{:?}",
+                    format!("{value:.4e}").parse::<f64>().unwrap_or(value)
+                )
             }
         }
     }

@@ -39,7 +39,13 @@ struct Timed {
     last: Outputs,
 }
 
-pub fn execute(BenchArguments { call: arguments, seconds, json }: &BenchArguments) -> Result<()> {
+pub fn execute(
+    BenchArguments {
+        call: arguments,
+        seconds,
+        json,
+    }: &BenchArguments,
+) -> Result<()> {
     let model = results::open_model(arguments, STEADY_STATE)?;
     let timed = model.checked(time_calls(&model.function, &model.inputs.borrowed()?, *seconds))?;
     if !timed.settled {
@@ -64,7 +70,10 @@ pub fn execute(BenchArguments { call: arguments, seconds, json }: &BenchArgument
         p99_ns: timed.percentile(99),
         min_ns: timed.percentile(0),
         first_run_ns: timed.first_ns,
-        predicted_ns: crate::report::stages(&plan).iter().map(|stage| stage.predicted_ns).sum(),
+        predicted_ns: crate::report::stages(&plan)
+            .iter()
+            .map(|stage| stage.predicted_ns)
+            .sum(),
         calls: timed.calls,
         settled: timed.settled,
         devices: devices.iter().map(|device| device.name.to_string()).collect(),
@@ -72,8 +81,16 @@ pub fn execute(BenchArguments { call: arguments, seconds, json }: &BenchArgument
     if *json {
         return terminal::print_json(&figures);
     }
-    let headline = format!("{} a call on {}.", text::time(median_ns), summary::devices(&devices));
-    terminal::print(&format!("{headline}\n\n{}\n{}", figures.table(), summary::placement(&plan)))
+    let headline = format!(
+        "{} a call on {}.",
+        text::time(median_ns),
+        summary::devices(&devices)
+    );
+    terminal::print(&format!(
+        "{headline}\n\n{}\n{}",
+        figures.table(),
+        summary::placement(&plan)
+    ))
 }
 
 fn time_calls(
@@ -110,7 +127,13 @@ fn time_calls(
         }
         if after >= end && calls >= MIN_TIMED_CALLS {
             samples.sort_unstable();
-            return Ok(Timed { first_ns, settled, calls, sorted_ns: samples, last });
+            return Ok(Timed {
+                first_ns,
+                settled,
+                calls,
+                sorted_ns: samples,
+                last,
+            });
         }
     }
 }
@@ -124,9 +147,27 @@ impl Timed {
 
 impl Figures {
     fn table(&self) -> Table {
-        let mut table = Table::new(&[">Calls", ">Median", ">Fastest", ">p99", ">Predicted", ">First call"]);
-        let times = [self.median_ns, self.min_ns, self.p99_ns, self.predicted_ns, self.first_run_ns];
-        table.add([self.calls.to_string()].into_iter().chain(times.map(text::time)).collect::<Vec<_>>());
+        let mut table = Table::new(&[
+            ">Calls",
+            ">Median",
+            ">Fastest",
+            ">p99",
+            ">Predicted",
+            ">First call",
+        ]);
+        let times = [
+            self.median_ns,
+            self.min_ns,
+            self.p99_ns,
+            self.predicted_ns,
+            self.first_run_ns,
+        ];
+        table.add(
+            [self.calls.to_string()]
+                .into_iter()
+                .chain(times.map(text::time))
+                .collect::<Vec<_>>(),
+        );
         table
     }
 }

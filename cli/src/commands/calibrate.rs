@@ -10,13 +10,21 @@ use crate::failure::{Failure, Result};
 use crate::text::{self, Table};
 use crate::{files, machine, terminal};
 
-pub fn execute(CalibrateArguments { output, device, machine }: &CalibrateArguments) -> Result<()> {
+pub fn execute(
+    CalibrateArguments {
+        output,
+        device,
+        machine,
+    }: &CalibrateArguments,
+) -> Result<()> {
     files::check_destinations(&[], &[output.as_deref()])?;
     // With no kernels from the cache, compiling is measured too.
     let engine = machine::uncached_engine(machine)?.devices(device).build()?;
     let cached = machine::profile_path(machine, &engine);
     if output.is_none() && cached.is_none() {
-        return Err(Failure::refused("there is no cache to keep the profile in: name a file with --output"));
+        return Err(Failure::refused(
+            "there is no cache to keep the profile in: name a file with --output",
+        ));
     }
     let started = Instant::now();
     let profile = engine.calibrate(show_progress);
@@ -48,12 +56,22 @@ pub fn execute(CalibrateArguments { output, device, machine }: &CalibrateArgumen
 }
 
 fn show_progress(progress: &Progress<'_>) {
-    terminal::progress(&format!("measuring {}", progress.device()), progress.done(), progress.total());
+    terminal::progress(
+        &format!("measuring {}", progress.device()),
+        progress.done(),
+        progress.total(),
+    );
 }
 
 /// How far the fitted rates are from the measurements that they came from.
 fn fit(profile: &Profile) -> Table {
-    let mut table = Table::new(&["Device", "Hardware", ">Measurements", ">Median error", ">Worst error"]);
+    let mut table = Table::new(&[
+        "Device",
+        "Hardware",
+        ">Measurements",
+        ">Median error",
+        ">Worst error",
+    ]);
     for device in profile.devices() {
         let mut row = vec![device.name().to_owned(), device.hardware().to_owned()];
         if let Some(fit) = device.fit() {

@@ -21,8 +21,10 @@ pub fn execute(machine: &MachineArguments, json: bool) -> Result<()> {
 
 fn to_json(device: &DeviceStatus) -> serde_json::Value {
     let info = device.info.as_ref();
-    let missing =
-        device.missing.iter().map(|missing| json!({ "cause": missing.cause, "remedy": missing.remedy }));
+    let missing = device
+        .missing
+        .iter()
+        .map(|missing| json!({ "cause": missing.cause, "remedy": missing.remedy }));
     json!({
         "name": device.name,
         "available": info.is_some(),
@@ -48,7 +50,13 @@ fn to_text(devices: &[DeviceStatus]) -> String {
                     (false, false) => "limited",
                 };
                 let memory = info.memory_bytes.map(text::bytes).unwrap_or_default();
-                table.add([name, status.into(), info.hardware.to_string(), memory, info.driver.to_string()]);
+                table.add([
+                    name,
+                    status.into(),
+                    info.hardware.to_string(),
+                    memory,
+                    info.driver.to_string(),
+                ]);
             }
         }
         for missing in &device.missing {

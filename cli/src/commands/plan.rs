@@ -10,19 +10,34 @@ use crate::model::{Model, Request, STEADY_STATE};
 use crate::terminal;
 
 pub fn execute(arguments: &PlanArguments, started: Instant) -> Result<()> {
-    let PlanArguments { file, inputs, placement, format, device_margin, time_limit } = arguments;
+    let PlanArguments {
+        file,
+        inputs,
+        placement,
+        format,
+        device_margin,
+        time_limit,
+    } = arguments;
     if *device_margin && *format != Some(ProblemFormat::Runmat) {
         return Err(Failure::refused("--device-margin applies to --format runmat"));
     }
-    if format.is_some() || file.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("json")) {
+    if format.is_some()
+        || file
+            .extension()
+            .is_some_and(|extension| extension.eq_ignore_ascii_case("json"))
+    {
         return match model_option(arguments) {
-            Some(option) => {
-                Err(Failure::refused(format!("{option} applies to a model, and this is a placement problem"))
-                    .in_file(file))
-            }
-            None => {
-                plan_problem::execute(file, format.unwrap_or_default(), *device_margin, *time_limit, started)
-            }
+            Some(option) => Err(Failure::refused(format!(
+                "{option} applies to a model, and this is a placement problem"
+            ))
+            .in_file(file)),
+            None => plan_problem::execute(
+                file,
+                format.unwrap_or_default(),
+                *device_margin,
+                *time_limit,
+                started,
+            ),
         };
     }
     if time_limit.is_some() {
@@ -42,7 +57,11 @@ pub fn execute(arguments: &PlanArguments, started: Instant) -> Result<()> {
 }
 
 /// An option that was given, and that a problem file would silently override.
-fn model_option(PlanArguments { inputs, placement, .. }: &PlanArguments) -> Option<&'static str> {
+fn model_option(
+    PlanArguments {
+        inputs, placement, ..
+    }: &PlanArguments,
+) -> Option<&'static str> {
     let options = [
         ("--inputs", inputs.inputs.is_some()),
         ("--input", !inputs.input.is_empty()),
@@ -54,5 +73,7 @@ fn model_option(PlanArguments { inputs, placement, .. }: &PlanArguments) -> Opti
         ("--profile", placement.profile.is_some()),
         ("--tf32", placement.tf32),
     ];
-    options.into_iter().find_map(|(option, given)| given.then_some(option))
+    options
+        .into_iter()
+        .find_map(|(option, given)| given.then_some(option))
 }

@@ -27,17 +27,23 @@ pub fn execute(
         None => Solver::new(),
     };
     let answer = match format {
-        ProblemFormat::Native => {
-            solver.solve(&Problem::from_json(json).or_refuse(path)?).map(|plan| plan.to_json())
-        }
+        ProblemFormat::Native => solver
+            .solve(&Problem::from_json(json).or_refuse(path)?)
+            .map(|plan| plan.to_json()),
         ProblemFormat::Runmat => {
             let request = runmat::Request::from_json(json).or_refuse(path)?;
-            let request = if has_device_margin { request.with_device_margin() } else { request };
+            let request = if has_device_margin {
+                request.with_device_margin()
+            } else {
+                request
+            };
             request.solve(&solver).map(|decision| decision.to_json())
         }
         ProblemFormat::Iopddl => {
             let instance = iopddl::Instance::from_json(json).or_refuse(path)?;
-            instance.solve(&solver).map(|answer| format!("{:?}\n", answer.strategies))
+            instance
+                .solve(&solver)
+                .map(|answer| format!("{:?}\n", answer.strategies))
         }
     };
     terminal::print(&answer.map_err(|error| failure(error).in_file(path))?)

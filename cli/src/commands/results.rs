@@ -15,9 +15,19 @@ use crate::{files, text};
 
 /// Opens the model, once it is clear that its results can be written.
 pub fn open_model(arguments: &CallArguments, default_runs: u64) -> Result<Model> {
-    let CallArguments { model: path, inputs, output, plan, trace, placement, use_plan } = arguments;
-    let sources: Vec<&Path> =
-        [Some(&**path), inputs.inputs.as_deref(), use_plan.as_deref()].into_iter().flatten().collect();
+    let CallArguments {
+        model: path,
+        inputs,
+        output,
+        plan,
+        trace,
+        placement,
+        use_plan,
+    } = arguments;
+    let sources: Vec<&Path> = [Some(&**path), inputs.inputs.as_deref(), use_plan.as_deref()]
+        .into_iter()
+        .flatten()
+        .collect();
     files::check_destinations(&sources, &[output.as_deref(), plan.as_deref(), trace.as_deref()])?;
     let saved_plan = use_plan.as_deref();
     let model = Model::open(&Request {
@@ -44,14 +54,20 @@ pub fn arrays(outputs: &Outputs) -> Result<Vec<(&str, ArrayRef<'_>)>> {
     for (name, tensor) in outputs.iter() {
         arrays.push((
             name,
-            ArrayRef { dtype: tensor.dtype(), shape: tensor.shape(), bytes: tensor.as_bytes()? },
+            ArrayRef {
+                dtype: tensor.dtype(),
+                shape: tensor.shape(),
+                bytes: tensor.as_bytes()?,
+            },
         ));
     }
     Ok(arrays)
 }
 
 pub fn write_outputs(arguments: &CallArguments, outputs: &Outputs) -> Result<()> {
-    let Some(path) = &arguments.output else { return Ok(()) };
+    let Some(path) = &arguments.output else {
+        return Ok(());
+    };
     let mut arrays = arrays(outputs)?;
     if holds_one_array(path) {
         return files::write(path, &|file| npy::write(file, arrays[0].1));
@@ -74,9 +90,12 @@ pub fn write_record(arguments: &CallArguments, plan: &Plan, recorded: &Outputs) 
 }
 
 pub fn recorded_plan(recorded: &Outputs) -> Result<&Plan> {
-    recorded.plan().ok_or_else(|| Failure::failed("internal error: the call was not recorded"))
+    recorded
+        .plan()
+        .ok_or_else(|| Failure::failed("internal error: the call was not recorded"))
 }
 
 fn holds_one_array(path: &Path) -> bool {
-    path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("npy"))
+    path.extension()
+        .is_some_and(|extension| extension.eq_ignore_ascii_case("npy"))
 }

@@ -8,7 +8,12 @@ use crate::failure::Result;
 use crate::report::summary;
 use crate::{terminal, text};
 
-pub fn execute(RunArguments { call: arguments, verify }: &RunArguments) -> Result<()> {
+pub fn execute(
+    RunArguments {
+        call: arguments,
+        verify,
+    }: &RunArguments,
+) -> Result<()> {
     let model = results::open_model(arguments, 1)?;
     let call = model.call()?.record();
     let started = Instant::now();
@@ -29,6 +34,10 @@ pub fn execute(RunArguments { call: arguments, verify }: &RunArguments) -> Resul
     if *verify {
         report += "Every region agrees with the reference; the time includes that comparison.\n";
     }
-    report += &format!("\n{}\n{}", summary::placement(plan), summary::outputs(&results::arrays(&outputs)?));
+    report += &format!(
+        "\n{}\n{}",
+        summary::placement(plan),
+        summary::outputs(&results::arrays(&outputs)?)
+    );
     terminal::print(&report)
 }

@@ -26,13 +26,21 @@ pub struct Choice {
 
 /// The chosen candidate, then the others from the nearest miss on.
 pub fn of_region(account: &Account<'_>, region: RegionId) -> Vec<Choice> {
-    let chosen = Choice { chosen: true, ..choice(account, account.step(region).candidate, "chosen".into()) };
+    let chosen = Choice {
+        chosen: true,
+        ..choice(account, account.step(region).candidate, "chosen".into())
+    };
     let rejected = reasons::ranked(account, region).into_iter().map(|rejection| {
         let outcome = reasons::outcome(account, &rejection.reason);
         let device = text::clipped(&account.problem[rejection.device].name, 20);
         match rejection.candidate {
             Some(candidate) => choice(account, candidate, outcome),
-            None => Choice { device, kind: "none", outcome, ..Choice::default() },
+            None => Choice {
+                device,
+                kind: "none",
+                outcome,
+                ..Choice::default()
+            },
         }
     });
     [chosen].into_iter().chain(rejected).collect()
@@ -41,14 +49,27 @@ pub fn of_region(account: &Account<'_>, region: RegionId) -> Vec<Choice> {
 fn choice(account: &Account<'_>, id: CandidateId, outcome: String) -> Choice {
     let candidate = &account.problem[id];
     let time = text::time(candidate.cost.total_ns().unwrap_or(u64::MAX));
-    let one_off_ns = total(candidate.setups.iter().map(|&setup| account.problem[setup].cost_ns));
+    let one_off_ns = total(
+        candidate
+            .setups
+            .iter()
+            .map(|&setup| account.problem[setup].cost_ns),
+    );
     Choice {
         chosen: false,
         device: text::clipped(&account.problem[candidate.device].name, 20),
         kind: candidate.kind.name(),
         identity: text::clipped(&candidate.identity, 128),
-        time: if candidate.span > 1 { format!("{time} for {} regions", candidate.span) } else { time },
-        one_off: if one_off_ns > 0 { text::time(one_off_ns) } else { String::new() },
+        time: if candidate.span > 1 {
+            format!("{time} for {} regions", candidate.span)
+        } else {
+            time
+        },
+        one_off: if one_off_ns > 0 {
+            text::time(one_off_ns)
+        } else {
+            String::new()
+        },
         outcome,
         facts: facts(account, candidate),
     }
@@ -56,12 +77,21 @@ fn choice(account: &Account<'_>, id: CandidateId, outcome: String) -> Choice {
 
 fn facts(account: &Account<'_>, candidate: &Candidate) -> Vec<Fact> {
     let (problem, cost) = (account.problem, candidate.cost);
-    let parts = cost.parts().filter(|&(_, ns)| ns > 0).map(|(part, ns)| format!("{part} {}", text::time(ns)));
+    let parts = cost
+        .parts()
+        .filter(|&(_, ns)| ns > 0)
+        .map(|(part, ns)| format!("{part} {}", text::time(ns)));
     let confidence = format!("{:?}", cost.confidence).to_lowercase();
     let premium = cost.confidence.premium_basis_points() / 100;
     let mut facts = vec![
         ("Cost", text::listed(parts, 8)),
-        ("Source", format!("{}; confidence: {confidence}, which adds {premium}%", source_name(cost.source))),
+        (
+            "Source",
+            format!(
+                "{}; confidence: {confidence}, which adds {premium}%",
+                source_name(cost.source)
+            ),
+        ),
     ];
     if cost.scratch_bytes > 0 {
         facts.push(("Scratch", text::bytes(cost.scratch_bytes)));
@@ -70,15 +100,30 @@ fn facts(account: &Account<'_>, candidate: &Candidate) -> Vec<Fact> {
         facts.push(("Reads from", text::clipped(&problem[candidate.reads].name, 20)));
     }
     if candidate.preparation != Preparation::Ready {
-        facts.push(("State", format!("{:?} when planned", candidate.preparation).to_lowercase()));
+        facts.push((
+            "State",
+            format!("{:?} when planned", candidate.preparation).to_lowercase(),
+        ));
     }
-    let setups = candidate.setups.iter().map(|&setup| (problem[setup].name.as_str(), problem[setup].cost_ns));
+    let setups = candidate
+        .setups
+        .iter()
+        .map(|&setup| (problem[setup].name.as_str(), problem[setup].cost_ns));
     facts.extend(one_off_costs(setups).map(|(_, named)| ("One-off", named)));
     if !candidate.guards.is_empty() {
-        let guards = candidate.guards.iter().map(|guard| text::clipped(&guard.guard.to_string(), 80));
+        let guards = candidate
+            .guards
+            .iter()
+            .map(|guard| text::clipped(&guard.guard.to_string(), 80));
         facts.push(("Assumes", text::listed(guards, 4)));
     }
-    facts.extend(candidate.notes.iter().take(8).map(|note| ("Note", text::clipped(note, 200))));
+    facts.extend(
+        candidate
+            .notes
+            .iter()
+            .take(8)
+            .map(|note| ("Note", text::clipped(note, 200))),
+    );
     facts
 }
 
@@ -91,6 +136,8 @@ pub fn one_off_costs<'a>(costs: impl Iterator<Item = (&'a str, u64)>) -> Option<
     }
     let mut costs: Vec<_> = by_name.into_iter().collect();
     costs.sort_by_key(|&(_, ns)| std::cmp::Reverse(ns));
-    let named = costs.iter().map(|&(name, ns)| format!("{} ({})", text::clipped(name, 60), text::time(ns)));
+    let named = costs
+        .iter()
+        .map(|&(name, ns)| format!("{} ({})", text::clipped(name, 60), text::time(ns)));
     (!costs.is_empty()).then(|| (total(costs.iter().map(|&(_, ns)| ns)), text::listed(named, 3)))
 }

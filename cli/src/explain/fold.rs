@@ -20,8 +20,9 @@ pub struct Fold<'a, T>(pub Vec<Member<'a, T>>);
 pub fn fold<'a, T, K: Hash + Eq>(members: impl Iterator<Item = (K, Member<'a, T>)>) -> Vec<Fold<'a, T>> {
     let (mut folds, mut positions) = (Vec::new(), HashMap::new());
     for (likeness, member) in members {
-        let pattern: Vec<_> =
-            pieces(member.name).map(|piece| (!piece[0].is_ascii_digit()).then_some(piece)).collect();
+        let pattern: Vec<_> = pieces(member.name)
+            .map(|piece| (!piece[0].is_ascii_digit()).then_some(piece))
+            .collect();
         let position = *positions.entry((likeness, pattern)).or_insert(folds.len());
         if position == folds.len() {
             folds.push(Fold(Vec::new()));
@@ -41,7 +42,10 @@ impl<T> Fold<'_, T> {
     pub fn name(&self) -> String {
         let mut shared: Vec<&[u8]> = pieces(self.0[0].name).collect();
         for member in &self.0[1..] {
-            for (kept, _) in shared.iter_mut().zip(pieces(member.name)).filter(|(kept, piece)| *kept != piece)
+            for (kept, _) in shared
+                .iter_mut()
+                .zip(pieces(member.name))
+                .filter(|(kept, piece)| *kept != piece)
             {
                 *kept = b"*";
             }
@@ -55,13 +59,16 @@ impl<T> Fold<'_, T> {
 
     /// Only if every member was measured.
     pub fn measured_ns(&self) -> Option<u64> {
-        self.0.iter().try_fold(0u64, |sum, member| Some(sum.saturating_add(member.measured_ns?)))
+        self.0
+            .iter()
+            .try_fold(0u64, |sum, member| Some(sum.saturating_add(member.measured_ns?)))
     }
 }
 
 /// Alternating runs of digits and of other text.
 fn pieces(name: &str) -> impl Iterator<Item = &[u8]> {
-    name.as_bytes().chunk_by(|a, b| a.is_ascii_digit() == b.is_ascii_digit())
+    name.as_bytes()
+        .chunk_by(|a, b| a.is_ascii_digit() == b.is_ascii_digit())
 }
 
 #[cfg(test)]
@@ -70,12 +77,27 @@ mod tests {
 
     #[test]
     fn only_like_members_fold_and_only_differing_numbers_are_starred() {
-        let members = [("é.0/fc1", 'a', 5), ("é.0/fc2", 'b', 7), ("é.10/fc1", 'a', 5), ("head", 'a', 1)];
+        let members = [
+            ("é.0/fc1", 'a', 5),
+            ("é.0/fc2", 'b', 7),
+            ("é.10/fc1", 'a', 5),
+            ("head", 'a', 1),
+        ];
         let folds = fold(members.into_iter().map(|(name, likeness, predicted_ns)| {
-            (likeness, Member { item: (), name, predicted_ns, measured_ns: None })
+            (
+                likeness,
+                Member {
+                    item: (),
+                    name,
+                    predicted_ns,
+                    measured_ns: None,
+                },
+            )
         }));
-        let rows: Vec<_> =
-            folds.iter().map(|fold| format!("{} {}", fold.name(), fold.predicted_ns())).collect();
+        let rows: Vec<_> = folds
+            .iter()
+            .map(|fold| format!("{} {}", fold.name(), fold.predicted_ns()))
+            .collect();
         assert_eq!(rows, ["é.*/fc1 10", "é.0/fc2 7", "head 1"]);
     }
 }

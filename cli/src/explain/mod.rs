@@ -31,7 +31,12 @@ impl<'a> Account<'a> {
     pub fn new(plan: &'a Plan) -> Result<Self, CheckError> {
         let (analysis, problem) = (Analysis::new(plan)?, &plan.problem);
         let region_ns = plan.steps.iter().flat_map(|step| shares(problem, step));
-        Ok(Self { plan, problem, analysis, region_ns: region_ns.collect() })
+        Ok(Self {
+            plan,
+            problem,
+            analysis,
+            region_ns: region_ns.collect(),
+        })
     }
 
     fn regions(&self) -> impl Iterator<Item = RegionId> + use<> {
@@ -52,7 +57,9 @@ impl<'a> Account<'a> {
 
     /// A step that covers several regions is timed only as a whole.
     fn measured_ns(&self, region: RegionId) -> Option<u64> {
-        self.step(region).measured_ns.filter(|_| self.step(region).span == 1)
+        self.step(region)
+            .measured_ns
+            .filter(|_| self.step(region).span == 1)
     }
 
     fn route(&self, transfer: &Transfer) -> String {
@@ -73,13 +80,25 @@ impl<'a> Account<'a> {
 fn shares(problem: &Problem, step: &Step) -> Vec<u64> {
     let candidate = &problem[step.candidate];
     let alone_ns = |region: usize| {
-        let offers = problem.candidates_of(RegionId::new(region)).iter().map(|&id| &problem[id]);
+        let offers = problem
+            .candidates_of(RegionId::new(region))
+            .iter()
+            .map(|&id| &problem[id]);
         let comparable = offers.filter(|offer| offer.span == 1 && offer.device == candidate.device);
-        u128::from(comparable.filter_map(|offer| offer.cost.total_ns()).min().unwrap_or(0).max(1))
+        u128::from(
+            comparable
+                .filter_map(|offer| offer.cost.total_ns())
+                .min()
+                .unwrap_or(0)
+                .max(1),
+        )
     };
     let weights: Vec<u128> = candidate.regions().map(alone_ns).collect();
     let total: u128 = weights.iter().sum();
-    weights.iter().map(|weight| (u128::from(step.predicted_ns) * weight / total) as u64).collect()
+    weights
+        .iter()
+        .map(|weight| (u128::from(step.predicted_ns) * weight / total) as u64)
+        .collect()
 }
 
 fn total(amounts: impl Iterator<Item = u64>) -> u64 {
@@ -90,22 +109,35 @@ fn total(amounts: impl Iterator<Item = u64>) -> u64 {
 /// with a name that holds it.
 pub fn region(accounts: &[Account<'_>], wanted: &str) -> Result<String> {
     const MOST_SHOWN: usize = 8;
-    let regions =
-        || accounts.iter().flat_map(|account| account.regions().map(move |region| (account, region)));
+    let regions = || {
+        accounts
+            .iter()
+            .flat_map(|account| account.regions().map(move |region| (account, region)))
+    };
     let find = |matches: &dyn Fn(&str) -> bool| -> Vec<_> {
-        regions().filter(|&(account, region)| names(account, region).any(matches)).collect()
+        regions()
+            .filter(|&(account, region)| names(account, region).any(matches))
+            .collect()
     };
     let mut found = find(&|name| name == wanted);
     if found.is_empty() {
         let lowered = wanted.to_lowercase();
         found = find(&|name| name.to_lowercase().contains(&lowered));
         if found.len() != 1 {
-            let partial = found.iter().map(|(account, region)| text::quoted(&account.problem[*region].name));
-            let likely =
-                text::closest(wanted, regions().flat_map(|(account, region)| names(account, region)));
+            let partial = found
+                .iter()
+                .map(|(account, region)| text::quoted(&account.problem[*region].name));
+            let likely = text::closest(
+                wanted,
+                regions().flat_map(|(account, region)| names(account, region)),
+            );
             let hint = match likely {
                 _ if !found.is_empty() => {
-                    format!(", and {} match it in part: {}", found.len(), text::listed(partial, 6))
+                    format!(
+                        ", and {} match it in part: {}",
+                        found.len(),
+                        text::listed(partial, 6)
+                    )
                 }
                 Some(likely) => format!(": did you mean {}?", text::quoted(likely)),
                 None => String::new(),
@@ -122,13 +154,18 @@ pub fn region(accounts: &[Account<'_>], wanted: &str) -> Result<String> {
         .map(|&(account, region)| Detail::of_region(account, region, true).to_string());
     let mut report = details.collect::<Vec<_>>().join("\n");
     if found.len() > MOST_SHOWN {
-        let _ =
-            writeln!(report, "\n{} more have that name; --html shows them all.", found.len() - MOST_SHOWN);
+        let _ = writeln!(
+            report,
+            "\n{} more have that name; --html shows them all.",
+            found.len() - MOST_SHOWN
+        );
     }
     Ok(report)
 }
 
 fn names<'a>(account: &Account<'a>, region: RegionId) -> impl Iterator<Item = &'a str> + use<'a> {
     let region = &account.problem[region];
-    std::iter::once(&region.name).chain(&region.operators).map(|name| name.as_str())
+    std::iter::once(&region.name)
+        .chain(&region.operators)
+        .map(|name| name.as_str())
 }

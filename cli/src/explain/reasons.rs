@@ -10,14 +10,20 @@ use crate::text;
 /// A sentence for each device that the region does not run on. Each may cost a solve.
 pub fn why_not_elsewhere(account: &Account<'_>, region: RegionId) -> Vec<String> {
     let rejections = ranked(account, region);
-    let others = account.devices().filter(|&(device, _)| device != account.chosen(region).device);
+    let others = account
+        .devices()
+        .filter(|&(device, _)| device != account.chosen(region).device);
     let sentences = others.map(|(id, device)| {
         let nearest = rejections.iter().find(|rejection| rejection.device == id);
         let cause = nearest.map_or_else(
             || "no candidate is offered there".into(),
             |nearest| why_not(account, region, nearest),
         );
-        format!("Not on {}: {}.", text::clipped(&device.name, 20), cause.trim_end_matches('.'))
+        format!(
+            "Not on {}: {}.",
+            text::clipped(&device.name, 20),
+            cause.trim_end_matches('.')
+        )
     });
     sentences.collect()
 }
@@ -26,7 +32,10 @@ pub fn why_not_elsewhere(account: &Account<'_>, region: RegionId) -> Vec<String>
 pub fn ranked(account: &Account<'_>, region: RegionId) -> Vec<Rejection> {
     let mut rejections = account.analysis.rejections(region);
     rejections.sort_by_key(|rejection| match rejection.reason {
-        Reason::Loses { at_least_ns, at_most_ns } => (0, at_most_ns.unwrap_or(i64::MAX), at_least_ns),
+        Reason::Loses {
+            at_least_ns,
+            at_most_ns,
+        } => (0, at_most_ns.unwrap_or(i64::MAX), at_least_ns),
         Reason::Memory(_) => (1, 0, 0),
         _ => (2, 0, 0),
     });
@@ -35,7 +44,10 @@ pub fn ranked(account: &Account<'_>, region: RegionId) -> Vec<Rejection> {
 
 pub fn outcome(account: &Account<'_>, reason: &Reason) -> String {
     match reason {
-        Reason::Loses { at_least_ns, at_most_ns } => {
+        Reason::Loses {
+            at_least_ns,
+            at_most_ns,
+        } => {
             format!("the plan would {}", loss(*at_least_ns, *at_most_ns))
         }
         Reason::Guard(cause) => format!("ruled out, as {}", text::clipped(cause, 300)),
@@ -84,14 +96,20 @@ fn comparison(account: &Account<'_>, region: RegionId, other: &Plan) -> String {
     let step = &other.steps[other.step_of(region)];
     let there_ns = shares(account.problem, step)[region.index() - step.region.index()];
     let here_ns = account.region_ns[region.index()];
-    let mut sentence =
-        format!("it would take {} there against {} here", text::time(there_ns), text::time(here_ns));
+    let mut sentence = format!(
+        "it would take {} there against {} here",
+        text::time(there_ns),
+        text::time(here_ns)
+    );
 
     sentence += &own_upload(account, region, other).unwrap_or_default();
     let needs = extra_needs(account, other, there_ns.saturating_sub(here_ns));
     if !needs.is_empty() {
-        sentence +=
-            &format!(", {} it needs {}", if there_ns < here_ns { "but" } else { "and" }, needs.join(" and "));
+        sentence += &format!(
+            ", {} it needs {}",
+            if there_ns < here_ns { "but" } else { "and" },
+            needs.join(" and ")
+        );
     }
     let device_in_other = |region| &other.steps[other.step_of(region)].device;
     let moved = account
@@ -106,7 +124,10 @@ fn comparison(account: &Account<'_>, region: RegionId, other: &Plan) -> String {
     let over = |ns: u64| ns.checked_signed_diff(account.plan.objective_ns);
     format!(
         "{sentence}. {moving} plan would {}",
-        loss(over(other.lower_bound_ns).unwrap_or(i64::MIN), over(other.objective_ns))
+        loss(
+            over(other.lower_bound_ns).unwrap_or(i64::MIN),
+            over(other.objective_ns)
+        )
     )
 }
 
@@ -114,10 +135,17 @@ fn comparison(account: &Account<'_>, region: RegionId, other: &Plan) -> String {
 fn own_upload(account: &Account<'_>, region: RegionId, other: &Plan) -> Option<String> {
     let problem = account.problem;
     let cost = problem[other.steps[other.step_of(region)].candidate].cost;
-    let largest =
-        problem[region].inputs.iter().map(|&value| &problem[value]).max_by_key(|value| value.bytes)?;
+    let largest = problem[region]
+        .inputs
+        .iter()
+        .map(|&value| &problem[value])
+        .max_by_key(|value| value.bytes)?;
     (cost.upload_ns > cost.total_ns()? / 2).then(|| {
-        format!(", most of it the upload of {} ({})", text::quoted(&largest.name), text::bytes(largest.bytes))
+        format!(
+            ", most of it the upload of {} ({})",
+            text::quoted(&largest.name),
+            text::bytes(largest.bytes)
+        )
     })
 }
 
@@ -125,19 +153,40 @@ fn own_upload(account: &Account<'_>, region: RegionId, other: &Plan) -> Option<S
 /// or beside `slower_by_ns`.
 fn extra_needs(account: &Account<'_>, other: &Plan, slower_by_ns: u64) -> Vec<String> {
     const MOST_NAMED: usize = 2;
-    let copied: HashSet<_> =
-        account.plan.transfers.iter().map(|transfer| (transfer.value, transfer.to)).collect();
+    let copied: HashSet<_> = account
+        .plan
+        .transfers
+        .iter()
+        .map(|transfer| (transfer.value, transfer.to))
+        .collect();
     let paid: HashSet<_> = account.plan.setups.iter().map(|paid| paid.setup).collect();
-    let copies = other.transfers.iter().filter(|transfer| !copied.contains(&(transfer.value, transfer.to)));
-    let setups = other.setups.iter().filter(|new| !paid.contains(&new.setup)).map(|new| {
-        let name = text::quoted(&account.problem[new.setup].name);
-        (new.objective_ns, format!("the set-up {name} ({} a call)", text::time(new.objective_ns)))
-    });
-    let mut needs: Vec<_> =
-        copies.map(|transfer| (transfer.objective_ns, copy(account, transfer))).chain(setups).collect();
+    let copies = other
+        .transfers
+        .iter()
+        .filter(|transfer| !copied.contains(&(transfer.value, transfer.to)));
+    let setups = other
+        .setups
+        .iter()
+        .filter(|new| !paid.contains(&new.setup))
+        .map(|new| {
+            let name = text::quoted(&account.problem[new.setup].name);
+            (
+                new.objective_ns,
+                format!("the set-up {name} ({} a call)", text::time(new.objective_ns)),
+            )
+        });
+    let mut needs: Vec<_> = copies
+        .map(|transfer| (transfer.objective_ns, copy(account, transfer)))
+        .chain(setups)
+        .collect();
     needs.sort_by_key(|&(ns, _)| std::cmp::Reverse(ns));
     let negligible = needs.first().map_or(0, |&(ns, _)| ns).max(slower_by_ns) / 10;
-    needs.into_iter().take_while(|&(ns, _)| ns > negligible).take(MOST_NAMED).map(|(_, need)| need).collect()
+    needs
+        .into_iter()
+        .take_while(|&(ns, _)| ns > negligible)
+        .take(MOST_NAMED)
+        .map(|(_, need)| need)
+        .collect()
 }
 
 fn copy(account: &Account<'_>, transfer: &Transfer) -> String {

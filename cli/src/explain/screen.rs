@@ -26,7 +26,11 @@ pub fn render(accounts: &[Account<'_>]) -> String {
         transfer_table(accounts, whole_ns) + &one_off_costs(accounts),
         why(&regions),
     ];
-    sections.into_iter().filter(|section| !section.is_empty()).collect::<Vec<_>>().join("\n")
+    sections
+        .into_iter()
+        .filter(|section| !section.is_empty())
+        .collect::<Vec<_>>()
+        .join("\n")
 }
 
 fn placements(accounts: &[Account<'_>]) -> String {
@@ -34,7 +38,11 @@ fn placements(accounts: &[Account<'_>]) -> String {
     let mut table = Table::new(&["Placement", ">Warm call", ">Objective", ">Ratio", ""]);
     for placement in verdict::placements(accounts) {
         match placement.cost {
-            Ok(Totals { predicted_ns, objective_ns, .. }) => {
+            Ok(Totals {
+                predicted_ns,
+                objective_ns,
+                ..
+            }) => {
                 table.add([
                     placement.label,
                     text::time(predicted_ns),
@@ -42,9 +50,13 @@ fn placements(accounts: &[Account<'_>]) -> String {
                     text::ratio(objective_ns, own_ns),
                 ]);
             }
-            Err(cause) => {
-                table.add([placement.label, "-".into(), "-".into(), "-".into(), text::clipped(&cause, 200)])
-            }
+            Err(cause) => table.add([
+                placement.label,
+                "-".into(),
+                "-".into(),
+                "-".into(),
+                text::clipped(&cause, 200),
+            ]),
         }
     }
     table.to_string()
@@ -55,23 +67,33 @@ fn peak_memory(accounts: &[Account<'_>]) -> String {
     for account in accounts {
         for (id, bytes) in account.memory_use() {
             let memory = &account.problem[id];
-            let (peak, _) = peaks.entry((id, memory.name.as_str())).or_insert((0, memory.capacity_bytes));
+            let (peak, _) = peaks
+                .entry((id, memory.name.as_str()))
+                .or_insert((0, memory.capacity_bytes));
             *peak = bytes.into_iter().fold(*peak, u64::max);
         }
     }
     let described = peaks.into_iter().map(|((_, name), (peak, capacity))| {
-        let limit = capacity.map(|capacity| format!(" of {}", text::bytes(capacity))).unwrap_or_default();
+        let limit = capacity
+            .map(|capacity| format!(" of {}", text::bytes(capacity)))
+            .unwrap_or_default();
         format!("{}{limit} in {}", text::bytes(peak), text::clipped(name, 20))
     });
     text::wrapped("", &format!("Peak memory: {}.", text::listed(described, 8)))
 }
 
 fn folded_regions<'a>(accounts: &'a [Account<'a>]) -> Vec<RegionFold<'a>> {
-    let regions = accounts.iter().flat_map(|account| account.regions().map(move |region| (account, region)));
+    let regions = accounts
+        .iter()
+        .flat_map(|account| account.regions().map(move |region| (account, region)));
     fold(regions.map(|(account, id)| {
         let (region, step) = (&account.problem[id], account.step(id));
-        let sizes: Vec<u64> =
-            region.inputs.iter().chain(&region.outputs).map(|&value| account.problem[value].bytes).collect();
+        let sizes: Vec<u64> = region
+            .inputs
+            .iter()
+            .chain(&region.outputs)
+            .map(|&value| account.problem[value].bytes)
+            .collect();
         let member = Member {
             item: (account, id),
             name: &region.name,
@@ -83,32 +105,66 @@ fn folded_regions<'a>(accounts: &'a [Account<'a>]) -> Vec<RegionFold<'a>> {
 }
 
 fn region_table(folds: &[RegionFold<'_>], whole_ns: u64) -> String {
-    let headings = ["Region", "", "Device", "Kind", ">Predicted", ">Share", ">Measured"];
+    let headings = [
+        "Region",
+        "",
+        "Device",
+        "Kind",
+        ">Predicted",
+        ">Share",
+        ">Measured",
+    ];
     costliest(&headings, folds, SHOWN_REGIONS, whole_ns, |fold| {
         let step = fold.first().0.step(fold.first().1);
-        (vec![text::clipped(&step.device, 20), step.kind.to_string()], Vec::new())
+        (
+            vec![text::clipped(&step.device, 20), step.kind.to_string()],
+            Vec::new(),
+        )
     })
 }
 
 /// Copies of weights are made once, and so are left to [`one_off_costs`].
 fn transfer_table(accounts: &[Account<'_>], whole_ns: u64) -> String {
-    let transfers = accounts
-        .iter()
-        .flat_map(|account| account.plan.transfers.iter().map(move |transfer| (account, transfer)));
-    let folds = fold(transfers.filter(|(_, transfer)| transfer.count > 0).map(|(account, transfer)| {
-        let Transfer { value, bytes, predicted_ns, measured_ns, .. } = *transfer;
-        let member = Member {
-            item: (account, transfer),
-            name: &account.problem[value].name,
-            predicted_ns,
-            measured_ns,
-        };
-        ((account.route(transfer), bytes), member)
-    }));
+    let transfers = accounts.iter().flat_map(|account| {
+        account
+            .plan
+            .transfers
+            .iter()
+            .map(move |transfer| (account, transfer))
+    });
+    let folds = fold(
+        transfers
+            .filter(|(_, transfer)| transfer.count > 0)
+            .map(|(account, transfer)| {
+                let Transfer {
+                    value,
+                    bytes,
+                    predicted_ns,
+                    measured_ns,
+                    ..
+                } = *transfer;
+                let member = Member {
+                    item: (account, transfer),
+                    name: &account.problem[value].name,
+                    predicted_ns,
+                    measured_ns,
+                };
+                ((account.route(transfer), bytes), member)
+            }),
+    );
     if folds.is_empty() {
         return "The plan copies no value between memories in a warm call.\n".into();
     }
-    let headings = ["Transfer", "", "Direction", ">Bytes", ">Predicted", ">Share", ">Measured", "Needed by"];
+    let headings = [
+        "Transfer",
+        "",
+        "Direction",
+        ">Bytes",
+        ">Predicted",
+        ">Share",
+        ">Measured",
+        "Needed by",
+    ];
     costliest(&headings, &folds, SHOWN_TRANSFERS, whole_ns, |fold| {
         let &(account, transfer) = fold.first();
         (
@@ -129,14 +185,28 @@ fn costliest<T>(
     let times = |folds: &[Fold<'_, T>]| {
         let predicted_ns = total(folds.iter().map(Fold::predicted_ns));
         let measured: Option<Vec<u64>> = folds.iter().map(Fold::measured_ns).collect();
-        let measured = measured.map(|times| text::time(total(times.into_iter()))).unwrap_or_default();
-        vec![text::time(predicted_ns), text::percent(predicted_ns, whole_ns), measured]
+        let measured = measured
+            .map(|times| text::time(total(times.into_iter())))
+            .unwrap_or_default();
+        vec![
+            text::time(predicted_ns),
+            text::percent(predicted_ns, whole_ns),
+            measured,
+        ]
     };
     let mut table = Table::new(headings);
     // A last row that stood for one fold would take the place of its name.
-    let (first, rest) = folds.split_at(if folds.len() <= shown + 1 { folds.len() } else { shown });
+    let (first, rest) = folds.split_at(if folds.len() <= shown + 1 {
+        folds.len()
+    } else {
+        shown
+    });
     for fold in first {
-        let repeats = if fold.0.len() > 1 { format!("×{}", fold.0.len()) } else { String::new() };
+        let repeats = if fold.0.len() > 1 {
+            format!("×{}", fold.0.len())
+        } else {
+            String::new()
+        };
         let (before, after) = cells(fold);
         table.add(
             [
@@ -157,13 +227,17 @@ fn costliest<T>(
 
 fn one_off_costs(accounts: &[Account<'_>]) -> String {
     let costs = accounts.iter().flat_map(|Account { plan, problem, .. }| {
-        let setups =
-            plan.setups.iter().map(|paid| (problem[paid.setup].name.as_str(), problem[paid.setup].cost_ns));
+        let setups = plan
+            .setups
+            .iter()
+            .map(|paid| (problem[paid.setup].name.as_str(), problem[paid.setup].cost_ns));
         let weights = plan.transfers.iter().filter(|transfer| transfer.count == 0);
-        setups.chain(
-            weights
-                .map(|copy| ("copy weights", problem[copy.link].transfer_ns(copy.bytes).unwrap_or(u64::MAX))),
-        )
+        setups.chain(weights.map(|copy| {
+            (
+                "copy weights",
+                problem[copy.link].transfer_ns(copy.bytes).unwrap_or(u64::MAX),
+            )
+        }))
     });
     let sentence = |(ns, named)| text::wrapped("", &format!("Paid once, {}: {named}.", text::time(ns)));
     choices::one_off_costs(costs).map(sentence).unwrap_or_default()
@@ -185,7 +259,9 @@ fn why(folds: &[RegionFold<'_>]) -> String {
             text::clipped(device, 20)
         );
         report.extend(
-            reasons::why_not_elsewhere(account, region).iter().map(|reason| text::wrapped("  ", reason)),
+            reasons::why_not_elsewhere(account, region)
+                .iter()
+                .map(|reason| text::wrapped("  ", reason)),
         );
     }
     report

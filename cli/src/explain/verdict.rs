@@ -29,7 +29,9 @@ impl Totals {
     }
 
     pub fn of(accounts: &[Account<'_>]) -> Self {
-        accounts.iter().fold(Self::default(), |totals, account| totals.and(account.plan))
+        accounts
+            .iter()
+            .fold(Self::default(), |totals, account| totals.and(account.plan))
     }
 }
 
@@ -49,17 +51,31 @@ pub fn headline(accounts: &[Account<'_>]) -> String {
             format!("Split between {}", parts.collect::<Vec<_>>().join(" and "))
         }
     };
-    let measured = accounts.iter().filter_map(|account| account.plan.measured_ns).reduce(u64::saturating_add);
-    let measured = measured.map(|ns| format!(", {} measured", text::time(ns))).unwrap_or_default();
-    format!("{place}: {} a call predicted{measured}.", text::time(Totals::of(accounts).predicted_ns))
+    let measured = accounts
+        .iter()
+        .filter_map(|account| account.plan.measured_ns)
+        .reduce(u64::saturating_add);
+    let measured = measured
+        .map(|ns| format!(", {} measured", text::time(ns)))
+        .unwrap_or_default();
+    format!(
+        "{place}: {} a call predicted{measured}.",
+        text::time(Totals::of(accounts).predicted_ns)
+    )
 }
 
 /// A paragraph on how sure the search is and where its costs came from, then each of the plan's own notes.
 pub fn remarks(accounts: &[Account<'_>]) -> Vec<String> {
     let mut remarks = vec![certainty(accounts)];
     remarks.extend(sources(accounts));
-    if let Some(calls) = accounts.first().and_then(|account| account.problem.expected_calls()) {
-        remarks.push(format!("One-off costs are spread over {}.", text::counted(calls as usize, "call")));
+    if let Some(calls) = accounts
+        .first()
+        .and_then(|account| account.problem.expected_calls())
+    {
+        remarks.push(format!(
+            "One-off costs are spread over {}.",
+            text::counted(calls as usize, "call")
+        ));
     }
     if accounts.len() > 1 {
         remarks.push(format!("The figures are sums over {} stages.", accounts.len()));
@@ -76,30 +92,50 @@ pub fn remarks(accounts: &[Account<'_>]) -> Vec<String> {
 
 /// This plan, and then all that can run on each device. With one device there is only the first.
 pub fn placements(accounts: &[Account<'_>]) -> Vec<Placement> {
-    let mut placements = vec![Placement { label: "this plan".into(), cost: Ok(Totals::of(accounts)) }];
+    let mut placements = vec![Placement {
+        label: "this plan".into(),
+        cost: Ok(Totals::of(accounts)),
+    }];
     let names = device_names(accounts);
     for name in names.iter().filter(|_| names.len() > 1) {
-        let cost =
-            accounts.iter().try_fold(Totals::default(), |totals, account| and_all_on(totals, account, name));
+        let cost = accounts.iter().try_fold(Totals::default(), |totals, account| {
+            and_all_on(totals, account, name)
+        });
         let but = match cost {
-            Ok(Totals { left_elsewhere: count @ 1.., .. }) => {
+            Ok(Totals {
+                left_elsewhere: count @ 1..,
+                ..
+            }) => {
                 format!("but {} ", text::counted(count, "region"))
             }
             _ => String::new(),
         };
-        placements.push(Placement { label: format!("all {but}on {}", text::clipped(name, 20)), cost });
+        placements.push(Placement {
+            label: format!("all {but}on {}", text::clipped(name, 20)),
+            cost,
+        });
     }
     placements
 }
 
 fn and_all_on(totals: Totals, account: &Account<'_>, name: &str) -> Result<Totals, String> {
     let plan = match account.devices().find(|(_, device)| device.name == name) {
-        Some((device, _)) => &account.analysis.all_on(device).map_err(|error| error.to_string())?,
+        Some((device, _)) => &account
+            .analysis
+            .all_on(device)
+            .map_err(|error| error.to_string())?,
         None => account.plan,
     };
-    let elsewhere: usize =
-        plan.steps.iter().filter(|step| step.device != name).map(|step| step.span as usize).sum();
-    Ok(Totals { left_elsewhere: totals.left_elsewhere + elsewhere, ..totals.and(plan) })
+    let elsewhere: usize = plan
+        .steps
+        .iter()
+        .filter(|step| step.device != name)
+        .map(|step| step.span as usize)
+        .sum();
+    Ok(Totals {
+        left_elsewhere: totals.left_elsewhere + elsewhere,
+        ..totals.and(plan)
+    })
 }
 
 fn device_names<'a>(accounts: &[Account<'a>]) -> Vec<&'a str> {
@@ -114,13 +150,20 @@ fn device_names<'a>(accounts: &[Account<'a>]) -> Vec<&'a str> {
 
 fn regions_on(accounts: &[Account<'_>], name: &str) -> usize {
     let steps = accounts.iter().flat_map(|account| &account.plan.steps);
-    steps.filter(|step| step.device == name).map(|step| step.span as usize).sum()
+    steps
+        .filter(|step| step.device == name)
+        .map(|step| step.span as usize)
+        .sum()
 }
 
 fn certainty(accounts: &[Account<'_>]) -> String {
     let bound = total(accounts.iter().map(|account| account.plan.lower_bound_ns));
     let gap = text::time(Totals::of(accounts).objective_ns.saturating_sub(bound));
-    match accounts.iter().map(|account| account.plan.stop).find(|&stop| stop != StopReason::Optimal) {
+    match accounts
+        .iter()
+        .map(|account| account.plan.stop)
+        .find(|&stop| stop != StopReason::Optimal)
+    {
         None => "No plan is cheaper at these costs: that is proved.".into(),
         Some(StopReason::Session) => format!(
             "It was kept or tried on its measured times; the estimates allow a plan up to {gap} cheaper."
@@ -132,11 +175,24 @@ fn certainty(accounts: &[Account<'_>]) -> String {
 fn sources(accounts: &[Account<'_>]) -> Option<String> {
     let used = |source| {
         accounts.iter().any(|account| {
-            account.plan.steps.iter().any(|step| account.problem[step.candidate].cost.source == source)
+            account
+                .plan
+                .steps
+                .iter()
+                .any(|step| account.problem[step.candidate].cost.source == source)
         })
     };
-    let known = [CostSource::Observation, CostSource::Calibration, CostSource::Prior, CostSource::Synthetic];
-    let names: Vec<_> = known.into_iter().filter(|&source| used(source)).map(source_name).collect();
+    let known = [
+        CostSource::Observation,
+        CostSource::Calibration,
+        CostSource::Prior,
+        CostSource::Synthetic,
+    ];
+    let names: Vec<_> = known
+        .into_iter()
+        .filter(|&source| used(source))
+        .map(source_name)
+        .collect();
     (!names.is_empty()).then(|| format!("The costs come from {}.", names.join(" and ")))
 }
 

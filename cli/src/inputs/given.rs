@@ -22,8 +22,16 @@ pub fn with_given_defaults(program: Program, arguments: &InputArguments) -> Resu
     for argument in &arguments.input {
         named.extend(argument.match_indices('=').map(|(end, _)| &argument[..end]));
     }
-    let given: Vec<&str> = optional.iter().map(Port::name).filter(|name| named.contains(name)).collect();
-    if given.is_empty() { Ok(program) } else { Ok(program.with_supplied(&given)?) }
+    let given: Vec<&str> = optional
+        .iter()
+        .map(Port::name)
+        .filter(|name| named.contains(name))
+        .collect();
+    if given.is_empty() {
+        Ok(program)
+    } else {
+        Ok(program.with_supplied(&given)?)
+    }
 }
 
 /// An array for each port that a file gives. Every name is checked before any array is read.
@@ -71,10 +79,16 @@ fn split<'a>(ports: &[Port], argument: &'a str) -> Result<(usize, &'a Path)> {
     let matches = ports.iter().enumerate().filter_map(|(position, port)| {
         Some((position, argument.strip_prefix(port.name())?.strip_prefix('=')?))
     });
-    let cause = match (matches.min_by_key(|(_, path)| path.len()), argument.split_once('=')) {
+    let cause = match (
+        matches.min_by_key(|(_, path)| path.len()),
+        argument.split_once('='),
+    ) {
         (Some((port, path)), _) => return Ok((port, Path::new(path))),
         (None, None) if ports.len() == 1 => return Ok((0, Path::new(argument))),
-        (None, None) => format!("--input {} names no input: write NAME=FILE", text::quoted(argument)),
+        (None, None) => format!(
+            "--input {} names no input: write NAME=FILE",
+            text::quoted(argument)
+        ),
         (None, Some((name, _))) => match text::closest(name, ports.iter().map(Port::name)) {
             Some(likely) => format!(
                 "the model has no input {}: did you mean {}?",
@@ -84,36 +98,52 @@ fn split<'a>(ports: &[Port], argument: &'a str) -> Result<(usize, &'a Path)> {
             None => format!("the model has no input {}", text::quoted(name)),
         },
     };
-    Err(Failure::refused(format!("{cause}\n  its inputs: {}", text::listed(ports.iter().map(signature), 12))))
+    Err(Failure::refused(format!(
+        "{cause}\n  its inputs: {}",
+        text::listed(ports.iter().map(signature), 12)
+    )))
 }
 
 /// For each port, the position of its array among the archive's `names`.
 fn members(ports: &[Port], names: &[&str]) -> Vec<Option<usize>> {
     let positions: HashMap<&str, usize> = names.iter().copied().zip(0..).collect();
-    let by_name: Vec<_> = ports.iter().map(|port| positions.get(port.name()).copied()).collect();
+    let by_name: Vec<_> = ports
+        .iter()
+        .map(|port| positions.get(port.name()).copied())
+        .collect();
     // `numpy.savez(file, a, b)` names its arrays arr_0 and arr_1.
-    let by_order: Vec<_> =
-        (0..ports.len()).map(|port| positions.get(&*format!("arr_{port}")).copied()).collect();
+    let by_order: Vec<_> = (0..ports.len())
+        .map(|port| positions.get(&*format!("arr_{port}")).copied())
+        .collect();
     if by_name.contains(&None) && !by_order.contains(&None) && names.len() == ports.len() {
         let order = text::listed(ports.iter().map(|port| text::quoted(port.name())), 6);
-        terminal::note(format!("the archive's arrays have no names, so they are taken in order as {order}"));
+        terminal::note(format!(
+            "the archive's arrays have no names, so they are taken in order as {order}"
+        ));
         return by_order;
     }
     by_name
 }
 
 fn refuse_missing(missing: &[&Port], unused: &[&str]) -> Failure {
-    let mut message =
-        format!("no array is given for {}", text::listed(missing.iter().map(|port| signature(port)), 12));
+    let mut message = format!(
+        "no array is given for {}",
+        text::listed(missing.iter().map(|port| signature(port)), 12)
+    );
     let misspelt = missing
         .iter()
         .find_map(|port| Some((port.name(), text::closest(port.name(), unused.iter().copied())?)));
     if let Some((wanted, found)) = misspelt {
-        message +=
-            &format!("\n  the archive has {}: did you mean {}?", text::quoted(found), text::quoted(wanted));
+        message += &format!(
+            "\n  the archive has {}: did you mean {}?",
+            text::quoted(found),
+            text::quoted(wanted)
+        );
     } else if !unused.is_empty() {
-        message +=
-            &format!("\n  the archive has {}", text::listed(unused.iter().copied().map(text::quoted), 12));
+        message += &format!(
+            "\n  the archive has {}",
+            text::listed(unused.iter().copied().map(text::quoted), 12)
+        );
     }
     Failure::Refused(message)
 }

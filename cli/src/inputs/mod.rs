@@ -38,7 +38,11 @@ impl Inputs {
                 Some(array) => Value::Array(with_type_of(port, array, &mut notes).map_err(at_port)?),
                 None => {
                     let value = stand_in(port, sizes.shape_of(port)?, seed, purpose).map_err(at_port)?;
-                    drawn.push(format!("{} {}", text::clipped(port.name(), 40), value.described()));
+                    drawn.push(format!(
+                        "{} {}",
+                        text::clipped(port.name(), 40),
+                        value.described()
+                    ));
                     value
                 }
             });
@@ -76,17 +80,25 @@ impl Value {
 
 fn with_type_of(port: &Port, array: Array, notes: &mut Vec<String>) -> Result<Array> {
     let found = array.view().dtype;
-    let Some(wanted) = port.dtype().filter(|&wanted| wanted != found) else { return Ok(array) };
-    notes.push(format!("converted input {} from {found} to {wanted}", text::quoted(port.name())));
+    let Some(wanted) = port.dtype().filter(|&wanted| wanted != found) else {
+        return Ok(array);
+    };
+    notes.push(format!(
+        "converted input {} from {found} to {wanted}",
+        text::quoted(port.name())
+    ));
     array.converted(wanted)
 }
 
 fn stand_in(port: &Port, shape: Vec<usize>, seed: u64, purpose: Purpose) -> Result<Value> {
     // A plan can depend on the values of a short list, such as a shape, and never on a large array's.
     const MOST_VALUES_PLANNED_ON: usize = 64;
-    let dtype =
-        port.dtype().ok_or_else(|| Failure::refused("the model states no type for it: give it as a file"))?;
-    let count = shape.iter().fold(1usize, |count, &size| count.saturating_mul(size));
+    let dtype = port
+        .dtype()
+        .ok_or_else(|| Failure::refused("the model states no type for it: give it as a file"))?;
+    let count = shape
+        .iter()
+        .fold(1usize, |count, &size| count.saturating_mul(size));
     if purpose == Purpose::Planning && count > MOST_VALUES_PLANNED_ON {
         return Ok(Value::Placeholder(dtype, shape));
     }

@@ -32,10 +32,20 @@ impl Sizes {
                 return Err(Failure::refused(format!("that size is already given as {other}")).at(option));
             }
         }
-        let drawn = || ports.iter().zip(given).filter(|(_, array)| array.is_none()).map(|(port, _)| port);
+        let drawn = || {
+            ports
+                .iter()
+                .zip(given)
+                .filter(|(_, array)| array.is_none())
+                .map(|(port, _)| port)
+        };
         let mut open = distinct_symbols(drawn());
         open.retain(|symbol| !sizes.contains_key(symbol));
-        if open.is_empty() { Ok(Self(sizes)) } else { Err(refuse_open(drawn(), &open)) }
+        if open.is_empty() {
+            Ok(Self(sizes))
+        } else {
+            Err(refuse_open(drawn(), &open))
+        }
     }
 
     pub fn shape_of(&self, port: &Port) -> Result<Vec<usize>> {
@@ -45,8 +55,10 @@ impl Sizes {
                 text::quoted(port.name())
             ))
         })?;
-        let mut shape: Vec<usize> =
-            dims.iter().map(|dim| if let Dim::Fixed(size) = dim { *size } else { 0 }).collect();
+        let mut shape: Vec<usize> = dims
+            .iter()
+            .map(|dim| if let Dim::Fixed(size) = dim { *size } else { 0 })
+            .collect();
         for (axis, symbol) in symbols(port) {
             shape[axis] = self.0[&symbol];
         }
@@ -62,17 +74,29 @@ pub fn signature(port: &Port) -> String {
         _ => "?".into(),
     };
     let dtype = port.dtype().map(|dtype| dtype.to_string()).unwrap_or_default();
-    let dims = port.dims().map(|dims| format!("[{}]", dims.iter().map(size).collect::<Vec<_>>().join(", ")));
-    format!("{} {dtype}{}", text::quoted(port.name()), dims.unwrap_or_default()).trim_end().to_owned()
+    let dims = port
+        .dims()
+        .map(|dims| format!("[{}]", dims.iter().map(size).collect::<Vec<_>>().join(", ")));
+    format!(
+        "{} {dtype}{}",
+        text::quoted(port.name()),
+        dims.unwrap_or_default()
+    )
+    .trim_end()
+    .to_owned()
 }
 
 /// Each axis whose size is not fixed, with the name that `--dim` knows it by: `INPUT:AXIS` if it has none.
 fn symbols(port: &Port) -> impl Iterator<Item = (usize, String)> {
-    port.dims().unwrap_or_default().iter().enumerate().filter_map(|(axis, dim)| match dim {
-        Dim::Fixed(_) => None,
-        Dim::Symbol(name) => Some((axis, name.to_string())),
-        _ => Some((axis, format!("{}:{axis}", port.name()))),
-    })
+    port.dims()
+        .unwrap_or_default()
+        .iter()
+        .enumerate()
+        .filter_map(|(axis, dim)| match dim {
+            Dim::Fixed(_) => None,
+            Dim::Symbol(name) => Some((axis, name.to_string())),
+            _ => Some((axis, format!("{}:{axis}", port.name()))),
+        })
 }
 
 fn distinct_symbols<'a>(ports: impl Iterator<Item = &'a Port>) -> Vec<String> {
@@ -83,8 +107,10 @@ fn distinct_symbols<'a>(ports: impl Iterator<Item = &'a Port>) -> Vec<String> {
 }
 
 fn refuse_open<'a>(drawn: impl Iterator<Item = &'a Port>, open: &[String]) -> Failure {
-    let options: Vec<_> =
-        open.iter().map(|name| format!("--dim {}=SIZE", text::clipped(name, 120))).collect();
+    let options: Vec<_> = open
+        .iter()
+        .map(|name| format!("--dim {}=SIZE", text::clipped(name, 120)))
+        .collect();
     Failure::refused(format!(
         "the model needs inputs: {}\n  give them with --inputs IN.npz or --input NAME=FILE.npy, or draw random ones with {}",
         text::listed(drawn.map(signature), 12),

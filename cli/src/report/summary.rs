@@ -14,7 +14,11 @@ const NAME_WIDTH: usize = 48;
 /// `cpu and cuda:0`.
 pub fn devices(devices: &[DeviceInfo]) -> String {
     let names: Vec<&str> = devices.iter().map(|device| &*device.name).collect();
-    if names.is_empty() { "no device".into() } else { names.join(" and ") }
+    if names.is_empty() {
+        "no device".into()
+    } else {
+        names.join(" and ")
+    }
 }
 
 /// Where a first call's time went.
@@ -27,7 +31,9 @@ pub fn phases(timeline: &[Event]) -> String {
     ];
     let spent = phases.iter().filter_map(|(kind, name)| {
         let events = timeline.iter().filter(|event| event.kind == *kind);
-        let total = events.map(|event| event.duration_ns).reduce(u64::saturating_add)?;
+        let total = events
+            .map(|event| event.duration_ns)
+            .reduce(u64::saturating_add)?;
         Some(format!("{name} {}", text::time(total)))
     });
     text::listed(spent, phases.len())
@@ -44,8 +50,11 @@ pub fn outputs(arrays: &[(&str, ArrayRef<'_>)]) -> String {
     const SHOWN_VALUES: usize = 4;
     let mut table = Table::new(&["Output", "Type", "Values"]);
     for (name, array) in arrays.iter().take(SHOWN_OUTPUTS) {
-        let mut values: Vec<String> =
-            array.numbers().take(SHOWN_VALUES).map(|number| number.to_string()).collect();
+        let mut values: Vec<String> = array
+            .numbers()
+            .take(SHOWN_VALUES)
+            .map(|number| number.to_string())
+            .collect();
         if array.numbers().len() > SHOWN_VALUES {
             values.push("…".into());
         }
@@ -74,7 +83,11 @@ struct Group<'a> {
 impl<'a> Group<'a> {
     fn add(&mut self, name: &'a str, weight: u64, measured_ns: Option<u64>) {
         self.count += 1;
-        self.measured_ns = self.measured_ns.into_iter().chain(measured_ns).reduce(u64::saturating_add);
+        self.measured_ns = self
+            .measured_ns
+            .into_iter()
+            .chain(measured_ns)
+            .reduce(u64::saturating_add);
         self.foremost = self.foremost.max(Some((weight, name)));
     }
 
@@ -90,7 +103,15 @@ impl<'a> Group<'a> {
 fn steps(stages: &[&Plan]) -> String {
     let mut groups: BTreeMap<_, Group<'_>> = BTreeMap::new();
     for plan in stages {
-        for Step { device, kind, region, measured_ns, predicted_ns, .. } in &plan.steps {
+        for Step {
+            device,
+            kind,
+            region,
+            measured_ns,
+            predicted_ns,
+            ..
+        } in &plan.steps
+        {
             let weight = measured_ns.unwrap_or(*predicted_ns);
             groups.entry((device.as_str(), *kind)).or_default().add(
                 &plan.problem[*region].name,
@@ -104,7 +125,13 @@ fn steps(stages: &[&Plan]) -> String {
     }
     let mut table = Table::new(&["Device", "Kind", ">Steps", ">Time", "Slowest"]);
     for ((device, kind), group) in groups {
-        table.add([device.into(), kind.to_string(), group.count.to_string(), group.time(), group.foremost()]);
+        table.add([
+            device.into(),
+            kind.to_string(),
+            group.count.to_string(),
+            group.time(),
+            group.foremost(),
+        ]);
     }
     table.to_string()
 }
@@ -112,12 +139,25 @@ fn steps(stages: &[&Plan]) -> String {
 fn transfers(stages: &[&Plan]) -> String {
     let mut groups: BTreeMap<String, Group<'_>> = BTreeMap::new();
     let mut streamed = false;
-    for Plan { problem, transfers, steps, .. } in stages {
+    for Plan {
+        problem,
+        transfers,
+        steps,
+        ..
+    } in stages
+    {
         for transfer in transfers {
             let once = if transfer.count == 0 { ", once" } else { "" };
-            let route = format!("{} → {}{once}", problem[transfer.from].name, problem[transfer.to].name);
+            let route = format!(
+                "{} → {}{once}",
+                problem[transfer.from].name, problem[transfer.to].name
+            );
             let group = groups.entry(route).or_default();
-            group.add(&problem[transfer.value].name, transfer.bytes, transfer.measured_ns);
+            group.add(
+                &problem[transfer.value].name,
+                transfer.bytes,
+                transfer.measured_ns,
+            );
             group.bytes += transfer.bytes * transfer.count.max(1);
         }
         let mut chosen = steps.iter().map(|step| &problem[step.candidate]);

@@ -15,7 +15,10 @@ pub fn to_json(timeline: &[Event]) -> String {
             EventKind::Prepare => ("prepare", "planning and set-up".into()),
             _ => ("plan", "planning and set-up".into()),
         };
-        let thread = 1 + tracks.iter().position(|known| *known == track).unwrap_or(tracks.len());
+        let thread = 1 + tracks
+            .iter()
+            .position(|known| *known == track)
+            .unwrap_or(tracks.len());
         if thread > tracks.len() {
             events.push(json!({ "ph": "M", "name": "thread_name", "pid": 1, "tid": thread, "args": { "name": track } }));
             tracks.push(track);

@@ -41,8 +41,12 @@ pub fn closest<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> Opti
     const LONGEST_COMPARED: usize = 256;
     let likeness =
         |other: &str| strsim::normalized_damerau_levenshtein(&name.to_lowercase(), &other.to_lowercase());
-    let known = known.into_iter().filter(|other| other.len().max(name.len()) <= LONGEST_COMPARED);
-    let (score, best) = known.map(|other| (likeness(other), other)).max_by(|a, b| a.0.total_cmp(&b.0))?;
+    let known = known
+        .into_iter()
+        .filter(|other| other.len().max(name.len()) <= LONGEST_COMPARED);
+    let (score, best) = known
+        .map(|other| (likeness(other), other))
+        .max_by(|a, b| a.0.total_cmp(&b.0))?;
     (score >= 0.6).then_some(best)
 }
 
@@ -82,8 +86,14 @@ mod tests {
 
     #[test]
     fn a_name_stays_on_one_inert_line() {
-        assert_eq!(clipped("a\x1b[31m\nb\u{9b}\u{202e}", 80), "a\\u001b[31m\\u000ab\\u009b\\u202e");
-        assert_eq!(clipped("/encoder/layer.3/output/MatMul", 18), "/encod…tput/MatMul");
+        assert_eq!(
+            clipped("a\x1b[31m\nb\u{9b}\u{202e}", 80),
+            "a\\u001b[31m\\u000ab\\u009b\\u202e"
+        );
+        assert_eq!(
+            clipped("/encoder/layer.3/output/MatMul", 18),
+            "/encod…tput/MatMul"
+        );
         assert_eq!(clipped("入力入力入力入力", 9), "入…入力");
     }
 }

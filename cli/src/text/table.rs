@@ -15,7 +15,12 @@ impl Table {
     pub fn new(headings: &[&str]) -> Self {
         Self {
             right_aligned: headings.iter().map(|heading| heading.starts_with('>')).collect(),
-            rows: vec![headings.iter().map(|heading| heading.trim_start_matches('>').to_owned()).collect()],
+            rows: vec![
+                headings
+                    .iter()
+                    .map(|heading| heading.trim_start_matches('>').to_owned())
+                    .collect(),
+            ],
         }
     }
 
@@ -26,20 +31,30 @@ impl Table {
     }
 
     fn width(&self, column: usize) -> Option<usize> {
-        let widest = self.rows[1..].iter().map(|row| row[column].width()).max().filter(|&width| width > 0)?;
+        let widest = self.rows[1..]
+            .iter()
+            .map(|row| row[column].width())
+            .max()
+            .filter(|&width| width > 0)?;
         Some(widest.max(self.rows[0][column].width()))
     }
 }
 
 impl fmt::Display for Table {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let widths: Vec<_> = (0..self.right_aligned.len()).map(|column| self.width(column)).collect();
+        let widths: Vec<_> = (0..self.right_aligned.len())
+            .map(|column| self.width(column))
+            .collect();
         for row in &self.rows {
             let mut line = String::new();
             for ((cell, width), &right) in row.iter().zip(&widths).zip(&self.right_aligned) {
                 let Some(width) = width else { continue };
                 let padding = " ".repeat(width - cell.width());
-                line.extend(if right { [&padding, cell, "  "] } else { [cell, &padding, "  "] });
+                line.extend(if right {
+                    [&padding, cell, "  "]
+                } else {
+                    [cell, &padding, "  "]
+                });
             }
             if !line.trim_end().is_empty() {
                 writeln!(formatter, "{}", line.trim_end())?;

@@ -59,7 +59,12 @@ mod tests {
     #[test]
     fn rounding_never_shows_a_fourth_digit() {
         let shown = [0, 999, 1_000, 9_996, 99_949, 999_499, 999_500, 61_000_000_000].map(time);
-        assert_eq!(shown, ["0 ns", "999 ns", "1.00 µs", "10.0 µs", "99.9 µs", "999 µs", "1.00 ms", "61.0 s"]);
+        assert_eq!(
+            shown,
+            [
+                "0 ns", "999 ns", "1.00 µs", "10.0 µs", "99.9 µs", "999 µs", "1.00 ms", "61.0 s"
+            ]
+        );
         assert_eq!(bytes(u64::MAX), "18.4 EB");
     }
 }

@@ -9,8 +9,10 @@ pub fn wrapped(lead: &str, text: &str) -> String {
     let words: Vec<&str> = text.split(' ').collect();
     let is_figure = |word: &str| word.trim_start_matches('(').parse::<f64>().is_ok();
     let (mut lines, mut used) = (lead.to_owned(), lead.width());
-    for (position, phrase) in
-        words.chunk_by(|word, _| is_figure(word)).map(|words| words.join(" ")).enumerate()
+    for (position, phrase) in words
+        .chunk_by(|word, _| is_figure(word))
+        .map(|words| words.join(" "))
+        .enumerate()
     {
         if position > 0 && used + 1 + phrase.width() > LINE_WIDTH {
             used = lead.width();

@@ -33,7 +33,10 @@ fn bad_models() {
         "version https://git-lfs.github.com/spec/v1\noid sha256:0123\nsize 90387606\n",
     );
     let header = br#"{"w":{"dtype":"F32","shape":[1],"data_offsets":[0,4]}}"#;
-    folder.write("model.safetensors", [&(header.len() as u64).to_le_bytes()[..], header, &[0; 4]].concat());
+    folder.write(
+        "model.safetensors",
+        [&(header.len() as u64).to_le_bytes()[..], header, &[0; 4]].concat(),
+    );
     folder.write("cut.onnx", &folder.read("lookup.onnx")[..100]);
     folder.write("empty.onnx", "");
     insta::assert_snapshot!(folder.transcript(&[
@@ -72,8 +75,14 @@ fn bad_options_and_documents() {
 fn a_required_device_that_is_missing_fails_and_a_listed_one_warns() {
     let folder = Folder::new();
     let required = folder.run("run lookup.onnx --inputs clean.npz --device CUDA:99 --output out.npz");
-    assert!(required.status == 1 && required.stderr.contains("cuda:99"), "{required:?}");
+    assert!(
+        required.status == 1 && required.stderr.contains("cuda:99"),
+        "{required:?}"
+    );
     assert!(!folder.path("out.npz").exists());
     let listed = folder.succeed("run lookup.onnx --inputs clean.npz --device cuda:99,cpu");
-    assert!(listed.stderr.starts_with("warning: ") && listed.stdout.starts_with("Ran on cpu"), "{listed:?}");
+    assert!(
+        listed.stderr.starts_with("warning: ") && listed.stdout.starts_with("Ran on cpu"),
+        "{listed:?}"
+    );
 }

@@ -23,18 +23,27 @@ impl Chain {
         builder.add_link(Link::new(vram, MemoryId::HOST, 5_000, 10_000_000_000));
         let start = builder.add_setup(Setup::new("start cuda:0", 250_000_000));
         let last = builder.add_value(Value::new(input, bytes).starting_in(MemoryId::HOST));
-        Self { builder, gpu, vram, start, last }
+        Self {
+            builder,
+            gpu,
+            vram,
+            start,
+            last,
+        }
     }
 
     /// Adds a region with its times in microseconds. Without a second, the GPU cannot run it.
     fn then(&mut self, name: &str, bytes: u64, host_us: u64, gpu_us: Option<u64>) -> RegionId {
         let output = self.builder.add_value(Value::new(format!("{name}/out"), bytes));
-        let mut region = Region::new(name.to_owned()).reading([self.last]).writing([output]);
+        let mut region = Region::new(name.to_owned())
+            .reading([self.last])
+            .writing([output]);
         if gpu_us.is_none() {
             region = region.unsupported_on(self.gpu, "it has no sort");
         }
-        let region =
-            self.builder.add_region(region.with_operators([name.to_owned(), format!("{name}/Relu")]));
+        let region = self
+            .builder
+            .add_region(region.with_operators([name.to_owned(), format!("{name}/Relu")]));
         self.builder.add_candidate(Candidate::new(
             "blas",
             region,
@@ -42,14 +51,20 @@ impl Chain {
             Cost::execution(host_us * 1000),
         ));
         if let Some(gpu_us) = gpu_us {
-            self.offer_gpu(Candidate::new("fused", region, ProviderFusion, Cost::execution(gpu_us * 1000)));
+            self.offer_gpu(Candidate::new(
+                "fused",
+                region,
+                ProviderFusion,
+                Cost::execution(gpu_us * 1000),
+            ));
         }
         self.last = output;
         region
     }
 
     fn offer_gpu(&mut self, candidate: Candidate) {
-        self.builder.add_candidate(candidate.on(self.gpu, self.vram).with_setup(self.start));
+        self.builder
+            .add_candidate(candidate.on(self.gpu, self.vram).with_setup(self.start));
     }
 
     fn solve(mut self) -> Plan {
@@ -72,12 +87,19 @@ fn a_split_plan_with_repeated_layers() {
     chain.offer_gpu(guarded.ruled_out_by("input 0 is not aligned"));
     for layer in 0..12 {
         chain.then(&format!("/layer.{layer}/attention"), 2_000_000, 4_000, Some(60));
-        chain.then(&format!("/layer.{layer}/feed_forward"), 2_000_000, 9_000, Some(110));
+        chain.then(
+            &format!("/layer.{layer}/feed_forward"),
+            2_000_000,
+            9_000,
+            Some(110),
+        );
     }
     chain.then("top_k", 4_000, 300, None);
     let mut plan = chain.solve();
     plan.measured_ns = Some(4_100_000);
-    plan.steps.iter_mut().for_each(|step| step.measured_ns = Some(step.predicted_ns * 11 / 10));
+    plan.steps
+        .iter_mut()
+        .for_each(|step| step.measured_ns = Some(step.predicted_ns * 11 / 10));
     plan.transfers
         .iter_mut()
         .for_each(|transfer| transfer.measured_ns = Some(transfer.predicted_ns * 9 / 10));
@@ -112,7 +134,10 @@ fn a_graph_step_is_shared_out_and_hostile_names_stay_text() {
     let first = chain.then("\x1b[31mred\nline", 1_000, 900, Some(30));
     chain.then("<b>\"入力\"\u{202e}", 1_000, 900, Some(10));
     chain.offer_gpu(Candidate::new("graph", first, ProviderGraph, Cost::execution(20_000)).covering(2));
-    let text = transcript(&chain.solve(), &["explain plan.json", "explain plan.json --region red"]);
+    let text = transcript(
+        &chain.solve(),
+        &["explain plan.json", "explain plan.json --region red"],
+    );
     assert!(!text.contains(['\x1b', '\x07', '\u{202e}']));
     insta::assert_snapshot!(text);
 }
@@ -124,5 +149,8 @@ fn a_damaged_plan_is_not_explained() {
     let mut plan = chain.solve();
     plan.transfers.pop();
     let text = transcript(&plan, &["explain plan.json"]);
-    assert!(text.contains("error: plan.json: the plan has") && text.ends_with("[2]\n\n"), "{text}");
+    assert!(
+        text.contains("error: plan.json: the plan has") && text.ends_with("[2]\n\n"),
+        "{text}"
+    );
 }

@@ -24,9 +24,12 @@ fn reversed(value: &Value) -> String {
 /// Runs `command`, which reads `form.json`, on each form of each JSON file in a folder of fixtures.
 fn assert_forms_agree(fixtures: &str, command: impl Fn(&Value) -> &'static str) {
     let folder = Folder::new().with("mlp.onnx");
-    let paths = fs::read_dir(fixture(fixtures)).unwrap().map(|entry| entry.unwrap().path());
-    let paths: Vec<_> =
-        paths.filter(|path| path.extension().is_some_and(|extension| extension == "json")).collect();
+    let paths = fs::read_dir(fixture(fixtures))
+        .unwrap()
+        .map(|entry| entry.unwrap().path());
+    let paths: Vec<_> = paths
+        .filter(|path| path.extension().is_some_and(|extension| extension == "json"))
+        .collect();
     assert!(!paths.is_empty());
     for path in paths {
         let text = fs::read_to_string(&path).unwrap();
@@ -36,20 +39,30 @@ fn assert_forms_agree(fixtures: &str, command: impl Fn(&Value) -> &'static str) 
             folder.succeed(command(&value)).stdout
         };
         let expected = result(&text);
-        for form in
-            [format!("\u{feff}{text}"), text.replace('\n', "\r\n"), value.to_string(), reversed(&value)]
-        {
-            assert!(result(&form) == expected, "{} differs when it starts {:?}", path.display(), &form[..20]);
+        for form in [
+            format!("\u{feff}{text}"),
+            text.replace('\n', "\r\n"),
+            value.to_string(),
+            reversed(&value),
+        ] {
+            assert!(
+                result(&form) == expected,
+                "{} differs when it starts {:?}",
+                path.display(),
+                &form[..20]
+            );
         }
     }
 }
 
 #[test]
 fn resaved_problems_give_the_same_plan() {
-    assert_forms_agree("problems", |problem| match (problem.get("graph"), problem.get("problem")) {
-        (Some(_), _) => "plan form.json --format runmat",
-        (_, Some(_)) => "plan form.json --format iopddl",
-        _ => "plan form.json",
+    assert_forms_agree("problems", |problem| {
+        match (problem.get("graph"), problem.get("problem")) {
+            (Some(_), _) => "plan form.json --format runmat",
+            (_, Some(_)) => "plan form.json --format iopddl",
+            _ => "plan form.json",
+        }
     });
 }
 
@@ -60,5 +73,8 @@ fn resaved_plans_give_the_same_explanation() {
 
 #[test]
 fn resaved_profiles_give_the_same_plan() {
-    assert_forms_agree("profiles", |_| "plan mlp.onnx --dim batch=4096 --profile form.json");
+    assert_forms_agree(
+        "profiles",
+        |_| "plan mlp.onnx --dim batch=4096 --profile form.json",
+    );
 }

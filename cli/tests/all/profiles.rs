@@ -10,12 +10,20 @@ use crate::support::Folder;
 const RECOMMENDER: &str = "plan recommender.onnx --dim rows=2000000 --dim batch=8192 --profile gpu.json";
 
 fn folder() -> Folder {
-    Folder::new().with("recommender.onnx").with("black_scholes.onnx").with("profiles/gpu.json")
+    Folder::new()
+        .with("recommender.onnx")
+        .with("black_scholes.onnx")
+        .with("profiles/gpu.json")
 }
 
 fn devices(plan: &Value) -> Vec<&str> {
     let steps = plan["steps"].as_array().unwrap();
-    steps.iter().map(|step| step["device"].as_str().unwrap()).collect::<BTreeSet<_>>().into_iter().collect()
+    steps
+        .iter()
+        .map(|step| step["device"].as_str().unwrap())
+        .collect::<BTreeSet<_>>()
+        .into_iter()
+        .collect()
 }
 
 #[test]
@@ -23,7 +31,11 @@ fn the_gpu_profile_splits_the_recommender_and_keeps_small_work_on_the_host() {
     let folder = folder();
     assert_eq!(devices(&folder.succeed(RECOMMENDER).json()), ["cpu", "cuda:0"]);
     assert_eq!(
-        devices(&folder.succeed("plan black_scholes.onnx --dim n=100 --profile gpu.json").json()),
+        devices(
+            &folder
+                .succeed("plan black_scholes.onnx --dim n=100 --profile gpu.json")
+                .json()
+        ),
         ["cpu"]
     );
 }
@@ -33,9 +45,20 @@ fn the_lookup_stays_on_the_host_because_of_the_tables_upload() {
     let folder = folder();
     folder.write("plan.json", folder.succeed(RECOMMENDER).stdout);
     for command in ["explain plan.json", "explain plan.json --region gather_0"] {
-        let text = folder.succeed(command).stdout.split_whitespace().collect::<Vec<_>>().join(" ");
-        let why = text.split_once("runs on cpu. Not on cuda:0: it would take ").unwrap().1;
-        assert!(why.contains(" there against ") && why.contains("the upload of \"table\" (512 MB"), "{text}");
+        let text = folder
+            .succeed(command)
+            .stdout
+            .split_whitespace()
+            .collect::<Vec<_>>()
+            .join(" ");
+        let why = text
+            .split_once("runs on cpu. Not on cuda:0: it would take ")
+            .unwrap()
+            .1;
+        assert!(
+            why.contains(" there against ") && why.contains("the upload of \"table\" (512 MB"),
+            "{text}"
+        );
     }
 }
 
@@ -62,16 +85,33 @@ fn a_calibrated_profile_is_cached_used_and_passed_over_once_damaged() {
     let folder = folder();
     let plan = || folder.succeed("plan black_scholes.onnx --dim n=100 --device cpu");
     assert!(!plan().stdout.contains("\"calibration\""));
-    assert!(folder.succeed("calibrate --device cpu").stdout.contains("Median error"));
+    assert!(
+        folder
+            .succeed("calibrate --device cpu")
+            .stdout
+            .contains("Median error")
+    );
     assert!(plan().stdout.contains("\"calibration\""));
 
-    let cached = fs::read_dir(folder.path("cache/profiles")).unwrap().next().unwrap().unwrap().path();
+    let cached = fs::read_dir(folder.path("cache/profiles"))
+        .unwrap()
+        .next()
+        .unwrap()
+        .unwrap()
+        .path();
     let read = |path| serde_json::from_slice::<Value>(&fs::read(path).unwrap()).unwrap();
-    let (mut profile, gpu) = (read(cached.clone()), read(folder.path("gpu.json"))["devices"][1].clone());
+    let (mut profile, gpu) = (
+        read(cached.clone()),
+        read(folder.path("gpu.json"))["devices"][1].clone(),
+    );
     profile["devices"].as_array_mut().unwrap().push(gpu.clone());
     fs::write(&cached, profile.to_string()).unwrap();
     folder.succeed("calibrate --device cpu");
-    assert_eq!(read(cached.clone())["devices"][1], gpu, "a device that was not measured keeps its rates");
+    assert_eq!(
+        read(cached.clone())["devices"][1],
+        gpu,
+        "a device that was not measured keeps its rates"
+    );
 
     fs::write(cached, "{").unwrap();
     let damaged = plan();

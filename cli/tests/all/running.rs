@@ -7,10 +7,15 @@ const LOOKUP: &str = "lookup.onnx --inputs clean.npz";
 #[test]
 fn run_says_what_ran_where_and_writes_a_measured_plan_that_checks() {
     let folder = Folder::new();
-    let summary = folder.succeed(&format!("run {LOOKUP} --plan plan.json --verify")).stdout;
-    for part in
-        ["Ran on cpu in ", "agrees with the reference", "Nothing moved", "f32[2, 3]  4.5, 5.0, 5.5, 0.0, …"]
-    {
+    let summary = folder
+        .succeed(&format!("run {LOOKUP} --plan plan.json --verify"))
+        .stdout;
+    for part in [
+        "Ran on cpu in ",
+        "agrees with the reference",
+        "Nothing moved",
+        "f32[2, 3]  4.5, 5.0, 5.5, 0.0, …",
+    ] {
         assert!(summary.contains(part), "{summary}");
     }
     folder.succeed("check plan.json");
@@ -28,12 +33,17 @@ fn bench_reports_its_figures_and_writes_the_outputs_that_run_does() {
     let folder = Folder::new();
     folder.succeed(&format!("run {LOOKUP} --output run.npz"));
     let figures = folder
-        .succeed(&format!("bench {LOOKUP} --seconds 0.02 --json --output bench.npz --plan plan.json"))
+        .succeed(&format!(
+            "bench {LOOKUP} --seconds 0.02 --json --output bench.npz --plan plan.json"
+        ))
         .json();
     let [least, median, p99, first, predicted] =
         ["min_ns", "median_ns", "p99_ns", "first_run_ns", "predicted_ns"]
             .map(|key| figures[key].as_u64().unwrap());
-    assert!(0 < least && least <= median && median <= p99 && first > 0 && predicted > 0, "{figures}");
+    assert!(
+        0 < least && least <= median && median <= p99 && first > 0 && predicted > 0,
+        "{figures}"
+    );
     assert_eq!(figures["devices"], serde_json::json!(["cpu"]));
     assert_eq!(folder.json("plan.json")["measured_ns"], median);
     assert_eq!(folder.arrays("bench.npz"), folder.arrays("run.npz"));
@@ -46,15 +56,23 @@ fn a_trace_has_a_slice_for_each_step_on_a_named_track() {
     let trace = folder.json("trace.json");
     let events = trace["traceEvents"].as_array().unwrap();
     let steps: Vec<_> = events.iter().filter(|event| event["cat"] == "step").collect();
-    assert_eq!(steps.len(), folder.json("plan.json")["steps"].as_array().unwrap().len());
-    let track = events.iter().find(|event| event["name"] == "thread_name" && event["tid"] == steps[0]["tid"]);
+    assert_eq!(
+        steps.len(),
+        folder.json("plan.json")["steps"].as_array().unwrap().len()
+    );
+    let track = events
+        .iter()
+        .find(|event| event["name"] == "thread_name" && event["tid"] == steps[0]["tid"]);
     assert_eq!(track.unwrap()["args"]["name"], "cpu");
 }
 
 #[test]
 fn a_saved_plan_is_followed_for_its_own_model_and_sizes_only() {
     let folder = Folder::new().with("mlp.onnx");
-    folder.write("saved.json", folder.succeed("plan mlp.onnx --dim batch=2 --device cpu").stdout);
+    folder.write(
+        "saved.json",
+        folder.succeed("plan mlp.onnx --dim batch=2 --device cpu").stdout,
+    );
     folder.succeed("run mlp.onnx --dim batch=2 --use-plan saved.json --plan ran.json");
     let kinds = |name| {
         folder.json(name)["steps"]
@@ -67,24 +85,42 @@ fn a_saved_plan_is_followed_for_its_own_model_and_sizes_only() {
     assert_eq!(kinds("ran.json"), kinds("saved.json"));
     for other in ["mlp.onnx --dim batch=3", LOOKUP] {
         let outcome = folder.run(&format!("run {other} --use-plan saved.json"));
-        assert!(outcome.status == 2 && outcome.stderr.contains("plan"), "{outcome:?}");
+        assert!(
+            outcome.status == 2 && outcome.stderr.contains("plan"),
+            "{outcome:?}"
+        );
     }
 }
 
 #[test]
 fn a_memory_limit_that_nothing_fits_is_refused_by_name() {
-    let outcome =
-        Folder::new().with("mlp.onnx").run("run mlp.onnx --dim batch=64 --device cpu --memory-limit cpu=1kB");
-    assert!(outcome.status == 2 && outcome.stderr.contains("host"), "{outcome:?}");
+    let outcome = Folder::new()
+        .with("mlp.onnx")
+        .run("run mlp.onnx --dim batch=64 --device cpu --memory-limit cpu=1kB");
+    assert!(
+        outcome.status == 2 && outcome.stderr.contains("host"),
+        "{outcome:?}"
+    );
 }
 
 #[test]
 fn devices_lists_the_host_and_gives_a_cause_for_whatever_is_missing() {
     let folder = Folder::new();
     let devices = folder.succeed("devices --json").json();
-    assert!(devices[0]["name"] == "cpu" && devices[0]["available"] == true, "{devices}");
+    assert!(
+        devices[0]["name"] == "cpu" && devices[0]["available"] == true,
+        "{devices}"
+    );
     let text = folder.succeed("devices").stdout;
-    for device in devices.as_array().unwrap().iter().filter(|device| device["available"] == false) {
-        assert!(text.contains(device["missing"][0]["cause"].as_str().unwrap()), "{text}");
+    for device in devices
+        .as_array()
+        .unwrap()
+        .iter()
+        .filter(|device| device["available"] == false)
+    {
+        assert!(
+            text.contains(device["missing"][0]["cause"].as_str().unwrap()),
+            "{text}"
+        );
     }
 }

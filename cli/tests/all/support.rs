@@ -17,14 +17,17 @@ pub struct Outcome {
 }
 
 pub fn fixture(name: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("../fixtures").join(name)
+    Path::new(env!("CARGO_MANIFEST_DIR"))
+        .join("../fixtures")
+        .join(name)
 }
 
 impl Folder {
     pub fn new() -> Self {
         let folder = Self(TempDir::new().unwrap());
-        for entry in
-            fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/data")).unwrap().map(Result::unwrap)
+        for entry in fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/data"))
+            .unwrap()
+            .map(Result::unwrap)
         {
             if entry.path().is_file() {
                 fs::copy(entry.path(), folder.0.path().join(entry.file_name())).unwrap();
@@ -62,11 +65,23 @@ impl Folder {
             let (mut member, mut bytes) = (archive.by_index(index).unwrap(), Vec::new());
             member.read_to_end(&mut bytes).unwrap();
             let (header, data) = bytes[10..].split_at(u16::from_le_bytes([bytes[8], bytes[9]]).into());
-            let shape = String::from_utf8_lossy(header).split(['(', ')']).nth(1).unwrap().to_owned();
-            let values = data.as_chunks().0.iter().copied().map(f32::from_ne_bytes).collect();
+            let shape = String::from_utf8_lossy(header)
+                .split(['(', ')'])
+                .nth(1)
+                .unwrap()
+                .to_owned();
+            let values = data
+                .as_chunks()
+                .0
+                .iter()
+                .copied()
+                .map(f32::from_ne_bytes)
+                .collect();
             (member.name().unwrap().into_owned(), shape, values)
         };
-        let count = zip::ZipArchive::new(File::open(self.path(name)).unwrap()).unwrap().len();
+        let count = zip::ZipArchive::new(File::open(self.path(name)).unwrap())
+            .unwrap()
+            .len();
         (0..count).map(read).collect()
     }
 
@@ -79,7 +94,11 @@ impl Folder {
             .output()
             .unwrap();
         let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
-        Outcome { status: output.status.code().expect("no signal ends the process"), stdout, stderr }
+        Outcome {
+            status: output.status.code().expect("no signal ends the process"),
+            stdout,
+            stderr,
+        }
     }
 
     #[track_caller]
@@ -92,9 +111,15 @@ impl Folder {
     /// Runs commands, and sets down each with its status and all that it printed.
     pub fn transcript(&self, commands: &[&str]) -> String {
         let entry = |command: &&str| {
-            let Outcome { status, stdout, stderr } = self.run(command);
+            let Outcome {
+                status,
+                stdout,
+                stderr,
+            } = self.run(command);
             // These words depend on the features of the build.
-            let stderr = stderr.replace(", wgpu", "").replace("build with the cargo feature `ort`, ", "");
+            let stderr = stderr
+                .replace(", wgpu", "")
+                .replace("build with the cargo feature `ort`, ", "");
             format!("$ placewise {command}\n{stderr}{stdout}[{status}]\n\n")
         };
         commands.iter().map(entry).collect()

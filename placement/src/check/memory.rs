@@ -8,7 +8,9 @@ impl Checker<'_> {
     pub(super) fn capacity(&mut self, traces: &[Trace]) {
         let problem = self.problem;
         for (position, memory) in problem.memories().iter().enumerate() {
-            let Some(capacity) = memory.capacity_bytes else { continue };
+            let Some(capacity) = memory.capacity_bytes else {
+                continue;
+            };
             let usage = self.usage(MemoryId::new(position), traces);
             let peak = usage.iter().enumerate().rev().max_by_key(|(_, bytes)| **bytes);
             if let Some((region, bytes)) = peak.filter(|(_, bytes)| **bytes > i128::from(capacity)) {
@@ -32,12 +34,16 @@ impl Checker<'_> {
             changes[until.min(end)] -= i128::from(bytes);
         };
         let candidate_at = |region| {
-            &problem[plan.steps
-                [plan.steps.partition_point(|step| problem[step.candidate].regions().end <= region)]
+            &problem[plan.steps[plan
+                .steps
+                .partition_point(|step| problem[step.candidate].regions().end <= region)]
             .candidate]
         };
-        for (value, trace) in
-            problem.values().iter().zip(traces).filter(|(_, trace)| trace.holders.contains(memory))
+        for (value, trace) in problem
+            .values()
+            .iter()
+            .zip(traces)
+            .filter(|(_, trace)| trace.holders.contains(memory))
         {
             if value.lifetime != Lifetime::Transient {
                 hold(0, end, value.bytes);
@@ -58,10 +64,18 @@ impl Checker<'_> {
         }
         for candidate in plan.steps.iter().map(|step| &problem[step.candidate]) {
             if problem[candidate.device].memory == memory {
-                hold(candidate.region.index(), candidate.regions().end, candidate.cost.scratch_bytes);
+                hold(
+                    candidate.region.index(),
+                    candidate.regions().end,
+                    candidate.cost.scratch_bytes,
+                );
             }
         }
-        for setup in plan.setups.iter().filter_map(|paid| problem.setups().get(paid.setup.index())) {
+        for setup in plan
+            .setups
+            .iter()
+            .filter_map(|paid| problem.setups().get(paid.setup.index()))
+        {
             if setup.memory == memory {
                 hold(0, end, setup.resident_bytes);
             }

@@ -28,7 +28,9 @@ impl fmt::Display for CheckError {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         let plural = if self.faults.len() == 1 { "" } else { "s" };
         write!(out, "the plan has {} fault{plural}:", self.faults.len())?;
-        self.faults.iter().try_for_each(|fault| write!(out, "\n  {}", fault.message))
+        self.faults
+            .iter()
+            .try_for_each(|fault| write!(out, "\n  {}", fault.message))
     }
 }
 
@@ -67,13 +69,21 @@ pub fn check(plan: &Plan) -> Result<(), CheckError> {
     let mut faults = Checker::run(plan);
     for (position, stage) in plan.other_stages.iter().enumerate() {
         faults.extend(
-            check(stage).err().into_iter().flat_map(|error| error.faults).map(|fault| Fault {
-                message: format!("other stage {position}: {}", fault.message),
-                ..fault
-            }),
+            check(stage)
+                .err()
+                .into_iter()
+                .flat_map(|error| error.faults)
+                .map(|fault| Fault {
+                    message: format!("other stage {position}: {}", fault.message),
+                    ..fault
+                }),
         );
     }
-    if faults.is_empty() { Ok(()) } else { Err(CheckError { faults }) }
+    if faults.is_empty() {
+        Ok(())
+    } else {
+        Err(CheckError { faults })
+    }
 }
 
 /// The bytes that a valid plan holds in one memory at each region.
@@ -93,7 +103,13 @@ struct Checker<'a> {
 
 impl<'a> Checker<'a> {
     fn new(plan: &'a Plan) -> Self {
-        Self { plan, problem: &plan.problem, faults: Vec::new(), objective: 0, predicted: 0 }
+        Self {
+            plan,
+            problem: &plan.problem,
+            faults: Vec::new(),
+            objective: 0,
+            predicted: 0,
+        }
     }
 
     fn run(plan: &'a Plan) -> Vec<Fault> {
@@ -119,7 +135,10 @@ impl<'a> Checker<'a> {
 
     fn figure(&mut self, what: fmt::Arguments<'_>, stated: u64, actual: u128) {
         if u128::from(stated) != actual {
-            self.fault(FaultKind::Cost, format!("{what} is {stated}, but the problem gives {actual}"));
+            self.fault(
+                FaultKind::Cost,
+                format!("{what} is {stated}, but the problem gives {actual}"),
+            );
         }
     }
 
@@ -144,13 +163,21 @@ impl<'a> Checker<'a> {
         }
         let regions = self.problem.regions().len();
         if next != regions {
-            self.fault(FaultKind::Cover, format!("the steps end after {next} of the {regions} regions"));
+            self.fault(
+                FaultKind::Cover,
+                format!("the steps end after {next} of the {regions} regions"),
+            );
         }
         self.faults.is_empty()
     }
 
     fn is_lost(&self, memory: MemoryId) -> bool {
-        let mut users = self.problem.devices().iter().filter(|device| device.memory == memory).peekable();
+        let mut users = self
+            .problem
+            .devices()
+            .iter()
+            .filter(|device| device.memory == memory)
+            .peekable();
         memory != MemoryId::HOST && users.peek().is_some() && users.all(|device| device.lost)
     }
 
@@ -162,10 +189,21 @@ impl<'a> Checker<'a> {
             causes.push(format!("is ruled out: {reason:?}"));
         }
         if problem[candidate.device].lost {
-            causes.push(format!("runs on {:?}, which is lost", problem[candidate.device].name));
+            causes.push(format!(
+                "runs on {:?}, which is lost",
+                problem[candidate.device].name
+            ));
         }
-        for memory in candidate.writes.with(candidate.reads).iter().filter(|&memory| self.is_lost(memory)) {
-            causes.push(format!("uses the memory {:?}, which is lost", problem[memory].name));
+        for memory in candidate
+            .writes
+            .with(candidate.reads)
+            .iter()
+            .filter(|&memory| self.is_lost(memory))
+        {
+            causes.push(format!(
+                "uses the memory {:?}, which is lost",
+                problem[memory].name
+            ));
         }
         for region in &problem.regions()[candidate.regions()] {
             let honoured = region.pin.is_none_or(|pin| match pin {
@@ -177,7 +215,10 @@ impl<'a> Checker<'a> {
             }
         }
         for cause in causes {
-            self.fault(FaultKind::Forbidden, format!("step {position} ({:?}) {cause}", candidate.identity));
+            self.fault(
+                FaultKind::Forbidden,
+                format!("step {position} ({:?}) {cause}", candidate.identity),
+            );
         }
     }
 
@@ -198,13 +239,19 @@ impl<'a> Checker<'a> {
         let executions = u128::from(problem[candidate.region].executions);
         let all_executions = |once: Option<u64>| u128::from(once.unwrap_or(u64::MAX)) * executions;
         let predicted = all_executions(candidate.cost.total_ns());
-        self.figure(format_args!("predicted_ns of step {position}"), step.predicted_ns, predicted);
+        self.figure(
+            format_args!("predicted_ns of step {position}"),
+            step.predicted_ns,
+            predicted,
+        );
         self.predicted += predicted;
         self.objective += all_executions(candidate.cost.risk_adjusted_ns());
     }
 
     fn share_of_one_call(&self, one_off_ns: u64) -> u128 {
-        self.problem.expected_calls().map_or(0, |calls| (one_off_ns / calls).into())
+        self.problem
+            .expected_calls()
+            .map_or(0, |calls| (one_off_ns / calls).into())
     }
 
     fn setups(&mut self) {
@@ -216,14 +263,26 @@ impl<'a> Checker<'a> {
         for paid in &plan.setups {
             let id = paid.setup.index();
             if !unlisted.get_mut(id).is_some_and(std::mem::take) {
-                self.fault(FaultKind::Setup, format!("set-up {id} is listed twice, or no step needs it"));
+                self.fault(
+                    FaultKind::Setup,
+                    format!("set-up {id} is listed twice, or no step needs it"),
+                );
                 continue;
             }
             let share = self.share_of_one_call(problem[paid.setup].cost_ns);
-            self.figure(format_args!("objective_ns of set-up {id}"), paid.objective_ns, share);
+            self.figure(
+                format_args!("objective_ns of set-up {id}"),
+                paid.objective_ns,
+                share,
+            );
             self.objective += share;
         }
-        for (setup, _) in problem.setups().iter().zip(unlisted).filter(|(_, unlisted)| *unlisted) {
+        for (setup, _) in problem
+            .setups()
+            .iter()
+            .zip(unlisted)
+            .filter(|(_, unlisted)| *unlisted)
+        {
             self.fault(
                 FaultKind::Setup,
                 format!("a step needs the set-up {:?}, which is not listed", setup.name),
@@ -232,7 +291,13 @@ impl<'a> Checker<'a> {
     }
 
     fn totals(&mut self) {
-        let Plan { objective_ns, lower_bound_ns, predicted_ns, stop, .. } = *self.plan;
+        let Plan {
+            objective_ns,
+            lower_bound_ns,
+            predicted_ns,
+            stop,
+            ..
+        } = *self.plan;
         self.figure(format_args!("objective_ns"), objective_ns, self.objective);
         self.figure(format_args!("predicted_ns"), predicted_ns, self.predicted);
         if lower_bound_ns > objective_ns {

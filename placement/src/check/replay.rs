@@ -24,8 +24,10 @@ impl Checker<'_> {
                 transfers.next_if(|(_, next)| is_last || next.before_step <= position)
             {
                 if transfer.before_step != position {
-                    let message =
-                        format!("transfer {index} comes before step {}: out of order", transfer.before_step);
+                    let message = format!(
+                        "transfer {index} comes before step {}: out of order",
+                        transfer.before_step
+                    );
                     self.fault(FaultKind::Transfer, message);
                 }
                 self.transfer(index, transfer, &mut traces);
@@ -35,9 +37,15 @@ impl Checker<'_> {
             }
         }
         for (value, trace) in problem.values().iter().zip(&traces) {
-            for memory in value.ends_in.iter().filter(|&memory| !trace.holders.contains(memory)) {
-                let message =
-                    format!("the output {:?} does not end in {:?}", value.name, problem[memory].name);
+            for memory in value
+                .ends_in
+                .iter()
+                .filter(|&memory| !trace.holders.contains(memory))
+            {
+                let message = format!(
+                    "the output {:?} does not end in {:?}",
+                    value.name, problem[memory].name
+                );
                 self.fault(FaultKind::MissingValue, message);
             }
         }
@@ -48,8 +56,12 @@ impl Checker<'_> {
         let surviving =
             |memories: MemorySet| memories.iter().filter(|&memory| !self.is_lost(memory)).collect();
         let values = self.problem.values().iter();
-        let mut traces: Vec<_> =
-            values.map(|value| Trace { holders: surviving(value.starts_in), ..Trace::default() }).collect();
+        let mut traces: Vec<_> = values
+            .map(|value| Trace {
+                holders: surviving(value.starts_in),
+                ..Trace::default()
+            })
+            .collect();
         for (position, region) in self.problem.regions().iter().enumerate() {
             for value in &region.inputs {
                 let trace = &mut traces[value.index()];
@@ -103,29 +115,62 @@ impl Checker<'_> {
             return self.fault(FaultKind::Transfer, message);
         };
         let trace = &mut traces[transfer.value.index()];
-        let executions = trace.producer.map_or(1, |region| problem.regions()[region].executions);
+        let executions = trace
+            .producer
+            .map_or(1, |region| problem.regions()[region].executions);
         let is_weight = value.lifetime == Lifetime::Weight;
-        let count = if is_weight { 0 } else { executions.min(trace.most_reads.max(1)) };
+        let count = if is_weight {
+            0
+        } else {
+            executions.min(trace.most_reads.max(1))
+        };
         let rules = [
-            (trace.holders.contains(link.from), "its source does not hold the value yet"),
-            (!trace.holders.contains(link.to), "its target already holds the value"),
+            (
+                trace.holders.contains(link.from),
+                "its source does not hold the value yet",
+            ),
+            (
+                !trace.holders.contains(link.to),
+                "its target already holds the value",
+            ),
             (!self.is_lost(link.to), "its target is lost"),
             (transfer.bytes == value.bytes, "its size is not the value's"),
-            (transfer.count == count, "its count does not follow from the regions' execution counts"),
+            (
+                transfer.count == count,
+                "its count does not follow from the regions' execution counts",
+            ),
         ];
         for (_, cause) in rules.iter().filter(|(holds, _)| !holds) {
             let (from, to) = (&problem[link.from].name, &problem[link.to].name);
-            let message = format!("transfer {index} of {:?} from {from:?} to {to:?}: {cause}", value.name);
+            let message = format!(
+                "transfer {index} of {:?} from {from:?} to {to:?}: {cause}",
+                value.name
+            );
             self.fault(FaultKind::Transfer, message);
         }
         trace.holders = trace.holders.with(link.to);
         let Some(once) = link.transfer_ns(value.bytes) else {
-            return self.fault(FaultKind::Cost, format!("the time of transfer {index} overflows 64 bits"));
+            return self.fault(
+                FaultKind::Cost,
+                format!("the time of transfer {index} overflows 64 bits"),
+            );
         };
         let predicted = u128::from(once) * u128::from(count);
-        let objective = if is_weight { self.share_of_one_call(once) } else { predicted };
-        self.figure(format_args!("predicted_ns of transfer {index}"), transfer.predicted_ns, predicted);
-        self.figure(format_args!("objective_ns of transfer {index}"), transfer.objective_ns, objective);
+        let objective = if is_weight {
+            self.share_of_one_call(once)
+        } else {
+            predicted
+        };
+        self.figure(
+            format_args!("predicted_ns of transfer {index}"),
+            transfer.predicted_ns,
+            predicted,
+        );
+        self.figure(
+            format_args!("objective_ns of transfer {index}"),
+            transfer.objective_ns,
+            objective,
+        );
         self.predicted = self.predicted.saturating_add(predicted);
         self.objective = self.objective.saturating_add(objective);
     }

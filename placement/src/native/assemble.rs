@@ -68,7 +68,11 @@ fn setups(problem: &Problem, chosen: &[&Choice]) -> Vec<PaidSetup> {
         .flat_map(|choice| &problem[choice.id].setups)
         .for_each(|setup| needed[setup.index()] = true);
     let ids = (0..needed.len()).filter(|&setup| needed[setup]).map(SetupId::new);
-    ids.map(|setup| PaidSetup { setup, objective_ns: share(problem, problem[setup].cost_ns) }).collect()
+    ids.map(|setup| PaidSetup {
+        setup,
+        objective_ns: share(problem, problem[setup].cost_ns),
+    })
+    .collect()
 }
 
 /// Each copy is made as late as it can be: just before the first step that needs it, or a copy of it.
@@ -86,9 +90,14 @@ fn transfers(
             Some(region) => chosen[step_of_region[region.index()]].writes,
             None => value.starts_in.intersection(lowering.memories.working),
         };
-        let reading_steps = problem.readers(id).iter().map(|region| step_of_region[region.index()]);
+        let reading_steps = problem
+            .readers(id)
+            .iter()
+            .map(|region| step_of_region[region.index()]);
         let needs = reading_steps.map(|step| (step, lowering.need(id, chosen[step])));
-        let needed = needs.clone().fold(value.ends_in, |needed, (_, need)| needed.union(need));
+        let needed = needs
+            .clone()
+            .fold(value.ends_in, |needed, (_, need)| needed.union(need));
         if sources.includes(needed) {
             continue;
         }
@@ -101,9 +110,17 @@ fn transfers(
         routes.spread(sources);
         let start = transfers.len();
         for hop in routes.copies(routes.cheapest(needed.union(sources), allowed).0) {
-            let readers = needs.clone().filter(|(_, need)| need.contains(hop.to)).map(|(step, _)| step);
-            let relayed = transfers[start..].iter().filter(|later: &&Transfer| later.from == hop.to);
-            let before_step = readers.take(1).chain(relayed.map(|later| later.before_step)).min();
+            let readers = needs
+                .clone()
+                .filter(|(_, need)| need.contains(hop.to))
+                .map(|(step, _)| step);
+            let relayed = transfers[start..]
+                .iter()
+                .filter(|later: &&Transfer| later.from == hop.to);
+            let before_step = readers
+                .take(1)
+                .chain(relayed.map(|later| later.before_step))
+                .min();
             transfers.push(Transfer {
                 value: id,
                 bytes: value.bytes,

@@ -22,25 +22,40 @@ pub(super) fn explain(lowering: &Lowering<'_>, solver: &Solver<'_>) -> Infeasibl
         };
     }
     let (limit, region, message) = match solver::culprit(&lowering.network, problem.regions().len(), solver) {
-        Culprit::Costs => {
-            (Limit::Combined, None, "no choice of candidates has links for all the values".to_owned())
-        }
-        Culprit::Resources => {
-            (Limit::Combined, None, "the values do not fit in the memories together".to_owned())
-        }
+        Culprit::Costs => (
+            Limit::Combined,
+            None,
+            "no choice of candidates has links for all the values".to_owned(),
+        ),
+        Culprit::Resources => (
+            Limit::Combined,
+            None,
+            "the values do not fit in the memories together".to_owned(),
+        ),
         Culprit::Resource { resource, time } => {
-            let memory =
-                lowering.memories.bounded.iter().nth(resource).expect("resources are bounded memories");
+            let memory = lowering
+                .memories
+                .bounded
+                .iter()
+                .nth(resource)
+                .expect("resources are bounded memories");
             let region = time.map(RegionId::new);
-            let what =
-                region.map_or("any plan".to_owned(), |region| format!("what {} needs", region_name(region)));
+            let what = region.map_or("any plan".to_owned(), |region| {
+                format!("what {} needs", region_name(region))
+            });
             let capacity = problem[memory].capacity_bytes.unwrap_or(u64::MAX);
-            let message =
-                format!("the {capacity} bytes of {:?} are too few for {what}", problem[memory].name);
+            let message = format!(
+                "the {capacity} bytes of {:?} are too few for {what}",
+                problem[memory].name
+            );
             (Limit::Memory(memory), region, message)
         }
     };
-    Infeasible { limit, region, message }
+    Infeasible {
+        limit,
+        region,
+        message,
+    }
 }
 
 /// The furthest region that a run of whole steps from the start reaches, if none reaches the end.
@@ -49,9 +64,18 @@ fn first_region_past_any_cover(lowering: &Lowering<'_>) -> Option<RegionId> {
     let mut reached = vec![false; regions + 1];
     reached[0] = true;
     for region in 0..regions {
-        for choice in lowering.choices.get(region).iter().filter(|choice| choice.first as usize == region) {
+        for choice in lowering
+            .choices
+            .get(region)
+            .iter()
+            .filter(|choice| choice.first as usize == region)
+        {
             reached[choice.end as usize] |= reached[region];
         }
     }
-    reached.iter().rposition(|&reached| reached).filter(|&furthest| furthest < regions).map(RegionId::new)
+    reached
+        .iter()
+        .rposition(|&reached| reached)
+        .filter(|&furthest| furthest < regions)
+        .map(RegionId::new)
 }

@@ -25,14 +25,20 @@ impl Memories {
                 .map(|device| device.memory)
                 .collect()
         };
-        let working = all.minus(of_devices(true)).union(of_devices(false)).with(MemoryId::HOST);
+        let working = all
+            .minus(of_devices(true))
+            .union(of_devices(false))
+            .with(MemoryId::HOST);
         let mut everything = None;
         let can_overfill = |&memory: &MemoryId| {
             problem[memory].capacity_bytes.is_some_and(|capacity| {
                 u128::from(capacity) < *everything.get_or_insert_with(|| all_bytes(problem))
             })
         };
-        Self { working, bounded: all.iter().filter(can_overfill).collect() }
+        Self {
+            working,
+            bounded: all.iter().filter(can_overfill).collect(),
+        }
     }
 
     /// A bounded memory's position among the network's resources.
@@ -45,7 +51,11 @@ impl Memories {
 fn all_bytes(problem: &Problem) -> u128 {
     let values = problem.values().iter().map(|value| value.bytes);
     let setups = problem.setups().iter().map(|setup| setup.resident_bytes);
-    let scratch = problem.candidates().iter().map(|candidate| candidate.cost.scratch_bytes).max();
+    let scratch = problem
+        .candidates()
+        .iter()
+        .map(|candidate| candidate.cost.scratch_bytes)
+        .max();
     values.chain(setups).chain(scratch).map(u128::from).sum()
 }
 
@@ -70,7 +80,11 @@ pub(crate) fn obstacle(problem: &Problem, working: MemorySet, id: CandidateId) -
         Some(Pin::Device(device)) => device != candidate.device,
         Some(Pin::Candidate(pinned)) => pinned != id,
     };
-    candidate.regions().map(RegionId::new).find(goes_against).map(Obstacle::Pin)
+    candidate
+        .regions()
+        .map(RegionId::new)
+        .find(goes_against)
+        .map(Obstacle::Pin)
 }
 
 /// A candidate with what the lowering reads most, close together.
@@ -186,15 +200,23 @@ fn no_candidate(problem: &Problem, memories: Memories, region: RegionId) -> Infe
                 format!("goes against the pin of {:?}", problem[pinned].name)
             }
             Some(Obstacle::Lost) => "needs a device that is lost".to_owned(),
-            _ => format!("is ruled out by {:?}", candidate.ruled_out.clone().unwrap_or_default()),
+            _ => format!(
+                "is ruled out by {:?}",
+                candidate.ruled_out.clone().unwrap_or_default()
+            ),
         };
-        causes.push(format!("{:?} on {:?} {cause}", candidate.identity, problem[candidate.device].name));
+        causes.push(format!(
+            "{:?} on {:?} {cause}",
+            candidate.identity, problem[candidate.device].name
+        ));
     }
     let unsupported = problem[region].unsupported.iter();
-    causes.extend(
-        unsupported
-            .map(|entry| format!("{:?} has no support: {:?}", problem[entry.device].name, entry.reason)),
-    );
+    causes.extend(unsupported.map(|entry| {
+        format!(
+            "{:?} has no support: {:?}",
+            problem[entry.device].name, entry.reason
+        )
+    }));
     if causes.is_empty() {
         causes.push("none is offered".to_owned());
     }

@@ -29,16 +29,28 @@ impl<'p> Lowering<'p> {
         let memories = Memories::of(problem);
         let choices = choices::of_regions(problem, memories, prune)?;
         let (regions, values) = (problem.regions().len(), problem.values().len());
-        let capacities = memories.bounded.iter().filter_map(|memory| problem[memory].capacity_bytes);
+        let capacities = memories
+            .bounded
+            .iter()
+            .filter_map(|memory| problem[memory].capacity_bytes);
         let network = Network {
             unary: Lists::with_capacity(regions + values, choices.items().len() + values),
             pairs: Vec::with_capacity(2 * regions),
             tables: Lists::with_capacity(2 * regions, 12 * regions),
-            limits: capacities.flat_map(|capacity| std::iter::repeat_n(capacity, regions)).collect(),
+            limits: capacities
+                .flat_map(|capacity| std::iter::repeat_n(capacity, regions))
+                .collect(),
             ..Network::default()
         };
         let (value_variables, holders) = (Vec::with_capacity(values), Lists::with_capacity(values, 0));
-        let mut this = Self { problem, memories, network, choices, value_variables, holders };
+        let mut this = Self {
+            problem,
+            memories,
+            network,
+            choices,
+            value_variables,
+            holders,
+        };
         let users = this.users_of_setups();
         let private = private_setups(&users, regions);
         for region in 0..regions {
@@ -82,7 +94,11 @@ impl<'p> Lowering<'p> {
                 }
             }
         }
-        uses.extend(long_needs.into_iter().filter_map(|((_, setup), first)| Some((setup.index(), first?))));
+        uses.extend(
+            long_needs
+                .into_iter()
+                .filter_map(|((_, setup), first)| Some((setup.index(), first?))),
+        );
         let mut users: Users = Lists::grouped(problem.setups().len(), uses.iter().copied());
         (0..users.len()).for_each(|setup| users.get_mut(setup).sort_unstable());
         users
@@ -92,13 +108,25 @@ impl<'p> Lowering<'p> {
     pub(super) fn demand(&self, memory: MemoryId, from: usize, until: usize, bytes: u64) -> Option<Demand> {
         let regions = self.choices.len();
         let until = until.min(regions);
-        let resource = self.memories.resource(memory).filter(|_| bytes > 0 && from < until)?;
+        let resource = self
+            .memories
+            .resource(memory)
+            .filter(|_| bytes > 0 && from < until)?;
         let slot = |time: usize| (resource * regions + time) as u32;
-        Some(Demand { from: slot(from), until: slot(until), bytes })
+        Some(Demand {
+            from: slot(from),
+            until: slot(until),
+            bytes,
+        })
     }
 
     fn residence(&self, id: SetupId) -> Option<Demand> {
-        self.demand(self.problem[id].memory, 0, usize::MAX, self.problem[id].resident_bytes)
+        self.demand(
+            self.problem[id].memory,
+            0,
+            usize::MAX,
+            self.problem[id].resident_bytes,
+        )
     }
 
     /// A choice's own cost is on its first region. `private` has the set-ups that no other region can need, by label.
@@ -109,8 +137,10 @@ impl<'p> Lowering<'p> {
             let starts_here = choice.first as usize == region;
             let setups = || private.iter().filter(|need| need.0 == label).map(|need| need.1);
             let shares = setups().map(|setup| share(problem, problem[setup].cost_ns));
-            let total =
-                cost(shares.fold(if starts_here { choice.objective_ns } else { 0 }, u64::saturating_add));
+            let total = cost(shares.fold(
+                if starts_here { choice.objective_ns } else { 0 },
+                u64::saturating_add,
+            ));
             let mut demands = Vec::new();
             if !self.memories.bounded.is_empty() {
                 demands.extend(setups().filter_map(|setup| self.residence(setup)));
@@ -165,8 +195,12 @@ impl<'p> Lowering<'p> {
                 let early = |memory| self.demand(memory, first, region.index(), problem[id].bytes);
                 demands.extend(choice.writes.iter().filter_map(early));
             }
-            let mut inputs: Vec<ValueId> =
-                problem[region].inputs.iter().filter(is_transient).copied().collect();
+            let mut inputs: Vec<ValueId> = problem[region]
+                .inputs
+                .iter()
+                .filter(is_transient)
+                .copied()
+                .collect();
             inputs.sort_unstable();
             inputs.dedup();
             for id in inputs {
@@ -197,16 +231,19 @@ impl<'p> Lowering<'p> {
         let paid =
             usize::from(self.choices.get(users[0].0 as usize)[users[0].1 as usize].reads != MemoryId::HOST);
         let price = cost(share(self.problem, self.problem[id].cost_ns));
-        let variable = self.network.add_variable((0..2).map(|label| if label == paid { price } else { 0.0 }));
+        let variable = self
+            .network
+            .add_variable((0..2).map(|label| if label == paid { price } else { 0.0 }));
         if !self.memories.bounded.is_empty() {
             let residence = self.residence(id);
             (0..2).for_each(|label| self.network.demands.push(residence.filter(|_| label == paid)));
         }
         for group in users.chunk_by(|a, b| a.0 == b.0) {
-            self.network.add_pair(group[0].0 as usize, variable, |label, state| {
-                let needs = group.binary_search_by_key(&label, |user| user.1 as usize).is_ok();
-                if needs && state != paid { FORBIDDEN } else { 0.0 }
-            })?;
+            self.network
+                .add_pair(group[0].0 as usize, variable, |label, state| {
+                    let needs = group.binary_search_by_key(&label, |user| user.1 as usize).is_ok();
+                    if needs && state != paid { FORBIDDEN } else { 0.0 }
+                })?;
         }
         Ok(())
     }

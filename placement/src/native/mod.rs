@@ -17,7 +17,11 @@ pub(crate) fn solve(problem: &Problem, solver: &Solver<'_>) -> Result<Plan, Solv
     let found = solver::solve(&lowering.network, solver, || blame::explain(&lowering, solver))?;
     let mut plan = assemble::plan(&lowering, &found.labels).ok_or(SolveError::Overflow)?;
     plan.lower_bound_ns = found.bound;
-    plan.stop = if plan.lower_bound_ns == plan.objective_ns { StopReason::Optimal } else { found.stop };
+    plan.stop = if plan.lower_bound_ns == plan.objective_ns {
+        StopReason::Optimal
+    } else {
+        found.stop
+    };
     check(&plan)?;
     Ok(plan)
 }
@@ -26,7 +30,9 @@ pub(crate) fn solve(problem: &Problem, solver: &Solver<'_>) -> Result<Plan, Solv
 /// whether every one of these bounds is reached.
 pub(crate) fn floors(problem: &Problem) -> (Vec<Option<u64>>, bool) {
     let mut by_candidate = vec![Some(0); problem.candidates().len()];
-    let Ok(lowering) = lower::Lowering::with(problem, Prune::Nothing) else { return (by_candidate, false) };
+    let Ok(lowering) = lower::Lowering::with(problem, Prune::Nothing) else {
+        return (by_candidate, false);
+    };
     let floors = solver::floors(&lowering.network);
     for (choice, &cost) in lowering.choices.items().iter().zip(floors.costs.items()) {
         by_candidate[choice.id.index()] = cost.is_finite().then_some(cost.min(MAX_COST as f64) as u64);

@@ -46,11 +46,20 @@ impl<'p> Routes<'p> {
     pub fn price(&mut self, id: ValueId) {
         let (problem, value) = (self.problem, &self.problem[id]);
         let is_weight = value.lifetime == Lifetime::Weight;
-        self.count = match problem.producer(id).map_or(1, |region| problem[region].executions) {
+        self.count = match problem
+            .producer(id)
+            .map_or(1, |region| problem[region].executions)
+        {
             _ if is_weight => 0,
             1 => 1,
-            writes => writes
-                .min(problem.readers(id).iter().map(|&region| problem[region].executions).max().unwrap_or(1)),
+            writes => writes.min(
+                problem
+                    .readers(id)
+                    .iter()
+                    .map(|&region| problem[region].executions)
+                    .max()
+                    .unwrap_or(1),
+            ),
         };
         self.hops.clear();
         for (position, link) in problem.links().iter().enumerate() {
@@ -59,11 +68,23 @@ impl<'p> Routes<'p> {
             }
             let once = link.transfer_ns(value.bytes);
             let predicted_ns = once.unwrap_or(u64::MAX).saturating_mul(self.count);
-            let objective_ns =
-                if is_weight { once.map_or(u64::MAX, |once| share(problem, once)) } else { predicted_ns };
-            let hop =
-                Hop { link: LinkId::new(position), from: link.from, to: link.to, predicted_ns, objective_ns };
-            match self.hops.iter_mut().find(|other| (other.from, other.to) == (hop.from, hop.to)) {
+            let objective_ns = if is_weight {
+                once.map_or(u64::MAX, |once| share(problem, once))
+            } else {
+                predicted_ns
+            };
+            let hop = Hop {
+                link: LinkId::new(position),
+                from: link.from,
+                to: link.to,
+                predicted_ns,
+                objective_ns,
+            };
+            match self
+                .hops
+                .iter_mut()
+                .find(|other| (other.from, other.to) == (hop.from, hop.to))
+            {
                 Some(other) if hop.objective_ns < other.objective_ns => *other = hop,
                 Some(_) => {}
                 None => self.hops.push(hop),
@@ -77,7 +98,11 @@ impl<'p> Routes<'p> {
         self.costs[sources.0 as usize] = 0.0;
         for held in supersets(sources, self.working) {
             let so_far = self.costs[held.0 as usize];
-            for hop in self.hops.iter().filter(|hop| held.contains(hop.from) && !held.contains(hop.to)) {
+            for hop in self
+                .hops
+                .iter()
+                .filter(|hop| held.contains(hop.from) && !held.contains(hop.to))
+            {
                 let grown = &mut self.costs[held.with(hop.to).0 as usize];
                 *grown = grown.min(so_far + cost(hop.objective_ns));
             }
@@ -88,7 +113,10 @@ impl<'p> Routes<'p> {
     /// After [`Self::spread`]: the cheapest set that includes `needed` and lies within `allowed`, and its cost.
     pub fn cheapest(&self, needed: MemorySet, allowed: MemorySet) -> (MemorySet, f64) {
         let priced = supersets(needed, allowed).map(|held| (held, self.costs[held.0 as usize]));
-        priced.fold((needed, FORBIDDEN), |best, next| if next.1 < best.1 { next } else { best })
+        priced.fold(
+            (needed, FORBIDDEN),
+            |best, next| if next.1 < best.1 { next } else { best },
+        )
     }
 
     /// After [`Self::spread`]: the copies that reach `held`, the last one first.

@@ -40,9 +40,10 @@ impl Lowering<'_> {
 
     fn origins(&self, id: ValueId) -> Origins {
         match self.problem.producer(id) {
-            None => {
-                Origins::from_elem(Some(self.problem[id].starts_in.intersection(self.memories.working)), 1)
-            }
+            None => Origins::from_elem(
+                Some(self.problem[id].starts_in.intersection(self.memories.working)),
+                1,
+            ),
             Some(region) => {
                 let origin = |choice: &Choice| (!self.stays_inside(id, choice)).then_some(choice.writes);
                 self.choices.get(region.index()).iter().map(origin).collect()
@@ -52,8 +53,15 @@ impl Lowering<'_> {
 
     /// The memory that a reader's choice needs the value in: none if that choice also writes it.
     pub(crate) fn need(&self, id: ValueId, choice: &Choice) -> MemorySet {
-        let writes_it = self.problem.producer(id).is_some_and(|producer| choice.covers(producer));
-        if writes_it { MemorySet::EMPTY } else { choice.reads.into() }
+        let writes_it = self
+            .problem
+            .producer(id)
+            .is_some_and(|producer| choice.covers(producer));
+        if writes_it {
+            MemorySet::EMPTY
+        } else {
+            choice.reads.into()
+        }
     }
 
     fn add_direct_cost(
@@ -62,7 +70,10 @@ impl Lowering<'_> {
         origins: &Origins,
         routes: &mut Routes<'_>,
     ) -> Result<(), SolveError> {
-        let (ends_in, reader) = (self.problem[id].ends_in, self.problem.readers(id).first().copied());
+        let (ends_in, reader) = (
+            self.problem[id].ends_in,
+            self.problem.readers(id).first().copied(),
+        );
         let needs: SmallVec<[MemorySet; 8]> = match reader {
             Some(region) => self
                 .choices
@@ -75,12 +86,18 @@ impl Lowering<'_> {
         let mut table = Table::new();
         for origin in origins {
             let Some(sources) = *origin else {
-                table.extend(needs.iter().map(|need| if need.is_empty() { 0.0 } else { FORBIDDEN }));
+                table.extend(
+                    needs
+                        .iter()
+                        .map(|need| if need.is_empty() { 0.0 } else { FORBIDDEN }),
+                );
                 continue;
             };
             routes.spread(sources);
             table.extend(
-                needs.iter().map(|need| routes.cheapest(need.union(sources), self.memories.working).1),
+                needs
+                    .iter()
+                    .map(|need| routes.cheapest(need.union(sources), self.memories.working).1),
             );
         }
         if table.iter().all(|&cost| cost == FORBIDDEN) {
@@ -88,9 +105,10 @@ impl Lowering<'_> {
         }
         match (self.problem.producer(id), reader) {
             (Some(producer), Some(reader)) => {
-                self.network.add_pair(producer.index(), reader.index(), |row, column| {
-                    table[row * needs.len() + column]
-                })?;
+                self.network
+                    .add_pair(producer.index(), reader.index(), |row, column| {
+                        table[row * needs.len() + column]
+                    })?;
             }
             (Some(region), None) | (None, Some(region)) => {
                 self.network
@@ -113,7 +131,11 @@ impl Lowering<'_> {
         routes: &mut Routes<'_>,
     ) -> SmallVec<[MemorySet; 8]> {
         let ends_in = self.problem[id].ends_in;
-        let readers = self.problem.readers(id).iter().flat_map(|region| self.choices.get(region.index()));
+        let readers = self
+            .problem
+            .readers(id)
+            .iter()
+            .flat_map(|region| self.choices.get(region.index()));
         let wanted = readers.fold(ends_in, |wanted, choice| wanted.with(choice.reads));
         let mut sets = SmallVec::<[MemorySet; 8]>::new();
         for (position, origin) in origins.iter().enumerate() {
@@ -123,11 +145,13 @@ impl Lowering<'_> {
                 Some(sources) => {
                     let costs = routes.spread(sources);
                     let cost = |held: MemorySet| costs[held.0 as usize];
-                    sets.extend(supersets(sources.union(ends_in), self.memories.working).filter(|&held| {
-                        let mut relays = held.minus(sources.union(wanted)).iter();
-                        cost(held) < FORBIDDEN
-                            && relays.all(|relay| cost(held) < cost(held.minus(relay.into())))
-                    }));
+                    sets.extend(
+                        supersets(sources.union(ends_in), self.memories.working).filter(|&held| {
+                            let mut relays = held.minus(sources.union(wanted)).iter();
+                            cost(held) < FORBIDDEN
+                                && relays.all(|relay| cost(held) < cost(held.minus(relay.into())))
+                        }),
+                    );
                 }
             }
         }
@@ -151,7 +175,10 @@ impl Lowering<'_> {
         let mut table = Table::new();
         for origin in origins {
             match *origin {
-                None => table.extend(sets.iter().map(|held| if held.is_empty() { 0.0 } else { FORBIDDEN })),
+                None => table.extend(
+                    sets.iter()
+                        .map(|held| if held.is_empty() { 0.0 } else { FORBIDDEN }),
+                ),
                 Some(sources) => {
                     let costs = routes.spread(sources);
                     table.extend(sets.iter().map(|held| costs[held.0 as usize]));
@@ -161,19 +188,32 @@ impl Lowering<'_> {
         let variable = self.network.variables();
         if let Some(producer) = problem.producer(id) {
             self.network.add_variable(sets.iter().map(|_| 0.0));
-            self.network
-                .add_pair(producer.index(), variable, |row, column| table[row * sets.len() + column])?;
+            self.network.add_pair(producer.index(), variable, |row, column| {
+                table[row * sets.len() + column]
+            })?;
         } else {
             self.network.add_variable(table);
         }
         for &reader in problem.readers(id) {
-            let needs: SmallVec<[MemorySet; 8]> =
-                self.choices.get(reader.index()).iter().map(|choice| self.need(id, choice)).collect();
-            if !needs.iter().any(|&need| sets.iter().any(|held| held.includes(need))) {
+            let needs: SmallVec<[MemorySet; 8]> = self
+                .choices
+                .get(reader.index())
+                .iter()
+                .map(|choice| self.need(id, choice))
+                .collect();
+            if !needs
+                .iter()
+                .any(|&need| sets.iter().any(|held| held.includes(need)))
+            {
                 return Err(self.no_route(id, Some(reader)).into());
             }
-            let finds_it =
-                |row: usize, column: usize| if sets[column].includes(needs[row]) { 0.0 } else { FORBIDDEN };
+            let finds_it = |row: usize, column: usize| {
+                if sets[column].includes(needs[row]) {
+                    0.0
+                } else {
+                    FORBIDDEN
+                }
+            };
             self.network.add_pair(reader.index(), variable, finds_it)?;
         }
         if !self.memories.bounded.is_empty() {
@@ -199,7 +239,14 @@ impl Lowering<'_> {
         }
         let from = problem.producer(id).map_or(0, RegionId::index);
         let last = problem.readers(id).last().map_or(from, |reader| reader.index());
-        (from, if value.ends_in.is_empty() { last + 1 } else { usize::MAX })
+        (
+            from,
+            if value.ends_in.is_empty() {
+                last + 1
+            } else {
+                usize::MAX
+            },
+        )
     }
 
     fn no_route(&self, id: ValueId, reader: Option<RegionId>) -> Infeasible {
@@ -210,10 +257,17 @@ impl Lowering<'_> {
         let message = match reader {
             _ if is_lost => format!("the only copies of {name} are in memories that are lost"),
             Some(region) if value.ends_in.is_empty() => {
-                format!("no links take {name} to {}", place("region", region.index(), &problem[region].name))
+                format!(
+                    "no links take {name} to {}",
+                    place("region", region.index(), &problem[region].name)
+                )
             }
             _ => format!("no links take {name} to every memory that needs it"),
         };
-        Infeasible { limit: Limit::Route(id), region: reader, message }
+        Infeasible {
+            limit: Limit::Route(id),
+            region: reader,
+            message,
+        }
     }
 }

@@ -161,25 +161,39 @@ impl Candidate {
     /// Runs it on a device, reading and writing one memory.
     #[must_use]
     pub fn on(self, device: DeviceId, memory: MemoryId) -> Self {
-        Self { device, reads: memory, writes: memory.into(), ..self }
+        Self {
+            device,
+            reads: memory,
+            writes: memory.into(),
+            ..self
+        }
     }
 
     /// Sets the memory that it reads its inputs from.
     #[must_use]
     pub fn reading(self, memory: MemoryId) -> Self {
-        Self { reads: memory, ..self }
+        Self {
+            reads: memory,
+            ..self
+        }
     }
 
     /// Sets the memories that it leaves its outputs in.
     #[must_use]
     pub fn writing(self, memories: impl Into<MemorySet>) -> Self {
-        Self { writes: memories.into(), ..self }
+        Self {
+            writes: memories.into(),
+            ..self
+        }
     }
 
     /// Makes it cover this many consecutive regions, its own first.
     #[must_use]
     pub fn covering(self, regions: usize) -> Self {
-        Self { span: regions.try_into().unwrap_or(u32::MAX), ..self }
+        Self {
+            span: regions.try_into().unwrap_or(u32::MAX),
+            ..self
+        }
     }
 
     /// Sets how far it is from being able to run.
@@ -215,7 +229,10 @@ impl Candidate {
     /// Keeps it out of every plan, for a reason that explanations show.
     #[must_use]
     pub fn ruled_out_by(self, reason: impl Into<Name>) -> Self {
-        Self { ruled_out: Some(reason.into()), ..self }
+        Self {
+            ruled_out: Some(reason.into()),
+            ..self
+        }
     }
 
     /// Adds a remark for people.
@@ -232,7 +249,10 @@ impl Candidate {
 
     /// Where it leaves its outputs.
     pub fn residency(&self) -> Residency {
-        match (self.writes.contains(MemoryId::HOST), self.writes.minus(MemoryId::HOST.into()).is_empty()) {
+        match (
+            self.writes.contains(MemoryId::HOST),
+            self.writes.minus(MemoryId::HOST.into()).is_empty(),
+        ) {
             (true, true) => Residency::Host,
             (true, false) => Residency::Mirrored,
             (false, false) => Residency::Provider,

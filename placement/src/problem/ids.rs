@@ -137,6 +137,9 @@ impl From<MemorySet> for Vec<MemoryId> {
 
 impl fmt::Debug for MemorySet {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.debug_set().entries(self.iter().map(MemoryId::index)).finish()
+        formatter
+            .debug_set()
+            .entries(self.iter().map(MemoryId::index))
+            .finish()
     }
 }

@@ -31,9 +31,15 @@ impl Index {
                 }
             }
         }
-        let covers = parts.candidates.iter().enumerate().flat_map(|(position, candidate)| {
-            candidate.regions().map(move |region| (region, CandidateId::new(position)))
-        });
+        let covers = parts
+            .candidates
+            .iter()
+            .enumerate()
+            .flat_map(|(position, candidate)| {
+                candidate
+                    .regions()
+                    .map(move |region| (region, CandidateId::new(position)))
+            });
         Ok(Self {
             producers,
             readers: Lists::grouped(parts.values.len(), reads.iter().copied()),

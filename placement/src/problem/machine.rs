@@ -20,13 +20,19 @@ pub struct Memory {
 impl Memory {
     /// A memory with no limit.
     pub fn new(name: impl Into<Name>) -> Self {
-        Self { name: name.into(), capacity_bytes: None }
+        Self {
+            name: name.into(),
+            capacity_bytes: None,
+        }
     }
 
     /// The same memory with a limit.
     #[must_use]
     pub fn with_capacity(self, bytes: u64) -> Self {
-        Self { capacity_bytes: Some(bytes), ..self }
+        Self {
+            capacity_bytes: Some(bytes),
+            ..self
+        }
     }
 }
 
@@ -47,7 +53,11 @@ pub struct Device {
 impl Device {
     /// A working device.
     pub fn new(name: impl Into<Name>, memory: MemoryId) -> Self {
-        Self { name: name.into(), memory, lost: false }
+        Self {
+            name: name.into(),
+            memory,
+            lost: false,
+        }
     }
 }
 
@@ -69,7 +79,12 @@ pub struct Link {
 impl Link {
     /// A link in one direction.
     pub fn new(from: MemoryId, to: MemoryId, latency_ns: u64, bytes_per_second: u64) -> Self {
-        Self { from, to, latency_ns, bytes_per_second }
+        Self {
+            from,
+            to,
+            latency_ns,
+            bytes_per_second,
+        }
     }
 
     /// The time of one copy, rounded up, or `None` if it overflows.
@@ -78,7 +93,10 @@ impl Link {
         let rate = std::num::NonZero::new(self.bytes_per_second)?.get();
         let streaming = match bytes.checked_mul(NS_PER_SECOND) {
             Some(scaled) => scaled.div_ceil(rate),
-            None => (u128::from(bytes) * u128::from(NS_PER_SECOND)).div_ceil(rate.into()).try_into().ok()?,
+            None => (u128::from(bytes) * u128::from(NS_PER_SECOND))
+                .div_ceil(rate.into())
+                .try_into()
+                .ok()?,
         };
         self.latency_ns.checked_add(streaming)
     }
@@ -110,12 +128,21 @@ fn host_memory() -> MemoryId {
 impl Setup {
     /// A set-up that takes no memory.
     pub fn new(name: impl Into<Name>, cost_ns: u64) -> Self {
-        Self { name: name.into(), cost_ns, resident_bytes: 0, memory: MemoryId::HOST }
+        Self {
+            name: name.into(),
+            cost_ns,
+            resident_bytes: 0,
+            memory: MemoryId::HOST,
+        }
     }
 
     /// The same set-up, leaving this many bytes in a memory.
     #[must_use]
     pub fn with_resident(self, memory: MemoryId, resident_bytes: u64) -> Self {
-        Self { memory, resident_bytes, ..self }
+        Self {
+            memory,
+            resident_bytes,
+            ..self
+        }
     }
 }

@@ -111,7 +111,9 @@ impl Serialize for Problem {
 
 impl<'de> Deserialize<'de> for Problem {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        ProblemBuilder(Parts::deserialize(deserializer)?).build().map_err(serde::de::Error::custom)
+        ProblemBuilder(Parts::deserialize(deserializer)?)
+            .build()
+            .map_err(serde::de::Error::custom)
     }
 }
 

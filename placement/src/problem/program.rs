@@ -43,19 +43,31 @@ impl Value {
     /// A transient value that a region will write.
     pub fn new(name: impl Into<Name>, bytes: u64) -> Self {
         let nowhere = MemorySet::EMPTY;
-        Self { name: name.into(), bytes, starts_in: nowhere, ends_in: nowhere, lifetime: Lifetime::Transient }
+        Self {
+            name: name.into(),
+            bytes,
+            starts_in: nowhere,
+            ends_in: nowhere,
+            lifetime: Lifetime::Transient,
+        }
     }
 
     /// Makes it an input that these memories hold.
     #[must_use]
     pub fn starting_in(self, memories: impl Into<MemorySet>) -> Self {
-        Self { starts_in: memories.into(), ..self }
+        Self {
+            starts_in: memories.into(),
+            ..self
+        }
     }
 
     /// Makes it an output that these memories must hold.
     #[must_use]
     pub fn ending_in(self, memories: impl Into<MemorySet>) -> Self {
-        Self { ends_in: memories.into(), ..self }
+        Self {
+            ends_in: memories.into(),
+            ..self
+        }
     }
 
     /// Makes it a weight or state.
@@ -166,6 +178,9 @@ impl Region {
 impl Unsupported {
     /// A device and what it lacks.
     pub fn new(device: DeviceId, reason: impl Into<Name>) -> Self {
-        Self { device, reason: reason.into() }
+        Self {
+            device,
+            reason: reason.into(),
+        }
     }
 }

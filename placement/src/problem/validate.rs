@@ -24,7 +24,10 @@ pub struct ProblemError {
 
 impl ProblemError {
     pub(crate) fn new(place: impl Into<String>, cause: impl Into<String>) -> Self {
-        Self { place: place.into(), cause: cause.into() }
+        Self {
+            place: place.into(),
+            cause: cause.into(),
+        }
     }
 }
 
@@ -41,7 +44,11 @@ pub(crate) fn require(holds: bool, cause: &str) -> Verdict {
 }
 
 pub(crate) fn at_most(count: usize, limit: usize, noun: &str) -> Verdict {
-    if count <= limit { Ok(()) } else { Err(format!("has {count} {noun}, and the limit is {limit}")) }
+    if count <= limit {
+        Ok(())
+    } else {
+        Err(format!("has {count} {noun}, and the limit is {limit}"))
+    }
 }
 
 pub(crate) fn exists(noun: &str, position: usize, count: usize) -> Verdict {
@@ -56,7 +63,9 @@ pub(crate) fn identity(text: &str) -> Verdict {
     if (1..=MAX_IDENTITY_BYTES).contains(&text.len()) && !text.chars().any(char::is_control) {
         return Ok(());
     }
-    Err(format!("needs an identity of 1 to {MAX_IDENTITY_BYTES} bytes with no control character"))
+    Err(format!(
+        "needs an identity of 1 to {MAX_IDENTITY_BYTES} bytes with no control character"
+    ))
 }
 
 pub(super) fn parts(parts: &Parts) -> Result<(), ProblemError> {
@@ -64,23 +73,46 @@ pub(super) fn parts(parts: &Parts) -> Result<(), ProblemError> {
     for (position, link) in parts.links.iter().enumerate() {
         self::link(parts, link).map_err(|cause| ProblemError::new(format!("link {position}"), cause))?;
     }
-    each("device", &parts.devices, |device| &device.name, |_, device| memory(parts, device.memory))?;
-    each("set-up", &parts.setups, |setup| &setup.name, |_, setup| memory(parts, setup.memory))?;
+    each(
+        "device",
+        &parts.devices,
+        |device| &device.name,
+        |_, device| memory(parts, device.memory),
+    )?;
+    each(
+        "set-up",
+        &parts.setups,
+        |setup| &setup.name,
+        |_, setup| memory(parts, setup.memory),
+    )?;
     each(
         "value",
         &parts.values,
         |value| &value.name,
         |_, value| memories(parts, value.starts_in.union(value.ends_in)),
     )?;
-    each("candidate", &parts.candidates, |item| &item.identity, |_, item| candidate(parts, item))?;
+    each(
+        "candidate",
+        &parts.candidates,
+        |item| &item.identity,
+        |_, item| candidate(parts, item),
+    )?;
     let mut offered = vec![0u32; parts.regions.len()];
-    parts.candidates.iter().flat_map(Candidate::regions).for_each(|region| offered[region] += 1);
+    parts
+        .candidates
+        .iter()
+        .flat_map(Candidate::regions)
+        .for_each(|region| offered[region] += 1);
     each(
         "region",
         &parts.regions,
         |item| &item.name,
         |position, item| {
-            at_most(offered[position] as usize, MAX_CANDIDATES_OF_REGION as usize, "candidates")?;
+            at_most(
+                offered[position] as usize,
+                MAX_CANDIDATES_OF_REGION as usize,
+                "candidates",
+            )?;
             region(parts, position, item)
         },
     )
@@ -104,17 +136,33 @@ fn whole(parts: &Parts) -> Verdict {
     at_most(parts.regions.len(), MAX_ITEMS, "regions")?;
     at_most(parts.values.len(), MAX_ITEMS, "values")?;
     at_most(parts.setups.len(), MAX_ITEMS, "set-ups")?;
-    let covered = parts.candidates.iter().map(|candidate| parts.regions.len().min(candidate.span as usize));
-    at_most(covered.fold(0, usize::saturating_add), MAX_ITEMS, "pairs of a region and a candidate")?;
+    let covered = parts
+        .candidates
+        .iter()
+        .map(|candidate| parts.regions.len().min(candidate.span as usize));
+    at_most(
+        covered.fold(0, usize::saturating_add),
+        MAX_ITEMS,
+        "pairs of a region and a candidate",
+    )?;
     require(!parts.memories.is_empty(), "needs the host's memory as its first")?;
     let host = parts.devices.first().filter(|host| host.memory == MemoryId::HOST);
-    require(host.is_some(), "needs the host, with memory 0, as its first device")?;
+    require(
+        host.is_some(),
+        "needs the host, with memory 0, as its first device",
+    )?;
     for (position, device) in parts.devices.iter().enumerate() {
-        if parts.devices[..position].iter().any(|earlier| earlier.name == device.name) {
+        if parts.devices[..position]
+            .iter()
+            .any(|earlier| earlier.name == device.name)
+        {
             return Err(format!("has two devices named {:?}", device.name));
         }
     }
-    require(parts.expected_calls != Some(0), "expects 0 calls: give at least 1, or none for the steady state")
+    require(
+        parts.expected_calls != Some(0),
+        "expects 0 calls: give at least 1, or none for the steady state",
+    )
 }
 
 fn memory(parts: &Parts, memory: MemoryId) -> Verdict {
@@ -122,7 +170,10 @@ fn memory(parts: &Parts, memory: MemoryId) -> Verdict {
 }
 
 fn memories(parts: &Parts, set: MemorySet) -> Verdict {
-    require(set.0 >> parts.memories.len() == 0, "names a memory that the problem does not have")
+    require(
+        set.0 >> parts.memories.len() == 0,
+        "names a memory that the problem does not have",
+    )
 }
 
 fn link(parts: &Parts, link: &Link) -> Verdict {
@@ -164,19 +215,38 @@ fn candidate(parts: &Parts, candidate: &Candidate) -> Verdict {
     )?;
     exists("device", candidate.device.index(), parts.devices.len())?;
     match (candidate.kind.is_provider(), candidate.device == DeviceId::HOST) {
-        (true, true) => return Err(format!("is of kind {}, which cannot run on the host", candidate.kind)),
-        (false, false) => return Err(format!("is of kind {}, which runs only on the host", candidate.kind)),
+        (true, true) => {
+            return Err(format!(
+                "is of kind {}, which cannot run on the host",
+                candidate.kind
+            ));
+        }
+        (false, false) => {
+            return Err(format!(
+                "is of kind {}, which runs only on the host",
+                candidate.kind
+            ));
+        }
         _ => {}
     }
     memory(parts, candidate.reads)?;
     memories(parts, candidate.writes)?;
     require(!candidate.writes.is_empty(), "writes no memory")?;
-    let cost = candidate.cost.risk_adjusted_ns().and_then(|cost| cost.checked_mul(executions));
+    let cost = candidate
+        .cost
+        .risk_adjusted_ns()
+        .and_then(|cost| cost.checked_mul(executions));
     require(cost.is_some(), "has a cost that overflows 64 bits")?;
     for setup in &candidate.setups {
         exists("set-up", setup.index(), parts.setups.len())?;
     }
-    require(candidate.guards.is_sorted_by(|a, b| a < b), "has guards that are not sorted and unique")?;
-    let own = candidate.guards.iter().all(|guard| regions.contains(&guard.region.index()));
+    require(
+        candidate.guards.is_sorted_by(|a, b| a < b),
+        "has guards that are not sorted and unique",
+    )?;
+    let own = candidate
+        .guards
+        .iter()
+        .all(|guard| regions.contains(&guard.region.index()));
     require(own, "has a guard about a region that it does not cover")
 }

@@ -28,15 +28,27 @@ impl<'a> Lowering<'a> {
             .resources
             .providers
             .iter()
-            .map(|provider| Location::Provider { device_id: provider.device_id });
+            .map(|provider| Location::Provider {
+                device_id: provider.device_id,
+            });
         let memories: Vec<_> = [Location::Host]
             .into_iter()
             .chain(devices)
             .filter_map(|memory| Some((memory, rules.room(memory)?)))
             .collect();
         admit(8 * memories.len() * count)?;
-        let limits = memories.iter().flat_map(|(_, room)| std::iter::repeat_n(room.most, count)).collect();
-        let mut this = Self { rules, memories, network: Network { limits, ..Network::default() } };
+        let limits = memories
+            .iter()
+            .flat_map(|(_, room)| std::iter::repeat_n(room.most, count))
+            .collect();
+        let mut this = Self {
+            rules,
+            memories,
+            network: Network {
+                limits,
+                ..Network::default()
+            },
+        };
         let first_slots = this
             .memories
             .iter()
@@ -67,11 +79,22 @@ impl<'a> Lowering<'a> {
         first_slots: &HashMap<Location, usize>,
     ) -> Result<(), Infeasible> {
         let node = &self.rules.request.graph.nodes[position];
-        let obstacle =
-            |candidate| self.rules.obstacle(candidate).or((!admits(candidate)).then_some("is set aside"));
-        if node.candidates.iter().all(|candidate| obstacle(candidate).is_some()) {
+        let obstacle = |candidate| {
+            self.rules
+                .obstacle(candidate)
+                .or((!admits(candidate)).then_some("is set aside"))
+        };
+        if node
+            .candidates
+            .iter()
+            .all(|candidate| obstacle(candidate).is_some())
+        {
             let causes = node.candidates.iter().map(|candidate| {
-                format!("{:?} {}", candidate.descriptor.identity, obstacle(candidate).unwrap_or_default())
+                format!(
+                    "{:?} {}",
+                    candidate.descriptor.identity,
+                    obstacle(candidate).unwrap_or_default()
+                )
             });
             let message = format!(
                 "{} has no usable candidate: {}",
@@ -84,10 +107,11 @@ impl<'a> Lowering<'a> {
                 message,
             });
         }
-        self.network.add_variable(node.candidates.iter().map(|candidate| match obstacle(candidate) {
-            None => cost(candidate.descriptor.cost.risk_adjusted_ns().unwrap_or(u64::MAX)),
-            Some(_) => FORBIDDEN,
-        }));
+        self.network
+            .add_variable(node.candidates.iter().map(|candidate| match obstacle(candidate) {
+                None => cost(candidate.descriptor.cost.risk_adjusted_ns().unwrap_or(u64::MAX)),
+                Some(_) => FORBIDDEN,
+            }));
         for candidate in node.candidates.iter().filter(|_| !first_slots.is_empty()) {
             let demands = candidate
                 .touched()
@@ -103,7 +127,9 @@ impl<'a> Lowering<'a> {
                         demand(position, candidate.scratch_in(memory)),
                     ]
                 });
-            self.network.demands.push(demands.filter(|demand| demand.bytes > 0));
+            self.network
+                .demands
+                .push(demands.filter(|demand| demand.bytes > 0));
         }
         Ok(())
     }
@@ -121,7 +147,11 @@ impl<'a> Lowering<'a> {
             admit(work)?;
             let sizes = |other: usize| {
                 let scratch = move |candidate: &Candidate| {
-                    if other == position { candidate.scratch_in(memory) } else { 0 }
+                    if other == position {
+                        candidate.scratch_in(memory)
+                    } else {
+                        0
+                    }
                 };
                 nodes[other]
                     .candidates
@@ -142,7 +172,11 @@ impl<'a> Lowering<'a> {
             }
             self.network.add_pair(position, variable, |row, column| {
                 let pays = node.candidates[row].touched().any(|touched| touched == memory);
-                if pays { cost(eviction_ns(levels[column])) } else { 0.0 }
+                if pays {
+                    cost(eviction_ns(levels[column]))
+                } else {
+                    0.0
+                }
             })?;
         }
         Ok(())
@@ -162,7 +196,10 @@ impl<'a> Lowering<'a> {
         let (memory, name) = match location {
             Location::Host => (0, "the host".to_owned()),
             Location::Provider { device_id } => (
-                1 + providers.iter().take_while(|provider| provider.device_id != device_id).count(),
+                1 + providers
+                    .iter()
+                    .take_while(|provider| provider.device_id != device_id)
+                    .count(),
                 format!("provider {device_id}"),
             ),
         };
@@ -170,7 +207,11 @@ impl<'a> Lowering<'a> {
             format!("what {} needs", place("node", node, &nodes[node].identity))
         });
         let message = format!("the {} bytes of {name} are too few for {what}", room.most);
-        Infeasible { limit: Limit::Memory(MemoryId::new(memory)), region: time.map(RegionId::new), message }
+        Infeasible {
+            limit: Limit::Memory(MemoryId::new(memory)),
+            region: time.map(RegionId::new),
+            message,
+        }
     }
 }
 
@@ -180,8 +221,14 @@ fn eviction_levels<S: Iterator<Item = u64> + Clone>(
     live: impl Iterator<Item = S> + Clone,
     room: Room,
 ) -> Option<Vec<u64>> {
-    let largest = live.clone().filter_map(Iterator::max).fold(0, u64::saturating_add);
-    let most = largest.checked_sub(room.free).filter(|&excess| excess > 0)?.min(room.most - room.free);
+    let largest = live
+        .clone()
+        .filter_map(Iterator::max)
+        .fold(0, u64::saturating_add);
+    let most = largest
+        .checked_sub(room.free)
+        .filter(|&excess| excess > 0)?
+        .min(room.most - room.free);
     let mut totals = vec![0u64];
     for sizes in live {
         totals = totals
@@ -195,8 +242,11 @@ fn eviction_levels<S: Iterator<Item = u64> + Clone>(
             break;
         }
     }
-    let exact: Vec<u64> =
-        totals.iter().filter_map(|total| total.checked_sub(room.free)).filter(|&excess| excess > 0).collect();
+    let exact: Vec<u64> = totals
+        .iter()
+        .filter_map(|total| total.checked_sub(room.free))
+        .filter(|&excess| excess > 0)
+        .collect();
     if totals.len() <= 4 * EVICTION_LEVELS && exact.len() <= EVICTION_LEVELS {
         return Some([0].into_iter().chain(exact).collect());
     }

@@ -70,14 +70,20 @@ impl Request {
     pub fn from_json(json: impl AsRef<[u8]>) -> Result<Self, FormatError> {
         let wire: wire::Request = json::read(json.as_ref(), "RunMat request")?;
         wire.validate()?;
-        Ok(Self { wire, has_device_margin: false })
+        Ok(Self {
+            wire,
+            has_device_margin: false,
+        })
     }
 
     /// Turns on RunMat's rule that a plan with a device in it must beat the best plan on the host by the
     /// larger of 5 µs and 2.5%.
     #[must_use]
     pub fn with_device_margin(self) -> Self {
-        Self { has_device_margin: true, ..self }
+        Self {
+            has_device_margin: true,
+            ..self
+        }
     }
 
     /// Finds the cheapest selections that it can within the solver's budget, and checks them.
@@ -91,7 +97,10 @@ impl Request {
         }
         let rules = Rules::new(&self.wire);
         let is_on_host = |candidate: &Candidate| !candidate.descriptor.kind.is_provider();
-        let on_host = self.has_device_margin.then(|| cheapest(&rules, solver, &is_on_host).ok()).flatten();
+        let on_host = self
+            .has_device_margin
+            .then(|| cheapest(&rules, solver, &is_on_host).ok())
+            .flatten();
         let best = cheapest(&rules, solver, admits)?;
         let is_close = |(_, host_ns): &Picks| best.1 + host_ns.div_ceil(40).max(5_000) > *host_ns;
         Ok(on_host.filter(is_close).unwrap_or(best))
@@ -136,6 +145,9 @@ impl<'de> Deserialize<'de> for Request {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let wire = wire::Request::deserialize(deserializer)?;
         wire.validate().map_err(serde::de::Error::custom)?;
-        Ok(Self { wire, has_device_margin: false })
+        Ok(Self {
+            wire,
+            has_device_margin: false,
+        })
     }
 }

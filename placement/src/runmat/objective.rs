@@ -24,7 +24,10 @@ pub(super) fn eviction_ns(bytes: u64) -> u64 {
 }
 
 pub(super) fn transfer_ns(edge: &Edge, producer: &Candidate, consumer: &Candidate) -> u64 {
-    let (residency, target) = (producer.descriptor.output_residency, consumer.descriptor.execution_location);
+    let (residency, target) = (
+        producer.descriptor.output_residency,
+        consumer.descriptor.execution_location,
+    );
     match (residency, target) {
         _ if residency != Residency::Unknown && producer.holders().any(|holder| holder == target) => 0,
         (_, Location::Host) => edge.provider_to_host_ns,
@@ -54,11 +57,19 @@ impl Candidate {
     }
 
     pub fn retained_in(&self, memory: Location) -> u64 {
-        if self.holders().any(|holder| holder == memory) { self.resources.retained_bytes } else { 0 }
+        if self.holders().any(|holder| holder == memory) {
+            self.resources.retained_bytes
+        } else {
+            0
+        }
     }
 
     pub fn scratch_in(&self, memory: Location) -> u64 {
-        if self.descriptor.execution_location == memory { self.resources.scratch_bytes } else { 0 }
+        if self.descriptor.execution_location == memory {
+            self.resources.scratch_bytes
+        } else {
+            0
+        }
     }
 }
 
@@ -68,19 +79,34 @@ impl<'a> Rules<'a> {
         for edge in &request.graph.edges {
             last_readers[edge.from as usize] = last_readers[edge.from as usize].max(edge.to as usize);
         }
-        let providers =
-            request.resources.providers.iter().map(|provider| (provider.device_id, provider)).collect();
-        Self { request, providers, last_readers }
+        let providers = request
+            .resources
+            .providers
+            .iter()
+            .map(|provider| (provider.device_id, provider))
+            .collect();
+        Self {
+            request,
+            providers,
+            last_readers,
+        }
     }
 
     /// `None` for a memory with no limit.
     pub fn room(&self, memory: Location) -> Option<Room> {
         let Location::Provider { device_id } = memory else {
-            return self.request.resources.memory_available_bytes.map(|free| Room { free, most: free });
+            return self
+                .request
+                .resources
+                .memory_available_bytes
+                .map(|free| Room { free, most: free });
         };
         let provider = self.providers.get(&device_id)?;
         let free = provider.capacity_bytes? - provider.live_bytes;
-        Some(Room { free, most: free + provider.reclaimable_bytes })
+        Some(Room {
+            free,
+            most: free + provider.reclaimable_bytes,
+        })
     }
 
     /// Why a candidate cannot be used, whatever the other nodes do.
@@ -95,10 +121,16 @@ impl<'a> Rules<'a> {
                 .then_some("needs too many millicores");
         };
         let provider = self.providers[&device_id];
-        let open_slots = provider.queue_limit.zip(provider.queue_depth).map(|(limit, depth)| limit - depth);
+        let open_slots = provider
+            .queue_limit
+            .zip(provider.queue_depth)
+            .map(|(limit, depth)| limit - depth);
         if open_slots.is_some_and(|open| needs.queue_slots > open) {
             Some("needs too many queue slots")
-        } else if provider.scratch_available_bytes.is_some_and(|available| needs.scratch_bytes > available) {
+        } else if provider
+            .scratch_available_bytes
+            .is_some_and(|available| needs.scratch_bytes > available)
+        {
             Some("needs too much scratch")
         } else {
             (self.request.require_transactional_results && !candidate.transactional_results)
@@ -109,8 +141,12 @@ impl<'a> Rules<'a> {
     /// The total of a candidate for each node, or `None` if they are not valid or it overflows.
     pub fn evaluate(&self, picks: &[u32]) -> Option<u64> {
         let graph = &self.request.graph;
-        let chosen: Vec<&Candidate> =
-            graph.nodes.iter().zip(picks).map(|(node, &pick)| &node.candidates[pick as usize]).collect();
+        let chosen: Vec<&Candidate> = graph
+            .nodes
+            .iter()
+            .zip(picks)
+            .map(|(node, &pick)| &node.candidates[pick as usize])
+            .collect();
         let mut releases: Vec<usize> = (0..chosen.len()).collect();
         releases.sort_by_key(|&node| self.last_readers[node]);
         let mut releases = releases.into_iter().peekable();

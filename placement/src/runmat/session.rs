@@ -28,7 +28,10 @@ impl TryFrom<Report> for Feedback {
     type Error = String;
 
     fn try_from(report: Report) -> Result<Self, String> {
-        report.signature.validate().map_err(|cause| format!("the signature {cause}"))?;
+        report
+            .signature
+            .validate()
+            .map_err(|cause| format!("the signature {cause}"))?;
         identity(&report.candidate).map_err(|cause| format!("the candidate {cause}"))?;
         Ok(Self(report))
     }
@@ -78,11 +81,20 @@ pub(crate) struct Entry {
 impl Entry {
     fn corrected(&self, request: &Request) -> Request {
         let mut request = request.clone();
-        for candidate in request.wire.graph.nodes.iter_mut().flat_map(|node| &mut node.candidates) {
+        for candidate in request
+            .wire
+            .graph
+            .nodes
+            .iter_mut()
+            .flat_map(|node| &mut node.candidates)
+        {
             let descriptor = &mut candidate.descriptor;
-            let samples = self.learned.samples(&Subject::Identity(descriptor.identity.clone()));
-            descriptor.cost =
-                samples.and_then(|samples| samples.correct(&descriptor.cost)).unwrap_or(descriptor.cost);
+            let samples = self
+                .learned
+                .samples(&Subject::Identity(descriptor.identity.clone()));
+            descriptor.cost = samples
+                .and_then(|samples| samples.correct(&descriptor.cost))
+                .unwrap_or(descriptor.cost);
         }
         request
     }
@@ -90,7 +102,9 @@ impl Entry {
     fn admits(&self, candidate: &Candidate) -> bool {
         let descriptor = &candidate.descriptor;
         !(descriptor.kind.is_provider()
-            && self.learned.is_set_aside(&Subject::Identity(descriptor.identity.clone())))
+            && self
+                .learned
+                .is_set_aside(&Subject::Identity(descriptor.identity.clone())))
     }
 
     /// The last selection, if it is still valid.
@@ -101,8 +115,14 @@ impl Entry {
                 |candidate: &Candidate| candidate.descriptor.identity == *identity && self.admits(candidate);
             node.candidates.iter().position(is_it).map(|pick| pick as u32)
         };
-        let picks: Vec<u32> = nodes.iter().zip(&self.selection).map(pick).collect::<Option<_>>()?;
-        Rules::new(&request.wire).evaluate(&picks).map(|total_ns| (picks, total_ns))
+        let picks: Vec<u32> = nodes
+            .iter()
+            .zip(&self.selection)
+            .map(pick)
+            .collect::<Option<_>>()?;
+        Rules::new(&request.wire)
+            .evaluate(&picks)
+            .map(|total_ns| (picks, total_ns))
     }
 
     fn plan(&mut self, request: &Request, options: &SessionOptions) -> Result<Decision, SolveError> {
@@ -110,7 +130,10 @@ impl Entry {
             return Err(SolveError::Cancelled);
         }
         let request = self.corrected(request);
-        let kept = |picks: &Picks| Decision { from_cache: true, ..request.decision(picks) };
+        let kept = |picks: &Picks| Decision {
+            from_cache: true,
+            ..request.decision(picks)
+        };
         let decision = match self.incumbent(&request) {
             Some(incumbent) if options.frozen || self.solved.as_ref() == Some(&request) => kept(&incumbent),
             incumbent => {
@@ -126,7 +149,11 @@ impl Entry {
                     .map_or_else(|| request.decision(&best), |incumbent| kept(&incumbent))
             }
         };
-        self.selection = decision.selections.iter().map(|selection| selection.candidate.clone()).collect();
+        self.selection = decision
+            .selections
+            .iter()
+            .map(|selection| selection.candidate.clone())
+            .collect();
         self.solved = Some(request);
         Ok(decision)
     }
@@ -143,8 +170,10 @@ impl Session {
     /// RunMat's `observe`. A provider's candidate that fails three times in a row is set aside.
     pub fn observe_runmat(&mut self, Feedback(report): &Feedback) {
         let is_frozen = self.options.frozen;
-        let (entry, subject) =
-            (self.runmat_entry(&report.signature), Subject::Identity(report.candidate.clone()));
+        let (entry, subject) = (
+            self.runmat_entry(&report.signature),
+            Subject::Identity(report.candidate.clone()),
+        );
         if !report.succeeded {
             entry.learned.record_failure(subject);
             entry.solved = None;
@@ -158,7 +187,11 @@ impl Session {
     /// RunMat's `invalidate`. It forgets only what came from RunMat's requests and feedback.
     pub fn invalidate_runmat(&mut self, Invalidation(scope): &Invalidation) {
         self.runmat.remove_if(
-            |own_key, Entry { signature: Signature { revision: own, .. }, .. }| match scope {
+            |own_key,
+             Entry {
+                 signature: Signature { revision: own, .. },
+                 ..
+             }| match scope {
                 Scope::All => true,
                 Scope::Program { revision } => own.program.as_ref() == Some(revision),
                 Scope::Provider { digest } => own.provider == *digest,

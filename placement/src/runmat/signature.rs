@@ -14,16 +14,22 @@ impl TryFrom<String> for Digest {
 
     fn try_from(text: String) -> Result<Self, Self::Error> {
         let is_digit = |byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f');
-        let digits =
-            text.strip_prefix("sha256:").filter(|digits| digits.len() == 64 && digits.bytes().all(is_digit));
+        let digits = text
+            .strip_prefix("sha256:")
+            .filter(|digits| digits.len() == 64 && digits.bytes().all(is_digit));
         let digits = digits.ok_or("a digest is `sha256:` and 64 lowercase hexadecimal digits")?;
-        Ok(Self(std::array::from_fn(|byte| u8::from_str_radix(&digits[2 * byte..][..2], 16).unwrap_or(0))))
+        Ok(Self(std::array::from_fn(|byte| {
+            u8::from_str_radix(&digits[2 * byte..][..2], 16).unwrap_or(0)
+        })))
     }
 }
 
 impl From<Digest> for String {
     fn from(digest: Digest) -> Self {
-        digest.0.iter().fold("sha256:".to_owned(), |text, byte| text + &format!("{byte:02x}"))
+        digest
+            .0
+            .iter()
+            .fold("sha256:".to_owned(), |text, byte| text + &format!("{byte:02x}"))
     }
 }
 
@@ -81,18 +87,27 @@ impl Signature {
 
     pub(super) fn validate(&self) -> Verdict {
         identity(&self.operation)?;
-        let Some(program) = &self.revision.program else { return Ok(()) };
+        let Some(program) = &self.revision.program else {
+            return Ok(());
+        };
         let is_token = |text: &str, most: usize| {
             (1..=most).contains(&text.len())
-                && text.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'.' | b'-' | b'_'))
+                && text
+                    .bytes()
+                    .all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'.' | b'-' | b'_'))
         };
         let contributions = &program.domain_contributions;
         let is_well_formed = program.schema_version == 1
             && program.semantic_schema.min(program.compiler_schema) > 0
             && is_token(&program.compatibility_mode, 32)
             && contributions.len() <= 32
-            && contributions.iter().all(|contribution| is_token(&contribution.name, 96))
+            && contributions
+                .iter()
+                .all(|contribution| is_token(&contribution.name, 96))
             && contributions.is_sorted_by(|a, b| a.name < b.name);
-        require(is_well_formed, "has a program revision that RunMat 0.6.2 does not define")
+        require(
+            is_well_formed,
+            "has a program revision that RunMat 0.6.2 does not define",
+        )
     }
 }

@@ -166,9 +166,15 @@ fn as_cost<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Cost, D:
         Provider,
         Synthetic,
     }
-    let Estimate { components: parts, scratch_bytes, confidence, .. } = Estimate::deserialize(deserializer)?;
-    let mut cost =
-        Cost::execution(parts.execution_ns).with_scratch(scratch_bytes).with_confidence(confidence);
+    let Estimate {
+        components: parts,
+        scratch_bytes,
+        confidence,
+        ..
+    } = Estimate::deserialize(deserializer)?;
+    let mut cost = Cost::execution(parts.execution_ns)
+        .with_scratch(scratch_bytes)
+        .with_confidence(confidence);
     cost.prepare_ns = parts.compile_or_prepare_ns;
     cost.upload_ns = parts.upload_ns;
     cost.allocation_ns = parts.allocation_ns;
@@ -182,16 +188,27 @@ fn as_cost<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Cost, D:
 impl Request {
     pub fn validate(&self) -> Result<(), ProblemError> {
         let at = |place: String| move |cause| ProblemError::new(place, cause);
-        self.signature.validate().map_err(at("the signature's operation or revision".into()))?;
+        self.signature
+            .validate()
+            .map_err(at("the signature's operation or revision".into()))?;
         require(!self.graph.nodes.is_empty(), "has no node").map_err(at("the graph".into()))?;
-        let Limits { max_edges, max_providers, max_frontier_states, max_expansions, .. } = self.limits;
+        let Limits {
+            max_edges,
+            max_providers,
+            max_frontier_states,
+            max_expansions,
+            ..
+        } = self.limits;
         let is_zero = [max_edges, max_providers, max_frontier_states, max_expansions].contains(&0);
         require(!is_zero, "has a search limit of zero").map_err(at("the request".into()))?;
         let mut identities = HashSet::new();
         for (position, node) in self.graph.nodes.iter().enumerate() {
-            require(identities.insert(&node.identity), "has the identity of an earlier node")
-                .and_then(|()| node.validate())
-                .map_err(|cause| ProblemError::new(place("node", position, &node.identity), cause))?;
+            require(
+                identities.insert(&node.identity),
+                "has the identity of an earlier node",
+            )
+            .and_then(|()| node.validate())
+            .map_err(|cause| ProblemError::new(place("node", position, &node.identity), cause))?;
         }
         let mut ends = HashSet::new();
         for (position, edge) in self.graph.edges.iter().enumerate() {
@@ -220,16 +237,24 @@ impl Node {
         identity(&self.identity)?;
         let descriptors = self.candidates.iter().map(|candidate| &candidate.descriptor);
         require(
-            descriptors.clone().any(|descriptor| !descriptor.kind.is_provider()),
+            descriptors
+                .clone()
+                .any(|descriptor| !descriptor.kind.is_provider()),
             "has no candidate on the host",
         )?;
         let mut identities = HashSet::new();
         descriptors.enumerate().try_for_each(|(position, descriptor)| {
-            require(identities.insert(&descriptor.identity), "has the identity of an earlier one")
-                .and_then(|()| descriptor.validate())
-                .map_err(|cause| {
-                    format!("has {}, which {cause}", place("candidate", position, &descriptor.identity))
-                })
+            require(
+                identities.insert(&descriptor.identity),
+                "has the identity of an earlier one",
+            )
+            .and_then(|()| descriptor.validate())
+            .map_err(|cause| {
+                format!(
+                    "has {}, which {cause}",
+                    place("candidate", position, &descriptor.identity)
+                )
+            })
         })
     }
 }
@@ -237,10 +262,19 @@ impl Node {
 impl Descriptor {
     fn validate(&self) -> Verdict {
         identity(&self.identity)?;
-        require(self.cost.total_ns().is_some(), "has a cost that overflows 64 bits")?;
+        require(
+            self.cost.total_ns().is_some(),
+            "has a cost that overflows 64 bits",
+        )?;
         let is_on_host = self.execution_location == Location::Host;
-        require(self.kind.is_provider() != is_on_host, "has a kind that does not match its location")?;
-        require(self.guards.is_sorted_by(|a, b| a < b), "has guards that are not sorted and unique")?;
+        require(
+            self.kind.is_provider() != is_on_host,
+            "has a kind that does not match its location",
+        )?;
+        require(
+            self.guards.is_sorted_by(|a, b| a < b),
+            "has guards that are not sorted and unique",
+        )?;
         let is_own = |guard: &Guard| self.region.is_none_or(|region| region == guard.region);
         require(self.guards.iter().all(is_own), "has a guard of another region")
     }
@@ -249,13 +283,25 @@ impl Descriptor {
 impl Provider {
     fn validate(&self) -> Verdict {
         let capacity = self.capacity_bytes.unwrap_or(u64::MAX);
-        require(self.live_bytes <= capacity, "has more live bytes than its capacity")?;
-        require(self.scratch_available_bytes <= Some(capacity), "has more scratch than its capacity")?;
-        require(self.reclaimable_bytes <= self.live_bytes, "has more reclaimable bytes than live ones")?;
+        require(
+            self.live_bytes <= capacity,
+            "has more live bytes than its capacity",
+        )?;
+        require(
+            self.scratch_available_bytes <= Some(capacity),
+            "has more scratch than its capacity",
+        )?;
+        require(
+            self.reclaimable_bytes <= self.live_bytes,
+            "has more reclaimable bytes than live ones",
+        )?;
         require(
             self.queue_depth.is_some() == self.queue_limit.is_some(),
             "needs both a queue depth and a limit, or neither",
         )?;
-        require(self.queue_depth <= self.queue_limit, "has a queue deeper than its limit")
+        require(
+            self.queue_depth <= self.queue_limit,
+            "has a queue deeper than its limit",
+        )
     }
 }

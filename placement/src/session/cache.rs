@@ -12,7 +12,11 @@ pub(crate) struct Cache<K, V> {
 
 impl<K, V> Default for Cache<K, V> {
     fn default() -> Self {
-        Self { entries: HashMap::new(), by_last_use: BTreeMap::new(), clock: 0 }
+        Self {
+            entries: HashMap::new(),
+            by_last_use: BTreeMap::new(),
+            clock: 0,
+        }
     }
 }
 

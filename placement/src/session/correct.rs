@@ -28,14 +28,28 @@ pub(super) fn corrected(problem: &Problem, learned: &Learned, outlook: Outlook) 
     }
     let ratios = device_ratios(problem, learned);
     // Estimates that are far off for one device cast the same doubt on the others.
-    let surprise = ratios.iter().flatten().fold(1.0, |most: f64, ratio| most.max(1.0 / ratio));
+    let surprise = ratios
+        .iter()
+        .flatten()
+        .fold(1.0, |most: f64, ratio| most.max(1.0 / ratio));
     let doubt = |cost: &Cost| match plausible_error(cost.confidence) {
         error if error > 1.0 => error.max(surprise),
         exact => exact,
     };
-    let hope = |error: f64| if outlook == Outlook::Hopeful { 1.0 / error } else { 1.0 };
-    let hope_if_stale =
-        |subject: &Subject| if learned.is_stale(subject) { hope(RESIDUAL_ERROR) } else { 1.0 };
+    let hope = |error: f64| {
+        if outlook == Outlook::Hopeful {
+            1.0 / error
+        } else {
+            1.0
+        }
+    };
+    let hope_if_stale = |subject: &Subject| {
+        if learned.is_stale(subject) {
+            hope(RESIDUAL_ERROR)
+        } else {
+            1.0
+        }
+    };
     let mut builder = problem.clone().into_builder();
     let mut doubt_of_links: f64 = 1.0;
     for candidate in &mut builder.0.candidates {
@@ -44,10 +58,14 @@ pub(super) fn corrected(problem: &Problem, learned: &Learned, outlook: Outlook) 
         if candidate.device != DeviceId::HOST {
             doubt_of_links = doubt_of_links.max(error);
             if learned.is_set_aside(&subject) {
-                candidate.ruled_out.get_or_insert("it kept failing, and was set aside".into());
+                candidate
+                    .ruled_out
+                    .get_or_insert("it kept failing, and was set aside".into());
             }
         }
-        let measured = learned.samples(&subject).and_then(|samples| samples.correct(&candidate.cost));
+        let measured = learned
+            .samples(&subject)
+            .and_then(|samples| samples.correct(&candidate.cost));
         let factor = match (measured, ratios[candidate.device.index()]) {
             (Some(_), _) => hope_if_stale(&subject),
             // A large slowdown may be the measured relative's alone.
@@ -58,14 +76,21 @@ pub(super) fn corrected(problem: &Problem, learned: &Learned, outlook: Outlook) 
     }
     for link in &mut builder.0.links {
         let subject = Subject::link(problem, link);
-        let measured = learned.estimate(&subject).map(|millionths| millionths.max(1) as f64 / MILLION);
-        scale_link(link, measured.map_or(hope(doubt_of_links), |ratio| ratio * hope_if_stale(&subject)));
+        let measured = learned
+            .estimate(&subject)
+            .map(|millionths| millionths.max(1) as f64 / MILLION);
+        scale_link(
+            link,
+            measured.map_or(hope(doubt_of_links), |ratio| ratio * hope_if_stale(&subject)),
+        );
     }
     rebuilt(builder)
 }
 
 fn rebuilt(builder: ProblemBuilder) -> Problem {
-    builder.build().expect("corrections and pins keep a valid problem valid")
+    builder
+        .build()
+        .expect("corrections and pins keep a valid problem valid")
 }
 
 /// For each device, measured time over estimated time, which its unmeasured candidates inherit.
@@ -79,7 +104,9 @@ fn device_ratios(problem: &Problem, learned: &Learned) -> Vec<Option<f64>> {
             *estimated_sum += executions * candidate.cost.total_ns().unwrap_or(u64::MAX) as f64;
         }
     }
-    sums.into_iter().map(|(measured, estimated)| (estimated > 0.0).then(|| measured / estimated)).collect()
+    sums.into_iter()
+        .map(|(measured, estimated)| (estimated > 0.0).then(|| measured / estimated))
+        .collect()
 }
 
 fn scaled(problem: &Problem, candidate: &Candidate, cost: &Cost, factor: f64) -> Cost {
@@ -104,21 +131,35 @@ pub(super) fn replay(selection: &[Subject], best: &Plan, solver: &Solver<'_>) ->
     let problem = &best.problem;
     let working = Memories::of(problem).working;
     let find = |subject: &Subject| -> Option<CandidateId> {
-        let Subject::Candidate { region, .. } = *subject else { return None };
-        let offered = problem.regions().get(region).map(|_| problem.candidates_of(RegionId::new(region)))?;
+        let Subject::Candidate { region, .. } = *subject else {
+            return None;
+        };
+        let offered = problem
+            .regions()
+            .get(region)
+            .map(|_| problem.candidates_of(RegionId::new(region)))?;
         let is_it = |id: &CandidateId| Subject::candidate(problem, &problem[*id]) == *subject;
-        offered.iter().copied().filter(is_it).find(|&id| obstacle(problem, working, id).is_none())
+        offered
+            .iter()
+            .copied()
+            .filter(is_it)
+            .find(|&id| obstacle(problem, working, id).is_none())
     };
     let chosen: Vec<CandidateId> = selection.iter().map(find).collect::<Option<_>>()?;
     if chosen.iter().eq(best.steps.iter().map(|step| &step.candidate)) {
         return Some(best.clone());
     }
     let mut builder = problem.clone().into_builder();
-    chosen.iter().for_each(|&id| builder.pin(problem[id].region, Pin::Candidate(id)));
+    chosen
+        .iter()
+        .for_each(|&id| builder.pin(problem[id].region, Pin::Candidate(id)));
     let mut plan = solver.solve(&rebuilt(builder)).ok()?;
     plan.problem = problem.clone();
     plan.lower_bound_ns = best.lower_bound_ns;
-    plan.stop =
-        if plan.objective_ns == plan.lower_bound_ns { StopReason::Optimal } else { StopReason::Session };
+    plan.stop = if plan.objective_ns == plan.lower_bound_ns {
+        StopReason::Optimal
+    } else {
+        StopReason::Session
+    };
     crate::check(&plan).is_ok().then_some(plan)
 }

@@ -55,17 +55,29 @@ impl Live {
 /// Whether two plans of one stated problem run the same steps and copies.
 fn runs_alike(a: &Plan, b: &Plan) -> bool {
     let steps = |plan: &Plan| plan.steps.iter().map(|step| step.candidate).collect::<Vec<_>>();
-    let copies = |plan: &Plan| plan.transfers.iter().map(|copy| (copy.value, copy.link)).collect::<Vec<_>>();
+    let copies = |plan: &Plan| {
+        plan.transfers
+            .iter()
+            .map(|copy| (copy.value, copy.link))
+            .collect::<Vec<_>>()
+    };
     std::ptr::eq(a, b) || steps(a) == steps(b) && copies(a) == copies(b)
 }
 
 impl Decision {
     pub fn restore(learned: Learned, selection: Option<Selection>) -> Self {
-        Self { learned, restored: selection, live: None }
+        Self {
+            learned,
+            restored: selection,
+            live: None,
+        }
     }
 
     pub fn selection(&self) -> Option<Selection> {
-        self.live.as_ref().map(|live| selection_of(&live.kept)).or_else(|| self.restored.clone())
+        self.live
+            .as_ref()
+            .map(|live| selection_of(&live.kept))
+            .or_else(|| self.restored.clone())
     }
 
     pub fn plan(&mut self, problem: &Problem, options: &SessionOptions) -> Result<Arc<Plan>, SolveError> {
@@ -83,12 +95,29 @@ impl Decision {
 
     /// Paying for a trial's set-ups changes the caller's problem, which must not end the trial.
     fn carry_trial_into(&self, new: Live, options: &SessionOptions) -> Live {
-        let Some(old @ Live { trial: Some(trial), .. }) = &self.live else { return new };
+        let Some(
+            old @ Live {
+                trial: Some(trial), ..
+            },
+        ) = &self.live
+        else {
+            return new;
+        };
         let Some(carried) = replay(&selection_of(trial), &new.kept, &options.solver()).map(Arc::new) else {
             return new;
         };
-        let timed_calls = if runs_alike(&old.running, trial) { old.timed_calls } else { 0 };
-        Live { running: carried.clone(), trial: Some(carried), prospect: None, timed_calls, ..new }
+        let timed_calls = if runs_alike(&old.running, trial) {
+            old.timed_calls
+        } else {
+            0
+        };
+        Live {
+            running: carried.clone(),
+            trial: Some(carried),
+            prospect: None,
+            timed_calls,
+            ..new
+        }
     }
 
     pub fn is_settled(&self, options: &SessionOptions) -> bool {
@@ -98,13 +127,18 @@ impl Decision {
         let credit_soon = self.learned.credit_ns as f64 + SOON * call_ns * options.trial_share;
         let is_judged =
             live.previous.is_none() && kept.is_some_and(|kept| kept.count() as u64 >= CALLS_TO_JUDGE);
-        let trial_is_near =
-            live.trial.is_some() || live.prospect.as_ref().is_some_and(|(_, needed)| *needed <= credit_soon);
+        let trial_is_near = live.trial.is_some()
+            || live
+                .prospect
+                .as_ref()
+                .is_some_and(|(_, needed)| *needed <= credit_soon);
         runs_alike(&live.running, live.wanted()) && (options.frozen || is_judged && !trial_is_near)
     }
 
     pub fn observe(&mut self, observation: &Observation<'_>, options: &SessionOptions) -> Advice {
-        let Some(live) = &self.live else { return Advice::Replan };
+        let Some(live) = &self.live else {
+            return Advice::Replan;
+        };
         let (stated, had_trial) = (live.stated.clone(), live.trial.clone());
         if self.record(observation, options) {
             match self.review(&stated, had_trial.as_deref(), options) {
@@ -122,19 +156,41 @@ impl Decision {
 
     fn continue_with(&mut self, reviewed: Live) {
         if let Some(live) = &mut self.live {
-            let Live { timed_calls, timed_candidates, .. } = *live;
-            let running =
-                if runs_alike(&live.running, &reviewed.kept) { &reviewed.kept } else { &live.running };
-            *live = Live { running: running.clone(), timed_calls, timed_candidates, ..reviewed };
+            let Live {
+                timed_calls,
+                timed_candidates,
+                ..
+            } = *live;
+            let running = if runs_alike(&live.running, &reviewed.kept) {
+                &reviewed.kept
+            } else {
+                &live.running
+            };
+            *live = Live {
+                running: running.clone(),
+                timed_calls,
+                timed_candidates,
+                ..reviewed
+            };
         }
     }
 
     /// Takes an observation in, and says whether the decision is due for review.
     fn record(&mut self, observation: &Observation<'_>, options: &SessionOptions) -> bool {
-        let Self { learned, live: Some(live), .. } = self else { return false };
+        let Self {
+            learned,
+            live: Some(live),
+            ..
+        } = self
+        else {
+            return false;
+        };
         let (stated, running) = (&live.stated, &live.running);
         let subject_of = |id: crate::CandidateId| {
-            stated.candidates().get(id.index()).map(|candidate| Subject::candidate(stated, candidate))
+            stated
+                .candidates()
+                .get(id.index())
+                .map(|candidate| Subject::candidate(stated, candidate))
         };
         let elapsed_ns = match observation.event {
             Event::Failure(id) => {
@@ -145,15 +201,21 @@ impl Decision {
                 return live.trial.is_some() || learned.is_set_aside(&subject);
             }
             Event::Candidate(id, _) if options.frozen => {
-                subject_of(id).iter().for_each(|subject| learned.record_success(subject));
+                subject_of(id)
+                    .iter()
+                    .for_each(|subject| learned.record_success(subject));
                 return false;
             }
             Event::Call(_) if options.frozen => {
-                selection_of(running).iter().for_each(|subject| learned.record_success(subject));
+                selection_of(running)
+                    .iter()
+                    .for_each(|subject| learned.record_success(subject));
                 return false;
             }
             Event::Candidate(id, elapsed_ns) => {
-                subject_of(id).into_iter().for_each(|subject| learned.record(subject, elapsed_ns));
+                subject_of(id)
+                    .into_iter()
+                    .for_each(|subject| learned.record(subject, elapsed_ns));
                 live.timed_candidates += 1;
                 if live.timed_candidates < running.steps.len() {
                     return false;
@@ -173,7 +235,14 @@ impl Decision {
     }
 
     fn record_call(&mut self, elapsed_ns: u64, calls: u64, options: &SessionOptions) -> bool {
-        let Self { learned, live: Some(live), .. } = self else { return false };
+        let Self {
+            learned,
+            live: Some(live),
+            ..
+        } = self
+        else {
+            return false;
+        };
         let subject = Subject::plan(&live.running);
         learned.record(subject.clone(), elapsed_ns);
         live.timed_calls += 1;
@@ -181,7 +250,9 @@ impl Decision {
             return false;
         }
         let (measured, (reviewed_at, kept_ns)) = (learned.estimate(&subject), live.reviewed);
-        let ratio = measured.zip(kept_ns).map_or(1.0, |(now, then)| now.max(1) as f64 / then.max(1) as f64);
+        let ratio = measured
+            .zip(kept_ns)
+            .map_or(1.0, |(now, then)| now.max(1) as f64 / then.max(1) as f64);
         if live.trial.is_some() {
             let lost = elapsed_ns.saturating_sub(kept_ns.unwrap_or(0)) as f64 * calls as f64;
             learned.credit_ns = learned.credit_ns.saturating_sub(lost as i64);
@@ -196,16 +267,29 @@ impl Decision {
     }
 
     fn start_trial_if_due(&mut self) {
-        let Self { learned, live: Some(live), .. } = self else { return };
+        let Self {
+            learned,
+            live: Some(live),
+            ..
+        } = self
+        else {
+            return;
+        };
         let is_free =
             live.trial.is_none() && live.previous.is_none() && runs_alike(&live.running, &live.kept);
         let credit = learned.credit_ns as f64;
         let Some((plan, needed)) = live.prospect.take_if(|(_, needed)| is_free && *needed <= credit) else {
             return;
         };
-        let links =
-            plan.transfers.iter().map(|transfer| Subject::link(&plan.problem, &plan.problem[transfer.link]));
-        for subject in selection_of(&plan).into_iter().chain(links).chain([Subject::plan(&plan)]) {
+        let links = plan
+            .transfers
+            .iter()
+            .map(|transfer| Subject::link(&plan.problem, &plan.problem[transfer.link]));
+        for subject in selection_of(&plan)
+            .into_iter()
+            .chain(links)
+            .chain([Subject::plan(&plan)])
+        {
             learned.forget_if_stale(&subject);
         }
         learned.credit_ns = learned.credit_ns.saturating_sub(needed as i64);
@@ -222,7 +306,9 @@ impl Decision {
     ) -> Result<Live, SolveError> {
         let solver = options.solver();
         let best = solver.solve(&corrected(stated, &self.learned, Outlook::Expected))?;
-        let incumbent = self.selection().and_then(|selection| replay(&selection, &best, &solver));
+        let incumbent = self
+            .selection()
+            .and_then(|selection| replay(&selection, &best, &solver));
         let (kept, previous) = match incumbent {
             Some(incumbent) if options.frozen => (incumbent, None),
             Some(incumbent) if self.measured_ns(&incumbent).is_some() => {
@@ -231,7 +317,9 @@ impl Decision {
             _ => (best.clone(), None),
         };
         let reviewed = (self.learned.calls, self.learned.estimate(&Subject::plan(&kept)));
-        let prospect = reviewed.1.and_then(|call_ns| self.prospect(stated, &kept, &best, call_ns, options));
+        let prospect = reviewed
+            .1
+            .and_then(|call_ns| self.prospect(stated, &kept, &best, call_ns, options));
         let kept = Arc::new(kept);
         let (stated, running) = (stated.clone(), kept.clone());
         Ok(Live {
@@ -259,10 +347,13 @@ impl Decision {
         let samples = self.learned.samples(&Subject::plan(&incumbent));
         let noise = samples.map_or(0.0, Samples::noise);
         let previous = self.live.as_ref().and_then(|live| live.previous.clone());
-        let before = previous.as_ref().and_then(|selection| replay(selection, best, &solver));
-        if let Some(before) =
-            before.filter(|before| self.measured_gain(&incumbent, before).is_some_and(|gain| gain > noise))
-        {
+        let before = previous
+            .as_ref()
+            .and_then(|selection| replay(selection, best, &solver));
+        if let Some(before) = before.filter(|before| {
+            self.measured_gain(&incumbent, before)
+                .is_some_and(|gain| gain > noise)
+        }) {
             return (before, None);
         }
         let gain = |rival: &Plan| {
@@ -286,7 +377,10 @@ impl Decision {
     fn measured_ns(&self, plan: &Plan) -> Option<f64> {
         let subject = Subject::plan(plan);
         let setups: u64 = plan.setups.iter().map(|paid| paid.objective_ns).sum();
-        let call_ns = self.learned.estimate(&subject).filter(|_| !self.learned.is_stale(&subject))?;
+        let call_ns = self
+            .learned
+            .estimate(&subject)
+            .filter(|_| !self.learned.is_stale(&subject))?;
         Some((call_ns + setups).max(1) as f64)
     }
 
@@ -307,14 +401,20 @@ impl Decision {
             return None;
         }
         let solver: Solver<'_> = options.solver();
-        let hopeful = solver.solve(&corrected(stated, &self.learned, Outlook::Hopeful)).ok()?;
+        let hopeful = solver
+            .solve(&corrected(stated, &self.learned, Outlook::Hopeful))
+            .ok()?;
         let is_promising =
             (hopeful.objective_ns as f64) < kept.objective_ns as f64 * (1.0 - options.clear_gain);
         if !is_promising || self.measured_ns(&hopeful).is_some() {
             return None;
         }
         let plan = replay(&selection_of(&hopeful), best, &solver)?;
-        let is_paid = |setup| kept.setups.binary_search_by_key(&setup, |paid| paid.setup).is_ok();
+        let is_paid = |setup| {
+            kept.setups
+                .binary_search_by_key(&setup, |paid| paid.setup)
+                .is_ok()
+        };
         let setups = plan
             .setups
             .iter()

@@ -24,7 +24,12 @@ pub(crate) enum Subject {
     /// A whole call of the plan with this fingerprint, in nanoseconds.
     Plan(u64),
     /// One execution of a candidate, in nanoseconds.
-    Candidate { region: usize, span: u32, device: Name, identity: Name },
+    Candidate {
+        region: usize,
+        span: u32,
+        device: Name,
+        identity: Name,
+    },
     /// The copies between two memories, in millionths of their estimate.
     Link { from: Name, to: Name },
     /// One execution of every candidate with this identity, as RunMat reports it, in nanoseconds.
@@ -42,20 +47,32 @@ impl Subject {
     }
 
     pub fn link(problem: &Problem, link: &Link) -> Self {
-        Self::Link { from: problem[link.from].name.clone(), to: problem[link.to].name.clone() }
+        Self::Link {
+            from: problem[link.from].name.clone(),
+            to: problem[link.to].name.clone(),
+        }
     }
 
     pub fn plan(plan: &Plan) -> Self {
         let mut hash = Sha256::new();
         for step in &plan.steps {
             let identity = &plan.problem[step.candidate].identity;
-            for part in [step.device.as_bytes(), b"\0", identity.as_bytes(), b"\0", &step.span.to_le_bytes()]
-            {
+            for part in [
+                step.device.as_bytes(),
+                b"\0",
+                identity.as_bytes(),
+                b"\0",
+                &step.span.to_le_bytes(),
+            ] {
                 hash.update(part);
             }
         }
         // Six bytes stay exact in any JSON reader.
-        Self::Plan(hash.finalize()[..6].iter().fold(0, |number, &byte| number << 8 | u64::from(byte)))
+        Self::Plan(
+            hash.finalize()[..6]
+                .iter()
+                .fold(0, |number, &byte| number << 8 | u64::from(byte)),
+        )
     }
 }
 
@@ -63,7 +80,10 @@ impl Subject {
 pub(crate) type Selection = Vec<Subject>;
 
 pub(super) fn selection_of(plan: &Plan) -> Selection {
-    plan.steps.iter().map(|step| Subject::candidate(&plan.problem, &plan.problem[step.candidate])).collect()
+    plan.steps
+        .iter()
+        .map(|step| Subject::candidate(&plan.problem, &plan.problem[step.candidate]))
+        .collect()
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -121,7 +141,9 @@ impl Learned {
     }
 
     pub fn is_set_aside(&self, subject: &Subject) -> bool {
-        self.series.get(subject).is_some_and(|series| series.failures_in_a_row >= FAILURES_TO_SET_ASIDE)
+        self.series
+            .get(subject)
+            .is_some_and(|series| series.failures_in_a_row >= FAILURES_TO_SET_ASIDE)
     }
 
     pub fn record(&mut self, subject: Subject, sample: u64) {
@@ -141,7 +163,10 @@ impl Learned {
 
     /// Notes that a subject ran, without keeping its time.
     pub fn record_success(&mut self, subject: &Subject) {
-        self.series.get_mut(subject).into_iter().for_each(|series| series.failures_in_a_row = 0);
+        self.series
+            .get_mut(subject)
+            .into_iter()
+            .for_each(|series| series.failures_in_a_row = 0);
     }
 
     fn series_of(&mut self, subject: Subject) -> Option<&mut Series> {

@@ -69,7 +69,12 @@ pub struct PlanKey {
 impl PlanKey {
     /// A key whose provider and policy are 0.
     pub const fn new(program: u64, signature: u64) -> Self {
-        Self { program, signature, provider: 0, policy: 0 }
+        Self {
+            program,
+            signature,
+            provider: 0,
+            policy: 0,
+        }
     }
 
     /// Sets the revision of the devices.
@@ -129,13 +134,20 @@ pub struct SessionOptions {
 
 impl Default for SessionOptions {
     fn default() -> Self {
-        Self { capacity: 256, frozen: false, clear_gain: 0.05, trial_share: 0.05, work_limit: None }
+        Self {
+            capacity: 256,
+            frozen: false,
+            clear_gain: 0.05,
+            trial_share: 0.05,
+            work_limit: None,
+        }
     }
 }
 
 impl SessionOptions {
     pub(crate) fn solver(&self) -> Solver<'static> {
-        self.work_limit.map_or_else(Solver::new, |units| Solver::new().with_work_limit(units))
+        self.work_limit
+            .map_or_else(Solver::new, |units| Solver::new().with_work_limit(units))
     }
 }
 
@@ -147,7 +159,10 @@ impl Session {
 
     /// An empty session.
     pub fn with_options(options: SessionOptions) -> Self {
-        Self { options, ..Self::default() }
+        Self {
+            options,
+            ..Self::default()
+        }
     }
 
     /// The checked plan to run for a key. Its problem is `problem` with corrected costs and the same ids.
@@ -155,7 +170,9 @@ impl Session {
     /// Nothing is solved if the key last came with an equal problem. If the problem has changed, what was
     /// learned carries over to the candidates with the same identity, regions and device.
     pub fn plan(&mut self, key: PlanKey, problem: &Problem) -> Result<Arc<Plan>, SolveError> {
-        self.decisions.touch(key, self.options.capacity, Decision::default).plan(problem, &self.options)
+        self.decisions
+            .touch(key, self.options.capacity, Decision::default)
+            .plan(problem, &self.options)
     }
 
     /// Learns from a run of the plan last given for a key. Now and then this solves the problem again.
@@ -170,7 +187,9 @@ impl Session {
 
     /// Whether a key's plan has been measured and no trial is near, so that timing a few calls is enough.
     pub fn is_settled(&self, key: PlanKey) -> bool {
-        self.decisions.peek(&key).is_some_and(|decision| decision.is_settled(&self.options))
+        self.decisions
+            .peek(&key)
+            .is_some_and(|decision| decision.is_settled(&self.options))
     }
 
     /// Forgets decisions, and the timings and failures behind them.

@@ -26,7 +26,12 @@ pub(super) enum Event {
 
 impl<'a> Observation<'a> {
     fn new(event: Event) -> Self {
-        Self { event, steps: &[], transfers: &[], calls: 1 }
+        Self {
+            event,
+            steps: &[],
+            transfers: &[],
+            calls: 1,
+        }
     }
 
     /// A whole call took this long. Parts that are not timed share what is left, in proportion to their estimates.
@@ -47,19 +52,28 @@ impl<'a> Observation<'a> {
     /// Adds to a call the time of each of the plan's steps, with all its executions.
     #[must_use]
     pub fn with_steps(self, elapsed_ns: &'a [u64]) -> Self {
-        Self { steps: elapsed_ns, ..self }
+        Self {
+            steps: elapsed_ns,
+            ..self
+        }
     }
 
     /// Adds to a call the time of each of the plan's transfers, with all its copies.
     #[must_use]
     pub fn with_transfers(self, elapsed_ns: &'a [u64]) -> Self {
-        Self { transfers: elapsed_ns, ..self }
+        Self {
+            transfers: elapsed_ns,
+            ..self
+        }
     }
 
     /// Says that this sample stands for several calls, the others of which were not timed.
     #[must_use]
     pub fn standing_for(self, calls: u64) -> Self {
-        Self { calls: calls.max(1), ..self }
+        Self {
+            calls: calls.max(1),
+            ..self
+        }
     }
 
     /// Whether the timed parts could be this plan's. A call that began before a switch may still report.
@@ -70,26 +84,45 @@ impl<'a> Observation<'a> {
 
     /// Records a call's steps and links. `stated` is the plan's problem before any correction.
     pub(super) fn share_out(&self, elapsed_ns: u64, plan: &Plan, stated: &Problem, learned: &mut Learned) {
-        let timed: f64 = self.steps.iter().chain(self.transfers).map(|&part| part as f64).sum();
-        let steps = plan.steps.iter().filter(|_| self.steps.is_empty()).map(|step| step.predicted_ns);
-        let copies =
-            plan.transfers.iter().filter(|_| self.transfers.is_empty()).map(|copy| copy.predicted_ns);
+        let timed: f64 = self
+            .steps
+            .iter()
+            .chain(self.transfers)
+            .map(|&part| part as f64)
+            .sum();
+        let steps = plan
+            .steps
+            .iter()
+            .filter(|_| self.steps.is_empty())
+            .map(|step| step.predicted_ns);
+        let copies = plan
+            .transfers
+            .iter()
+            .filter(|_| self.transfers.is_empty())
+            .map(|copy| copy.predicted_ns);
         // A part that is predicted to be free still takes a share, or it could never be corrected.
         let untimed: f64 = steps.chain(copies).map(|predicted| predicted.max(1) as f64).sum();
         let left = (elapsed_ns as f64 - timed).max(0.0);
         let time_of = |times: &[u64], position: usize, predicted_ns: u64| {
-            times
-                .get(position)
-                .map_or_else(|| predicted_ns.max(1) as f64 * left / untimed, |&time| time as f64)
+            times.get(position).map_or_else(
+                || predicted_ns.max(1) as f64 * left / untimed,
+                |&time| time as f64,
+            )
         };
         for (position, step) in plan.steps.iter().enumerate() {
             let once =
                 time_of(self.steps, position, step.predicted_ns) / stated[step.region].executions as f64;
-            learned.record(Subject::candidate(stated, &stated[step.candidate]), once.round() as u64);
+            learned.record(
+                Subject::candidate(stated, &stated[step.candidate]),
+                once.round() as u64,
+            );
         }
         let mut links = BTreeMap::<Subject, (f64, f64)>::new();
-        for (position, transfer) in
-            plan.transfers.iter().enumerate().filter(|(_, transfer)| transfer.count > 0)
+        for (position, transfer) in plan
+            .transfers
+            .iter()
+            .enumerate()
+            .filter(|(_, transfer)| transfer.count > 0)
         {
             let link = &stated[transfer.link];
             let (measured, estimated) = links.entry(Subject::link(stated, link)).or_default();
@@ -111,7 +144,11 @@ pub(super) fn implied_call_ns(plan: &Plan, learned: &Learned) -> u64 {
         let latest = learned
             .samples(&Subject::candidate(problem, &problem[step.candidate]))
             .and_then(|samples| samples.latest());
-        latest.map_or(step.predicted_ns, |once| once.saturating_mul(problem[step.region].executions))
+        latest.map_or(step.predicted_ns, |once| {
+            once.saturating_mul(problem[step.region].executions)
+        })
     });
-    steps.chain(plan.transfers.iter().map(|transfer| transfer.predicted_ns)).fold(0, u64::saturating_add)
+    steps
+        .chain(plan.transfers.iter().map(|transfer| transfer.predicted_ns))
+        .fold(0, u64::saturating_add)
 }

@@ -45,9 +45,15 @@ impl Session {
     /// nothing changes.
     pub fn restore(&mut self, json: impl AsRef<[u8]>) -> Result<(), FormatError> {
         let saved: Saved = json::read_versioned(json.as_ref(), "session", 1)?;
-        for SavedDecision { key, selection, learned } in saved.decisions {
-            *self.decisions.touch(key, self.options.capacity, Decision::default) =
-                Decision::restore(learned, selection);
+        for SavedDecision {
+            key,
+            selection,
+            learned,
+        } in saved.decisions
+        {
+            *self
+                .decisions
+                .touch(key, self.options.capacity, Decision::default) = Decision::restore(learned, selection);
         }
         for entry in saved.runmat {
             let signature = entry.signature.clone();

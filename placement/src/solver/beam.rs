@@ -57,7 +57,12 @@ impl Beam<'_> {
     /// Returns the best labels found below the cutoff, and a bound on the answers that the width left out.
     pub fn search(&self, budget: &mut Budget<'_>) -> (Option<Vec<u32>>, f64) {
         let mut layer = Layer {
-            states: vec![State { score: self.residual.bound, cost: 0.0, hash: 0, rival: NONE }],
+            states: vec![State {
+                score: self.residual.bound,
+                cost: 0.0,
+                hash: 0,
+                rival: NONE,
+            }],
             labels: vec![0; self.layout.label_columns.count],
             free: vec![0; self.layout.slot_columns.count],
         };
@@ -90,12 +95,19 @@ impl Beam<'_> {
         }
         let best =
             (0..layer.states.len()).min_by(|&a, &b| layer.states[a].cost.total_cmp(&layer.states[b].cost));
-        (best.map(|state| retrace(&trail, state as u32)), self.residual.proven(left_out))
+        (
+            best.map(|state| retrace(&trail, state as u32)),
+            self.residual.proven(left_out),
+        )
     }
 
     /// Lists the states' children that fit and could beat the cutoff, best first.
     fn expand(&self, variable: usize, layer: &mut Layer, children: &mut Vec<Child>, budget: &mut Budget<'_>) {
-        let Layout { incidence, label_columns, slot_columns } = self.layout;
+        let Layout {
+            incidence,
+            label_columns,
+            slot_columns,
+        } = self.layout;
         let own = self.residual.unary.get(variable);
         let highest = self.residual.highest_below(self.cutoff);
         let mut scores = Vec::with_capacity(own.len());
@@ -117,17 +129,25 @@ impl Beam<'_> {
                 );
                 work += own.len() + 8;
             }
-            for (label, &score) in
-                scores.iter().enumerate().filter(|(_, score)| **score <= highest && **score < FORBIDDEN)
+            for (label, &score) in scores
+                .iter()
+                .enumerate()
+                .filter(|(_, score)| **score <= highest && **score < FORBIDDEN)
             {
                 let score = score + self.waste(variable, label, free, &mut work);
                 if score <= highest && score < FORBIDDEN {
-                    children.push(Child { score, parent: parent as u32, label: label as u32 });
+                    children.push(Child {
+                        score,
+                        parent: parent as u32,
+                        label: label as u32,
+                    });
                 }
             }
         }
         children.sort_unstable_by(|a, b| {
-            a.score.total_cmp(&b.score).then((a.parent, a.label).cmp(&(b.parent, b.label)))
+            a.score
+                .total_cmp(&b.score)
+                .then((a.parent, a.label).cmp(&(b.parent, b.label)))
         });
         budget.spend(work + 50 * children.len() + 100);
     }
@@ -139,7 +159,10 @@ impl Beam<'_> {
         let demands = self.network.demands_of(variable, label);
         for demand in demands {
             *work += demand.slots().len() + 4;
-            if columns.of[demand.slots()].iter().any(|&column| free[column as usize] < demand.bytes) {
+            if columns.of[demand.slots()]
+                .iter()
+                .any(|&column| free[column as usize] < demand.bytes)
+            {
                 return FORBIDDEN;
             }
         }
@@ -150,8 +173,10 @@ impl Beam<'_> {
             .map(|&slot| slot as usize)
             .filter(|&slot| self.prices[slot] > 0.0);
         let unused = |slot: usize| {
-            let taken =
-                demands.iter().find(|demand| demand.slots().contains(&slot)).map_or(0, |demand| demand.bytes);
+            let taken = demands
+                .iter()
+                .find(|demand| demand.slots().contains(&slot))
+                .map_or(0, |demand| demand.bytes);
             self.prices[slot] * (free[columns.of[slot] as usize] - taken) as f64
         };
         priced.map(unused).sum()
@@ -166,13 +191,19 @@ impl Beam<'_> {
         next: &mut Layer,
         by_hash: &mut FxHashMap<u64, u32>,
     ) -> bool {
-        let Layout { incidence, label_columns, slot_columns } = self.layout;
+        let Layout {
+            incidence,
+            label_columns,
+            slot_columns,
+        } = self.layout;
         let (width, depth, parent) = (label_columns.count, slot_columns.count, child.parent as usize);
         let position = next.states.len();
         next.labels.truncate(position * width);
-        next.labels.extend_from_slice(&layer.labels[parent * width..][..width]);
+        next.labels
+            .extend_from_slice(&layer.labels[parent * width..][..width]);
         next.free.truncate(position * depth);
-        next.free.extend_from_slice(&layer.free[parent * depth..][..depth]);
+        next.free
+            .extend_from_slice(&layer.free[parent * depth..][..depth]);
         let (other_labels, labels) = next.labels.split_at_mut(position * width);
         let (other_free, free) = next.free.split_at_mut(position * depth);
 
@@ -193,9 +224,15 @@ impl Beam<'_> {
             .get(variable)
             .iter()
             .for_each(|&own| set(label_columns.of[own as usize], child.label));
-        label_columns.closing.get(variable).iter().for_each(|&done| set(label_columns.of[done as usize], 0));
+        label_columns
+            .closing
+            .get(variable)
+            .iter()
+            .for_each(|&done| set(label_columns.of[done as usize], 0));
         for demand in self.network.demands_of(variable, child.label as usize) {
-            slot_columns.of[demand.slots()].iter().for_each(|&column| free[column as usize] -= demand.bytes);
+            slot_columns.of[demand.slots()]
+                .iter()
+                .for_each(|&column| free[column as usize] -= demand.bytes);
         }
         slot_columns
             .closing
@@ -207,12 +244,18 @@ impl Beam<'_> {
         let rivals = std::iter::successors(Some(*latest), |&rival| {
             next.states.get(rival as usize).map(|state| state.rival)
         });
-        let is_dominated = rivals.take_while(|&rival| rival != NONE).take(RIVALS).any(|rival| {
-            let rival = rival as usize;
-            next.states[rival].cost <= cost
-                && other_free[rival * depth..].iter().zip(&*free).all(|(theirs, ours)| theirs >= ours)
-                && other_labels[rival * width..][..width] == *labels
-        });
+        let is_dominated = rivals
+            .take_while(|&rival| rival != NONE)
+            .take(RIVALS)
+            .any(|rival| {
+                let rival = rival as usize;
+                next.states[rival].cost <= cost
+                    && other_free[rival * depth..]
+                        .iter()
+                        .zip(&*free)
+                        .all(|(theirs, ours)| theirs >= ours)
+                    && other_labels[rival * width..][..width] == *labels
+            });
         if !is_dominated {
             next.states.push(State {
                 score: child.score,

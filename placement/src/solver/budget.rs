@@ -15,7 +15,13 @@ pub(crate) struct Budget<'a> {
 
 impl<'a> Budget<'a> {
     pub fn new(limit: u64, stop: Option<&'a (dyn Fn() -> bool + Sync)>) -> Self {
-        Self { limit, spent: 0, next_question: 0, interrupted: false, stop }
+        Self {
+            limit,
+            spent: 0,
+            next_question: 0,
+            interrupted: false,
+            stop,
+        }
     }
 
     #[inline]
@@ -51,6 +57,10 @@ impl<'a> Budget<'a> {
     }
 
     pub fn reason(&self) -> StopReason {
-        if self.interrupted { StopReason::Interrupted } else { StopReason::WorkLimit }
+        if self.interrupted {
+            StopReason::Interrupted
+        } else {
+            StopReason::WorkLimit
+        }
     }
 }

@@ -61,14 +61,29 @@ pub(super) fn minimise(network: &Network, budget: &mut Budget<'_>) -> Option<(Ve
     let order = graph.order((budget.left() / FEWEST_ELIMINATIONS).min(MOST_COMBINATIONS));
     budget.spend(10 * graph.steps + 4 * network.size());
     let (elimination, labels) = (Elimination::of_network(&base, order?), vec![0; base.variables()]);
-    let mut this =
-        Charges { base: &base, elimination, charges, users, labels, best: Vec::new(), cost: FORBIDDEN };
+    let mut this = Charges {
+        base: &base,
+        elimination,
+        charges,
+        users,
+        labels,
+        best: Vec::new(),
+        cost: FORBIDDEN,
+    };
 
     let evenly = |charge: &Charge| {
-        charge.users.clone().map(|_| charge.cost / charge.users.len() as f64).collect::<Vec<_>>()
+        charge
+            .users
+            .clone()
+            .map(|_| charge.cost / charge.users.len() as f64)
+            .collect::<Vec<_>>()
     };
     let shares = this.charges.iter().flat_map(evenly).collect();
-    let mut root = Branch { shares, is_open: vec![true; this.charges.len()], paid: 0.0 };
+    let mut root = Branch {
+        shares,
+        is_open: vec![true; this.charges.len()],
+        paid: 0.0,
+    };
     let (bound, disputed) = this.tighten(&mut root, ROOT_SHIFTS, budget);
     if this.cost == FORBIDDEN {
         return None;
@@ -85,9 +100,17 @@ pub(super) fn minimise(network: &Network, budget: &mut Budget<'_>) -> Option<(Ve
 
 fn split(network: &Network) -> (Network, Vec<Charge>, Vec<User>) {
     let first = network.variables() - network.charges;
-    let mut base = Network { constant: network.constant, ..Network::default() };
+    let mut base = Network {
+        constant: network.constant,
+        ..Network::default()
+    };
     (0..first).for_each(|variable| base.unary.push(network.unary.get(variable).iter().copied()));
-    for (index, pair) in network.pairs.iter().enumerate().filter(|(_, pair)| (pair.second as usize) < first) {
+    for (index, pair) in network
+        .pairs
+        .iter()
+        .enumerate()
+        .filter(|(_, pair)| (pair.second as usize) < first)
+    {
         base.pairs.push(*pair);
         base.tables.push(network.tables.get(index).iter().copied());
     }
@@ -103,7 +126,11 @@ fn split(network: &Network) -> (Network, Vec<Charge>, Vec<User>) {
             needs: labels(end).map(|label| forbids(1 - paid, end, label)).collect(),
         }));
         let cost = network.unary.get(variable)[paid];
-        charges.push(Charge { cost, paid_label: paid as u32, users: start..users.len() });
+        charges.push(Charge {
+            cost,
+            paid_label: paid as u32,
+            users: start..users.len(),
+        });
     }
     (base, charges, users)
 }
@@ -120,7 +147,11 @@ impl Charges<'_> {
 
     fn best_paid(&self) -> Vec<bool> {
         let labels = &self.best[self.base.variables()..];
-        self.charges.iter().zip(labels).map(|(charge, &label)| label == charge.paid_label).collect()
+        self.charges
+            .iter()
+            .zip(labels)
+            .map(|(charge, &label)| label == charge.paid_label)
+            .collect()
     }
 
     /// The least cost when users pay these prices, and what its labels really cost.
@@ -130,18 +161,24 @@ impl Charges<'_> {
         for (User { variable, needs }, price) in self.users.iter().zip(prices) {
             let costs = unary.get_mut(*variable).iter_mut().zip(needs);
             // Whole numbers keep the sums exact.
-            costs.filter(|(_, needs)| **needs).for_each(|(cost, _)| *cost += price.floor());
+            costs
+                .filter(|(_, needs)| **needs)
+                .for_each(|(cost, _)| *cost += price.floor());
         }
         self.elimination.minimise(&mut self.labels);
         budget.spend(self.elimination.work() + 30 * self.users.len());
         let plain = self.base.cost_of(&self.labels);
-        let priced: f64 =
-            (0..prices.len()).filter(|&user| self.is_using(user)).map(|user| prices[user].floor()).sum();
+        let priced: f64 = (0..prices.len())
+            .filter(|&user| self.is_using(user))
+            .map(|user| prices[user].floor())
+            .sum();
         let used = self.charges.iter().filter(|charge| self.is_used(charge));
         let cost = plain + used.map(|charge| charge.cost).sum::<f64>();
         if cost < self.cost {
-            let states =
-                self.charges.iter().map(|charge| charge.paid_label ^ u32::from(!self.is_used(charge)));
+            let states = self
+                .charges
+                .iter()
+                .map(|charge| charge.paid_label ^ u32::from(!self.is_used(charge)));
             (self.best, self.cost) = (self.labels.iter().copied().chain(states).collect(), cost);
         }
         (plain + priced, cost)
@@ -159,7 +196,11 @@ impl Charges<'_> {
             let bound = branch.paid + self.solve(&shares, budget).0;
             let (step, before) = (1.0 / f64::from(parts), shares.clone());
             let mut disputed = (0.0, None);
-            for (index, charge) in self.charges.iter().enumerate().filter(|(index, _)| branch.is_open[*index])
+            for (index, charge) in self
+                .charges
+                .iter()
+                .enumerate()
+                .filter(|(index, _)| branch.is_open[*index])
             {
                 let using = charge.users.clone().filter(|&user| self.is_using(user));
                 let count = using.clone().count();
@@ -173,8 +214,11 @@ impl Charges<'_> {
                 let others = charge.users.clone().filter(|&user| !self.is_using(user));
                 let moved = step * others.map(|user| shares[user]).sum::<f64>();
                 for user in charge.users.clone() {
-                    shares[user] +=
-                        if self.is_using(user) { moved / count as f64 } else { -step * shares[user] };
+                    shares[user] += if self.is_using(user) {
+                        moved / count as f64
+                    } else {
+                        -step * shares[user]
+                    };
                 }
             }
             if bound > highest.0 {
@@ -227,7 +271,9 @@ impl Charges<'_> {
             if bound >= self.cost || budget.is_over() || waiting.len() * self.users.len() > MOST_SHARES {
                 return bound.min(self.cost);
             }
-            let Some((parent, Some(index))) = branches[position].take() else { continue };
+            let Some((parent, Some(index))) = branches[position].take() else {
+                continue;
+            };
             for is_paid in [true, false] {
                 let (mut child, charge) = (parent.clone(), &self.charges[index]);
                 child.shares[charge.users.clone()].fill(if is_paid { 0.0 } else { FORBIDDEN });

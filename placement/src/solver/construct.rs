@@ -10,8 +10,19 @@ use crate::network::{FORBIDDEN, Incidence, Network};
 
 pub(super) fn construct(network: &Network, residual: &Residual, budget: &mut Budget<'_>) -> Option<Vec<u32>> {
     let incidence = network.incidence();
-    let alive = network.unary.items().iter().map(|&cost| cost < FORBIDDEN).collect();
-    let mut open = OpenLabels { network, incidence: &incidence, alive, dropped: Vec::new(), work: 0 };
+    let alive = network
+        .unary
+        .items()
+        .iter()
+        .map(|&cost| cost < FORBIDDEN)
+        .collect();
+    let mut open = OpenLabels {
+        network,
+        incidence: &incidence,
+        alive,
+        dropped: Vec::new(),
+        work: 0,
+    };
     let mut labels: Vec<u32> = Vec::with_capacity(network.variables());
     let is_possible = open.propagate((0..network.variables()).collect());
     for variable in (0..network.variables()).take_while(|_| is_possible) {
@@ -24,7 +35,10 @@ pub(super) fn construct(network: &Network, residual: &Residual, budget: &mut Bud
         };
         let mut ranked: Vec<_> = open.labels(variable).map(|label| (score(label), label)).collect();
         ranked.sort_by(|a, b| a.0.total_cmp(&b.0));
-        let Some((_, label)) = ranked.into_iter().find(|&(_, label)| open.choose(variable, label)) else {
+        let Some((_, label)) = ranked
+            .into_iter()
+            .find(|&(_, label)| open.choose(variable, label))
+        else {
             break;
         };
         labels.push(label as u32);
@@ -53,7 +67,9 @@ impl OpenLabels<'_> {
         self.dropped.clear();
         let is_possible = !self.retain(variable, |_, own| own == label) || self.propagate(vec![variable]);
         if !is_possible {
-            self.dropped.iter().for_each(|&position| self.alive[position] = true);
+            self.dropped
+                .iter()
+                .for_each(|&position| self.alive[position] = true);
         }
         is_possible
     }

@@ -25,15 +25,24 @@ pub(crate) fn culprit(network: &Network, horizon: usize, solver: &Solver<'_>) ->
     let resources = network.limits.len() / horizon;
     let is_to_blame =
         |&resource: &usize| resources == 1 || fails(resource * horizon..(resource + 1) * horizon);
-    let Some(resource) = (0..resources).find(is_to_blame) else { return Culprit::Resources };
+    let Some(resource) = (0..resources).find(is_to_blame) else {
+        return Culprit::Resources;
+    };
     // The shortest start of the program that cannot fit ends at the time to blame, if one time is enough.
     let start = resource * horizon;
     let (mut fitting, mut failing) = (start, start + horizon);
     while failing - fitting > 1 {
         let middle = fitting.midpoint(failing);
-        *(if fails(start..middle) { &mut failing } else { &mut fitting }) = middle;
+        *(if fails(start..middle) {
+            &mut failing
+        } else {
+            &mut fitting
+        }) = middle;
     }
-    Culprit::Resource { resource, time: fails(fitting..failing).then_some(fitting - start) }
+    Culprit::Resource {
+        resource,
+        time: fails(fitting..failing).then_some(fitting - start),
+    }
 }
 
 /// The network with only these slots' limits kept.
@@ -47,5 +56,8 @@ fn keeping(network: &Network, slots: Range<usize>) -> Network {
         });
         demands.push(clipped.filter(|demand| demand.from < demand.until));
     }
-    Network { demands, ..network.clone() }
+    Network {
+        demands,
+        ..network.clone()
+    }
 }

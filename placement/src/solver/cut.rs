@@ -57,7 +57,10 @@ pub(super) fn minimise(network: &Network, budget: &mut Budget<'_>) -> Option<Vec
     }
     let levels = flow.saturate(source, sink, budget)?;
     let label = |variable| {
-        levels[network.unary.range(variable)][1..].iter().filter(|&&level| level == UNREACHED).count() as u32
+        levels[network.unary.range(variable)][1..]
+            .iter()
+            .filter(|&&level| level == UNREACHED)
+            .count() as u32
     };
     Some((0..network.variables()).map(label).collect())
 }

@@ -43,7 +43,11 @@ impl Dual {
         for variable in network.pairs.iter().flat_map(|pair| [pair.first, pair.second]) {
             sent.push(std::iter::repeat_n(0.0, network.labels(variable as usize)));
         }
-        Self { incidence: network.incidence(), received: sent.clone(), sent }
+        Self {
+            incidence: network.incidence(),
+            received: sent.clone(),
+            sent,
+        }
     }
 
     /// The work of one [`Self::sweep`].
@@ -61,7 +65,10 @@ impl Dual {
         let floors = (0..network.variables())
             .rev()
             .map(|variable| self.pass_on(network, unary, variable, false, &mut belief));
-        (network.constant + floors.sum::<f64>(), self.decode(network, unary))
+        (
+            network.constant + floors.sum::<f64>(),
+            self.decode(network, unary),
+        )
     }
 
     /// Shares a variable's costs among its pairs in one direction, and returns the least, which it keeps.
@@ -77,21 +84,30 @@ impl Dual {
         let onward = ends.iter().filter(|end| end.is_first == forward).count();
         belief.clear();
         belief.extend_from_slice(&unary[network.unary.range(variable)]);
-        ends.iter().for_each(|end| add(belief, self.received.get(side(end))));
+        ends.iter()
+            .for_each(|end| add(belief, self.received.get(side(end))));
         let floor = least(belief.iter().copied());
         let share = 1.0 / onward.max(ends.len() - onward) as f64;
         for end in ends.iter().filter(|end| end.is_first == forward) {
             let sent = self.sent.get_mut(side(end));
             for ((sent, &belief), received) in sent.iter_mut().zip(&*belief).zip(self.received.get(side(end)))
             {
-                *sent = if belief < FORBIDDEN { share * (belief - floor) - received } else { FORBIDDEN };
+                *sent = if belief < FORBIDDEN {
+                    share * (belief - floor) - received
+                } else {
+                    FORBIDDEN
+                };
             }
-            let (table, received) =
-                (network.tables.get(end.pair as usize), self.received.get_mut(side(end) ^ 1));
+            let (table, received) = (
+                network.tables.get(end.pair as usize),
+                self.received.get_mut(side(end) ^ 1),
+            );
             if forward {
                 received.fill(FORBIDDEN);
-                for (row, &sent) in
-                    table.chunks_exact(received.len()).zip(&*sent).filter(|(_, sent)| **sent < FORBIDDEN)
+                for (row, &sent) in table
+                    .chunks_exact(received.len())
+                    .zip(&*sent)
+                    .filter(|(_, sent)| **sent < FORBIDDEN)
                 {
                     for (least, cost) in received.iter_mut().zip(row) {
                         *least = if cost + sent < *least { cost + sent } else { *least };
@@ -119,7 +135,10 @@ impl Dual {
                 } else {
                     let row = &network.tables.get(end.pair as usize)
                         [labels[end.other as usize] as usize * costs.len()..];
-                    costs.iter_mut().zip(row).for_each(|(sum, cost)| *sum += cost.min(PENALTY));
+                    costs
+                        .iter_mut()
+                        .zip(row)
+                        .for_each(|(sum, cost)| *sum += cost.min(PENALTY));
                 }
             }
             labels.push(position_of_least(&costs) as u32);
@@ -138,15 +157,25 @@ impl Dual {
         };
         let mut magnitude = network.constant + refund;
         let largest = |costs: &[f64]| {
-            costs.iter().filter(|cost| cost.is_finite()).fold(0.0, |most: f64, cost| most.max(cost.abs()))
+            costs
+                .iter()
+                .filter(|cost| cost.is_finite())
+                .fold(0.0, |most: f64, cost| most.max(cost.abs()))
         };
         for variable in 0..network.variables() {
-            this.unary.get_mut(variable).copy_from_slice(&unary[network.unary.range(variable)]);
+            this.unary
+                .get_mut(variable)
+                .copy_from_slice(&unary[network.unary.range(variable)]);
         }
         for (index, pair) in network.pairs.iter().enumerate() {
             let from_second = self.sent.get(2 * index + 1);
             magnitude += largest(from_second);
-            for (cost, &sent) in this.unary.get_mut(pair.second as usize).iter_mut().zip(from_second) {
+            for (cost, &sent) in this
+                .unary
+                .get_mut(pair.second as usize)
+                .iter_mut()
+                .zip(from_second)
+            {
                 *cost = if sent < FORBIDDEN { *cost - sent } else { FORBIDDEN };
             }
             let rows = this.tables.get_mut(index).chunks_exact_mut(from_second.len());
@@ -160,7 +189,11 @@ impl Dual {
             this.bound += floor;
             magnitude += floor.abs();
         }
-        this.tolerance = if magnitude < FORBIDDEN { magnitude * ROUNDING } else { 0.0 };
+        this.tolerance = if magnitude < FORBIDDEN {
+            magnitude * ROUNDING
+        } else {
+            0.0
+        };
         this
     }
 }
@@ -185,10 +218,16 @@ impl Residual {
             let regrets = regrets.get_mut(pair.second as usize);
             with_first.clear();
             with_first.resize(regrets.len(), FORBIDDEN);
-            for (row, own) in
-                self.tables.get(index).chunks_exact(regrets.len()).zip(self.unary.get(pair.first as usize))
+            for (row, own) in self
+                .tables
+                .get(index)
+                .chunks_exact(regrets.len())
+                .zip(self.unary.get(pair.first as usize))
             {
-                with_first.iter_mut().zip(row).for_each(|(least, cost)| *least = least.min(cost + own));
+                with_first
+                    .iter_mut()
+                    .zip(row)
+                    .for_each(|(least, cost)| *least = least.min(cost + own));
             }
             add(regrets, &with_first);
         }

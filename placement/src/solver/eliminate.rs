@@ -109,7 +109,11 @@ impl<'a> Elimination<'a> {
     /// Files the table whose scope was listed last.
     fn file(&mut self, variable: u32, start: usize) {
         let next = std::mem::replace(&mut self.first[variable as usize], self.tables.len() as u32);
-        self.tables.push(Table { start, scope: self.scopes.len() as u32 - 1, next });
+        self.tables.push(Table {
+            start,
+            scope: self.scopes.len() as u32 - 1,
+            next,
+        });
     }
 
     /// Adds a table with a row for each label of `a`.
@@ -124,7 +128,11 @@ impl<'a> Elimination<'a> {
             (0..columns).for_each(|column| self.entries.extend(table[column..].iter().step_by(columns)));
         }
         let scope = if rank_a < rank_b { [a, b] } else { [b, a] };
-        self.scopes.push(scope[..if rank_a.max(rank_b) == FIXED { 1 } else { 2 }].iter().copied());
+        self.scopes.push(
+            scope[..if rank_a.max(rank_b) == FIXED { 1 } else { 2 }]
+                .iter()
+                .copied(),
+        );
         self.file(scope[0], start);
     }
 
@@ -149,7 +157,10 @@ impl<'a> Elimination<'a> {
         let mut outside = vec![FORBIDDEN; self.results_end];
         let (mut labels, mut row) = (vec![0; self.order.ranks.len()], Vec::new());
         for (position, &variable) in self.order.sequence.iter().enumerate().rev() {
-            let (scope, own) = (self.order.scopes.get(position), regrets.get_mut(variable as usize));
+            let (scope, own) = (
+                self.order.scopes.get(position),
+                regrets.get_mut(variable as usize),
+            );
             own.fill(FORBIDDEN);
             for combination in 0..scope.iter().map(|&member| self.labels(member)).product() {
                 scope.iter().fold(combination, |rest, &member| {
@@ -157,10 +168,19 @@ impl<'a> Elimination<'a> {
                     rest / self.labels(member)
                 });
                 self.sum_row(variable, &labels, &mut row);
-                let rest = if scope.is_empty() { 0.0 } else { outside[self.results[position] + combination] };
+                let rest = if scope.is_empty() {
+                    0.0
+                } else {
+                    outside[self.results[position] + combination]
+                };
                 row.iter_mut().for_each(|total| *total += rest);
-                own.iter_mut().zip(&row).for_each(|(least, total)| *least = least.min(*total));
-                for table in self.filed_under(variable).filter(|table| table.start < self.results_end) {
+                own.iter_mut()
+                    .zip(&row)
+                    .for_each(|(least, total)| *least = least.min(*total));
+                for table in self
+                    .filed_under(variable)
+                    .filter(|table| table.start < self.results_end)
+                {
                     let start = self.row_start(table, &labels);
                     for (entry, total) in (start..).zip(&row).filter(|(_, total)| **total < FORBIDDEN) {
                         outside[entry] = outside[entry].min(total - self.entries[entry]);
@@ -188,38 +208,54 @@ impl<'a> Elimination<'a> {
         sweep.terms.clear();
         sweep.strides.clear();
         sweep.sizes.clear();
-        sweep.sizes.extend(scope.iter().map(|&member| self.labels(member)));
+        sweep
+            .sizes
+            .extend(scope.iter().map(|&member| self.labels(member)));
         sweep.digits.resize(depth, 0);
         sweep.rows.resize((depth + 1) * width, 0.0);
         let top = &mut sweep.rows[depth * width..];
         top.copy_from_slice(self.unary.get(variable as usize));
         for table in self.filed_under(variable) {
             let mut members = self.scopes.get(table.scope as usize)[1..].iter().peekable();
-            let Some(level) =
-                members.peek().and_then(|&fastest| scope.iter().position(|member| member == fastest))
+            let Some(level) = members
+                .peek()
+                .and_then(|&fastest| scope.iter().position(|member| member == fastest))
             else {
                 add(top, &self.entries[table.start..]);
                 continue;
             };
-            sweep.terms.push(Term { start: table.start, level, strides: sweep.strides.len() });
+            sweep.terms.push(Term {
+                start: table.start,
+                level,
+                strides: sweep.strides.len(),
+            });
             let mut stride = width;
-            sweep.strides.extend(scope.iter().zip(&sweep.sizes).map(|(member, size)| {
-                let next = stride * size;
-                members.next_if_eq(&member).map_or(0, |_| std::mem::replace(&mut stride, next))
-            }));
+            sweep
+                .strides
+                .extend(scope.iter().zip(&sweep.sizes).map(|(member, size)| {
+                    let next = stride * size;
+                    members
+                        .next_if_eq(&member)
+                        .map_or(0, |_| std::mem::replace(&mut stride, next))
+                }));
         }
 
         sweep.terms.sort_unstable_by_key(|term| term.level);
-        sweep.fill(&mut self.entries, self.results[position], depth - 1, sweep.terms.len(), width);
+        sweep.fill(
+            &mut self.entries,
+            self.results[position],
+            depth - 1,
+            sweep.terms.len(),
+            width,
+        );
     }
 
     /// Where a table's row for the other variables' labels starts.
     fn row_start(&self, table: &Table, labels: &[u32]) -> usize {
         let scope = self.scopes.get(table.scope as usize);
-        let index = scope[1..]
-            .iter()
-            .rev()
-            .fold(0, |index, &other| index * self.labels(other) + labels[other as usize] as usize);
+        let index = scope[1..].iter().rev().fold(0, |index, &other| {
+            index * self.labels(other) + labels[other as usize] as usize
+        });
         table.start + index * self.labels(scope[0])
     }
 
@@ -237,7 +273,9 @@ impl Sweep {
     /// Where a term's row starts, with the digits below `level` at zero.
     #[inline]
     fn row_of(&self, term: &Term, level: usize) -> usize {
-        let steps = self.strides[term.strides + level..].iter().zip(&self.digits[level..]);
+        let steps = self.strides[term.strides + level..]
+            .iter()
+            .zip(&self.digits[level..]);
         term.start + steps.map(|(stride, digit)| stride * digit).sum::<usize>()
     }
 
@@ -251,7 +289,8 @@ impl Sweep {
         let block: usize = self.sizes[..level].iter().product();
         for digit in 0..self.sizes[level] {
             self.digits[level] = digit;
-            self.rows.copy_within((level + 1) * width..(level + 2) * width, level * width);
+            self.rows
+                .copy_within((level + 1) * width..(level + 2) * width, level * width);
             for term in own..terms {
                 let start = self.row_of(&self.terms[term], level);
                 add(&mut self.rows[level * width..][..width], &entries[start..]);
@@ -270,10 +309,16 @@ impl Sweep {
         let first = self.row_of(&self.terms[0], 1);
         let second = self.row_of(&self.terms[terms - 1], 1);
         for digit in 0..self.sizes[0] {
-            let sums = row.iter().zip(&entries[first + digit * width..][..width]).map(|(a, b)| a + b);
+            let sums = row
+                .iter()
+                .zip(&entries[first + digit * width..][..width])
+                .map(|(a, b)| a + b);
             entries[out + digit] = match terms {
                 1 => least(sums),
-                _ => least(sums.zip(&entries[second + digit * width..][..width]).map(|(a, b)| a + b)),
+                _ => least(
+                    sums.zip(&entries[second + digit * width..][..width])
+                        .map(|(a, b)| a + b),
+                ),
             };
         }
     }

@@ -25,20 +25,32 @@ pub(crate) fn floors(network: &Network) -> Floors {
     let mut labels = vec![0; network.variables()];
     let most = (COMBINATIONS + COMBINATIONS_PER_COST * network.size()) as u64;
     let Some(order) = Graph::of(network).order(most.min(super::MOST_COMBINATIONS)) else {
-        return Floors { costs: from_dual(network), are_reached: false };
+        return Floors {
+            costs: from_dual(network),
+            are_reached: false,
+        };
     };
     let mut elimination = Elimination::of_network(network, order);
     elimination.minimise(&mut labels);
     let (least, mut costs) = (network.cost_of(&labels), elimination.regrets());
     costs.items_mut().iter_mut().for_each(|cost| *cost += least);
-    let are_exact = costs.items().iter().all(|&cost| cost < MAX_COST as f64 || cost == FORBIDDEN);
-    Floors { costs, are_reached: are_exact && network.limits.is_empty() }
+    let are_exact = costs
+        .items()
+        .iter()
+        .all(|&cost| cost < MAX_COST as f64 || cost == FORBIDDEN);
+    Floors {
+        costs,
+        are_reached: are_exact && network.limits.is_empty(),
+    }
 }
 
 pub(super) fn from_dual(network: &Network) -> Lists<f64> {
     let mut costs = network.unary.clone();
     costs.items_mut().fill(FORBIDDEN);
-    let unlimited = Network { limits: Vec::new(), ..network.clone() };
+    let unlimited = Network {
+        limits: Vec::new(),
+        ..network.clone()
+    };
     let all = (0..network.variables() as u32).collect();
     let Some(mut part) = Cutter::new(&unlimited).cut(&unlimited, all, &[], &[], |_, _| true) else {
         return costs;

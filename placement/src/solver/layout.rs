@@ -23,7 +23,10 @@ pub(super) struct Columns {
 impl Columns {
     /// Gives a column to each item that has a span of layers, reusing those that have closed.
     fn assign(spans: &[Option<(usize, usize)>], layers: usize) -> Self {
-        let spanned = spans.iter().zip(0..).filter_map(|(span, item)| span.map(|span| (span, item)));
+        let spanned = spans
+            .iter()
+            .zip(0..)
+            .filter_map(|(span, item)| span.map(|span| (span, item)));
         let opening = Lists::grouped(layers, spanned.clone().map(|((first, _), item)| (first, item)));
         let closing = Lists::grouped(layers, spanned.map(|((_, last), item)| (last, item)));
         let (mut of, mut count, mut vacant) = (vec![u32::MAX; spans.len()], 0, Vec::new());
@@ -36,7 +39,12 @@ impl Columns {
             }
             vacant.extend(closing.get(layer).iter().map(|&item| of[item as usize]));
         }
-        Self { of, count, opening, closing }
+        Self {
+            of,
+            count,
+            opening,
+            closing,
+        }
     }
 }
 
@@ -48,10 +56,20 @@ impl Layout {
             last.filter(|&last| last > variable).map(|last| (variable, last))
         };
         let label_columns = Columns::assign(&(0..layers).map(span_of).collect::<Vec<_>>(), layers);
-        let (first, last) =
-            (first_to_demand(network, 0..layers), first_to_demand(network, (0..layers).rev()));
-        let spans: Vec<_> = first.into_iter().zip(last).map(|(first, last)| first.zip(last)).collect();
-        Self { label_columns, slot_columns: Columns::assign(&spans, layers), incidence }
+        let (first, last) = (
+            first_to_demand(network, 0..layers),
+            first_to_demand(network, (0..layers).rev()),
+        );
+        let spans: Vec<_> = first
+            .into_iter()
+            .zip(last)
+            .map(|(first, last)| first.zip(last))
+            .collect();
+        Self {
+            label_columns,
+            slot_columns: Columns::assign(&spans, layers),
+            incidence,
+        }
     }
 
     pub fn state_bytes(&self) -> usize {

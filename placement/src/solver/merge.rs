@@ -28,14 +28,22 @@ impl Merger {
         if !is_tie.contains(&true) {
             return None;
         }
-        let mut this =
-            Self { groups: vec![NONE; network.variables()], follows: vec![Vec::new(); network.variables()] };
-        let mut merged =
-            Network { constant: network.constant, limits: network.limits.clone(), ..Network::default() };
+        let mut this = Self {
+            groups: vec![NONE; network.variables()],
+            follows: vec![Vec::new(); network.variables()],
+        };
+        let mut merged = Network {
+            constant: network.constant,
+            limits: network.limits.clone(),
+            ..Network::default()
+        };
         for leader in 0..network.variables() {
             if this.groups[leader] == NONE {
                 let members = this.gather(network, leader, merged.variables() as u32, |variable| {
-                    incidence.get(variable).iter().filter(|end| is_tie[end.pair as usize])
+                    incidence
+                        .get(variable)
+                        .iter()
+                        .filter(|end| is_tie[end.pair as usize])
                 });
                 this.add_group(network, &members, &mut merged);
                 merged.auxiliaries += usize::from(leader >= network.variables() - network.auxiliaries);
@@ -73,8 +81,10 @@ impl Merger {
                         (0..network.labels(other) as u32)
                             .find(|&label| own != NONE && cost(own as usize, label as usize) < FORBIDDEN)
                     };
-                    self.follows[other] =
-                        self.follows[member].iter().map(|own| partner(own).unwrap_or(NONE)).collect();
+                    self.follows[other] = self.follows[member]
+                        .iter()
+                        .map(|own| partner(own).unwrap_or(NONE))
+                        .collect();
                     self.groups[other] = group;
                     members.push(other);
                 }
@@ -86,14 +96,23 @@ impl Merger {
 
     fn add_group(&self, network: &Network, members: &[usize], merged: &mut Network) {
         let labels = 0..network.labels(members[0]);
-        let own =
-            |label: usize| members.iter().map(move |&member| (member, self.follows[member][label] as usize));
+        let own = |label: usize| {
+            members
+                .iter()
+                .map(move |&member| (member, self.follows[member][label] as usize))
+        };
         merged.add_variable(labels.clone().map(|label| {
-            own(label).map(|(member, own)| network.unary.get(member).get(own).unwrap_or(&FORBIDDEN)).sum()
+            own(label)
+                .map(|(member, own)| network.unary.get(member).get(own).unwrap_or(&FORBIDDEN))
+                .sum()
         }));
         for label in labels.filter(|_| !network.limits.is_empty()) {
             let present = own(label).filter(|&(_, own)| own != NONE as usize);
-            merged.demands.push(present.flat_map(|(member, own)| network.demands_of(member, own)).copied());
+            merged.demands.push(
+                present
+                    .flat_map(|(member, own)| network.demands_of(member, own))
+                    .copied(),
+            );
         }
     }
 
@@ -133,7 +152,9 @@ impl Merger {
             } else {
                 let (rows, columns) = (merged.labels(first as usize), merged.labels(second as usize));
                 merged.pairs.push(Pair { first, second });
-                merged.tables.push((0..rows * columns).map(|entry| total(entry / columns, entry % columns)));
+                merged
+                    .tables
+                    .push((0..rows * columns).map(|entry| total(entry / columns, entry % columns)));
             }
         }
     }
@@ -148,7 +169,9 @@ fn is_one_to_one(table: &[f64], columns: usize) -> bool {
     let mut is_taken = vec![false; columns];
     table.chunks_exact(columns).all(|row| {
         let mut allowed = (0..columns).filter(|&column| row[column] < FORBIDDEN);
-        allowed.next().is_none_or(|column| !std::mem::replace(&mut is_taken[column], true))
+        allowed
+            .next()
+            .is_none_or(|column| !std::mem::replace(&mut is_taken[column], true))
             && allowed.next().is_none()
     })
 }

@@ -62,9 +62,16 @@ pub(crate) fn minimise(network: &Network, budget: &mut Budget<'_>) -> Outcome {
 
 /// Looks for any valid labels, whatever they cost.
 fn find_any(network: &Network, budget: &mut Budget<'_>) -> Outcome {
-    let mut free = Network { constant: 0.0, ..network.clone() };
-    for cost in
-        free.unary.items_mut().iter_mut().chain(free.tables.items_mut()).filter(|cost| **cost < FORBIDDEN)
+    let mut free = Network {
+        constant: 0.0,
+        ..network.clone()
+    };
+    for cost in free
+        .unary
+        .items_mut()
+        .iter_mut()
+        .chain(free.tables.items_mut())
+        .filter(|cost| **cost < FORBIDDEN)
     {
         *cost = 0.0;
     }
@@ -101,9 +108,17 @@ pub(crate) fn solve(
     let Outcome { labels, bound, stop } = minimise(network, &mut solver.budget(network.size()));
     match labels.map(|labels| (network.cost_of(&labels) as u64, labels)) {
         Some((MAX_COST.., _)) => Err(SolveError::Overflow),
-        Some((cost, labels)) => Ok(Found { labels, cost, bound: bound as u64, stop }),
+        Some((cost, labels)) => Ok(Found {
+            labels,
+            cost,
+            bound: bound as u64,
+            stop,
+        }),
         None if bound == FORBIDDEN => Err(blame().into()),
-        None => Err(SolveError::NotFound { lower_bound_ns: bound as u64, stop }),
+        None => Err(SolveError::NotFound {
+            lower_bound_ns: bound as u64,
+            stop,
+        }),
     }
 }
 
@@ -113,8 +128,15 @@ impl Found {
         if let Some(cost) = evaluated.filter(|cost| (self.bound..=self.cost).contains(cost)) {
             return Ok(cost);
         }
-        let message =
-            format!("the solver's answer costs {}, but its evaluation gives {evaluated:?}", self.cost);
-        Err(CheckError { faults: vec![Fault { kind: FaultKind::Cost, message }] })
+        let message = format!(
+            "the solver's answer costs {}, but its evaluation gives {evaluated:?}",
+            self.cost
+        );
+        Err(CheckError {
+            faults: vec![Fault {
+                kind: FaultKind::Cost,
+                message,
+            }],
+        })
     }
 }

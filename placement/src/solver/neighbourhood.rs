@@ -28,7 +28,13 @@ pub(super) struct Neighbourhoods<'a> {
 impl<'a> Neighbourhoods<'a> {
     pub fn new(network: &'a Network, labels: &'a mut [u32]) -> Self {
         let (cutter, free) = (Cutter::new(network), network.free_bytes(labels));
-        Self { network, cutter, is_chosen: vec![false; network.variables()], labels, free }
+        Self {
+            network,
+            cutter,
+            is_chosen: vec![false; network.variables()],
+            labels,
+            free,
+        }
     }
 
     /// Improves the labels until the budget ends.
@@ -48,13 +54,23 @@ impl<'a> Neighbourhoods<'a> {
         for _ in 0..1 + usize::from(!self.free.is_empty() && random.below(3) == 0) {
             let size = (SMALLEST << random.below(DOUBLINGS)).min(count);
             if random.below(2) == 0 {
-                let start = random.below(count + size - 1).saturating_sub(size - 1).min(count - size);
+                let start = random
+                    .below(count + size - 1)
+                    .saturating_sub(size - 1)
+                    .min(count - size);
                 (start..start + size).for_each(|variable| self.take(variable as u32, &mut chosen));
             } else {
-                self.grow(random.below(count) as u32, chosen.len() + size, random, &mut chosen);
+                self.grow(
+                    random.below(count) as u32,
+                    chosen.len() + size,
+                    random,
+                    &mut chosen,
+                );
             }
         }
-        chosen.iter().for_each(|&variable| self.is_chosen[variable as usize] = false);
+        chosen
+            .iter()
+            .for_each(|&variable| self.is_chosen[variable as usize] = false);
         chosen.sort_unstable();
         chosen
     }
@@ -74,7 +90,10 @@ impl<'a> Neighbourhoods<'a> {
             let degree = self.cutter.incidence.get(variable).len();
             let first = random.below(degree);
             for offset in 0..degree.min(SMALLEST) {
-                self.take(self.cutter.incidence.get(variable)[(first + offset) % degree].other, chosen);
+                self.take(
+                    self.cutter.incidence.get(variable)[(first + offset) % degree].other,
+                    chosen,
+                );
             }
             next += 1;
         }
@@ -86,15 +105,23 @@ impl<'a> Neighbourhoods<'a> {
         prices: Option<&Prices>,
         budget: &mut Budget<'_>,
     ) -> Option<()> {
-        let part = self.cutter.cut(self.network, variables, self.labels, &self.free, |_, _| true)?;
+        let part = self
+            .cutter
+            .cut(self.network, variables, self.labels, &self.free, |_, _| true)?;
         let mut current = part.project(self.labels)?;
-        let reduction =
-            reduce(&part.network, vec![true; part.network.unary.items().len()], Some(&mut current), budget)?;
+        let reduction = reduce(
+            &part.network,
+            vec![true; part.network.unary.items().len()],
+            Some(&mut current),
+            budget,
+        )?;
         budget.spend(8 * part.network.size());
         let network = &reduction.part.network;
         let cutoff = part.network.cost_of(&current);
-        let prices = prices
-            .map_or_else(|| Prices::zero(network), |prices| prices.of_part(&part).of_part(&reduction.part));
+        let prices = prices.map_or_else(
+            || Prices::zero(network),
+            |prices| prices.of_part(&part).of_part(&reduction.part),
+        );
         let unary = prices.unary(network);
         let mut dual = Dual::new(network);
         for _ in 0..SWEEPS {
@@ -110,10 +137,16 @@ impl<'a> Neighbourhoods<'a> {
             width: WIDTH,
             cutoff,
         };
-        let found = beam.search(budget).0.filter(|labels| network.cost_of(labels) <= cutoff);
+        let found = beam
+            .search(budget)
+            .0
+            .filter(|labels| network.cost_of(labels) <= cutoff);
         let labels = found.map_or(current, |labels| reduction.lift(&labels));
         for (position, &variable) in part.variables.iter().enumerate() {
-            self.relabel(variable as usize, part.labels.get(position)[labels[position] as usize]);
+            self.relabel(
+                variable as usize,
+                part.labels.get(position)[labels[position] as usize],
+            );
         }
         Some(())
     }

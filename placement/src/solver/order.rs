@@ -60,9 +60,18 @@ impl Graph {
                 gone: labels < 2,
             }
         };
-        let nodes = (0..network.variables()).map(|variable| node(network.labels(variable))).collect();
-        let mut graph = Self { nodes, joined_hubs: FxHashSet::default(), steps: 0 };
-        network.pairs.iter().for_each(|pair| graph.join(pair.first, pair.second));
+        let nodes = (0..network.variables())
+            .map(|variable| node(network.labels(variable)))
+            .collect();
+        let mut graph = Self {
+            nodes,
+            joined_hubs: FxHashSet::default(),
+            steps: 0,
+        };
+        network
+            .pairs
+            .iter()
+            .for_each(|pair| graph.join(pair.first, pair.second));
         graph
     }
 
@@ -72,8 +81,11 @@ impl Graph {
         if first.gone || second.gone {
             return;
         }
-        let (shorter, wanted) =
-            if first.neighbours.len() <= second.neighbours.len() { (first, b) } else { (second, a) };
+        let (shorter, wanted) = if first.neighbours.len() <= second.neighbours.len() {
+            (first, b)
+        } else {
+            (second, a)
+        };
         let remembered =
             shorter.neighbours.len() > SHORT_LIST && !self.joined_hubs.insert((a.min(b), a.max(b)));
         self.steps += 1;
@@ -127,7 +139,9 @@ impl Graph {
         loop {
             self.steps += waiting.len();
             waiting.retain(|&variable| !self.nodes[variable as usize].gone);
-            let weights = waiting.iter().map(|&variable| self.nodes[variable as usize].weight);
+            let weights = waiting
+                .iter()
+                .map(|&variable| self.nodes[variable as usize].weight);
             let Some(lightest) = weights.min() else { break };
             // Sweeping with a rising threshold takes linear time and keeps the variables' own locality.
             let threshold = lightest + BIT / 2;
@@ -143,17 +157,24 @@ impl Graph {
             }
         }
         for position in 0..order.sequence.len() {
-            order.scopes.get_mut(position).sort_unstable_by_key(|&variable| order.ranks[variable as usize]);
+            order
+                .scopes
+                .get_mut(position)
+                .sort_unstable_by_key(|&variable| order.ranks[variable as usize]);
         }
         Some(order)
     }
 
     fn eliminate(&mut self, variable: u32, scope: &mut Vec<u32>, order: &mut Order, most: u64) -> Option<()> {
         self.remove(variable, scope);
-        let labels =
-            scope.iter().chain([&variable]).map(|&member| u64::from(self.nodes[member as usize].labels));
-        order.work =
-            order.work.checked_add(labels.fold(1, u64::saturating_mul)).filter(|&work| work <= most)?;
+        let labels = scope
+            .iter()
+            .chain([&variable])
+            .map(|&member| u64::from(self.nodes[member as usize].labels));
+        order.work = order
+            .work
+            .checked_add(labels.fold(1, u64::saturating_mul))
+            .filter(|&work| work <= most)?;
         self.join_all(scope);
         order.ranks[variable as usize] = order.sequence.len() as u32;
         order.sequence.push(variable);

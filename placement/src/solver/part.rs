@@ -50,7 +50,10 @@ pub(super) struct Cutter {
 
 impl Cutter {
     pub fn new(network: &Network) -> Self {
-        Self { incidence: network.incidence(), positions: vec![OUTSIDE; network.variables()] }
+        Self {
+            incidence: network.incidence(),
+            positions: vec![OUTSIDE; network.variables()],
+        }
     }
 
     /// The part with `variables` free, in that order, and the rest held at their `labels`. `free` is what
@@ -68,13 +71,19 @@ impl Cutter {
             .iter()
             .zip(0..)
             .for_each(|(&variable, position)| self.positions[variable as usize] = position);
-        let mut part =
-            Part { network: Network::default(), variables, labels: Lists::default(), slots: Vec::new() };
+        let mut part = Part {
+            network: Network::default(),
+            variables,
+            labels: Lists::default(),
+            slots: Vec::new(),
+        };
         let has_labels = self.add_variables(whole, labels, allows, &mut part);
         if has_labels {
             self.add_pairs(whole, &mut part);
         }
-        part.variables.iter().for_each(|&variable| self.positions[variable as usize] = OUTSIDE);
+        part.variables
+            .iter()
+            .for_each(|&variable| self.positions[variable as usize] = OUTSIDE);
         (has_labels && (whole.limits.is_empty() || add_demands(whole, labels, free, &mut part)))
             .then_some(part)
     }
@@ -97,7 +106,10 @@ impl Cutter {
                 .filter(|end| self.positions[end.other as usize] == OUTSIDE)
             {
                 let (cost, held) = (whole.view(end), labels[end.other as usize] as usize);
-                costs.iter_mut().enumerate().for_each(|(label, sum)| *sum += cost(label, held));
+                costs
+                    .iter_mut()
+                    .enumerate()
+                    .for_each(|(label, sum)| *sum += cost(label, held));
             }
             let kept = (0..costs.len()).filter(|&label| costs[label] < FORBIDDEN && allows(variable, label));
             part.labels.push(kept.map(|label| label as u32));
@@ -105,7 +117,8 @@ impl Cutter {
             if kept.is_empty() {
                 return false;
             }
-            part.network.add_variable(kept.iter().map(|&label| costs[label as usize]));
+            part.network
+                .add_variable(kept.iter().map(|&label| costs[label as usize]));
         }
         true
     }
@@ -167,8 +180,13 @@ fn add_demands(whole: &Network, labels: &[u32], free: &[i128], part: &mut Part) 
         if most == 0 && released >= 0 {
             continue;
         }
-        let room = free[slots.clone()].iter().min().map_or(0, |least| least + released);
-        let Ok(limit) = u64::try_from(room) else { return false };
+        let room = free[slots.clone()]
+            .iter()
+            .min()
+            .map_or(0, |least| least + released);
+        let Ok(limit) = u64::try_from(room) else {
+            return false;
+        };
         if most > room {
             part.network.limits.push(limit);
             part.slots.push(slots);
@@ -176,11 +194,18 @@ fn add_demands(whole: &Network, labels: &[u32], free: &[i128], part: &mut Part) 
     }
     slot_at.push(part.slots.len() as u32);
     for position in 0..part.variables.len() {
-        for (label, index) in
-            part.network.unary.range(position).enumerate().filter(|_| !part.slots.is_empty())
+        for (label, index) in part
+            .network
+            .unary
+            .range(position)
+            .enumerate()
+            .filter(|_| !part.slots.is_empty())
         {
-            let own =
-                profile.excess.get(index).iter().filter(|(from, until, _)| slot_at[*from] < slot_at[*until]);
+            let own = profile
+                .excess
+                .get(index)
+                .iter()
+                .filter(|(from, until, _)| slot_at[*from] < slot_at[*until]);
             if own.clone().any(|&(_, _, bytes)| bytes > i128::from(u64::MAX)) {
                 part.network.unary.get_mut(position)[label] = FORBIDDEN;
             }
@@ -219,8 +244,11 @@ struct Profile {
 
 impl Profile {
     fn of(whole: &Network, labels: &[u32], part: &Part, cuts: &[u32]) -> Self {
-        let mut this =
-            Self { excess: Lists::default(), released: vec![0; cuts.len()], most: vec![0; cuts.len()] };
+        let mut this = Self {
+            excess: Lists::default(),
+            released: vec![0; cuts.len()],
+            most: vec![0; cuts.len()],
+        };
         let (mut ends, mut usage, mut places, mut least) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
         for (position, &variable) in part.variables.iter().enumerate() {
             let kept = part.labels.get(position);
@@ -245,12 +273,14 @@ impl Profile {
             least.clear();
             for (stretch, span) in places.windows(2).enumerate() {
                 let column = (0..kept.len()).map(|label| usage[label * width + stretch]);
-                let (low, high) =
-                    column.fold((i128::MAX, 0), |(low, high), bytes| (low.min(bytes), high.max(bytes)));
+                let (low, high) = column.fold((i128::MAX, 0), |(low, high), bytes| {
+                    (low.min(bytes), high.max(bytes))
+                });
                 least.push(low);
-                for (changes, bytes) in
-                    [(&mut this.released, usage[kept.len() * width + stretch]), (&mut this.most, high)]
-                {
+                for (changes, bytes) in [
+                    (&mut this.released, usage[kept.len() * width + stretch]),
+                    (&mut this.most, high),
+                ] {
                     changes[span[0]] += bytes - low;
                     changes[span[1]] -= bytes - low;
                 }

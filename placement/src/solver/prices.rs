@@ -17,7 +17,10 @@ pub(super) struct Prices {
 
 impl Prices {
     pub fn zero(network: &Network) -> Self {
-        Self { per_byte: vec![0.0; network.limits.len()], moves: vec![0.0; network.limits.len()] }
+        Self {
+            per_byte: vec![0.0; network.limits.len()],
+            moves: vec![0.0; network.limits.len()],
+        }
     }
 
     pub fn per_byte(&self) -> &[f64] {
@@ -26,23 +29,38 @@ impl Prices {
 
     /// The same prices on a part's slots.
     pub fn of_part(&self, part: &Part) -> Self {
-        let per_byte: Vec<f64> =
-            part.slots.iter().map(|slots| self.per_byte[slots.clone()].iter().sum()).collect();
-        Self { moves: per_byte.iter().map(|price| price / 8.0).collect(), per_byte }
+        let per_byte: Vec<f64> = part
+            .slots
+            .iter()
+            .map(|slots| self.per_byte[slots.clone()].iter().sum())
+            .collect();
+        Self {
+            moves: per_byte.iter().map(|price| price / 8.0).collect(),
+            per_byte,
+        }
     }
 
     /// Goes back to earlier prices, to move on from them in smaller steps.
     pub fn return_to(&mut self, earlier: &Self) {
         self.per_byte.clone_from(&earlier.per_byte);
         for (step, price) in self.moves.iter_mut().zip(&self.per_byte) {
-            *step =
-                if *price > 0.0 { (step.abs() * SHRINKAGE).clamp(price / 512.0, price / 8.0) } else { 0.0 };
+            *step = if *price > 0.0 {
+                (step.abs() * SHRINKAGE).clamp(price / 512.0, price / 8.0)
+            } else {
+                0.0
+            };
         }
     }
 
     /// Doubled prices, and on top a flat one at which filling every slot costs `charge`.
     pub fn raised(&self, network: &Network, charge: f64) -> Self {
-        let flat = charge / network.limits.iter().map(|&limit| limit as f64).sum::<f64>().max(1.0);
+        let flat = charge
+            / network
+                .limits
+                .iter()
+                .map(|&limit| limit as f64)
+                .sum::<f64>()
+                .max(1.0);
         Self {
             per_byte: self.per_byte.iter().map(|price| 2.0 * price + flat).collect(),
             moves: self.moves.clone(),
@@ -59,7 +77,9 @@ impl Prices {
         let mut costs = network.unary.items().to_vec();
         if self.per_byte.iter().any(|&price| price > 0.0) {
             let mut before = vec![0.0];
-            self.per_byte.iter().for_each(|price| before.push(before[before.len() - 1] + price));
+            self.per_byte
+                .iter()
+                .for_each(|price| before.push(before[before.len() - 1] + price));
             for (label, cost) in costs.iter_mut().enumerate() {
                 for demand in network.demands.get(label) {
                     *cost +=
@@ -72,7 +92,11 @@ impl Prices {
 
     /// The price of all the capacity, which a bound must give back.
     pub fn refund(&self, network: &Network) -> f64 {
-        self.per_byte.iter().zip(&network.limits).map(|(price, &limit)| price * limit as f64).sum()
+        self.per_byte
+            .iter()
+            .zip(&network.limits)
+            .map(|(price, &limit)| price * limit as f64)
+            .sum()
     }
 
     /// Raises prices where `free` is negative and lowers them where it is positive. A price that has not moved
@@ -88,7 +112,11 @@ impl Prices {
                 let leader = slots
                     .max_by(|&a, &b| self.moves[a].abs().total_cmp(&self.moves[b].abs()))
                     .unwrap_or(start);
-                let step = if self.moves[leader] == 0.0 { first } else { self.step(leader, true) };
+                let step = if self.moves[leader] == 0.0 {
+                    first
+                } else {
+                    self.step(leader, true)
+                };
                 self.moves[leader] = self.moves[leader].abs().min(self.per_byte[leader]) * SHRINKAGE;
                 self.shift(fullest, step.min(MAX_PRICE));
             } else {

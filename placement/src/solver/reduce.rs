@@ -35,7 +35,13 @@ pub(super) fn reduce(
     budget: &mut Budget<'_>,
 ) -> Option<Reduction> {
     let mut cutter = Cutter::new(network);
-    let mut pruner = Pruner { network, incidence: &cutter.incidence, alive, incumbent, work: 0 };
+    let mut pruner = Pruner {
+        network,
+        incidence: &cutter.incidence,
+        alive,
+        incumbent,
+        work: 0,
+    };
     let has_labels = pruner.run(budget);
     let Pruner { alive, work, .. } = pruner;
     budget.spend(work + 8 * network.size() + 200 * network.variables() + 20 * network.demands.items().len());
@@ -50,11 +56,19 @@ pub(super) fn reduce(
         .collect();
     let open = in_time_order(network, &cutter.incidence, &is_open);
     let free = network.free_bytes(&settled);
-    let mut part = cutter.cut(network, open, &settled, &free, |variable, label| own(variable)[label])?;
+    let mut part = cutter.cut(network, open, &settled, &free, |variable, label| {
+        own(variable)[label]
+    })?;
     // A slot that the part does not have is one that its labels cannot overfill, unless it is overfull already.
     let mut is_checked = vec![false; free.len()];
-    part.slots.iter().for_each(|slots| is_checked[slots.clone()].fill(true));
-    if free.iter().zip(is_checked).any(|(&free, is_checked)| free < 0 && !is_checked) {
+    part.slots
+        .iter()
+        .for_each(|slots| is_checked[slots.clone()].fill(true));
+    if free
+        .iter()
+        .zip(is_checked)
+        .any(|(&free, is_checked)| free < 0 && !is_checked)
+    {
         return None;
     }
     part.network.constant = network.cost_where(&settled, |variable| !is_open[variable]);
@@ -63,11 +77,15 @@ pub(super) fn reduce(
 
 fn in_time_order(network: &Network, incidence: &Lists<Incidence>, is_open: &[bool]) -> Vec<u32> {
     let first_auxiliary = (network.variables() - network.auxiliaries) as u32;
-    let mut open: Vec<u32> =
-        (0..network.variables() as u32).filter(|&variable| is_open[variable as usize]).collect();
+    let mut open: Vec<u32> = (0..network.variables() as u32)
+        .filter(|&variable| is_open[variable as usize])
+        .collect();
     open.sort_by_cached_key(|&variable| {
         let neighbours = incidence.get(variable as usize).iter().map(|end| end.other);
-        neighbours.min().filter(|_| variable >= first_auxiliary).unwrap_or(variable)
+        neighbours
+            .min()
+            .filter(|_| variable >= first_auxiliary)
+            .unwrap_or(variable)
     });
     open
 }
@@ -141,7 +159,8 @@ impl Pruner<'_, '_> {
             let cost = self.network.view(end);
             self.work += 6 * labels.len() + 10;
             labels.retain(|&label| {
-                self.alive_labels(end.other as usize).any(|other| cost(label, other) < FORBIDDEN)
+                self.alive_labels(end.other as usize)
+                    .any(|other| cost(label, other) < FORBIDDEN)
             });
         }
     }
@@ -152,12 +171,15 @@ impl Pruner<'_, '_> {
         }
         for position in (0..labels.len()).rev() {
             let loser = labels[position];
-            if let Some(&winner) =
-                labels.iter().find(|&&winner| winner != loser && self.dominates(variable, winner, loser))
+            if let Some(&winner) = labels
+                .iter()
+                .find(|&&winner| winner != loser && self.dominates(variable, winner, loser))
             {
                 labels.remove(position);
-                if let Some(incumbent) =
-                    self.incumbent.as_mut().filter(|incumbent| incumbent[variable] == loser as u32)
+                if let Some(incumbent) = self
+                    .incumbent
+                    .as_mut()
+                    .filter(|incumbent| incumbent[variable] == loser as u32)
                 {
                     incumbent[variable] = winner as u32;
                 }
@@ -182,8 +204,9 @@ impl Pruner<'_, '_> {
         for end in self.incidence.get(variable) {
             let cost = network.view(end);
             self.work += 2 * network.labels(end.other as usize) + 6;
-            let possible =
-                self.alive_labels(end.other as usize).filter(|&other| cost(loser, other) < FORBIDDEN);
+            let possible = self
+                .alive_labels(end.other as usize)
+                .filter(|&other| cost(loser, other) < FORBIDDEN);
             margin += super::rows::least(possible.map(|other| cost(loser, other) - cost(winner, other)));
             if margin == -FORBIDDEN {
                 return false;
@@ -199,7 +222,9 @@ struct RangeMinimum(Vec<u64>);
 impl RangeMinimum {
     fn new(numbers: &[u64]) -> Self {
         let mut tree = numbers.repeat(2);
-        (1..numbers.len()).rev().for_each(|node| tree[node] = tree[2 * node].min(tree[2 * node + 1]));
+        (1..numbers.len())
+            .rev()
+            .for_each(|node| tree[node] = tree[2 * node].min(tree[2 * node + 1]));
         Self(tree)
     }
 

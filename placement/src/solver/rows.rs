@@ -15,7 +15,13 @@ pub(super) fn least(costs: impl Iterator<Item = f64>) -> f64 {
 
 /// The first position that holds the least cost.
 pub(super) fn position_of_least(costs: &[f64]) -> usize {
-    (1..costs.len()).fold(0, |best, position| if costs[position] < costs[best] { position } else { best })
+    (1..costs.len()).fold(0, |best, position| {
+        if costs[position] < costs[best] {
+            position
+        } else {
+            best
+        }
+    })
 }
 
 /// Subtracts the least cost from all, unless all are forbidden, and returns it.

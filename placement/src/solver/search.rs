@@ -67,7 +67,11 @@ impl Search {
     /// `bound` is one that is already known.
     pub fn run(original: &Network, bound: f64, budget: &mut Budget<'_>) -> Outcome {
         let Some((network, simplifications)) = simplify(original, budget) else {
-            return Outcome { labels: None, bound: FORBIDDEN, stop: StopReason::Optimal };
+            return Outcome {
+                labels: None,
+                bound: FORBIDDEN,
+                stop: StopReason::Optimal,
+            };
         };
         let mut search = Self {
             dual: Dual::new(&network),
@@ -88,9 +92,17 @@ impl Search {
             effort = (2 * effort).min(MOST_EFFORT).min(budget.left() / 3 + 1000);
             search.round(effort, budget);
         }
-        let stop = if is_charged_best(&search) { StopReason::Optimal } else { budget.reason() };
+        let stop = if is_charged_best(&search) {
+            StopReason::Optimal
+        } else {
+            budget.reason()
+        };
         match charged.filter(|(cost, _)| *cost < search.cost) {
-            Some((cost, labels)) => Outcome { labels: Some(labels), bound: search.bound.min(cost), stop },
+            Some((cost, labels)) => Outcome {
+                labels: Some(labels),
+                bound: search.bound.min(cost),
+                stop,
+            },
             None => search.finish(budget),
         }
     }
@@ -100,10 +112,13 @@ impl Search {
         if original.charges == 0 || self.is_proved() || budget.is_over() {
             return None;
         }
-        let (labels, bound) =
-            budget.lend(budget.left() / 8 * 7, |budget| charges::minimise(original, budget))?;
+        let (labels, bound) = budget.lend(budget.left() / 8 * 7, |budget| {
+            charges::minimise(original, budget)
+        })?;
         self.bound = self.bound.max(bound);
-        original.fits(&labels).then(|| (original.cost_of(&labels), labels))
+        original
+            .fits(&labels)
+            .then(|| (original.cost_of(&labels), labels))
     }
 
     /// The work of one sweep, with its labels and prices.
@@ -116,13 +131,23 @@ impl Search {
     }
 
     fn finish(self, budget: &Budget<'_>) -> Outcome {
-        let stop = if self.is_proved() { StopReason::Optimal } else { budget.reason() };
+        let stop = if self.is_proved() {
+            StopReason::Optimal
+        } else {
+            budget.reason()
+        };
         let undo = |labels: Vec<u32>, step: &Simplification| match step {
             Simplification::Merged(merger) => merger.lift(&labels),
             Simplification::Reduced(reduction) => reduction.lift(&labels),
         };
-        let labels = self.best.map(|labels| self.simplifications.iter().rev().fold(labels, undo));
-        Outcome { labels, bound: self.bound.min(self.cost), stop }
+        let labels = self
+            .best
+            .map(|labels| self.simplifications.iter().rev().fold(labels, undo));
+        Outcome {
+            labels,
+            bound: self.bound.min(self.cost),
+            stop,
+        }
     }
 
     fn offer(&mut self, labels: &[u32]) {
@@ -138,8 +163,14 @@ impl Search {
             return;
         }
         // The rest of a round is wasted on prices that are far off, so they get a head start.
-        let pricing = if self.network.limits.is_empty() { 0 } else { PRICING_SWEEPS * self.sweep_work() };
-        let residual = budget.lend(effort.max(pricing.min(budget.left() / 4)), |budget| self.ascend(budget));
+        let pricing = if self.network.limits.is_empty() {
+            0
+        } else {
+            PRICING_SWEEPS * self.sweep_work()
+        };
+        let residual = budget.lend(effort.max(pricing.min(budget.left() / 4)), |budget| {
+            self.ascend(budget)
+        });
         self.bound = self.bound.max(residual.proven(residual.bound));
         if !self.is_proved() {
             self.run_beam(&residual, &self.prices.clone(), effort, budget);
@@ -147,9 +178,15 @@ impl Search {
         if self.best.is_none() && !self.is_proved() {
             self.economise(effort, budget);
         }
-        if let Some(best) = self.best.as_mut().filter(|_| self.bound < self.cost && !budget.is_over()) {
+        if let Some(best) = self
+            .best
+            .as_mut()
+            .filter(|_| self.bound < self.cost && !budget.is_over())
+        {
             let mut neighbourhoods = Neighbourhoods::new(&self.network, best);
-            budget.lend(effort, |budget| neighbourhoods.improve(&self.prices, &mut self.random, budget));
+            budget.lend(effort, |budget| {
+                neighbourhoods.improve(&self.prices, &mut self.random, budget)
+            });
             self.cost = self.network.cost_of(best);
         }
         if !self.is_proved() && !budget.is_over() {
@@ -215,7 +252,12 @@ impl Search {
             dual.sweep(&self.network, &unary);
             self.offer(&dual.sweep(&self.network, &unary).1);
             budget.spend(4 * dual.sweep_work(&self.network) + prices.work(&self.network));
-            self.run_beam(&dual.residual(&self.network, &unary, &prices), &prices, effort / 4, budget);
+            self.run_beam(
+                &dual.residual(&self.network, &unary, &prices),
+                &prices,
+                effort / 4,
+                budget,
+            );
         }
     }
 
@@ -238,7 +280,9 @@ impl Search {
             self.bound = self.bound.max(left_out.min(self.cost));
         }
         if self.best.is_none() && !self.is_proved() {
-            construct(&self.network, residual, budget).iter().for_each(|labels| self.offer(labels));
+            construct(&self.network, residual, budget)
+                .iter()
+                .for_each(|labels| self.offer(labels));
         }
     }
 
@@ -246,8 +290,12 @@ impl Search {
     fn prune(&mut self, residual: &Residual, budget: &mut Budget<'_>) {
         let Some(best) = &mut self.best else { return };
         let highest = residual.highest_below(self.cost) - residual.bound;
-        let mut alive: Vec<bool> =
-            residual.regrets(&self.network).items().iter().map(|&regret| regret <= highest).collect();
+        let mut alive: Vec<bool> = residual
+            .regrets(&self.network)
+            .items()
+            .iter()
+            .map(|&regret| regret <= highest)
+            .collect();
         for (variable, &label) in best.iter().enumerate() {
             alive[self.network.unary.range(variable)][label as usize] = true;
         }
@@ -257,12 +305,16 @@ impl Search {
         }
         let mut reduction =
             reduce(&self.network, alive, Some(best), budget).expect("the best labels are alive and valid");
-        *best = reduction.part.project(best).expect("a reduction keeps its incumbent");
+        *best = reduction
+            .part
+            .project(best)
+            .expect("a reduction keeps its incumbent");
         self.network = std::mem::take(&mut reduction.part.network);
         self.cost = self.network.cost_of(best);
         self.prices = self.prices.of_part(&reduction.part);
         self.dual = Dual::new(&self.network);
-        self.simplifications.push(Simplification::Reduced(Box::new(reduction)));
+        self.simplifications
+            .push(Simplification::Reduced(Box::new(reduction)));
         self.is_relaxation_solved = false;
     }
 }

@@ -15,7 +15,10 @@ fn unlimited() -> Budget<'static> {
 /// A dense network with forbidden entries, ties, repeated pairs and, for odd seeds, tight slots.
 fn tangle(seed: u64) -> Network {
     let mut random = Random::new(seed);
-    let mut network = Network { constant: 5.0, ..Network::default() };
+    let mut network = Network {
+        constant: 5.0,
+        ..Network::default()
+    };
     let count = 2 + random.below(6);
     let slots = (seed % 2) as usize * (1 + random.below(4));
     network.limits = (0..slots).map(|_| random.below(5 * count) as u64).collect();
@@ -38,10 +41,20 @@ fn tangle(seed: u64) -> Network {
         let second = (first + 1 + random.below(count - 1)) % count;
         let (columns, is_tie, shift) = (network.labels(second), random.below(8) == 0, random.below(4));
         let costs: Vec<f64> = (0..16)
-            .map(|_| if random.below(14) == 0 { FORBIDDEN } else { random.below(30) as f64 })
+            .map(|_| {
+                if random.below(14) == 0 {
+                    FORBIDDEN
+                } else {
+                    random.below(30) as f64
+                }
+            })
             .collect();
         let cost = |row, column| {
-            if is_tie && (row + shift) % columns != column { FORBIDDEN } else { costs[4 * row + column] }
+            if is_tie && (row + shift) % columns != column {
+                FORBIDDEN
+            } else {
+                costs[4 * row + column]
+            }
         };
         network.add_pair(first, second, cost).unwrap();
     }
@@ -50,15 +63,24 @@ fn tangle(seed: u64) -> Network {
 
 /// Every choice of labels that fits, with its cost.
 fn answers(network: &Network) -> Vec<(Vec<u32>, f64)> {
-    let sizes: Vec<usize> = (0..network.variables()).map(|variable| network.labels(variable)).collect();
+    let sizes: Vec<usize> = (0..network.variables())
+        .map(|variable| network.labels(variable))
+        .collect();
     let labels_of = |index: usize| {
         sizes
             .iter()
-            .scan(index, |rest, size| Some((std::mem::replace(rest, *rest / size) % size) as u32))
+            .scan(index, |rest, size| {
+                Some((std::mem::replace(rest, *rest / size) % size) as u32)
+            })
             .collect::<Vec<_>>()
     };
-    let fitting = (0..sizes.iter().product()).map(labels_of).filter(|labels| network.fits(labels));
-    fitting.map(|labels| (network.cost_of(&labels), labels)).map(|(cost, labels)| (labels, cost)).collect()
+    let fitting = (0..sizes.iter().product())
+        .map(labels_of)
+        .filter(|labels| network.fits(labels));
+    fitting
+        .map(|labels| (network.cost_of(&labels), labels))
+        .map(|(cost, labels)| (labels, cost))
+        .collect()
 }
 
 fn optimum(network: &Network) -> f64 {
@@ -67,7 +89,10 @@ fn optimum(network: &Network) -> f64 {
 
 fn cost_found(network: &Network, outcome: &Outcome) -> f64 {
     assert!(outcome.labels.iter().all(|labels| network.fits(labels)));
-    outcome.labels.as_ref().map_or(FORBIDDEN, |labels| network.cost_of(labels))
+    outcome
+        .labels
+        .as_ref()
+        .map_or(FORBIDDEN, |labels| network.cost_of(labels))
 }
 
 /// A grid with random costs, too wide for the first rounds' elimination.
@@ -79,7 +104,9 @@ fn grid(seed: u64, labels: usize, pair: impl Fn(f64, usize, usize) -> f64) -> Ne
         let left = (variable % SIDE > 0).then(|| variable - 1);
         for earlier in left.into_iter().chain(variable.checked_sub(SIDE)) {
             let weight = random.below(40) as f64;
-            network.add_pair(earlier, variable, |row, column| pair(weight, row, column)).unwrap();
+            network
+                .add_pair(earlier, variable, |row, column| pair(weight, row, column))
+                .unwrap();
         }
     }
     network
@@ -94,22 +121,38 @@ fn the_search_proves_the_optimum_and_brackets_it_when_cut_short() {
     for seed in 0..CASES {
         let (network, best) = (tangle(seed), optimum(&tangle(seed)));
         let outcome = Search::run(&network, 0.0, &mut unlimited());
-        assert_eq!((cost_found(&network, &outcome), outcome.bound), (best, best), "seed {seed}");
+        assert_eq!(
+            (cost_found(&network, &outcome), outcome.bound),
+            (best, best),
+            "seed {seed}"
+        );
         let outcome = Search::run(&network, 0.0, &mut Budget::new(seed * 100, None));
-        assert!(outcome.bound <= best && best <= cost_found(&network, &outcome), "seed {seed}");
+        assert!(
+            outcome.bound <= best && best <= cost_found(&network, &outcome),
+            "seed {seed}"
+        );
     }
 }
 
 #[test]
 fn the_search_proves_frustrated_grids() {
     for seed in 0..CASES / 25 {
-        let network = grid(
-            seed,
-            3,
-            |weight, row, column| if (row + weight as usize) % 3 == column { weight } else { 0.0 },
+        let network = grid(seed, 3, |weight, row, column| {
+            if (row + weight as usize) % 3 == column {
+                weight
+            } else {
+                0.0
+            }
+        });
+        let (outcome, best) = (
+            Search::run(&network, 0.0, &mut unlimited()),
+            by_elimination(&network),
         );
-        let (outcome, best) = (Search::run(&network, 0.0, &mut unlimited()), by_elimination(&network));
-        assert_eq!((cost_found(&network, &outcome), outcome.bound), (best, best), "seed {seed}");
+        assert_eq!(
+            (cost_found(&network, &outcome), outcome.bound),
+            (best, best),
+            "seed {seed}"
+        );
     }
 }
 
@@ -120,7 +163,11 @@ fn a_cut_is_exact_whenever_it_answers() {
     for seed in 0..CASES / 10 {
         let apart = |weight: f64, row: usize, column: usize| weight * row.abs_diff(column) as f64;
         let ordered = |weight: f64, row: usize, column: usize| {
-            if weight < 9.0 && row > column { FORBIDDEN } else { apart(weight, row, column) }
+            if weight < 9.0 && row > column {
+                FORBIDDEN
+            } else {
+                apart(weight, row, column)
+            }
         };
         for network in [grid(seed, 3, apart), grid(seed, 2, ordered)] {
             assert_eq!(by_cut(&network), Some(by_elimination(&network)), "seed {seed}");
@@ -141,10 +188,16 @@ fn floors_bound_every_label() {
             .flat_map(|variable| (0..network.labels(variable)).map(move |label| (variable, label)))
         {
             let best = rows::least(
-                answers.iter().filter(|(labels, _)| labels[variable] == label as u32).map(|(_, cost)| *cost),
+                answers
+                    .iter()
+                    .filter(|(labels, _)| labels[variable] == label as u32)
+                    .map(|(_, cost)| *cost),
             );
             let floor = exact.costs.get(variable)[label];
-            assert!(loose.get(variable)[label] <= floor && floor <= best, "seed {seed}");
+            assert!(
+                loose.get(variable)[label] <= floor && floor <= best,
+                "seed {seed}"
+            );
             assert!(floor == best || !exact.are_reached, "seed {seed}");
         }
     }

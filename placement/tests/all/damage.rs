@@ -20,7 +20,10 @@ fn remove<T>(items: &mut Vec<T>, dice: &mut Dice) -> Option<()> {
 
 fn repeat<T: Clone>(items: &mut Vec<T>, dice: &mut Dice) -> Option<()> {
     let position = dice.below(items.len());
-    items.get(position).cloned().map(|item| items.insert(position, item))
+    items
+        .get(position)
+        .cloned()
+        .map(|item| items.insert(position, item))
 }
 
 fn restate(
@@ -36,59 +39,103 @@ fn restate(
 fn shrink_a_memory(plan: &mut Plan, dice: &mut Dice) -> Option<()> {
     let memory = MemoryId::new(dice.below(plan.problem.memories().len()));
     let too_small = Analysis::new(plan).unwrap().peak_bytes(memory).checked_sub(1)?;
-    plan.problem =
-        changed(&plan.problem, |builder| builder.memory_mut(memory).capacity_bytes = Some(too_small));
+    plan.problem = changed(&plan.problem, |builder| {
+        builder.memory_mut(memory).capacity_bytes = Some(too_small)
+    });
     Some(())
 }
 
 const DAMAGES: &[(FaultKind, Damage)] = &[
     (FaultKind::Cover, |plan, dice| remove(&mut plan.steps, dice)),
     (FaultKind::Cover, |plan, dice| repeat(&mut plan.steps, dice)),
-    (FaultKind::Cover, |plan, _| (plan.steps.len() > 1).then(|| plan.steps.swap(0, 1))),
+    (FaultKind::Cover, |plan, _| {
+        (plan.steps.len() > 1).then(|| plan.steps.swap(0, 1))
+    }),
     (FaultKind::Cover, |plan, dice| {
         any(&mut plan.steps, dice).map(|step| step.candidate = CandidateId::new(999))
     }),
-    (FaultKind::Cover, |plan, dice| any(&mut plan.steps, dice).map(|step| step.device = "tpu".into())),
+    (FaultKind::Cover, |plan, dice| {
+        any(&mut plan.steps, dice).map(|step| step.device = "tpu".into())
+    }),
     (FaultKind::Cover, |plan, dice| {
         any(&mut plan.steps, dice).map(|step| step.kind = CandidateKind::ProviderGraph)
     }),
     (FaultKind::Forbidden, |plan, dice| {
-        restate(plan, dice, |builder, id, _| builder.candidate_mut(id).ruled_out = Some("a guard".into()))
-    }),
-    (FaultKind::Forbidden, |plan, dice| {
-        restate(plan, dice, |builder, _, chosen| builder.device_mut(chosen.device).lost = true)
+        restate(plan, dice, |builder, id, _| {
+            builder.candidate_mut(id).ruled_out = Some("a guard".into())
+        })
     }),
     (FaultKind::Forbidden, |plan, dice| {
         restate(plan, dice, |builder, _, chosen| {
-            builder
-                .pin(chosen.region, Pin::Device(DeviceId::new(usize::from(chosen.device == DeviceId::HOST))));
+            builder.device_mut(chosen.device).lost = true
+        })
+    }),
+    (FaultKind::Forbidden, |plan, dice| {
+        restate(plan, dice, |builder, _, chosen| {
+            builder.pin(
+                chosen.region,
+                Pin::Device(DeviceId::new(usize::from(chosen.device == DeviceId::HOST))),
+            );
         })
     }),
     (FaultKind::MissingValue, |plan, _| plan.transfers.pop().map(drop)),
-    (FaultKind::Transfer, |plan, dice| repeat(&mut plan.transfers, dice)),
-    (FaultKind::Transfer, |plan, dice| any(&mut plan.transfers, dice).map(|copy| copy.bytes += 1)),
-    (FaultKind::Transfer, |plan, dice| any(&mut plan.transfers, dice).map(|copy| copy.count += 1)),
-    (FaultKind::Transfer, |plan, dice| any(&mut plan.transfers, dice).map(|copy| copy.from = copy.to)),
+    (FaultKind::Transfer, |plan, dice| {
+        repeat(&mut plan.transfers, dice)
+    }),
+    (FaultKind::Transfer, |plan, dice| {
+        any(&mut plan.transfers, dice).map(|copy| copy.bytes += 1)
+    }),
+    (FaultKind::Transfer, |plan, dice| {
+        any(&mut plan.transfers, dice).map(|copy| copy.count += 1)
+    }),
+    (FaultKind::Transfer, |plan, dice| {
+        any(&mut plan.transfers, dice).map(|copy| copy.from = copy.to)
+    }),
     (FaultKind::Transfer, |plan, dice| {
         any(&mut plan.transfers, dice).map(|copy| copy.value = ValueId::new(999))
     }),
-    (FaultKind::Transfer, |plan, dice| any(&mut plan.transfers, dice).map(|copy| copy.before_step = 999)),
+    (FaultKind::Transfer, |plan, dice| {
+        any(&mut plan.transfers, dice).map(|copy| copy.before_step = 999)
+    }),
     (FaultKind::Transfer, |plan, _| {
-        let first = plan.transfers.first_mut().filter(|copy| plan.problem.producer(copy.value).is_some());
+        let first = plan
+            .transfers
+            .first_mut()
+            .filter(|copy| plan.problem.producer(copy.value).is_some());
         first.map(|copy| copy.before_step = 0)
     }),
     (FaultKind::Setup, |plan, dice| remove(&mut plan.setups, dice)),
     (FaultKind::Setup, |plan, dice| repeat(&mut plan.setups, dice)),
     (FaultKind::Capacity, shrink_a_memory),
-    (FaultKind::Cost, |plan, dice| any(&mut plan.steps, dice).map(|step| step.predicted_ns += 1)),
-    (FaultKind::Cost, |plan, dice| any(&mut plan.transfers, dice).map(|copy| copy.objective_ns += 1)),
-    (FaultKind::Cost, |plan, dice| any(&mut plan.setups, dice).map(|paid| paid.objective_ns += 1)),
-    (FaultKind::Cost, |plan, _| {
-        plan.objective_ns.checked_sub(1).map(|less| (plan.objective_ns, plan.lower_bound_ns) = (less, less))
+    (FaultKind::Cost, |plan, dice| {
+        any(&mut plan.steps, dice).map(|step| step.predicted_ns += 1)
     }),
-    (FaultKind::Cost, |plan, _| plan.predicted_ns.checked_add(1).map(|more| plan.predicted_ns = more)),
-    (FaultKind::Cost, |plan, _| plan.lower_bound_ns.checked_add(1).map(|more| plan.lower_bound_ns = more)),
-    (FaultKind::Cost, |plan, _| plan.lower_bound_ns.checked_sub(1).map(|less| plan.lower_bound_ns = less)),
+    (FaultKind::Cost, |plan, dice| {
+        any(&mut plan.transfers, dice).map(|copy| copy.objective_ns += 1)
+    }),
+    (FaultKind::Cost, |plan, dice| {
+        any(&mut plan.setups, dice).map(|paid| paid.objective_ns += 1)
+    }),
+    (FaultKind::Cost, |plan, _| {
+        plan.objective_ns
+            .checked_sub(1)
+            .map(|less| (plan.objective_ns, plan.lower_bound_ns) = (less, less))
+    }),
+    (FaultKind::Cost, |plan, _| {
+        plan.predicted_ns
+            .checked_add(1)
+            .map(|more| plan.predicted_ns = more)
+    }),
+    (FaultKind::Cost, |plan, _| {
+        plan.lower_bound_ns
+            .checked_add(1)
+            .map(|more| plan.lower_bound_ns = more)
+    }),
+    (FaultKind::Cost, |plan, _| {
+        plan.lower_bound_ns
+            .checked_sub(1)
+            .map(|less| plan.lower_bound_ns = less)
+    }),
 ];
 
 proptest! {

@@ -11,23 +11,36 @@ use crate::{fixture, in_project};
 type Reader = fn(&str) -> Result<String, Box<dyn std::error::Error>>;
 
 const DOCUMENTS: [(&str, Reader); 5] = [
-    ("problems/recommender.json", |json| Ok(solve(&Problem::from_json(json)?)?.to_json())),
+    ("problems/recommender.json", |json| {
+        Ok(solve(&Problem::from_json(json)?)?.to_json())
+    }),
     ("problems/runmat_chain.json", |json| {
         Ok(runmat::Request::from_json(json)?.solve(&Solver::new())?.to_json())
     }),
     ("problems/iopddl.json", |json| {
-        Ok(format!("{:?}", iopddl::Instance::from_json(json)?.solve(&Solver::new())?))
+        Ok(format!(
+            "{:?}",
+            iopddl::Instance::from_json(json)?.solve(&Solver::new())?
+        ))
     }),
     ("plans/recommender_v1.json", |json| {
         let plan = Plan::from_json(json)?;
         let analysis = Analysis::new(&plan)?;
         let regions = (0..plan.problem.regions().len()).map(RegionId::new);
-        Ok(format!("{:?}", regions.map(|region| analysis.rejections(region)).collect::<Vec<_>>()))
+        Ok(format!(
+            "{:?}",
+            regions
+                .map(|region| analysis.rejections(region))
+                .collect::<Vec<_>>()
+        ))
     }),
     ("sessions/offload_v1.json", |json| {
         let mut session = Session::new();
         session.restore(json)?;
-        let steps = session.plan(crate::session::KEY, &crate::session::offload(1_000, 100))?.steps.clone();
+        let steps = session
+            .plan(crate::session::KEY, &crate::session::offload(1_000, 100))?
+            .steps
+            .clone();
         (0..4).for_each(|_| _ = session.observe(crate::session::KEY, Observation::call(1_000)));
         Ok(format!("{steps:?}"))
     }),
@@ -52,8 +65,15 @@ fn the_published_schemas_are_current() {
 fn a_version_1_problem_gives_the_version_1_plan() {
     let frozen = Plan::from_json(fixture("plans/recommender_v1.json")).unwrap();
     check(&frozen).unwrap();
-    assert_eq!(solve(&Problem::from_json(fixture("problems/recommender.json")).unwrap()).unwrap(), frozen);
-    let steps: Vec<_> = frozen.steps.iter().map(|step| (step.device.as_str(), step.span)).collect();
+    assert_eq!(
+        solve(&Problem::from_json(fixture("problems/recommender.json")).unwrap()).unwrap(),
+        frozen
+    );
+    let steps: Vec<_> = frozen
+        .steps
+        .iter()
+        .map(|step| (step.device.as_str(), step.span))
+        .collect();
     assert_eq!(steps, [("cpu", 1), ("cuda:0", 2)]);
 }
 
@@ -65,16 +85,25 @@ fn the_table_keeps_the_lookup_on_the_host() {
     let loss = (all_on_gpu.objective_ns - plan.objective_ns) as i64;
     assert_eq!(
         analysis.rejections(RegionId::new(0))[0].reason,
-        Reason::Loses { at_least_ns: loss, at_most_ns: Some(loss) }
+        Reason::Loses {
+            at_least_ns: loss,
+            at_most_ns: Some(loss)
+        }
     );
     assert_eq!(
-        (all_on_gpu.transfers[0].bytes, all_on_gpu.transfers[0].predicted_ns),
+        (
+            all_on_gpu.transfers[0].bytes,
+            all_on_gpu.transfers[0].predicted_ns
+        ),
         (512_000_000, 51_208_000)
     );
     assert_eq!(analysis.all_on(DeviceId::HOST).unwrap().predicted_ns, 11_300_000);
     assert_eq!(
         analysis.memory_use(MemoryId::new(1)),
-        [16_000_000 + 2_097_152, 16_000_000 + 2_097_152 + 37_748_736 + 32_768]
+        [
+            16_000_000 + 2_097_152,
+            16_000_000 + 2_097_152 + 37_748_736 + 32_768
+        ]
     );
     assert_eq!(
         analysis.rejections(RegionId::new(1))[2].reason,
@@ -84,20 +113,34 @@ fn the_table_keeps_the_lookup_on_the_host() {
 
 #[test]
 fn an_iopddl_instance_sums_repeated_edges_and_avoids_forbidden_costs() {
-    let answer =
-        iopddl::Instance::from_json(fixture("problems/iopddl.json")).unwrap().solve(&Solver::new()).unwrap();
-    assert_eq!((answer.strategies, answer.cost, answer.stop), (vec![0, 1, 0], 48, StopReason::Optimal));
+    let answer = iopddl::Instance::from_json(fixture("problems/iopddl.json"))
+        .unwrap()
+        .solve(&Solver::new())
+        .unwrap();
+    assert_eq!(
+        (answer.strategies, answer.cost, answer.stop),
+        (vec![0, 1, 0], 48, StopReason::Optimal)
+    );
     let too_tight =
         iopddl::Instance::from_json(fixture("problems/iopddl.json").replace("100\n", "45\n")).unwrap();
-    assert!(too_tight.solve(&Solver::new()).unwrap_err().to_string().ends_with("too low at time 2"));
+    assert!(
+        too_tight
+            .solve(&Solver::new())
+            .unwrap_err()
+            .to_string()
+            .ends_with("too low at time 2")
+    );
 }
 
 /// Writes keys in reverse order, with Windows line ends and tabs.
 fn resave(json: &Json) -> String {
     match json {
         Json::Object(fields) => {
-            let fields: Vec<_> =
-                fields.iter().rev().map(|(key, value)| format!("{key:?} :\t{}", resave(value))).collect();
+            let fields: Vec<_> = fields
+                .iter()
+                .rev()
+                .map(|(key, value)| format!("{key:?} :\t{}", resave(value)))
+                .collect();
             format!("{{\r\n{}\r\n}}", fields.join(",\r\n"))
         }
         Json::Array(items) => format!("[ {} ]", items.iter().map(resave).collect::<Vec<_>>().join(" , ")),
@@ -108,7 +151,10 @@ fn resave(json: &Json) -> String {
 #[test]
 fn a_resaved_document_gives_the_same_answer() {
     for (path, read) in DOCUMENTS {
-        let resaved = format!("\u{feff}{}\r\n", resave(&serde_json::from_str(&fixture(path)).unwrap()));
+        let resaved = format!(
+            "\u{feff}{}\r\n",
+            resave(&serde_json::from_str(&fixture(path)).unwrap())
+        );
         assert_eq!(read(&resaved).unwrap(), read(&fixture(path)).unwrap(), "{path}");
     }
 }
@@ -118,7 +164,10 @@ fn a_truncated_document_says_so_and_where() {
     for (path, read) in DOCUMENTS {
         let text = fixture(path);
         let message = read(&text[..text.len() / 2]).unwrap_err().to_string();
-        assert!(message.contains("cut short") && message.contains("line"), "{path}: {message}");
+        assert!(
+            message.contains("cut short") && message.contains("line"),
+            "{path}: {message}"
+        );
     }
 }
 
@@ -130,7 +179,10 @@ fn a_future_version_is_named_before_its_unknown_fields() {
             *version = 7.into();
             document["added_later"] = true.into();
             assert!(
-                read(&document.to_string()).unwrap_err().to_string().contains("format version 7"),
+                read(&document.to_string())
+                    .unwrap_err()
+                    .to_string()
+                    .contains("format version 7"),
                 "{path}"
             );
         }
@@ -151,7 +203,19 @@ fn mutate(json: &mut Json, dice: &mut Dice) {
             (_, position) => mutate(&mut items[position], dice),
         },
         Json::Number(_) | Json::Null => {
-            *json = dice.pick(&[0, 1, 2, 3, 40, u32::MAX.into(), 1 << 52, i64::MAX as u64, u64::MAX]).into()
+            *json = dice
+                .pick(&[
+                    0,
+                    1,
+                    2,
+                    3,
+                    40,
+                    u32::MAX.into(),
+                    1 << 52,
+                    i64::MAX as u64,
+                    u64::MAX,
+                ])
+                .into()
         }
         Json::Bool(flag) => *flag = !*flag,
         _ => {}

@@ -13,8 +13,11 @@ fn best_cover<'a>(problem: &'a Problem, chosen: &mut Vec<&'a Candidate>) -> Opti
     if next == problem.regions().len() {
         return best_copies(problem, chosen);
     }
-    let starting_here =
-        problem.candidates().iter().enumerate().filter(|(_, candidate)| candidate.region.index() == next);
+    let starting_here = problem
+        .candidates()
+        .iter()
+        .enumerate()
+        .filter(|(_, candidate)| candidate.region.index() == next);
     let allowed = starting_here.filter(|&(id, _)| is_allowed(problem, CandidateId::new(id)));
     let totals = allowed.filter_map(|(_, candidate)| {
         chosen.extend(candidate.regions().map(|_| candidate));
@@ -30,16 +33,30 @@ fn memories(problem: &Problem) -> impl Iterator<Item = MemoryId> + use<> {
 }
 
 fn works(problem: &Problem, memory: MemoryId) -> bool {
-    memory == MemoryId::HOST || problem.devices().iter().any(|device| device.memory == memory && !device.lost)
+    memory == MemoryId::HOST
+        || problem
+            .devices()
+            .iter()
+            .any(|device| device.memory == memory && !device.lost)
 }
 
 fn is_allowed(problem: &Problem, id: CandidateId) -> bool {
     let candidate = &problem[id];
-    let pins = [None, Some(Pin::Device(candidate.device)), Some(Pin::Candidate(id))];
+    let pins = [
+        None,
+        Some(Pin::Device(candidate.device)),
+        Some(Pin::Candidate(id)),
+    ];
     candidate.ruled_out.is_none()
         && !problem[candidate.device].lost
-        && candidate.writes.with(candidate.reads).iter().all(|memory| works(problem, memory))
-        && problem.regions()[candidate.regions()].iter().all(|region| pins.contains(&region.pin))
+        && candidate
+            .writes
+            .with(candidate.reads)
+            .iter()
+            .all(|memory| works(problem, memory))
+        && problem.regions()[candidate.regions()]
+            .iter()
+            .all(|region| pins.contains(&region.pin))
 }
 
 fn share(problem: &Problem, one_off_ns: u64) -> u64 {
@@ -47,12 +64,18 @@ fn share(problem: &Problem, one_off_ns: u64) -> u64 {
 }
 
 fn best_copies(problem: &Problem, chosen: &[&Candidate]) -> Option<u64> {
-    let mut setups: Vec<SetupId> = chosen.iter().flat_map(|candidate| candidate.setups.clone()).collect();
+    let mut setups: Vec<SetupId> = chosen
+        .iter()
+        .flat_map(|candidate| candidate.setups.clone())
+        .collect();
     setups.sort();
     setups.dedup();
     let mut used = Vec::new();
     for memory in memories(problem) {
-        let resident = setups.iter().map(|&id| &problem[id]).filter(|setup| setup.memory == memory);
+        let resident = setups
+            .iter()
+            .map(|&id| &problem[id])
+            .filter(|setup| setup.memory == memory);
         let resident: u64 = resident.map(|setup| setup.resident_bytes).sum();
         let scratch = |candidate: &Candidate| {
             u64::from(problem[candidate.device].memory == memory) * candidate.cost.scratch_bytes
@@ -63,7 +86,13 @@ fn best_copies(problem: &Problem, chosen: &[&Candidate]) -> Option<u64> {
         .map(|id| Flow::new(problem, chosen, ValueId::new(id)).options())
         .collect();
     let copies = best_combination(problem, &options, &used)?;
-    Some(copies + setups.iter().map(|&id| share(problem, problem[id].cost_ns)).sum::<u64>())
+    Some(
+        copies
+            + setups
+                .iter()
+                .map(|&id| share(problem, problem[id].cost_ns))
+                .sum::<u64>(),
+    )
 }
 
 /// A cost, and the bytes taken in each memory at each region.
@@ -72,11 +101,15 @@ type Placing = (u64, Vec<u64>);
 fn best_combination(problem: &Problem, options: &[Vec<Placing>], used: &[u64]) -> Option<u64> {
     let by_memory = used.chunks(problem.regions().len()).zip(problem.memories());
     if by_memory.into_iter().any(|(used, memory)| {
-        memory.capacity_bytes.is_some_and(|capacity| used.iter().any(|&bytes| bytes > capacity))
+        memory
+            .capacity_bytes
+            .is_some_and(|capacity| used.iter().any(|&bytes| bytes > capacity))
     }) {
         return None;
     }
-    let Some((first, rest)) = options.split_first() else { return Some(0) };
+    let Some((first, rest)) = options.split_first() else {
+        return Some(0);
+    };
     let totals = first.iter().filter_map(|(cost, taken)| {
         let used: Vec<u64> = used.iter().zip(taken).map(|(a, b)| a + b).collect();
         Some(cost + best_combination(problem, rest, &used)?)
@@ -95,16 +128,28 @@ struct Flow<'a> {
 
 impl<'a> Flow<'a> {
     fn new(problem: &'a Problem, chosen: &'a [&'a Candidate], id: ValueId) -> Self {
-        let producer = problem.regions().iter().position(|region| region.outputs.contains(&id));
-        let readers =
-            (0..chosen.len()).filter(|&region| problem.regions()[region].inputs.contains(&id)).collect();
-        Self { problem, chosen, value: &problem[id], producer, readers }
+        let producer = problem
+            .regions()
+            .iter()
+            .position(|region| region.outputs.contains(&id));
+        let readers = (0..chosen.len())
+            .filter(|&region| problem.regions()[region].inputs.contains(&id))
+            .collect();
+        Self {
+            problem,
+            chosen,
+            value: &problem[id],
+            producer,
+            readers,
+        }
     }
 
     fn outside_readers(&self) -> impl Iterator<Item = &Candidate> {
         let candidates = self.readers.iter().map(|&region| self.chosen[region]);
-        candidates
-            .filter(|candidate| self.producer.is_none_or(|producer| !candidate.regions().contains(&producer)))
+        candidates.filter(|candidate| {
+            self.producer
+                .is_none_or(|producer| !candidate.regions().contains(&producer))
+        })
     }
 
     fn options(&self) -> Vec<Placing> {
@@ -115,10 +160,16 @@ impl<'a> Flow<'a> {
         let sources = match self.producer {
             Some(_) if is_internal => MemorySet::EMPTY,
             Some(region) => self.chosen[region].writes,
-            None => self.value.starts_in.iter().filter(|&memory| works(self.problem, memory)).collect(),
+            None => self
+                .value
+                .starts_in
+                .iter()
+                .filter(|&memory| works(self.problem, memory))
+                .collect(),
         };
-        let needed =
-            self.outside_readers().fold(self.value.ends_in, |needed, reader| needed.with(reader.reads));
+        let needed = self
+            .outside_readers()
+            .fold(self.value.ends_in, |needed, reader| needed.with(reader.reads));
         let mut ends = Vec::new();
         self.spread(sources, needed, 0, &mut ends);
         ends.sort_by_key(|&(held, cost)| (Vec::from(held), cost));

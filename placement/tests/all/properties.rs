@@ -10,7 +10,10 @@ use crate::random::{self, config, dice};
 pub fn proved(problem: &Problem) -> Option<u64> {
     match solve(problem) {
         Ok(plan) => {
-            assert_eq!((plan.stop, plan.lower_bound_ns), (StopReason::Optimal, plan.objective_ns));
+            assert_eq!(
+                (plan.stop, plan.lower_bound_ns),
+                (StopReason::Optimal, plan.objective_ns)
+            );
             Some(plan.objective_ns)
         }
         Err(SolveError::Infeasible(_)) => None,

@@ -51,7 +51,12 @@ pub fn problem(dice: &mut Dice) -> Problem {
     let bare = builder.clone().build().unwrap();
     for region in (0..bare.regions().len()).map(RegionId::new) {
         let cost = Cost::execution(dice.up_to(200));
-        builder.add_candidate(Candidate::new("reference", region, CandidateKind::SharedRuntime, cost));
+        builder.add_candidate(Candidate::new(
+            "reference",
+            region,
+            CandidateKind::SharedRuntime,
+            cost,
+        ));
         for position in 0..dice.below(4) {
             let id = builder.add_candidate(candidate(&bare, region, format!("option {position}"), dice));
             if dice.one_in(40) {
@@ -59,7 +64,10 @@ pub fn problem(dice: &mut Dice) -> Problem {
             }
         }
         if dice.one_in(30) {
-            builder.pin(region, Pin::Device(DeviceId::new(dice.below(bare.devices().len()))));
+            builder.pin(
+                region,
+                Pin::Device(DeviceId::new(dice.below(bare.devices().len()))),
+            );
         }
     }
     builder.build().unwrap()
@@ -71,7 +79,10 @@ fn add_machine(builder: &mut ProblemBuilder, dice: &mut Dice) -> Vec<MemoryId> {
         if !dice.one_in(5) {
             memories.push(builder.add_memory(Memory::new(format!("memory {position}"))));
         }
-        let device = builder.add_device(Device::new(format!("gpu:{position}"), memories[memories.len() - 1]));
+        let device = builder.add_device(Device::new(
+            format!("gpu:{position}"),
+            memories[memories.len() - 1],
+        ));
         builder.device_mut(device).lost = dice.one_in(12);
     }
     for &from in &memories {
@@ -80,7 +91,12 @@ fn add_machine(builder: &mut ProblemBuilder, dice: &mut Dice) -> Vec<MemoryId> {
         for &to in memories.iter().filter(|&&to| to != from) {
             for _ in 0..dice.pick(&[1, 1, 1, 1, 2, 0]) {
                 let latency_ns = dice.pick(&[0, 3, 10, 90]);
-                builder.add_link(Link::new(from, to, latency_ns, dice.pick(&[2_000_000_000, 300_000_000])));
+                builder.add_link(Link::new(
+                    from,
+                    to,
+                    latency_ns,
+                    dice.pick(&[2_000_000_000, 300_000_000]),
+                ));
             }
         }
     }
@@ -88,14 +104,26 @@ fn add_machine(builder: &mut ProblemBuilder, dice: &mut Dice) -> Vec<MemoryId> {
 }
 
 fn some_memories(memories: &[MemoryId], first: MemoryId, dice: &mut Dice) -> MemorySet {
-    [first, if dice.one_in(4) { dice.pick(memories) } else { first }].into()
+    [
+        first,
+        if dice.one_in(4) {
+            dice.pick(memories)
+        } else {
+            first
+        },
+    ]
+    .into()
 }
 
 fn add_program(builder: &mut ProblemBuilder, memories: &[MemoryId], dice: &mut Dice) {
     let mut values = Vec::new();
     let mut new_value = |builder: &mut ProblemBuilder, dice: &mut Dice, is_input: bool| {
         let place = |dice: &mut Dice| {
-            let first = if dice.one_in(4) { dice.pick(memories) } else { MemoryId::HOST };
+            let first = if dice.one_in(4) {
+                dice.pick(memories)
+            } else {
+                MemoryId::HOST
+            };
             some_memories(memories, first, dice)
         };
         let mut value = Value::new("value", dice.up_to(12));
@@ -106,7 +134,11 @@ fn add_program(builder: &mut ProblemBuilder, memories: &[MemoryId], dice: &mut D
             value = value.ending_in(place(dice));
         }
         if dice.one_in(5) {
-            value.lifetime = if is_input && dice.one_in(2) { Lifetime::Weight } else { Lifetime::State };
+            value.lifetime = if is_input && dice.one_in(2) {
+                Lifetime::Weight
+            } else {
+                Lifetime::State
+            };
         }
         values.push(builder.add_value(value));
         values.clone()
@@ -120,14 +152,17 @@ fn add_program(builder: &mut ProblemBuilder, memories: &[MemoryId], dice: &mut D
         if dice.one_in(5) {
             executions = 1 + dice.up_to(3);
         }
-        let inputs: Vec<_> =
-            (0..dice.below(3)).map(|_| dice.pick(&readable)).chain(readable.last().copied()).collect();
+        let inputs: Vec<_> = (0..dice.below(3))
+            .map(|_| dice.pick(&readable))
+            .chain(readable.last().copied())
+            .collect();
         let before = readable.len();
         for _ in 0..dice.pick(&[1, 1, 1, 2, 0]) {
             readable = new_value(builder, dice, false);
         }
-        let region =
-            Region::new(format!("region {position}")).reading(inputs).writing(readable[before..].to_vec());
+        let region = Region::new(format!("region {position}"))
+            .reading(inputs)
+            .writing(readable[before..].to_vec());
         builder.add_region(region.with_executions(executions));
     }
 }
@@ -136,8 +171,11 @@ fn add_program(builder: &mut ProblemBuilder, memories: &[MemoryId], dice: &mut D
 pub fn candidate(problem: &Problem, region: RegionId, identity: String, dice: &mut Dice) -> Candidate {
     let memories: Vec<_> = (0..problem.memories().len()).map(MemoryId::new).collect();
     let device = DeviceId::new(dice.below(problem.devices().len()));
-    let kind =
-        if device == DeviceId::HOST { CandidateKind::CpuLibrary } else { CandidateKind::ProviderFusion };
+    let kind = if device == DeviceId::HOST {
+        CandidateKind::CpuLibrary
+    } else {
+        CandidateKind::ProviderFusion
+    };
     let confidence = dice.pick(&[Confidence::Exact, Confidence::Medium, Confidence::Prior]);
     let cost = Cost::execution(dice.up_to(100))
         .with_confidence(confidence)
@@ -146,7 +184,11 @@ pub fn candidate(problem: &Problem, region: RegionId, identity: String, dice: &m
     if dice.one_in(5) {
         candidate.reads = dice.pick(&memories);
     }
-    let first = if dice.one_in(6) { dice.pick(&memories) } else { problem[device].memory };
+    let first = if dice.one_in(6) {
+        dice.pick(&memories)
+    } else {
+        problem[device].memory
+    };
     candidate.writes = some_memories(&memories, first, dice);
     if dice.one_in(3) {
         let alike = problem.regions()[region.index()..]
@@ -160,8 +202,9 @@ pub fn candidate(problem: &Problem, region: RegionId, identity: String, dice: &m
         }
     }
     if dice.one_in(12) {
-        candidate =
-            candidate.with_guard(Guard::Fact { id: 1, revision: 2 }).ruled_out_by("fact 1 has changed");
+        candidate = candidate
+            .with_guard(Guard::Fact { id: 1, revision: 2 })
+            .ruled_out_by("fact 1 has changed");
     }
     candidate
 }

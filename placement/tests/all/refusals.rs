@@ -14,7 +14,9 @@ const TF32: CandidateId = CandidateId::new(4);
 type Change = fn(&mut ProblemBuilder);
 
 fn recommender(change: Change) -> Result<Problem, ProblemError> {
-    let mut builder = Problem::from_json(fixture("problems/recommender.json")).unwrap().into_builder();
+    let mut builder = Problem::from_json(fixture("problems/recommender.json"))
+        .unwrap()
+        .into_builder();
     change(&mut builder);
     builder.build()
 }
@@ -26,17 +28,38 @@ fn an_inconsistent_problem_is_refused_with_the_place_and_the_cause() {
             |b| b.candidate_mut(GATHER).identity = "".into(),
             "candidate 0 (\"\") needs an identity of 1 to 128 bytes",
         ),
-        (|b| b.candidate_mut(GATHER).identity = "x".repeat(129).into(), "needs an identity"),
-        (|b| b.candidate_mut(GATHER).identity = "a\x1b[2J".into(), "(\"a\\u{1b}[2J\") needs an identity"),
-        (|b| b.candidate_mut(GATHER).cost.queue_ns = u64::MAX, "(\"gather\") has a cost that overflows"),
-        (|b| b.candidate_mut(GATHER).device = GPU, "vectorized_native_cpu, which runs only on the host"),
-        (|b| b.candidate_mut(TF32).device = DeviceId::HOST, "provider_library, which cannot run on the host"),
-        (|b| b.candidate_mut(TF32).guards.extend_from_within(..), "guards that are not sorted and unique"),
+        (
+            |b| b.candidate_mut(GATHER).identity = "x".repeat(129).into(),
+            "needs an identity",
+        ),
+        (
+            |b| b.candidate_mut(GATHER).identity = "a\x1b[2J".into(),
+            "(\"a\\u{1b}[2J\") needs an identity",
+        ),
+        (
+            |b| b.candidate_mut(GATHER).cost.queue_ns = u64::MAX,
+            "(\"gather\") has a cost that overflows",
+        ),
+        (
+            |b| b.candidate_mut(GATHER).device = GPU,
+            "vectorized_native_cpu, which runs only on the host",
+        ),
+        (
+            |b| b.candidate_mut(TF32).device = DeviceId::HOST,
+            "provider_library, which cannot run on the host",
+        ),
+        (
+            |b| b.candidate_mut(TF32).guards.extend_from_within(..),
+            "guards that are not sorted and unique",
+        ),
         (
             |b| b.candidate_mut(TF32).guards[0].region = LOOKUP,
             "a guard about a region that it does not cover",
         ),
-        (|b| b.candidate_mut(GATHER).span = 9, "names region 8, but there are only 3"),
+        (
+            |b| b.candidate_mut(GATHER).span = 9,
+            "names region 8, but there are only 3",
+        ),
         (
             |b| b.region_mut(LAYER).executions = 2,
             "(\"replay\") covers regions with different execution counts",
@@ -49,7 +72,10 @@ fn an_inconsistent_problem_is_refused_with_the_place_and_the_cause() {
             |b| b.value_mut(ValueId::new(1)).starts_in = MemorySet::EMPTY,
             "value 1 (\"ids\") starts in no memory",
         ),
-        (|b| b.link_mut(LinkId::new(1)).bytes_per_second = 0, "link 1 has no bandwidth"),
+        (
+            |b| b.link_mut(LinkId::new(1)).bytes_per_second = 0,
+            "link 1 has no bandwidth",
+        ),
         (
             |b| (0..11).for_each(|_| _ = b.add_memory(Memory::new("more"))),
             "has 13 memories, and the limit is 12",

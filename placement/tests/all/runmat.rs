@@ -10,8 +10,15 @@ use crate::fixture;
 use crate::random::{config, dice};
 
 fn candidate(on_device: bool, ns: u64, retained_bytes: u64) -> Json {
-    let place = if on_device { json!({"kind": "provider", "device_id": 0}) } else { json!({"kind": "host"}) };
-    let components = theirs::ExecutionCostComponents { execution_ns: ns, ..Default::default() };
+    let place = if on_device {
+        json!({"kind": "provider", "device_id": 0})
+    } else {
+        json!({"kind": "host"})
+    };
+    let components = theirs::ExecutionCostComponents {
+        execution_ns: ns,
+        ..Default::default()
+    };
     json!({
         "descriptor": {
             "identity": if on_device { "gpu" } else { "cpu" },
@@ -38,7 +45,9 @@ fn chain(nodes: &[(u64, u64, u64)]) -> Json {
 }
 
 fn with(mut request: Json, changes: &[(&str, Json)]) -> Json {
-    changes.iter().for_each(|(pointer, value)| *request.pointer_mut(pointer).unwrap() = value.clone());
+    changes
+        .iter()
+        .for_each(|(pointer, value)| *request.pointer_mut(pointer).unwrap() = value.clone());
     request
 }
 
@@ -50,7 +59,11 @@ fn ours(request: &Json) -> Request {
 fn answer(request: &Request) -> (String, u64) {
     let decision: theirs::PlacementDecision =
         serde_json::from_str(&request.solve(&Solver::new()).unwrap().to_json()).unwrap();
-    let chosen: Vec<_> = decision.selections.into_iter().map(|selection| selection.candidate).collect();
+    let chosen: Vec<_> = decision
+        .selections
+        .into_iter()
+        .map(|selection| selection.candidate)
+        .collect();
     (chosen.join(" "), decision.predicted_total_ns)
 }
 
@@ -61,21 +74,34 @@ fn the_fixtures_reach_their_known_optima() {
             serde_json::from_str(&fixture(&format!("problems/runmat_{name}.json"))).unwrap();
         let decision = ours(&json!(request)).solve(&Solver::new()).unwrap();
         let decision: theirs::PlacementDecision = serde_json::from_str(&decision.to_json()).unwrap();
-        assert_eq!((decision.predicted_total_ns, decision.signature), (best, request.signature));
+        assert_eq!(
+            (decision.predicted_total_ns, decision.signature),
+            (best, request.signature)
+        );
     }
 }
 
 #[test]
 fn each_resource_rules_out_a_single_candidate() {
-    let request =
-        with(chain(&[(900, 100, 0)]), &[("/graph/nodes/0/candidates/1/resources/scratch_bytes", json!(64))]);
+    let request = with(
+        chain(&[(900, 100, 0)]),
+        &[("/graph/nodes/0/candidates/1/resources/scratch_bytes", json!(64))],
+    );
     let cases = [
         ("/resources/providers/0/queue_depth", json!(62), json!(63)),
-        ("/resources/providers/0/scratch_available_bytes", json!(64), json!(63)),
+        (
+            "/resources/providers/0/scratch_available_bytes",
+            json!(64),
+            json!(63),
+        ),
         ("/resources/providers/0/lost", json!(false), json!(true)),
         ("/resources/providers/0/device_id", json!(0), json!(9)),
         ("/resources/providers/0/capacity_bytes", json!(64), json!(63)),
-        ("/graph/nodes/0/candidates/1/transactional_results", json!(true), json!(false)),
+        (
+            "/graph/nodes/0/candidates/1/transactional_results",
+            json!(true),
+            json!(false),
+        ),
     ];
     for (pointer, enough, too_little) in cases {
         let chosen =
@@ -94,28 +120,45 @@ fn each_resource_rules_out_a_single_candidate() {
 
 #[test]
 fn a_cancelled_request_and_one_that_cannot_fit_are_errors() {
-    let cancelled = ours(&with(chain(&[(1, 1, 0)]), &[("/resources/cancellation_requested", json!(true))]));
+    let cancelled = ours(&with(
+        chain(&[(1, 1, 0)]),
+        &[("/resources/cancellation_requested", json!(true))],
+    ));
     assert_eq!(cancelled.solve(&Solver::new()), Err(SolveError::Cancelled));
     assert_eq!(Session::new().plan_runmat(&cancelled), Err(SolveError::Cancelled));
-    let changes =
-        [("/resources/memory_available_bytes", json!(15)), ("/resources/providers/0/lost", json!(true))];
+    let changes = [
+        ("/resources/memory_available_bytes", json!(15)),
+        ("/resources/providers/0/lost", json!(true)),
+    ];
     let Err(SolveError::Infeasible(proof)) =
         ours(&with(chain(&[(1, 1, 9), (1, 1, 9)]), &changes)).solve(&Solver::new())
     else {
         panic!()
     };
-    assert_eq!((proof.limit, proof.region), (Limit::Memory(MemoryId::HOST), Some(RegionId::new(1))));
+    assert_eq!(
+        (proof.limit, proof.region),
+        (Limit::Memory(MemoryId::HOST), Some(RegionId::new(1)))
+    );
 }
 
 #[test]
 fn an_unknown_residency_pays_for_a_copy_wherever_it_is_read() {
     let changes = [
-        ("/graph/nodes/0/candidates/1/descriptor/output_residency", json!({"kind": "unknown"})),
+        (
+            "/graph/nodes/0/candidates/1/descriptor/output_residency",
+            json!({"kind": "unknown"}),
+        ),
         ("/graph/edges/0/provider_to_host_ns", json!(30)),
         ("/graph/edges/0/cross_provider_ns", json!(70)),
     ];
-    assert_eq!(answer(&ours(&with(chain(&[(900, 1, 0), (2, 900, 0)]), &changes))), ("gpu cpu".into(), 33));
-    assert_eq!(answer(&ours(&with(chain(&[(900, 1, 0), (900, 2, 0)]), &changes))), ("gpu gpu".into(), 73));
+    assert_eq!(
+        answer(&ours(&with(chain(&[(900, 1, 0), (2, 900, 0)]), &changes))),
+        ("gpu cpu".into(), 33)
+    );
+    assert_eq!(
+        answer(&ours(&with(chain(&[(900, 1, 0), (900, 2, 0)]), &changes))),
+        ("gpu gpu".into(), 73)
+    );
 }
 
 #[test]
@@ -138,9 +181,18 @@ fn we_refuse_what_runmat_finds_inconsistent_but_not_its_size_limits() {
         ("/graph/nodes/1/identity", json!("n\n")),
         ("/graph/nodes/0/candidates", json!([candidate(true, 1, 0)])),
         ("/graph/nodes/0/candidates/1/descriptor/identity", json!("cpu")),
-        ("/graph/nodes/0/candidates/1/descriptor/kind", json!("cpu_library")),
-        ("/graph/nodes/0/candidates/0/descriptor/cost/components/queue_ns", json!(u64::MAX)),
-        ("/graph/nodes/0/candidates/0/descriptor/guards", json!([guard, guard])),
+        (
+            "/graph/nodes/0/candidates/1/descriptor/kind",
+            json!("cpu_library"),
+        ),
+        (
+            "/graph/nodes/0/candidates/0/descriptor/cost/components/queue_ns",
+            json!(u64::MAX),
+        ),
+        (
+            "/graph/nodes/0/candidates/0/descriptor/guards",
+            json!([guard, guard]),
+        ),
         ("/graph/edges/0/from", json!(2)),
         ("/graph/edges/1/to", json!(3)),
         ("/graph/edges/1", request["graph"]["edges"][0].clone()),
@@ -148,21 +200,30 @@ fn we_refuse_what_runmat_finds_inconsistent_but_not_its_size_limits() {
         ("/resources/providers/1/device_id", json!(0)),
         ("/resources/providers/0/live_bytes", json!(1u64 << 40)),
         ("/resources/providers/0/reclaimable_bytes", json!(1)),
-        ("/resources/providers/0/scratch_available_bytes", json!(1u64 << 40)),
+        (
+            "/resources/providers/0/scratch_available_bytes",
+            json!(1u64 << 40),
+        ),
         ("/resources/providers/0/queue_depth", Json::Null),
         ("/resources/providers/0/queue_depth", json!(65)),
     ];
     let verdicts = |change: (&str, Json)| {
         let request = with(request.clone(), &[change]);
         let parsed: theirs::PlacementPlanRequest = serde_json::from_value(request.clone()).unwrap();
-        (parsed.validate().is_ok(), Request::from_json(request.to_string()).is_ok())
+        (
+            parsed.validate().is_ok(),
+            Request::from_json(request.to_string()).is_ok(),
+        )
     };
     for case in cases {
         assert_eq!(verdicts(case.clone()), (false, false), "{case:?}");
     }
-    for limit in
-        ["/limits/max_nodes", "/limits/max_edges", "/limits/max_candidates_per_node", "/limits/max_providers"]
-    {
+    for limit in [
+        "/limits/max_nodes",
+        "/limits/max_edges",
+        "/limits/max_candidates_per_node",
+        "/limits/max_providers",
+    ] {
         assert_eq!(verdicts((limit, json!(1))), (false, true));
     }
 }
@@ -173,7 +234,10 @@ fn a_session_plans_observes_and_invalidates_with_runmats_messages() {
     let environment =
         theirs::ProgramEnvironment::new(1, 1, digest("runtime"), digest("catalog"), "matlab").unwrap();
     let revision = theirs::ProgramRevision::new(digest("graph"), digest("source"), environment).unwrap();
-    let wire = with(chain(&[(900, 100, 0)]), &[("/signature/revision/program", json!(revision))]);
+    let wire = with(
+        chain(&[(900, 100, 0)]),
+        &[("/signature/revision/program", json!(revision))],
+    );
     let signature: theirs::PlacementSignature = serde_json::from_value(wire["signature"].clone()).unwrap();
     let feedback = |total_elapsed_ns, succeeded| {
         let report = theirs::PlacementFeedback {
@@ -194,20 +258,34 @@ fn a_session_plans_observes_and_invalidates_with_runmats_messages() {
     let scopes = [
         theirs::PlacementInvalidation::All,
         theirs::PlacementInvalidation::Program { revision },
-        theirs::PlacementInvalidation::Provider { digest: signature.revision.provider },
-        theirs::PlacementInvalidation::Policy { digest: signature.revision.policy },
-        theirs::PlacementInvalidation::Signature { key: signature.cache_key() },
+        theirs::PlacementInvalidation::Provider {
+            digest: signature.revision.provider,
+        },
+        theirs::PlacementInvalidation::Policy {
+            digest: signature.revision.policy,
+        },
+        theirs::PlacementInvalidation::Signature {
+            key: signature.cache_key(),
+        },
     ];
     let mut session = Session::new();
     for (position, scope) in scopes.into_iter().enumerate() {
-        assert_eq!([plan(&mut session), plan(&mut session)], [("gpu".into(), false), ("gpu".into(), true)]);
+        assert_eq!(
+            [plan(&mut session), plan(&mut session)],
+            [("gpu".into(), false), ("gpu".into(), true)]
+        );
         (0..3).for_each(|_| session.observe_runmat(&feedback(880, true)));
         assert_eq!(plan(&mut session), ("gpu".into(), true), "the gain is not clear");
         (0..4).for_each(|_| session.observe_runmat(&feedback(5_000, position % 2 == 0)));
         assert_eq!(plan(&mut session), ("cpu".into(), false));
         let saved = std::mem::take(&mut session).save();
         session.restore(saved).unwrap();
-        invalidate(&mut session, theirs::PlacementInvalidation::Policy { digest: digest("another") });
+        invalidate(
+            &mut session,
+            theirs::PlacementInvalidation::Policy {
+                digest: digest("another"),
+            },
+        );
         assert_eq!(plan(&mut session), ("cpu".into(), true));
         invalidate(&mut session, scope);
     }

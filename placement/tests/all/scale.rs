@@ -20,7 +20,14 @@ fn a_model_larger_than_the_device_is_split_the_same_way_every_time() {
     let (problem, solver) = (builder.build().unwrap(), Solver::new().with_work_limit(5_000_000));
     let plan = solver.solve(&problem).unwrap();
     assert!(plan.steps.iter().any(|step| step.kind.is_provider()));
-    assert!(plan.objective_ns < Analysis::new(&plan).unwrap().all_on(DeviceId::HOST).unwrap().objective_ns);
+    assert!(
+        plan.objective_ns
+            < Analysis::new(&plan)
+                .unwrap()
+                .all_on(DeviceId::HOST)
+                .unwrap()
+                .objective_ns
+    );
     assert_eq!(solver.solve(&problem).unwrap(), plan);
 }
 
@@ -60,11 +67,16 @@ fn with_shared_setups(seed: usize, setups: usize, regions: usize) -> Problem {
         .collect();
     for position in 0..regions {
         let region = builder.add_region(Region::new("region"));
-        for (way, name) in ["fused", "operations", "library", "tiled"].into_iter().enumerate() {
+        for (way, name) in ["fused", "operations", "library", "tiled"]
+            .into_iter()
+            .enumerate()
+        {
             let at = 100 + 40 * position + 10 * way;
             let cost = Cost::execution(draw(at, 500) as u64);
             let mut candidate = Candidate::new(name, region, CandidateKind::CpuLibrary, cost);
-            candidate.setups.extend((0..=way / 2).map(|which| setups[draw(at + 1 + which, setups.len())]));
+            candidate
+                .setups
+                .extend((0..=way / 2).map(|which| setups[draw(at + 1 + which, setups.len())]));
             builder.add_candidate(candidate);
         }
     }
@@ -74,7 +86,13 @@ fn with_shared_setups(seed: usize, setups: usize, regions: usize) -> Problem {
 #[test]
 fn a_plan_is_found_on_any_budget_when_no_candidate_is_free_of_setups() {
     for seed in 1..6 {
-        check(&Solver::new().with_work_limit(1).solve(&with_shared_setups(seed, 60, 300)).unwrap()).unwrap();
+        check(
+            &Solver::new()
+                .with_work_limit(1)
+                .solve(&with_shared_setups(seed, 60, 300))
+                .unwrap(),
+        )
+        .unwrap();
     }
 }
 
@@ -89,9 +107,16 @@ fn the_best_set_of_shared_setups_is_found_and_proved() {
                 let ready = ways.iter().filter(|way| way.setups.iter().all(is_paid));
                 ready.filter_map(|way| way.cost.risk_adjusted_ns()).min()
             };
-            let charges =
-                (0..SETUPS).map(SetupId::new).filter(is_paid).map(|setup| Some(problem[setup].cost_ns));
-            problem.candidates().chunks(4).map(cheapest).chain(charges).sum::<Option<u64>>()
+            let charges = (0..SETUPS)
+                .map(SetupId::new)
+                .filter(is_paid)
+                .map(|setup| Some(problem[setup].cost_ns));
+            problem
+                .candidates()
+                .chunks(4)
+                .map(cheapest)
+                .chain(charges)
+                .sum::<Option<u64>>()
         };
         assert_eq!(proved(&problem), (0..1 << SETUPS).filter_map(cost_with).min());
     }

@@ -20,7 +20,12 @@ pub fn offload(host_us: u64, device_us: u64) -> Problem {
     let output = builder.add_value(Value::new("y", 1_000_000).ending_in(MemoryId::HOST));
     let region = builder.add_region(Region::new("f").reading([input]).writing([output]));
     let [host, device] = [host_us, device_us].map(|us| Cost::execution(us * MICROSECOND));
-    builder.add_candidate(Candidate::new("simd", region, CandidateKind::VectorizedNativeCpu, host));
+    builder.add_candidate(Candidate::new(
+        "simd",
+        region,
+        CandidateKind::VectorizedNativeCpu,
+        host,
+    ));
     builder
         .add_candidate(Candidate::new("kernel", region, CandidateKind::ProviderFusion, device).on(gpu, vram));
     builder.build().unwrap()
@@ -75,8 +80,11 @@ impl Machine {
             let whole = Observation::call(
                 steps[0] + copies.iter().sum::<u64>() + u64::from(on_device) * self.overhead_ns,
             );
-            let observation =
-                if self.times_parts { whole.with_steps(&steps).with_transfers(&copies) } else { whole };
+            let observation = if self.times_parts {
+                whole.with_steps(&steps).with_transfers(&copies)
+            } else {
+                whole
+            };
             if self.session.observe(KEY, observation) == Advice::Replan {
                 plan = self.session.plan(KEY, &self.stated).unwrap();
             }
@@ -112,8 +120,15 @@ fn estimates_that_are_wrong_by_ten_times_are_corrected_within_fifty_calls() {
                 with_bandwidth(&offload(host * 10, device * 10), 1_000_000_000),
             ];
             for (case, stated) in wrong.into_iter().enumerate() {
-                let mut machine = Machine { times_parts, ..Machine::new(stated, truth.clone()) };
-                assert_eq!(machine.settles_on_device(50), device_wins, "case {case}, {times_parts}");
+                let mut machine = Machine {
+                    times_parts,
+                    ..Machine::new(stated, truth.clone())
+                };
+                assert_eq!(
+                    machine.settles_on_device(50),
+                    device_wins,
+                    "case {case}, {times_parts}"
+                );
                 let predicted_ns = machine.session.plan(KEY, &machine.stated).unwrap().predicted_ns;
                 assert!(predicted_ns.abs_diff(host.min(device + 200) * MICROSECOND) < MICROSECOND);
             }
@@ -124,7 +139,11 @@ fn estimates_that_are_wrong_by_ten_times_are_corrected_within_fifty_calls() {
 #[test]
 fn noise_of_a_fifth_causes_no_flapping_between_equal_plans() {
     for state in 0..10 {
-        let mut machine = Machine { noise: 0.2, state, ..Machine::new(offload(600, 400), offload(600, 400)) };
+        let mut machine = Machine {
+            noise: 0.2,
+            state,
+            ..Machine::new(offload(600, 400), offload(600, 400))
+        };
         machine.run(100);
         let switches = switches(&machine.run(1_500));
         assert!(switches <= 1, "seed {state}: {switches} switches");
@@ -153,14 +172,25 @@ fn a_plan_that_measures_slower_as_a_whole_is_undone() {
 #[test]
 fn trials_stay_within_their_share_of_the_time() {
     let mut machine = Machine::new(offload(100, 600), offload(100, 600));
-    let calls_on_device = machine.run(2_000).into_iter().filter(|&on_device| on_device).count();
-    assert!(calls_on_device > 0 && calls_on_device * 700 <= 2_000 * 100 / 20, "{calls_on_device}");
+    let calls_on_device = machine
+        .run(2_000)
+        .into_iter()
+        .filter(|&on_device| on_device)
+        .count();
+    assert!(
+        calls_on_device > 0 && calls_on_device * 700 <= 2_000 * 100 / 20,
+        "{calls_on_device}"
+    );
 
     let slow_start = changed(&offload(100, 600), |builder| {
         let start = builder.add_setup(Setup::new("start", 250_000 * MICROSECOND));
         builder.candidate_mut(ON_GPU).setups.push(start);
     });
-    assert!(!Machine::new(slow_start, offload(100, 600)).run(2_000).contains(&true));
+    assert!(
+        !Machine::new(slow_start, offload(100, 600))
+            .run(2_000)
+            .contains(&true)
+    );
 }
 
 #[test]
@@ -168,7 +198,10 @@ fn outliers_change_nothing() {
     let mut machine = Machine::new(offload(400, 100), offload(400, 100));
     assert!(machine.settles_on_device(60));
     for _ in 0..20 {
-        assert_eq!(machine.session.observe(KEY, Observation::call(u64::MAX)), Advice::Keep);
+        assert_eq!(
+            machine.session.observe(KEY, Observation::call(u64::MAX)),
+            Advice::Keep
+        );
         assert!(!machine.run(3).contains(&false));
     }
 }
@@ -183,14 +216,20 @@ fn a_frozen_session_keeps_its_plan_even_when_the_problem_changes() {
     };
     assert!(!machine.run(100).contains(&true));
     let plan = machine.session.plan(KEY, &offload(9_000, 100)).unwrap();
-    assert_eq!((plan.steps[0].device.as_str(), plan.stop), ("cpu", StopReason::Session));
+    assert_eq!(
+        (plan.steps[0].device.as_str(), plan.stop),
+        ("cpu", StopReason::Session)
+    );
 }
 
 #[test]
 fn a_device_candidate_that_keeps_failing_is_set_aside_until_it_is_invalidated() {
     let (mut session, problem) = (Session::new(), offload(1_000, 100));
     session.plan(KEY, &problem).unwrap();
-    let (failure, success) = (Observation::failure(ON_GPU), Observation::candidate(ON_GPU, 100_000));
+    let (failure, success) = (
+        Observation::failure(ON_GPU),
+        Observation::candidate(ON_GPU, 100_000),
+    );
     let advice = [failure, failure, success, failure, failure, failure]
         .map(|event| session.observe(KEY, event) == Advice::Replan);
     assert_eq!(advice, [false, false, false, false, false, true]);
@@ -223,14 +262,23 @@ fn the_cache_is_bounded_and_invalidated_by_each_part_of_the_key() {
     for number in 0..100 {
         session
             .plan(
-                PlanKey::new(10 + number % 2, number).with_provider(number % 4).with_policy(number),
+                PlanKey::new(10 + number % 2, number)
+                    .with_provider(number % 4)
+                    .with_policy(number),
                 &problem,
             )
             .unwrap();
-        assert!(std::sync::Arc::ptr_eq(&kept, &session.plan(KEY, &offload(1_000, 100)).unwrap()));
+        assert!(std::sync::Arc::ptr_eq(
+            &kept,
+            &session.plan(KEY, &offload(1_000, 100)).unwrap()
+        ));
     }
-    let scopes =
-        [Invalidation::Policy(99), Invalidation::Provider(2), Invalidation::Program(11), Invalidation::All];
+    let scopes = [
+        Invalidation::Policy(99),
+        Invalidation::Provider(2),
+        Invalidation::Program(11),
+        Invalidation::All,
+    ];
     let left = scopes.map(|scope| {
         session.invalidate(scope);
         session.remembered()
@@ -246,7 +294,10 @@ fn what_was_learned_survives_saving_and_a_changed_problem() {
     for saved in [machine.session.save(), fixture("sessions/offload_v1.json")] {
         let mut session = Session::new();
         session.restore(&saved).unwrap();
-        assert_eq!(session.plan(KEY, &changed).unwrap().predicted_ns, 250 * MICROSECOND);
+        assert_eq!(
+            session.plan(KEY, &changed).unwrap().predicted_ns,
+            250 * MICROSECOND
+        );
     }
 }
 #[test]

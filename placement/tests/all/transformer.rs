@@ -41,7 +41,9 @@ pub fn transformer(regions: usize) -> ProblemBuilder {
         vec![builder.add_value(Value::new("input", ACTIVATION_BYTES).starting_in(MemoryId::HOST))];
     let mut state = 1u64;
     let mut around = |ns: u64| {
-        state = state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407);
+        state = state
+            .wrapping_mul(6_364_136_223_846_793_005)
+            .wrapping_add(1_442_695_040_888_963_407);
         Cost::execution(ns / 2 + (state >> 33) % ns)
     };
     for position in 0..regions {
@@ -75,7 +77,9 @@ pub fn transformer(regions: usize) -> ProblemBuilder {
             .then(|| builder.add_setup(Setup::new("upload", 350_000).with_resident(vram, WEIGHT_BYTES)));
         let work = if position % 7 == 6 { 2 * work } else { work / 8 };
         let on_device = |identity, kind, cost| {
-            let candidate = Candidate::new(identity, region, kind, cost).on(gpu, vram).with_setup(context);
+            let candidate = Candidate::new(identity, region, kind, cost)
+                .on(gpu, vram)
+                .with_setup(context);
             weight.into_iter().fold(candidate, Candidate::with_setup)
         };
         builder.add_candidate(on_device(

@@ -13,7 +13,13 @@ impl ProgramBuilder {
         if !op.accepts(kind.dtype) {
             refuse!(name, "it does not take {}", kind.dtype);
         }
-        self.add(&name, "", &[x], kind, single(move |cx| cx.unary(op, cx.input(0)?)))
+        self.add(
+            &name,
+            "",
+            &[x],
+            kind,
+            single(move |cx| cx.unary(op, cx.input(0)?)),
+        )
     }
 
     /// Broadcasts as NumPy does. Both operands have one type.
@@ -32,9 +38,15 @@ impl ProgramBuilder {
         let (inputs, dtype) = ([condition, then, otherwise], self.dtype(then)?);
         let (tested, other) = (self.dtype(condition)?, self.dtype(otherwise)?);
         if tested != DType::Bool || other != dtype {
-            refuse!("Select", "it takes bool and two equal types, not {tested}, {dtype} and {other}");
+            refuse!(
+                "Select",
+                "it takes bool and two equal types, not {tested}, {dtype} and {other}"
+            );
         }
-        let kind = Kind { dtype, dims: self.broadcast_all("Select", &inputs)? };
+        let kind = Kind {
+            dtype,
+            dims: self.broadcast_all("Select", &inputs)?,
+        };
         self.add(
             "Select",
             "",
@@ -45,8 +57,17 @@ impl ProgramBuilder {
     }
 
     pub fn cast(&mut self, x: Var, dtype: DType) -> Built {
-        let kind = Kind { dtype, ..self.kind(x)?.clone() };
-        self.add("Cast", dtype.name(), &[x], kind, single(move |cx| cx.cast(cx.input(0)?, dtype)))
+        let kind = Kind {
+            dtype,
+            ..self.kind(x)?.clone()
+        };
+        self.add(
+            "Cast",
+            dtype.name(),
+            &[x],
+            kind,
+            single(move |cx| cx.cast(cx.input(0)?, dtype)),
+        )
     }
 
     /// Folds the axes away, or to size 1 if `keep_axes`.
@@ -82,10 +103,21 @@ impl ProgramBuilder {
         let (a, b) = (self.kind(left)?, self.kind(right)?);
         let is_wide = a.dtype.is_float() || a.dtype.size() >= 4;
         let Some(dims) = product_dims(&a.dims, &b.dims).filter(|_| a.dtype == b.dtype && is_wide) else {
-            refuse!("MatMul", "{} and {} cannot be multiplied", a.describe(), b.describe())
+            refuse!(
+                "MatMul",
+                "{} and {} cannot be multiplied",
+                a.describe(),
+                b.describe()
+            )
         };
         let kind = Kind { dtype: a.dtype, dims };
-        self.add("MatMul", "", &[left, right], kind, single(|cx| cx.dot(cx.input(0)?, cx.input(1)?)))
+        self.add(
+            "MatMul",
+            "",
+            &[left, right],
+            kind,
+            single(|cx| cx.dot(cx.input(0)?, cx.input(1)?)),
+        )
     }
 
     fn add_reduction(
@@ -108,16 +140,28 @@ impl ProgramBuilder {
             }
         }
         let reduced = |(axis, dim): (usize, &Dim)| {
-            if axes.contains(&axis) { keep_axes.then_some(Dim::Fixed(1)) } else { Some(dim.clone()) }
+            if axes.contains(&axis) {
+                keep_axes.then_some(Dim::Fixed(1))
+            } else {
+                Some(dim.clone())
+            }
         };
-        let kind =
-            Kind { dtype: kind.dtype, dims: kind.dims.iter().enumerate().filter_map(reduced).collect() };
+        let kind = Kind {
+            dtype: kind.dtype,
+            dims: kind.dims.iter().enumerate().filter_map(reduced).collect(),
+        };
         self.add(name, &format!("{axes:?} {keep_axes}"), &[x], kind, lowering)
     }
 
     fn broadcast_all(&self, operator: &str, operands: &[Var]) -> Built<Vec<Dim>> {
-        let kinds = operands.iter().map(|&operand| self.kind(operand)).collect::<Built<Vec<_>>>()?;
-        let Some(dims) = kinds.iter().try_fold(Vec::new(), |dims, kind| broadcast(&dims, &kind.dims)) else {
+        let kinds = operands
+            .iter()
+            .map(|&operand| self.kind(operand))
+            .collect::<Built<Vec<_>>>()?;
+        let Some(dims) = kinds
+            .iter()
+            .try_fold(Vec::new(), |dims, kind| broadcast(&dims, &kind.dims))
+        else {
             let kinds: Vec<_> = kinds.iter().map(|kind| kind.describe()).collect();
             refuse!(operator, "{} do not broadcast", kinds.join(" and "))
         };

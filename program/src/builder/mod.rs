@@ -69,7 +69,14 @@ impl ProgramBuilder {
     pub fn input(&mut self, name: &str, dtype: DType, dims: &[Dim]) -> Built {
         self.check_new_name("input", name)?;
         check_rank("input", dims)?;
-        let var = self.add_variable(name, None, Kind { dtype, dims: dims.to_vec() });
+        let var = self.add_variable(
+            name,
+            None,
+            Kind {
+                dtype,
+                dims: dims.to_vec(),
+            },
+        );
         self.body.inputs.push(self.info(name, var)?, var.id);
         Ok(var)
     }
@@ -104,11 +111,16 @@ impl ProgramBuilder {
         }
         let settings = format!("{id} {results:?}");
         let lowering = lower::several(move |cx| {
-            let results = shapes.iter().map(|(dtype, sizes)| Ok((*dtype, sizes.resolve(cx)?)));
+            let results = shapes
+                .iter()
+                .map(|(dtype, sizes)| Ok((*dtype, sizes.resolve(cx)?)));
             let results = results.collect::<lower::Lowered<Vec<(DType, Shape)>>>()?;
             Ok(cx.opaque(id, &cx.all_inputs()?[..count], &results)?.into())
         });
-        let kinds = results.iter().map(|(dtype, dims)| Kind { dtype: *dtype, dims: dims.clone() });
+        let kinds = results.iter().map(|(dtype, dims)| Kind {
+            dtype: *dtype,
+            dims: dims.clone(),
+        });
         self.add_step(name, &settings, &inputs, kinds.collect(), lowering)
     }
 
@@ -145,11 +157,19 @@ impl ProgramBuilder {
 
     fn info(&self, name: &str, value: Var) -> Built<ValueInfo> {
         let Kind { dtype, dims } = self.kind(value)?.clone();
-        Ok(ValueInfo { name: name.into(), dtype: Some(dtype), dims: Some(dims) })
+        Ok(ValueInfo {
+            name: name.into(),
+            dtype: Some(dtype),
+            dims: Some(dims),
+        })
     }
 
     fn check_new_name(&self, operator: &str, name: &str) -> Built<()> {
-        let mut parameters = self.body.variables.iter().filter(|variable| variable.is_parameter);
+        let mut parameters = self
+            .body
+            .variables
+            .iter()
+            .filter(|variable| variable.is_parameter);
         if self.body.inputs.position(name).is_some() || parameters.any(|parameter| *parameter.name == *name) {
             refuse!(operator, "the name `{name}` is taken");
         }
@@ -157,14 +177,19 @@ impl ProgramBuilder {
     }
 
     fn add_constant(&mut self, name: &str, tensor: Tensor) -> Var {
-        let kind =
-            Kind { dtype: tensor.dtype(), dims: tensor.shape().iter().copied().map(Dim::Fixed).collect() };
+        let kind = Kind {
+            dtype: tensor.dtype(),
+            dims: tensor.shape().iter().copied().map(Dim::Fixed).collect(),
+        };
         self.add_variable(name, Some(tensor), kind)
     }
 
     fn add_variable(&mut self, name: &str, constant: Option<Tensor>, kind: Kind) -> Var {
         self.kinds.push(kind);
-        Var { builder: self.identity, id: self.body.add_variable(name.into(), constant, true) }
+        Var {
+            builder: self.identity,
+            id: self.body.add_variable(name.into(), constant, true),
+        }
     }
 
     /// Adds an operator with one result. `settings` spells out whatever else decides that result.
@@ -188,15 +213,23 @@ impl ProgramBuilder {
         lowering: Lowering,
     ) -> Built<Vec<Var>> {
         inputs.iter().try_for_each(|&input| self.kind(input).map(drop))?;
-        results.iter().try_for_each(|result| check_rank(operator, &result.dims))?;
+        results
+            .iter()
+            .try_for_each(|result| check_rank(operator, &result.dims))?;
         let name = format!("{}_{}", operator.to_lowercase(), self.body.steps.len());
-        let outputs: Vec<_> = results.into_iter().map(|kind| self.add_variable(&name, None, kind)).collect();
+        let outputs: Vec<_> = results
+            .into_iter()
+            .map(|kind| self.add_variable(&name, None, kind))
+            .collect();
         let step = Step {
             action: Action::Lower(lowering),
             inputs: inputs.iter().map(|input| Some(input.id)).collect(),
             outputs: outputs.iter().map(|output| Some(output.id)).collect(),
             source: self.body.add_source(name.into(), operator.into()),
-            signature: Fingerprint::new().bytes(operator.as_bytes()).bytes(settings.as_bytes()).finish(),
+            signature: Fingerprint::new()
+                .bytes(operator.as_bytes())
+                .bytes(settings.as_bytes())
+                .finish(),
         };
         self.body.steps.push(step);
         Ok(outputs)
@@ -205,7 +238,11 @@ impl ProgramBuilder {
 
 fn check_rank(operator: &str, dims: &[Dim]) -> Built<()> {
     if dims.len() > MAX_RANK {
-        refuse!(operator, "a value has {} axes, and the limit is {MAX_RANK}", dims.len());
+        refuse!(
+            operator,
+            "a value has {} axes, and the limit is {MAX_RANK}",
+            dims.len()
+        );
     }
     Ok(())
 }

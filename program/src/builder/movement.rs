@@ -11,10 +11,16 @@ impl ProgramBuilder {
     pub fn transpose(&mut self, x: Var, order: &[usize]) -> Built {
         let (kind, order) = (self.kind(x)?, Shape::from_slice(order));
         if order.len() != kind.dims.len() || !(0..order.len()).all(|axis| order.contains(&axis)) {
-            refuse!("Transpose", "{order:?} is not an order of the axes of {}", kind.describe());
+            refuse!(
+                "Transpose",
+                "{order:?} is not an order of the axes of {}",
+                kind.describe()
+            );
         }
-        let kind =
-            Kind { dtype: kind.dtype, dims: order.iter().map(|&axis| kind.dims[axis].clone()).collect() };
+        let kind = Kind {
+            dtype: kind.dtype,
+            dims: order.iter().map(|&axis| kind.dims[axis].clone()).collect(),
+        };
         self.add(
             "Transpose",
             &format!("{order:?}"),
@@ -28,19 +34,28 @@ impl ProgramBuilder {
     pub fn reshape(&mut self, x: Var, dims: &[Dim]) -> Built {
         let (kind, free) = (self.kind(x)?, dims.iter().position(|dim| *dim == Dim::Unknown));
         let given: Vec<_> = dims.iter().filter(|dim| **dim != Dim::Unknown).cloned().collect();
-        let mut result = Kind { dtype: kind.dtype, dims: dims.to_vec() };
+        let mut result = Kind {
+            dtype: kind.dtype,
+            dims: dims.to_vec(),
+        };
         match (free, quotient(&kind.dims, &given)) {
             (Some(free), Some(left)) if given.len() + 1 == dims.len() => result.dims[free] = left,
             (None, Some(Dim::Fixed(1) | Dim::Unknown)) => {}
-            _ => refuse!("Reshape", "{} cannot be reshaped to {}", kind.describe(), describe_dims(dims)),
+            _ => refuse!(
+                "Reshape",
+                "{} cannot be reshaped to {}",
+                kind.describe(),
+                describe_dims(dims)
+            ),
         }
         let mut inputs = vec![x];
         let sizes = self.locate("Reshape", dims, &mut inputs)?;
         let lowering = single(move |cx| {
             let (x, mut shape) = (cx.input(0)?, sizes.resolve(cx)?);
             if let Some(free) = free {
-                shape[free] =
-                    element_count(&shape).and_then(|others| x.view.len().checked_div(others)).unwrap_or(0);
+                shape[free] = element_count(&shape)
+                    .and_then(|others| x.view.len().checked_div(others))
+                    .unwrap_or(0);
             }
             cx.reshape(x, &shape)
         });
@@ -54,9 +69,20 @@ impl ProgramBuilder {
         if broadcast(&kind.dims, dims)
             .is_none_or(|got| got.len() != dims.len() || got.iter().zip(dims).any(rules_out))
         {
-            refuse!("Broadcast", "{} does not broadcast to {}", kind.describe(), describe_dims(dims));
+            refuse!(
+                "Broadcast",
+                "{} does not broadcast to {}",
+                kind.describe(),
+                describe_dims(dims)
+            );
         }
-        let (result, mut inputs) = (Kind { dtype: kind.dtype, dims: dims.to_vec() }, vec![x]);
+        let (result, mut inputs) = (
+            Kind {
+                dtype: kind.dtype,
+                dims: dims.to_vec(),
+            },
+            vec![x],
+        );
         let sizes = self.locate("Broadcast", dims, &mut inputs)?;
         let lowering = single(move |cx| cx.broadcast(cx.input(0)?, &sizes.resolve(cx)?));
         self.add("Broadcast", &describe_dims(dims), &inputs, result, lowering)
@@ -73,11 +99,19 @@ impl ProgramBuilder {
             _ => Dim::Unknown,
         };
         let lowering = single(move |cx| cx.slice(cx.input(0)?, axis, start, end, step));
-        self.add("Slice", &format!("{axis} {start} {end} {step}"), &[x], kind, lowering)
+        self.add(
+            "Slice",
+            &format!("{axis} {start} {end} {step}"),
+            &[x],
+            kind,
+            lowering,
+        )
     }
 
     pub fn concat(&mut self, parts: &[Var], axis: usize) -> Built {
-        let Some((&first, rest)) = parts.split_first() else { refuse!("Concat", "there is nothing to join") };
+        let Some((&first, rest)) = parts.split_first() else {
+            refuse!("Concat", "there is nothing to join")
+        };
         let mut kind = self.kind(first)?.clone();
         kind.check_axis("Concat", axis)?;
         for &part in rest {

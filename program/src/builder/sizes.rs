@@ -36,12 +36,23 @@ impl ProgramBuilder {
             Dim::Symbol(symbol) => {
                 let axis_of =
                     |id: &crate::source::VarId| self.kinds[id.index()].dims.iter().position(|own| own == dim);
-                let Some((id, axis)) = self.body.inputs.vars.iter().find_map(|id| Some((*id, axis_of(id)?)))
+                let Some((id, axis)) = self
+                    .body
+                    .inputs
+                    .vars
+                    .iter()
+                    .find_map(|id| Some((*id, axis_of(id)?)))
                 else {
                     refuse!(operator, "no input has the size `{symbol}`")
                 };
-                inputs.push(Var { builder: self.identity, id });
-                Ok(Size::Like { input: inputs.len() - 1, axis })
+                inputs.push(Var {
+                    builder: self.identity,
+                    id,
+                });
+                Ok(Size::Like {
+                    input: inputs.len() - 1,
+                    axis,
+                })
             }
         };
         dims.iter().map(locate).collect::<Built<_>>().map(Sizes)
@@ -71,7 +82,11 @@ pub(super) fn shared(left: &Dim, right: &Dim) -> Option<Dim> {
 
 /// NumPy's rule.
 pub(super) fn broadcast(left: &[Dim], right: &[Dim]) -> Option<Vec<Dim>> {
-    let (long, short) = if left.len() >= right.len() { (left, right) } else { (right, left) };
+    let (long, short) = if left.len() >= right.len() {
+        (left, right)
+    } else {
+        (right, left)
+    };
     let mut dims = long.to_vec();
     for (dim, other) in dims.iter_mut().rev().zip(short.iter().rev()) {
         *dim = match (&*dim, other) {
@@ -104,7 +119,9 @@ pub(super) fn quotient(whole: &[Dim], part: &[Dim]) -> Option<Dim> {
         return Some(Dim::Unknown);
     };
     for symbol in symbols {
-        let Some(position) = left.iter().position(|own| *own == symbol) else { return Some(Dim::Unknown) };
+        let Some(position) = left.iter().position(|own| *own == symbol) else {
+            return Some(Dim::Unknown);
+        };
         left.remove(position);
     }
     match left[..] {

@@ -19,10 +19,14 @@ pub(super) struct Boundary {
 
 impl Boundary {
     pub fn input(&mut self, value: ValueId) -> Slot {
-        let position = self.inputs.iter().position(|&input| input == value).unwrap_or_else(|| {
-            self.inputs.push(value);
-            self.inputs.len() - 1
-        });
+        let position = self
+            .inputs
+            .iter()
+            .position(|&input| input == value)
+            .unwrap_or_else(|| {
+                self.inputs.push(value);
+                self.inputs.len() - 1
+            });
         Slot::Input(position as u32)
     }
 
@@ -32,7 +36,11 @@ impl Boundary {
     }
 
     pub fn read(&mut self, operand: &Operand) -> Access {
-        Access { slot: self.input(operand.value), dtype: operand.dtype, view: operand.view.clone() }
+        Access {
+            slot: self.input(operand.value),
+            dtype: operand.dtype,
+            view: operand.view.clone(),
+        }
     }
 }
 
@@ -42,9 +50,18 @@ pub(super) fn region(graph: &Arc<Graph>, group: &Group) -> Region {
         Some(anchor) => anchored(graph, &graph[anchor], group, &mut boundary),
         None => Body::Fused(emit::kernel(graph, group, &mut boundary)),
     };
-    let nodes =
-        group.anchor.into_iter().chain(group.members.iter().rev().map(|member| member.node)).collect();
-    Region { graph: graph.clone(), nodes, inputs: boundary.inputs, outputs: boundary.outputs, body }
+    let nodes = group
+        .anchor
+        .into_iter()
+        .chain(group.members.iter().rev().map(|member| member.node))
+        .collect();
+    Region {
+        graph: graph.clone(),
+        nodes,
+        inputs: boundary.inputs,
+        outputs: boundary.outputs,
+        body,
+    }
 }
 
 fn anchored(graph: &Graph, node: &Node, group: &Group, boundary: &mut Boundary) -> Body {
@@ -56,18 +73,40 @@ fn anchored(graph: &Graph, node: &Node, group: &Group, boundary: &mut Boundary) 
     match &node.primitive {
         Primitive::MatMul => {
             let (left, right) = (boundary.read(&node.operands[0]), boundary.read(&node.operands[1]));
-            let product = MatMul { left, right, dtype: graph[node.result()].dtype };
-            Body::MatMul { product, epilogue: epilogue(boundary) }
+            let product = MatMul {
+                left,
+                right,
+                dtype: graph[node.result()].dtype,
+            };
+            Body::MatMul {
+                product,
+                epilogue: epilogue(boundary),
+            }
         }
         Primitive::Conv { window, groups } => {
             let (input, weights) = (boundary.read(&node.operands[0]), boundary.read(&node.operands[1]));
-            let conv = Box::new(Conv { input, weights, window: (**window).clone(), groups: *groups });
-            Body::Conv { conv, epilogue: epilogue(boundary) }
+            let conv = Box::new(Conv {
+                input,
+                weights,
+                window: (**window).clone(),
+                groups: *groups,
+            });
+            Body::Conv {
+                conv,
+                epilogue: epilogue(boundary),
+            }
         }
         Primitive::Concat { axis } => Body::Concat(copies(graph, node, *axis, boundary)),
         primitive => {
-            let operands = node.operands.iter().map(|operand| boundary.read(operand)).collect();
-            Body::Single { primitive: primitive.clone(), operands }
+            let operands = node
+                .operands
+                .iter()
+                .map(|operand| boundary.read(operand))
+                .collect();
+            Body::Single {
+                primitive: primitive.clone(),
+                operands,
+            }
         }
     }
 }

@@ -21,13 +21,19 @@ pub(super) fn join(regions: &mut Vec<Region>, options: FusionOptions<'_>) {
     let next = |regions: &[Region], at: usize| {
         let reader = only_readers.get(&regions[at].outputs[0]).copied().flatten()?;
         let source = |region: &Region| region.graph[region.nodes[0]].source;
-        options.may_share(source(&regions[at]), source(&regions[reader])).then_some(reader)
+        options
+            .may_share(source(&regions[at]), source(&regions[reader]))
+            .then_some(reader)
     };
     for first in 0..regions.len() {
         let mut at = first;
         for step in [with_values, with_transposed_result] {
-            let Some(reader) = next(regions, at).filter(|_| !is_joined[at]) else { break };
-            let Some(joined) = step(&regions[at], &regions[reader]) else { break };
+            let Some(reader) = next(regions, at).filter(|_| !is_joined[at]) else {
+                break;
+            };
+            let Some(joined) = step(&regions[at], &regions[reader]) else {
+                break;
+            };
             (regions[reader], is_joined[at], at) = (joined, true, reader);
         }
     }
@@ -37,11 +43,18 @@ pub(super) fn join(regions: &mut Vec<Region>, options: FusionOptions<'_>) {
 
 /// For each value that regions read: the one that does, if it is alone and the caller does not want the value too.
 fn only_readers(regions: &[Region]) -> FxHashMap<ValueId, Option<usize>> {
-    let mut readers: FxHashMap<_, _> =
-        regions[0].graph.outputs.iter().map(|&output| (output, None)).collect();
+    let mut readers: FxHashMap<_, _> = regions[0]
+        .graph
+        .outputs
+        .iter()
+        .map(|&output| (output, None))
+        .collect();
     for (position, region) in regions.iter().enumerate() {
         for &input in &region.inputs {
-            readers.entry(input).and_modify(|reader| *reader = None).or_insert(Some(position));
+            readers
+                .entry(input)
+                .and_modify(|reader| *reader = None)
+                .or_insert(Some(position));
         }
     }
     readers
@@ -49,9 +62,18 @@ fn only_readers(regions: &[Region]) -> FxHashMap<ValueId, Option<usize>> {
 
 /// A product of two computed values with one row-wise result of its own size. With a weight, it is a layer.
 fn scores_of(region: &Region) -> Option<(&MatMul, &Kernel)> {
-    let Body::MatMul { product, epilogue: Some(kernel) } = &region.body else { return None };
+    let Body::MatMul {
+        product,
+        epilogue: Some(kernel),
+    } = &region.body
+    else {
+        return None;
+    };
     let [output] = region.outputs[..] else { return None };
-    let stored = kernel.accesses.iter().find(|access| access.slot == Slot::Output(0))?;
+    let stored = kernel
+        .accesses
+        .iter()
+        .find(|access| access.slot == Slot::Output(0))?;
     let fits = kernel.row_axes > 0
         && (product.dtype, stored.dtype) == (DType::F32, DType::F32)
         && stored.view.is_whole(region.graph[output].len())
@@ -61,9 +83,13 @@ fn scores_of(region: &Region) -> Option<(&MatMul, &Kernel)> {
 
 fn with_values(first: &Region, second: &Region) -> Option<Region> {
     let (scores, kernel) = scores_of(first)?;
-    let Body::MatMul { epilogue: None, .. } = second.body else { return None };
+    let Body::MatMul { epilogue: None, .. } = second.body else {
+        return None;
+    };
     let (graph, node) = (&first.graph, &first.graph[second.nodes[0]]);
-    let [weights, values] = &node.operands[..] else { return None };
+    let [weights, values] = &node.operands[..] else {
+        return None;
+    };
     let fits = weights.value == first.outputs[0]
         && values.value != weights.value
         && weights.shape() == &graph[graph[first.nodes[0]].result()].shape[..]
@@ -71,7 +97,10 @@ fn with_values(first: &Region, second: &Region) -> Option<Region> {
     if !fits {
         return None;
     }
-    let mut boundary = Boundary { inputs: first.inputs.clone(), outputs: second.outputs.clone() };
+    let mut boundary = Boundary {
+        inputs: first.inputs.clone(),
+        outputs: second.outputs.clone(),
+    };
     let attention = Attention {
         scores: scores.clone(),
         weights: storing_in_place(kernel)?,
@@ -93,17 +122,25 @@ fn with_values(first: &Region, second: &Region) -> Option<Region> {
 
 /// The kernel with its one store, which is its last instruction and last access, turned to the product.
 fn storing_in_place(kernel: &Kernel) -> Option<Kernel> {
-    let product = kernel.accesses.iter().position(|access| access.slot == Slot::Product)?;
+    let product = kernel
+        .accesses
+        .iter()
+        .position(|access| access.slot == Slot::Product)?;
     let mut instructions = kernel.code.instructions.clone();
     instructions.last_mut()?.op = Op::Store(product as u16);
-    let mut kernel = Kernel { code: Arc::new(Code { instructions }), ..kernel.clone() };
+    let mut kernel = Kernel {
+        code: Arc::new(Code { instructions }),
+        ..kernel.clone()
+    };
     kernel.accesses.pop();
     Some(kernel)
 }
 
 /// Takes in the copy that puts the heads back side by side.
 fn with_transposed_result(first: &Region, second: &Region) -> Option<Region> {
-    let (Body::Attention(attention), &[node]) = (&first.body, &second.nodes[..]) else { return None };
+    let (Body::Attention(attention), &[node]) = (&first.body, &second.nodes[..]) else {
+        return None;
+    };
     let (graph, node) = (&first.graph, &first.graph[node]);
     let is_copy = node.primitive == Primitive::Map(MapOp::Cast) && graph[node.result()].dtype == DType::F32;
     let read = node.operands[0].view.coalesced();
@@ -111,7 +148,9 @@ fn with_transposed_result(first: &Region, second: &Region) -> Option<Region> {
         return None;
     }
     let view = space::inverse(&read).reshaped(&attention.result.view.shape)?;
-    view.axes().next_back().filter(|&(size, stride)| size == 1 || stride == 1)?;
+    view.axes()
+        .next_back()
+        .filter(|&(size, stride)| size == 1 || stride == 1)?;
     let mut attention = attention.clone();
     attention.result.view = view;
     Some(Region {

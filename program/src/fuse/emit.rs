@@ -109,8 +109,10 @@ impl<'a> Emitter<'a> {
         if let Some((literal, false)) = scalar {
             return self.literal(literal);
         }
-        if let Some(&(.., register)) =
-            self.loaded.iter().find(|&&(value, view, _)| value == operand.value && view == read)
+        if let Some(&(.., register)) = self
+            .loaded
+            .iter()
+            .find(|&&(value, view, _)| value == operand.value && view == read)
         {
             return register;
         }
@@ -145,9 +147,15 @@ impl<'a> Emitter<'a> {
         } else {
             self.boundary.input(operand.value)
         };
-        let rests_along_row =
-            read.axes().next_back().is_some_and(|(size, stride)| stride == 0 && size >= self.row_len);
-        let level = if self.row_len > 1 && rests_along_row { Level::Row } else { Level::Element };
+        let rests_along_row = read
+            .axes()
+            .next_back()
+            .is_some_and(|(size, stride)| stride == 0 && size >= self.row_len);
+        let level = if self.row_len > 1 && rests_along_row {
+            Level::Row
+        } else {
+            Level::Element
+        };
         let access = self.access(slot, operand.dtype, read.clone());
         self.push(Op::Load(access), smallvec![], operand.dtype, level)
     }
@@ -164,7 +172,12 @@ impl<'a> Emitter<'a> {
     }
 
     fn push(&mut self, op: Op, arguments: SmallVec<[Register; 3]>, dtype: DType, level: Level) -> Register {
-        self.instructions.push(Instruction { op, arguments, dtype, level });
+        self.instructions.push(Instruction {
+            op,
+            arguments,
+            dtype,
+            level,
+        });
         Register(self.instructions.len() as u16 - 1)
     }
 
@@ -178,11 +191,15 @@ impl<'a> Emitter<'a> {
         }
         let shape = cuts.shape();
         for access in &mut self.accesses {
-            access.view =
-                access.view.reshaped(&shape).expect("a member joins only if its views fit the space");
+            access.view = access
+                .view
+                .reshaped(&shape)
+                .expect("a member joins only if its views fit the space");
         }
         Kernel {
-            code: Arc::new(Code { instructions: self.instructions }),
+            code: Arc::new(Code {
+                instructions: self.instructions,
+            }),
             row_axes: cuts.axes_within(self.row_len),
             shape,
             accesses: self.accesses,

@@ -54,7 +54,10 @@ pub(super) struct Admission {
 }
 
 pub(super) fn is_fusable(primitive: &Primitive) -> bool {
-    matches!(primitive, Primitive::Map(_) | Primitive::Gather { .. } | Primitive::Reduce { .. })
+    matches!(
+        primitive,
+        Primitive::Map(_) | Primitive::Gather { .. } | Primitive::Reduce { .. }
+    )
 }
 
 /// The row length of a reduction.
@@ -81,8 +84,15 @@ impl Group {
             (group.anchor, group.elements) = (None, graph[node.result()].len());
             group.cuts.add(group.elements);
             let position = View::dense(&[group.elements]).coalesced();
-            let request = Request { position, by_element: true, is_stored: true, reduced_len: None };
-            let admission = group.admit(graph, root, request).expect("a node's own views fit its own space");
+            let request = Request {
+                position,
+                by_element: true,
+                is_stored: true,
+                reduced_len: None,
+            };
+            let admission = group
+                .admit(graph, root, request)
+                .expect("a node's own views fit its own space");
             group.accept(graph, admission);
         }
         group
@@ -99,7 +109,9 @@ impl Group {
         let repeats = space::repeats(&request.position, graph[node.result()].len())?;
         let own_row = reduced_len(graph, node);
         let widens = own_row.is_some() && repeats == 1;
-        let row_len = own_row.or((repeats > 1).then_some(repeats)).unwrap_or(self.row_len);
+        let row_len = own_row
+            .or((repeats > 1).then_some(repeats))
+            .unwrap_or(self.row_len);
         let fits = if widens {
             self.row_len == 1 && self.anchor.is_none()
         } else {
@@ -109,29 +121,58 @@ impl Group {
         if !fits {
             return None;
         }
-        let mut cuts = if widens { self.cuts.widened(row_len) } else { self.cuts.clone() };
-        let position = if widens { space::along_rows(&request.position, row_len) } else { request.position };
+        let mut cuts = if widens {
+            self.cuts.widened(row_len)
+        } else {
+            self.cuts.clone()
+        };
+        let position = if widens {
+            space::along_rows(&request.position, row_len)
+        } else {
+            request.position
+        };
         let rows = own_row.map(|row_len| space::into_rows(&position, row_len));
         let mut reads = SmallVec::new();
         for operand in &node.operands {
             let read = space::compose(rows.as_ref().unwrap_or(&position), &operand.view)?;
             cuts.add_view(&read).then(|| reads.push(read))?;
         }
-        let member = Member { node: id, position, reads, is_stored: request.is_stored };
-        cuts.add(row_len).then_some(Admission { member, cuts, row_len, widens })
+        let member = Member {
+            node: id,
+            position,
+            reads,
+            is_stored: request.is_stored,
+        };
+        cuts.add(row_len).then_some(Admission {
+            member,
+            cuts,
+            row_len,
+            widens,
+        })
     }
 
     fn takes_row_value(&self, graph: &Graph, request: &Request, row_len: usize, is_reduction: bool) -> bool {
         let sets_rows = self.row_len == 1
             && request.reduced_len == Some(row_len)
-            && self.anchor.is_none_or(|anchor| product_row_len(graph, &graph[anchor]) == Some(row_len));
+            && self
+                .anchor
+                .is_none_or(|anchor| product_row_len(graph, &graph[anchor]) == Some(row_len));
         // Should the reduction never join, a stored row value would be written once for each element.
         let may_store = !request.is_stored || is_reduction || self.has_reduction;
         let may_revisit = !request.by_element || row_len <= Kernel::LONGEST_REVISITED_ROW;
         (self.row_len == row_len || sets_rows) && may_store && may_revisit
     }
 
-    pub fn accept(&mut self, graph: &Graph, Admission { member, cuts, row_len, widens }: Admission) {
+    pub fn accept(
+        &mut self,
+        graph: &Graph,
+        Admission {
+            member,
+            cuts,
+            row_len,
+            widens,
+        }: Admission,
+    ) {
         if widens {
             self.elements *= row_len;
             let views = self
@@ -177,10 +218,16 @@ impl Group {
 }
 
 fn product_row_len(graph: &Graph, node: &Node) -> Option<usize> {
-    graph[node.result()].shape.last().copied().filter(|_| node.primitive == Primitive::MatMul)
+    graph[node.result()]
+        .shape
+        .last()
+        .copied()
+        .filter(|_| node.primitive == Primitive::MatMul)
 }
 
 fn is_literal(graph: &Graph, operand: &Operand) -> bool {
-    matches!(graph[operand.value].origin, Origin::Constant { varies: false, .. })
-        && operand.view.distinct_len() == 1
+    matches!(
+        graph[operand.value].origin,
+        Origin::Constant { varies: false, .. }
+    ) && operand.view.distinct_len() == 1
 }

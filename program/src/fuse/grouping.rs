@@ -38,9 +38,16 @@ pub(super) fn group_nodes<'a>(graph: &'a Graph, options: FusionOptions<'a>) -> V
         is_output: vec![false; graph.values.len()],
         reduced_lens: reduced_lens(graph),
     };
-    graph.outputs.iter().for_each(|output| grouper.is_output[output.index()] = true);
+    graph
+        .outputs
+        .iter()
+        .for_each(|output| grouper.is_output[output.index()] = true);
     for id in (0..graph.nodes.len() as u32).rev().map(NodeId) {
-        if grouper.recompute_in_each_reader(id).or_else(|| grouper.join_earliest_reader(id)).is_none() {
+        if grouper
+            .recompute_in_each_reader(id)
+            .or_else(|| grouper.join_earliest_reader(id))
+            .is_none()
+        {
             grouper.groups.push(Group::new(graph, id));
             grouper.note_reads(grouper.groups.len() as u32 - 1, id, true);
         }
@@ -71,7 +78,10 @@ impl Grouper<'_> {
     fn recompute_in_each_reader(&mut self, id: NodeId) -> Option<()> {
         let (graph, node) = (self.graph, &self.graph[id]);
         (!self.is_output[node.result().index()] && is_cheap_to_recompute(graph, node)).then_some(())?;
-        let mut readers: Vec<_> = self.reads[node.result().index()].iter().map(|read| read.group).collect();
+        let mut readers: Vec<_> = self.reads[node.result().index()]
+            .iter()
+            .map(|read| read.group)
+            .collect();
         readers.sort_unstable();
         readers.dedup();
         (2..=8).contains(&readers.len()).then_some(())?;
@@ -90,9 +100,14 @@ impl Grouper<'_> {
     /// How a group reads a node, if all its reads are the same and could be served in place.
     fn request(&self, reader: u32, id: NodeId, is_stored: bool) -> Option<Request> {
         let (graph, group) = (self.graph, &self.groups[reader as usize]);
-        self.options.may_share(graph[id].source, graph[group.root].source).then_some(())?;
+        self.options
+            .may_share(graph[id].source, graph[group.root].source)
+            .then_some(())?;
         let (mut position, mut by_element) = (None, false);
-        for read in self.reads[graph[id].result().index()].iter().filter(|read| read.group == reader) {
+        for read in self.reads[graph[id].result().index()]
+            .iter()
+            .filter(|read| read.group == reader)
+        {
             let (member, operand) = read.by?;
             let member = &group.members[usize::from(member)];
             let view = &member.reads[usize::from(operand)];
@@ -131,8 +146,11 @@ fn reduced_lens(graph: &Graph) -> Vec<Option<usize>> {
             let mut same_size = values.filter(|value| value.len() == graph[node.result()].len());
             same_size.find_map(|value| lens[value.producer()?.index()])
         };
-        let len =
-            if matches!(node.primitive, Primitive::Map(_)) { inherited() } else { reduced_len(graph, node) };
+        let len = if matches!(node.primitive, Primitive::Map(_)) {
+            inherited()
+        } else {
+            reduced_len(graph, node)
+        };
         lens.push(len);
     }
     lens
@@ -148,7 +166,10 @@ fn is_cheap_to_recompute(graph: &Graph, node: &Node) -> bool {
     if !is_cheap || result.len() < RECOMPUTED_FROM {
         return false;
     }
-    let mut large = node.operands.iter().filter(|operand| operand.view.distinct_len() > result.len() / 16);
+    let mut large = node
+        .operands
+        .iter()
+        .filter(|operand| operand.view.distinct_len() > result.len() / 16);
     let is_plain_input = large.next().is_none_or(|operand| {
         matches!(graph[operand.value].origin, Origin::Input(_))
             && operand.view.is_contiguous()

@@ -33,7 +33,11 @@ pub fn partition(graph: Arc<Graph>) -> Vec<Region> {
 
 pub fn partition_with(graph: Arc<Graph>, options: FusionOptions<'_>) -> Vec<Region> {
     let grouped = grouping::group_nodes(&graph, options);
-    let mut regions: Vec<_> = grouped.iter().rev().map(|group| assemble::region(&graph, group)).collect();
+    let mut regions: Vec<_> = grouped
+        .iter()
+        .rev()
+        .map(|group| assemble::region(&graph, group))
+        .collect();
     attention::join(&mut regions, options);
     regions
 }
@@ -47,6 +51,9 @@ impl FusionOptions<'_> {
 impl Region {
     /// The same work as one region for each primitive. Values that pass between them need scratch memory.
     pub fn operations(&self) -> Vec<Region> {
-        self.nodes.iter().map(|&node| assemble::region(&self.graph, &Group::new(&self.graph, node))).collect()
+        self.nodes
+            .iter()
+            .map(|&node| assemble::region(&self.graph, &Group::new(&self.graph, node)))
+            .collect()
     }
 }

@@ -14,8 +14,12 @@ pub(super) struct Cuts(SmallVec<[usize; 6]>);
 impl Cuts {
     /// Whether the cut fits the others. If not, it is left out.
     pub fn add(&mut self, cut: usize) -> bool {
-        let Err(place) = self.0.binary_search(&cut) else { return true };
-        let fits = self.0[..place].last().is_none_or(|&below| cut.is_multiple_of(below))
+        let Err(place) = self.0.binary_search(&cut) else {
+            return true;
+        };
+        let fits = self.0[..place]
+            .last()
+            .is_none_or(|&below| cut.is_multiple_of(below))
             && self.0.get(place).is_none_or(|above| above.is_multiple_of(cut));
         if fits && cut > 1 {
             self.0.insert(place, cut);
@@ -34,13 +38,24 @@ impl Cuts {
 
     /// The cuts after each position has become a row of this length.
     pub fn widened(&self, row_len: usize) -> Self {
-        Self([row_len].into_iter().chain(self.0.iter().map(|cut| cut * row_len)).collect())
+        Self(
+            [row_len]
+                .into_iter()
+                .chain(self.0.iter().map(|cut| cut * row_len))
+                .collect(),
+        )
     }
 
     /// The loop nest, which has one axis at least.
     pub fn shape(&self) -> Shape {
-        let sizes = (0..self.0.len()).rev().map(|at| self.0[at] / self.0[..at].last().unwrap_or(&1));
-        if self.0.is_empty() { Shape::from_slice(&[1]) } else { sizes.collect() }
+        let sizes = (0..self.0.len())
+            .rev()
+            .map(|at| self.0[at] / self.0[..at].last().unwrap_or(&1));
+        if self.0.is_empty() {
+            Shape::from_slice(&[1])
+        } else {
+            sizes.collect()
+        }
     }
 
     /// How many axes lie inside a cut.
@@ -85,10 +100,15 @@ pub(super) fn compose(domain: &View, operand: &View) -> Option<View> {
 /// that number.
 pub(super) fn repeats(view: &View, len: usize) -> Option<usize> {
     let mut axes: SmallVec<[(usize, isize); 6]> = view.axes().collect();
-    let repeats = if axes.last().is_some_and(|&(_, stride)| stride == 0) { axes.pop()?.0 } else { 1 };
+    let repeats = if axes.last().is_some_and(|&(_, stride)| stride == 0) {
+        axes.pop()?.0
+    } else {
+        1
+    };
     axes.sort_unstable_by_key(|&(_, stride)| stride);
-    let covered =
-        axes.iter().try_fold(1, |inside, &(size, stride)| (stride == inside as isize).then(|| inside * size));
+    let covered = axes.iter().try_fold(1, |inside, &(size, stride)| {
+        (stride == inside as isize).then(|| inside * size)
+    });
     (view.offset == 0 && covered == Some(len)).then_some(repeats)
 }
 
@@ -100,14 +120,22 @@ pub(super) fn along_rows(view: &View, row_len: usize) -> View {
 /// Given which result of a reduction belongs to each position, which of the reduced elements does.
 pub(super) fn into_rows(results: &View, row_len: usize) -> View {
     let rows = results.axes().filter(|&(_, stride)| stride != 0);
-    View::from_axes(0, rows.map(|(size, stride)| (size, stride * row_len as isize)).chain([(row_len, 1)]))
-        .coalesced()
+    View::from_axes(
+        0,
+        rows.map(|(size, stride)| (size, stride * row_len as isize))
+            .chain([(row_len, 1)]),
+    )
+    .coalesced()
 }
 
 /// For a coalesced view that reads each element once: the position at which it reads each.
 pub(super) fn inverse(view: &View) -> View {
-    let mut axes: SmallVec<[_; 6]> =
-        view.strides.iter().copied().zip(View::dense(&view.shape).axes()).collect();
+    let mut axes: SmallVec<[_; 6]> = view
+        .strides
+        .iter()
+        .copied()
+        .zip(View::dense(&view.shape).axes())
+        .collect();
     axes.sort_unstable_by_key(|&(stride, _)| std::cmp::Reverse(stride));
     View::from_axes(0, axes.into_iter().map(|(_, axis)| axis))
 }

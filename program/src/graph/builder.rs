@@ -31,7 +31,11 @@ impl<'a> GraphBuilder<'a> {
             output_shapes: Vec::new(),
             sources,
         };
-        Self { graph, folds, source: SourceId::default() }
+        Self {
+            graph,
+            folds,
+            source: SourceId::default(),
+        }
     }
 
     /// Says which operator the nodes added from now on come from.
@@ -87,7 +91,9 @@ impl<'a> GraphBuilder<'a> {
         if operand.view.is_empty() {
             return Tensor::build(operand.dtype, operand.shape(), |_| Ok(())).map(Some);
         }
-        let Some(tensor) = self.value(operand.value).constant() else { return Ok(None) };
+        let Some(tensor) = self.value(operand.value).constant() else {
+            return Ok(None);
+        };
         if tensor.shape() == operand.shape() && operand.view.is_whole(tensor.len()) {
             return Ok(Some(tensor.clone()));
         }
@@ -100,9 +106,17 @@ impl<'a> GraphBuilder<'a> {
 
     pub fn broadcast(&self, operand: &Operand, shape: &[usize]) -> Result<Operand, ProgramError> {
         check_size(operand.dtype, shape)?;
-        let misfit =
-            || ProgramError::invalid(format!("shape {:?} does not broadcast to {shape:?}", operand.shape()));
-        operand.view.broadcast(shape).map(|view| operand.with_view(view)).ok_or_else(misfit)
+        let misfit = || {
+            ProgramError::invalid(format!(
+                "shape {:?} does not broadcast to {shape:?}",
+                operand.shape()
+            ))
+        };
+        operand
+            .view
+            .broadcast(shape)
+            .map(|view| operand.with_view(view))
+            .ok_or_else(misfit)
     }
 
     /// A view where strides allow it, and otherwise a copy.
@@ -123,7 +137,12 @@ impl<'a> GraphBuilder<'a> {
         if operand.view.is_whole(self.value(operand.value).len()) {
             return Ok(operand.with_view(View::dense(operand.shape())));
         }
-        self.add(Primitive::Map(MapOp::Cast), smallvec![operand.clone()], operand.dtype, operand.shape())
+        self.add(
+            Primitive::Map(MapOp::Cast),
+            smallvec![operand.clone()],
+            operand.dtype,
+            operand.shape(),
+        )
     }
 
     /// A copy that is made when the graph runs, so that long work on a constant is left to a provider.
@@ -146,11 +165,18 @@ impl<'a> GraphBuilder<'a> {
         operands: &[Operand],
         results: &[(DType, Shape)],
     ) -> Result<Vec<Operand>, ProgramError> {
-        let operands = operands.iter().map(|operand| self.dense(operand)).collect::<Result<_, _>>()?;
-        results.iter().try_for_each(|(dtype, shape)| check_size(*dtype, shape))?;
+        let operands = operands
+            .iter()
+            .map(|operand| self.dense(operand))
+            .collect::<Result<_, _>>()?;
+        results
+            .iter()
+            .try_for_each(|(dtype, shape)| check_size(*dtype, shape))?;
         let node = NodeId(self.graph.nodes.len() as u32);
-        let made: Vec<_> =
-            results.iter().map(|(dtype, shape)| self.add_value(*dtype, shape, Origin::Node(node))).collect();
+        let made: Vec<_> = results
+            .iter()
+            .map(|(dtype, shape)| self.add_value(*dtype, shape, Origin::Node(node)))
+            .collect();
         let results = made.iter().map(|operand| operand.value).collect();
         self.graph.nodes.push(Node {
             primitive: Primitive::Opaque(id),
@@ -220,7 +246,9 @@ impl<'a> GraphBuilder<'a> {
     ) -> Operand {
         debug_assert!(
             matches!(primitive, Primitive::Gather { .. })
-                || operands.iter().all(|operand| operand.view.fits(self.value(operand.value).len())),
+                || operands
+                    .iter()
+                    .all(|operand| operand.view.fits(self.value(operand.value).len())),
             "a view of {primitive:?} leaves its value"
         );
         let result = self.add_value(dtype, shape, Origin::Node(NodeId(self.graph.nodes.len() as u32)));
@@ -240,8 +268,17 @@ impl<'a> GraphBuilder<'a> {
 
     fn add_value(&mut self, dtype: DType, shape: &[usize], origin: Origin) -> Operand {
         let value = ValueId(self.graph.values.len() as u32);
-        self.graph.values.push(Value { dtype, shape: Shape::from_slice(shape), origin, name: None });
-        Operand { value, dtype, view: View::dense(shape) }
+        self.graph.values.push(Value {
+            dtype,
+            shape: Shape::from_slice(shape),
+            origin,
+            name: None,
+        });
+        Operand {
+            value,
+            dtype,
+            view: View::dense(shape),
+        }
     }
 }
 
@@ -252,23 +289,42 @@ fn check_size(dtype: DType, shape: &[usize]) -> Result<(), ProgramError> {
             shape.len()
         )));
     }
-    element_count(shape).map(drop).ok_or_else(|| ProgramError::TooLarge { dtype, shape: shape.to_vec() })
+    element_count(shape)
+        .map(drop)
+        .ok_or_else(|| ProgramError::TooLarge {
+            dtype,
+            shape: shape.to_vec(),
+        })
 }
 
 /// Values keep their ids. Constants that nothing reads are let go, so that a cached plan does not hold them.
 fn drop_unused(graph: &mut Graph) {
     const DROPPED: Origin = Origin::Node(NodeId(u32::MAX));
     let mut needed = vec![false; graph.values.len()];
-    graph.outputs.iter().chain(&graph.inputs).for_each(|value| needed[value.index()] = true);
+    graph
+        .outputs
+        .iter()
+        .chain(&graph.inputs)
+        .for_each(|value| needed[value.index()] = true);
     for node in graph.nodes.iter().rev() {
         if node.results.iter().any(|result| needed[result.index()]) {
-            let touched =
-                node.operands.iter().map(|operand| operand.value).chain(node.results.iter().copied());
+            let touched = node
+                .operands
+                .iter()
+                .map(|operand| operand.value)
+                .chain(node.results.iter().copied());
             touched.for_each(|value| needed[value.index()] = true);
         }
     }
-    graph.nodes.retain(|node| node.results.iter().any(|result| needed[result.index()]));
-    for (value, _) in graph.values.iter_mut().zip(&needed).filter(|(_, needed)| !**needed) {
+    graph
+        .nodes
+        .retain(|node| node.results.iter().any(|result| needed[result.index()]));
+    for (value, _) in graph
+        .values
+        .iter_mut()
+        .zip(&needed)
+        .filter(|(_, needed)| !**needed)
+    {
         value.origin = DROPPED;
     }
     for (position, node) in graph.nodes.iter().enumerate() {

@@ -10,12 +10,19 @@ type Built = Result<Operand, ProgramError>;
 
 impl GraphBuilder<'_> {
     pub fn cast(&mut self, operand: &Operand, dtype: DType) -> Built {
-        if operand.dtype == dtype { Ok(operand.clone()) } else { self.map(MapOp::Cast, &[operand], dtype) }
+        if operand.dtype == dtype {
+            Ok(operand.clone())
+        } else {
+            self.map(MapOp::Cast, &[operand], dtype)
+        }
     }
 
     pub fn unary(&mut self, op: UnaryOp, operand: &Operand) -> Built {
         if !op.accepts(operand.dtype) {
-            return Err(ProgramError::invalid(format!("{op:?} does not take {}", operand.dtype)));
+            return Err(ProgramError::invalid(format!(
+                "{op:?} does not take {}",
+                operand.dtype
+            )));
         }
         let wide = self.widened(operand)?;
         let result = self.map(MapOp::Unary(op), &[&wide], wide.dtype)?;
@@ -55,10 +62,16 @@ impl GraphBuilder<'_> {
     pub fn reduce(&mut self, op: ReduceOp, operand: &Operand, axes: &[usize], keep_axes: bool) -> Built {
         let rank = operand.rank();
         if let Some(axis) = axes.iter().find(|&&axis| axis >= rank) {
-            return Err(ProgramError::invalid(format!("shape {:?} has no axis {axis}", operand.shape())));
+            return Err(ProgramError::invalid(format!(
+                "shape {:?} has no axis {axis}",
+                operand.shape()
+            )));
         }
         if !op.combiner().accepts(operand.dtype) {
-            return Err(ProgramError::invalid(format!("{op:?} does not take {}", operand.dtype)));
+            return Err(ProgramError::invalid(format!(
+                "{op:?} does not take {}",
+                operand.dtype
+            )));
         }
         let (folded, kept): (Shape, Shape) = (0..rank).partition(|axis| axes.contains(axis));
         let sizes = |axes: &Shape| -> Shape { axes.iter().map(|&axis| operand.shape()[axis]).collect() };
@@ -70,16 +83,30 @@ impl GraphBuilder<'_> {
                 let wide = self.widened(operand)?;
                 let order: Shape = kept.iter().chain(&folded).copied().collect();
                 let read = smallvec![wide.with_view(wide.view.permuted(&order))];
-                let result =
-                    self.add(Primitive::Reduce { op, axes: folded.len() }, read, wide.dtype, &kept_shape)?;
+                let result = self.add(
+                    Primitive::Reduce {
+                        op,
+                        axes: folded.len(),
+                    },
+                    read,
+                    wide.dtype,
+                    &kept_shape,
+                )?;
                 self.cast(&result, operand.dtype)?
             }
         };
         if !keep_axes {
             return Ok(result);
         }
-        let shape: Shape =
-            (0..rank).map(|axis| if axes.contains(&axis) { 1 } else { operand.shape()[axis] }).collect();
+        let shape: Shape = (0..rank)
+            .map(|axis| {
+                if axes.contains(&axis) {
+                    1
+                } else {
+                    operand.shape()[axis]
+                }
+            })
+            .collect();
         self.reshape(&result, &shape)
     }
 
@@ -95,11 +122,21 @@ impl GraphBuilder<'_> {
 
     /// The operand in the type that its arithmetic is done in.
     pub fn widened(&mut self, operand: &Operand) -> Built {
-        self.cast(operand, if operand.dtype == DType::F16 { DType::F32 } else { operand.dtype })
+        self.cast(
+            operand,
+            if operand.dtype == DType::F16 {
+                DType::F32
+            } else {
+                operand.dtype
+            },
+        )
     }
 
     fn is_literal(&self, operand: &Operand, number: f64) -> bool {
-        let literal = self.value(operand.value).constant().filter(|_| operand.rank() == 0);
+        let literal = self
+            .value(operand.value)
+            .constant()
+            .filter(|_| operand.rank() == 0);
         literal
             .is_some_and(|tensor| tensor.get(operand.view.offset) == Scalar::from_f64(operand.dtype, number))
     }
@@ -109,7 +146,10 @@ impl GraphBuilder<'_> {
         let mut shape = Shape::from_slice(operands[0].shape());
         for operand in &operands[1..] {
             shape = broadcast_shapes(&shape, operand.shape()).ok_or_else(|| {
-                ProgramError::invalid(format!("shapes {shape:?} and {:?} do not broadcast", operand.shape()))
+                ProgramError::invalid(format!(
+                    "shapes {shape:?} and {:?} do not broadcast",
+                    operand.shape()
+                ))
             })?;
         }
         let mut read: SmallVec<[Operand; 2]> = SmallVec::new();
@@ -121,10 +161,14 @@ impl GraphBuilder<'_> {
         if !(0..shape.len()).any(repeats) {
             return self.add(Primitive::Map(op), read, dtype, &shape);
         }
-        let distinct: Shape =
-            (0..shape.len()).map(|axis| if repeats(axis) { 1 } else { shape[axis] }).collect();
+        let distinct: Shape = (0..shape.len())
+            .map(|axis| if repeats(axis) { 1 } else { shape[axis] })
+            .collect();
         for operand in &mut read {
-            operand.view = View { shape: distinct.clone(), ..operand.view.clone() };
+            operand.view = View {
+                shape: distinct.clone(),
+                ..operand.view.clone()
+            };
         }
         let result = self.add(Primitive::Map(op), read, dtype, &distinct)?;
         self.broadcast(&result, &shape)

@@ -26,7 +26,11 @@ pub struct FoldCache(Mutex<FxHashMap<Key, WeakTensor>>);
 
 impl FoldCache {
     fn get(&self, key: &Key) -> Option<Tensor> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner).get(key)?.upgrade()
+        self.0
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .get(key)?
+            .upgrade()
     }
 
     fn insert(&self, key: Key, tensor: &Tensor) {
@@ -62,8 +66,10 @@ impl GraphBuilder<'_> {
             return Ok(None);
         }
         let key = (!any_varies && held.max(len) >= CACHED_FROM).then(|| {
-            let read =
-                tensors.iter().zip(operands).map(|(tensor, operand)| (tensor.id(), operand.view.clone()));
+            let read = tensors
+                .iter()
+                .zip(operands)
+                .map(|(tensor, operand)| (tensor.id(), operand.view.clone()));
             (primitive.clone(), dtype, read.collect())
         });
         let tensor = match key.as_ref().and_then(|key| self.folds.get(key)) {

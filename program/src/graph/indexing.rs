@@ -24,8 +24,14 @@ impl GraphBuilder<'_> {
         let (extent, stride) = data.view.axes().nth(axis).ok_or_else(no_axis)?;
         let (before, after) = (data.view.axes().take(axis), data.view.axes().skip(axis + 1));
         let repeated = |(size, _): (usize, isize)| (size, 0);
-        let base = before.clone().chain(indices.view.axes().map(repeated)).chain(after.clone());
-        let spread = before.map(repeated).chain(indices.view.axes()).chain(after.map(repeated));
+        let base = before
+            .clone()
+            .chain(indices.view.axes().map(repeated))
+            .chain(after.clone());
+        let spread = before
+            .map(repeated)
+            .chain(indices.view.axes())
+            .chain(after.map(repeated));
         let indices = indices.with_view(View::from_axes(indices.view.offset, spread));
         self.gather(
             &data.with_view(View::from_axes(data.view.offset, base)),
@@ -60,7 +66,11 @@ impl GraphBuilder<'_> {
         let axes = self.push_indices(&mut operands, indices, &base, data.view.len())?;
         let dtype = operands[0].dtype;
         let result = self.add(
-            Primitive::Scatter { base: Box::new(base), axes, combine },
+            Primitive::Scatter {
+                base: Box::new(base),
+                axes,
+                combine,
+            },
             operands,
             dtype,
             data.shape(),
@@ -69,7 +79,9 @@ impl GraphBuilder<'_> {
     }
 
     pub fn concat(&mut self, parts: &[Operand], axis: usize) -> Built {
-        let first = parts.first().ok_or_else(|| ProgramError::invalid("there is nothing to concatenate"))?;
+        let first = parts
+            .first()
+            .ok_or_else(|| ProgramError::invalid("there is nothing to concatenate"))?;
         let mut shape = Shape::from_slice(first.shape());
         let mut total = 0usize;
         for part in parts {
@@ -86,8 +98,11 @@ impl GraphBuilder<'_> {
             total = total.saturating_add(part.shape()[axis]);
         }
         shape[axis] = total;
-        let mut operands: SmallVec<[Operand; 2]> =
-            parts.iter().filter(|part| part.shape()[axis] > 0).cloned().collect();
+        let mut operands: SmallVec<[Operand; 2]> = parts
+            .iter()
+            .filter(|part| part.shape()[axis] > 0)
+            .cloned()
+            .collect();
         if operands.len() == 1 {
             return Ok(operands.remove(0));
         }
@@ -106,7 +121,12 @@ impl GraphBuilder<'_> {
             }
         }
         let wide = self.widened(operand)?;
-        self.add(Primitive::ArgSort { count, descending }, smallvec![wide], DType::I64, &shape)
+        self.add(
+            Primitive::ArgSort { count, descending },
+            smallvec![wide],
+            DType::I64,
+            &shape,
+        )
     }
 
     /// Providers trust that in-range indices stay inside the buffer, so that is checked here.

@@ -148,7 +148,11 @@ impl Operand {
     /// The same value through another view, which must lie inside it.
     #[must_use]
     pub fn with_view(&self, view: View) -> Self {
-        Self { value: self.value, dtype: self.dtype, view }
+        Self {
+            value: self.value,
+            dtype: self.dtype,
+            view,
+        }
     }
 }
 
@@ -156,8 +160,10 @@ impl Graph {
     /// What to call a value in a plan or an error.
     pub fn name_of(&self, value: ValueId) -> Arc<str> {
         let value = &self[value];
-        let source =
-            value.producer().and_then(|node| self.nodes.get(node.index())).map(|node| &self[node.source]);
+        let source = value
+            .producer()
+            .and_then(|node| self.nodes.get(node.index()))
+            .map(|node| &self[node.source]);
         value
             .name
             .clone()

@@ -29,7 +29,11 @@ pub enum Primitive {
     /// Operand 0 is copied to the result, which has its shape. Then each element of operand 1 is combined into the
     /// position that `base` and the indices (the other operands) give, as for `Gather`, in row-major order: with
     /// no `combine`, the last write wins.
-    Scatter { base: Box<crate::tensor::View>, axes: IndexedAxes, combine: Option<ReduceOp> },
+    Scatter {
+        base: Box<crate::tensor::View>,
+        axes: IndexedAxes,
+        combine: Option<ReduceOp>,
+    },
     /// The operands side by side along `axis`. None is empty.
     Concat { axis: usize },
     /// The `I64` positions of the first `count` elements of the last axis, in sorted order. Ties keep their

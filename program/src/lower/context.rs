@@ -50,7 +50,11 @@ impl<'a> Context<'a> {
         variables: usize,
         read: &'a mut dyn FnMut(usize) -> Option<Tensor>,
     ) -> Self {
-        let reader = RefCell::new(Reader { read, guards: Vec::new(), just_read: Vec::new() });
+        let reader = RefCell::new(Reader {
+            read,
+            guards: Vec::new(),
+            just_read: Vec::new(),
+        });
         Self {
             graph: RefCell::new(graph),
             variables: vec![None; variables],
@@ -90,7 +94,11 @@ impl<'a> Context<'a> {
     /// Guarded arguments are constants from here on, so that what is computed from them ends no further stage.
     pub fn fold_read_arguments(&mut self) {
         for (argument, constant) in self.reader.get_mut().just_read.drain(..) {
-            let readers = self.variables.iter_mut().flatten().filter(|operand| operand.value == argument);
+            let readers = self
+                .variables
+                .iter_mut()
+                .flatten()
+                .filter(|operand| operand.value == argument);
             readers.for_each(|operand| operand.value = constant);
         }
     }
@@ -113,24 +121,33 @@ impl<'a> Context<'a> {
     }
 
     pub fn input(&self, index: usize) -> Lowered<&Operand> {
-        let Some(operand) = self.optional(index) else { invalid!("input {index} is missing") };
+        let Some(operand) = self.optional(index) else {
+            invalid!("input {index} is missing")
+        };
         Ok(operand)
     }
 
     pub fn all_inputs(&self) -> Lowered<SmallVec<[Operand; 4]>> {
-        (0..self.input_count()).map(|index| self.input(index).cloned()).collect()
+        (0..self.input_count())
+            .map(|index| self.input(index).cloned())
+            .collect()
     }
 
     /// An input's elements. Unless they are constant, this guards the plan on them, or ends the stage.
     pub fn numbers(&self, index: usize) -> Lowered<SmallVec<[Scalar; 8]>> {
         let operand = self.input(index)?;
         if operand.view.len() > LONGEST_TABLE {
-            invalid!("input {index} has {} elements, and the limit is {LONGEST_TABLE}", operand.view.len());
+            invalid!(
+                "input {index} has {} elements, and the limit is {LONGEST_TABLE}",
+                operand.view.len()
+            );
         }
         if operand.view.is_empty() {
             return Ok(SmallVec::new());
         }
-        let buffer = self.buffer_of(operand).map_or_else(|| self.read_argument(index), Ok)?;
+        let buffer = self
+            .buffer_of(operand)
+            .map_or_else(|| self.read_argument(index), Ok)?;
         Ok(operand.view.offsets().map(|offset| buffer.get(offset)).collect())
     }
 
@@ -158,8 +175,12 @@ impl<'a> Context<'a> {
 
     /// Whether an operand is a constant with this number in every element.
     pub fn is_all(&self, operand: &Operand, number: f64) -> bool {
-        let holds =
-            |buffer: Tensor| operand.view.offsets().all(|offset| buffer.get(offset).to_f64() == number);
+        let holds = |buffer: Tensor| {
+            operand
+                .view
+                .offsets()
+                .all(|offset| buffer.get(offset).to_f64() == number)
+        };
         operand.view.len() <= LONGEST_TABLE && self.buffer_of(operand).is_some_and(holds)
     }
 
@@ -177,7 +198,9 @@ impl<'a> Context<'a> {
         let fits = |buffer: &Tensor| buffer.dtype() == value.dtype && buffer.len() == value.len();
         let buffer = (reader.read)(argument).filter(fits).ok_or(Stop::Unread)?;
         reader.guards.push((argument, buffer.clone()));
-        reader.just_read.push((operand.value, graph.varying_constant(buffer.clone()).value));
+        reader
+            .just_read
+            .push((operand.value, graph.varying_constant(buffer.clone()).value));
         Ok(buffer)
     }
 

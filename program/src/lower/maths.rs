@@ -65,7 +65,11 @@ impl Context<'_> {
 
     /// Multiplies, unless the factor is 1.
     pub fn scaled(&self, x: &Operand, factor: f64) -> Lowered {
-        if factor == 1.0 { Ok(x.clone()) } else { self.mul(x, factor) }
+        if factor == 1.0 {
+            Ok(x.clone())
+        } else {
+            self.mul(x, factor)
+        }
     }
 
     pub fn is_nan(&self, x: &Operand) -> Lowered {

@@ -26,7 +26,12 @@ impl Context<'_> {
         derive: &dyn Fn() -> Lowered,
     ) -> Lowered {
         let identify = |operand: &&Operand| Some((self.buffer_of(operand)?.id(), operand.view.clone()));
-        let Some(from) = operands.iter().flatten().map(identify).collect::<Option<Vec<_>>>() else {
+        let Some(from) = operands
+            .iter()
+            .flatten()
+            .map(identify)
+            .collect::<Option<Vec<_>>>()
+        else {
             return derive();
         };
         let mut last = memo.0.lock().unwrap_or_else(PoisonError::into_inner);

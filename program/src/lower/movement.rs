@@ -52,7 +52,10 @@ pub(crate) fn slice_range(size: usize, start: i64, end: i64, step: i64) -> (usiz
         let start = from_end(start).clamp(0, size - 1);
         (start, start - from_end(end).clamp(-1, size - 1))
     };
-    (start as usize, (span.max(0) as u64).div_ceil(step.unsigned_abs()) as usize)
+    (
+        start as usize,
+        (span.max(0) as u64).div_ceil(step.unsigned_abs()) as usize,
+    )
 }
 
 impl Context<'_> {
@@ -88,8 +91,14 @@ impl Context<'_> {
 
     /// `count` consecutive positions of one axis.
     pub fn narrow(&self, x: &Operand, axis: usize, start: usize, count: usize) -> Lowered {
-        if x.shape().get(axis).is_none_or(|&size| start.saturating_add(count) > size) {
-            invalid!("shape {:?} has no {count} positions from {start} along axis {axis}", x.shape());
+        if x.shape()
+            .get(axis)
+            .is_none_or(|&size| start.saturating_add(count) > size)
+        {
+            invalid!(
+                "shape {:?} has no {count} positions from {start} along axis {axis}",
+                x.shape()
+            );
         }
         Ok(x.with_view(x.view.sliced(axis, start, count, 1)))
     }
@@ -119,7 +128,10 @@ impl Context<'_> {
     /// A vector's elements along one of `rank` axes, ready to broadcast.
     pub fn along(&self, vector: &Operand, axis: usize, rank: usize) -> Lowered {
         if vector.rank() > 1 || axis >= rank {
-            invalid!("shape {:?} cannot lie along axis {axis} of {rank}", vector.shape());
+            invalid!(
+                "shape {:?} cannot lie along axis {axis} of {rank}",
+                vector.shape()
+            );
         }
         let own = vector.view.axes().next().unwrap_or((1, 0));
         let axes = (0..rank).map(|at| if at == axis { own } else { (1, 0) });
@@ -142,7 +154,8 @@ impl Context<'_> {
                 view.shape.remove(axis);
                 let stride = view.strides.remove(axis);
                 view.shape.insert_from_slice(axis, indices.shape());
-                view.strides.insert_many(axis, steps.strides.iter().map(|step| step * stride));
+                view.strides
+                    .insert_many(axis, steps.strides.iter().map(|step| step * stride));
                 self.broadcast(&data.with_view(view.clone()), &view.shape)
             }
             _ => self.take(data, axis, indices),
@@ -159,10 +172,16 @@ impl Context<'_> {
         }
         let position = |offset| resolve_axis(buffer.get(offset).to_i128() as i64, extent).ok();
         let first = position(indices.view.offset)?;
-        let mut steps = View { offset: first, ..indices.view.clone() };
+        let mut steps = View {
+            offset: first,
+            ..indices.view.clone()
+        };
         for (step, &size) in steps.strides.iter_mut().zip(indices.shape()) {
-            let second =
-                if size > 1 { position(indices.view.offset.wrapping_add_signed(*step))? } else { first };
+            let second = if size > 1 {
+                position(indices.view.offset.wrapping_add_signed(*step))?
+            } else {
+                first
+            };
             *step = second as isize - first as isize;
         }
         let is_regular =

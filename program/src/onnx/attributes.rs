@@ -22,7 +22,12 @@ pub(super) struct Attributes<'a> {
 
 impl<'a> Attributes<'a> {
     pub fn new(node: &'a schema::Node, opset: i64, folder: Option<&'a Path>) -> Self {
-        Self { node, opset, folder, is_read: vec![Cell::new(false); node.attributes.len()] }
+        Self {
+            node,
+            opset,
+            folder,
+            is_read: vec![Cell::new(false); node.attributes.len()],
+        }
     }
 
     /// Fails if an attribute was never read.
@@ -37,7 +42,11 @@ impl<'a> Attributes<'a> {
     }
 
     pub fn get(&self, name: &str) -> Option<&'a Attribute> {
-        let position = self.node.attributes.iter().position(|attribute| attribute.name == name)?;
+        let position = self
+            .node
+            .attributes
+            .iter()
+            .position(|attribute| attribute.name == name)?;
         self.is_read[position].set(true);
         Some(&self.node.attributes[position])
     }
@@ -67,7 +76,8 @@ impl<'a> Attributes<'a> {
 
     pub fn optional_float(&self, name: &str) -> Option<f64> {
         let whole = |attribute: &Attribute| attribute.int.unwrap_or(0) as f64;
-        self.get(name).map(|attribute| attribute.float.map_or(whole(attribute), f64::from))
+        self.get(name)
+            .map(|attribute| attribute.float.map_or(whole(attribute), f64::from))
     }
 
     /// The default is rounded to `f32`, as a stored attribute is.
@@ -80,7 +90,8 @@ impl<'a> Attributes<'a> {
     }
 
     pub fn floats(&self, name: &str) -> Option<Vec<f64>> {
-        self.get(name).map(|attribute| attribute.floats.iter().copied().map(f64::from).collect())
+        self.get(name)
+            .map(|attribute| attribute.floats.iter().copied().map(f64::from).collect())
     }
 
     pub fn text(&self, name: &str) -> Option<String> {
@@ -90,19 +101,28 @@ impl<'a> Attributes<'a> {
 
     /// The meaning of a text attribute. The first choice is the default.
     pub fn choice<T: Copy>(&self, name: &str, choices: &[(&str, T)]) -> Parsed<T> {
-        let Some(text) = self.text(name) else { return Ok(choices[0].1) };
+        let Some(text) = self.text(name) else {
+            return Ok(choices[0].1);
+        };
         let found = choices.iter().find(|(known, _)| *known == text);
-        found.map(|&(_, meaning)| meaning).ok_or_else(|| Refusal::Form(format!("with {name} `{text}`")))
+        found
+            .map(|&(_, meaning)| meaning)
+            .ok_or_else(|| Refusal::Form(format!("with {name} `{text}`")))
     }
 
     /// An element type. Code 0 says as little as no attribute.
     pub fn dtype(&self, name: &str) -> Parsed<Option<DType>> {
-        self.optional_int(name).filter(|&code| code != 0).map(types::dtype_of).transpose()
+        self.optional_int(name)
+            .filter(|&code| code != 0)
+            .map(types::dtype_of)
+            .transpose()
     }
 
     pub fn tensor(&self, name: &str) -> Parsed<Option<Tensor>> {
         let stored = self.get(name).and_then(|attribute| attribute.tensor.as_deref());
-        stored.map(|stored| tensors::load(stored, self.folder)).transpose()
+        stored
+            .map(|stored| tensors::load(stored, self.folder))
+            .transpose()
     }
 
     pub fn graph(&self, name: &str) -> Option<&'a schema::Graph> {

@@ -16,12 +16,19 @@ impl<'a> Importer<'a> {
     /// Lays both branches out in the list of steps, with jumps around them.
     pub fn branch(&mut self, node: &Node, inputs: Vars, branches: [&Graph; 2]) -> Imported {
         let source = self.source(node);
-        let results: Vec<_> = node.outputs.iter().map(|name| self.scopes.variable(name, None)).collect();
+        let results: Vec<_> = node
+            .outputs
+            .iter()
+            .map(|name| self.scopes.variable(name, None))
+            .collect();
         let mut jumps = [0; 2];
         for (branch, (jump, inputs)) in branches.iter().zip(jumps.iter_mut().zip([inputs, smallvec![]])) {
             if branch.outputs.len() != results.len() {
-                let counts =
-                    format!("it has {} outputs, and a branch has {}", results.len(), branch.outputs.len());
+                let counts = format!(
+                    "it has {} outputs, and a branch has {}",
+                    results.len(),
+                    branch.outputs.len()
+                );
                 return Err(misfit(node, counts));
             }
             *jump = self.push(node, source, Action::Jump(0), inputs, &[]);
@@ -36,9 +43,15 @@ impl<'a> Importer<'a> {
         }
         let steps = &mut self.scopes.body().steps;
         let end = steps.len();
-        steps[jumps[0]].action = Action::Branch { otherwise: jumps[1] + 1, end };
+        steps[jumps[0]].action = Action::Branch {
+            otherwise: jumps[1] + 1,
+            end,
+        };
         steps[jumps[1]].action = Action::Jump(end);
-        node.outputs.iter().zip(results).for_each(|(name, result)| self.scopes.bind(name, Some(result)));
+        node.outputs
+            .iter()
+            .zip(results)
+            .for_each(|(name, result)| self.scopes.bind(name, Some(result)));
         Ok(())
     }
 
@@ -58,7 +71,10 @@ impl<'a> Importer<'a> {
         self.initializers(body, false)?;
         for declared in &body.inputs {
             // A carried value may change its shape from one trip to the next.
-            let info = ValueInfo { dims: None, ..self.value_info(declared, "input")? };
+            let info = ValueInfo {
+                dims: None,
+                ..self.value_info(declared, "input")?
+            };
             let var = self.scopes.define(&declared.name, None);
             self.scopes.body().inputs.push(info, var);
         }
@@ -67,7 +83,16 @@ impl<'a> Importer<'a> {
         let draft = self.scopes.close_program();
         inputs.extend(draft.captured.into_iter().map(Some));
         let (source, outputs) = (self.source(node), self.define_outputs(node));
-        self.push(node, source, Action::Loop { body: Program::new(draft.body), carried }, inputs, &outputs);
+        self.push(
+            node,
+            source,
+            Action::Loop {
+                body: Program::new(draft.body),
+                carried,
+            },
+            inputs,
+            &outputs,
+        );
         Ok(())
     }
 
@@ -75,24 +100,36 @@ impl<'a> Importer<'a> {
     pub fn call(&mut self, node: &Node, function: &'a Function) -> Imported {
         if node.inputs.len() > function.inputs.len() || node.outputs.len() > function.outputs.len() {
             let (takes, gives) = (function.inputs.len(), function.outputs.len());
-            return Err(misfit(node, format!("the function takes {takes} values and gives {gives}")));
+            return Err(misfit(
+                node,
+                format!("the function takes {takes} values and gives {gives}"),
+            ));
         }
         let arguments = self.resolve_inputs(node)?;
         let mut nodes = function.nodes.clone();
         substitute(&mut nodes, &|name| {
-            node.attributes.iter().chain(&function.defaults).find(|given| given.name == name)
+            node.attributes
+                .iter()
+                .chain(&function.defaults)
+                .find(|given| given.name == name)
         });
         self.scopes.open(Kind::Function)?;
         for (position, name) in function.inputs.iter().enumerate() {
             self.scopes.bind(name, arguments.get(position).copied().flatten());
         }
-        let (outer_opsets, outer_prefix) =
-            (std::mem::replace(&mut self.opsets, &function.opsets), self.prefix.len());
+        let (outer_opsets, outer_prefix) = (
+            std::mem::replace(&mut self.opsets, &function.opsets),
+            self.prefix.len(),
+        );
         self.prefix.extend([node.label(), "/"]);
         self.nodes(&nodes)?;
         self.opsets = outer_opsets;
         self.prefix.truncate(outer_prefix);
-        let named = node.outputs.iter().zip(&function.outputs).filter(|(outer, _)| !outer.is_empty());
+        let named = node
+            .outputs
+            .iter()
+            .zip(&function.outputs)
+            .filter(|(outer, _)| !outer.is_empty());
         let results =
             named.map(|(outer, inner)| Ok((outer, self.scopes.resolve_required(inner, node.label())?)));
         let results: Vec<_> = results.collect::<Imported<_>>()?;
@@ -116,7 +153,9 @@ fn substitute<'c>(nodes: &mut [Node], given: &dyn Fn(&str) -> Option<&'c Attribu
             if attribute.reference.is_empty() {
                 return true;
             }
-            let Some(value) = given(&attribute.reference) else { return false };
+            let Some(value) = given(&attribute.reference) else {
+                return false;
+            };
             *attribute = Attribute {
                 name: std::mem::take(&mut attribute.name),
                 reference: String::new(),

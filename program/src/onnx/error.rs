@@ -16,11 +16,17 @@ pub enum LoadError {
     Limit(String),
     /// All that the model needs and placewise lacks, each with where it is first used.
     #[error("the model needs what placewise lacks:{}{}", bullets("operator", .operators), bullets("type", .types))]
-    Unsupported { operators: Vec<String>, types: Vec<String> },
+    Unsupported {
+        operators: Vec<String>,
+        types: Vec<String>,
+    },
 }
 
 fn bullets(kind: &str, entries: &[String]) -> String {
-    entries.iter().map(|entry| format!("\n  {kind} {entry}")).collect()
+    entries
+        .iter()
+        .map(|entry| format!("\n  {kind} {entry}"))
+        .collect()
 }
 
 /// Why one node, tensor or type was not taken. The importer adds where it is.

@@ -13,7 +13,10 @@ use super::schema::{Model, ModelOutline};
 use super::weights::{Skim, Weights};
 
 pub(super) fn read(path: &Path) -> Result<(Model, Weights), LoadError> {
-    let failed = |cause| LoadError::Io { path: path.into(), cause };
+    let failed = |cause| LoadError::Io {
+        path: path.into(),
+        cause,
+    };
     let metadata = std::fs::metadata(path).map_err(failed)?;
     let len = metadata.len();
     if len > MOST_FILE_BYTES {
@@ -30,17 +33,23 @@ pub(super) fn read(path: &Path) -> Result<(Model, Weights), LoadError> {
     }
     // A pipe cannot be skimmed, and damage is told from the whole file.
     let mut bytes = Vec::new();
-    File::open(path).and_then(|file| file.take(MOST_FILE_BYTES).read_to_end(&mut bytes)).map_err(failed)?;
+    File::open(path)
+        .and_then(|file| file.take(MOST_FILE_BYTES).read_to_end(&mut bytes))
+        .map_err(failed)?;
     Ok((decode(bytes)?, Weights::default()))
 }
 
 pub(super) fn decode(bytes: Vec<u8>) -> Result<Model, LoadError> {
     let bytes = Bytes::from(bytes);
-    let outline = ModelOutline::decode(bytes.clone()).ok().and_then(|outline| outline.graph);
+    let outline = ModelOutline::decode(bytes.clone())
+        .ok()
+        .and_then(|outline| outline.graph);
     if let Some(count) = outline.map(|graph| graph.nodes.len().max(graph.initializers.len()))
         && count > MOST_NODES
     {
-        return Err(LoadError::Limit(format!("the model has {count} nodes, and the limit is {MOST_NODES}")));
+        return Err(LoadError::Limit(format!(
+            "the model has {count} nodes, and the limit is {MOST_NODES}"
+        )));
     }
     let model = match Model::decode(bytes.clone()) {
         Ok(model) if model.graph.is_some() => model,

@@ -64,9 +64,18 @@ impl Foreign {
             match *binding {
                 Binding::Weight(tensor) => graph.initializers.push(stored(name, tensor)),
                 Binding::Open(dtype) => {
-                    let tensor = Some(TensorType { element_type: code_of(dtype), shape: None });
-                    let value_type = Some(Type { tensor, ..Type::default() });
-                    graph.inputs.push(schema::ValueInfo { name: name.clone(), value_type });
+                    let tensor = Some(TensorType {
+                        element_type: code_of(dtype),
+                        shape: None,
+                    });
+                    let value_type = Some(Type {
+                        tensor,
+                        ..Type::default()
+                    });
+                    graph.inputs.push(schema::ValueInfo {
+                        name: name.clone(),
+                        value_type,
+                    });
                 }
             }
         }
@@ -76,7 +85,11 @@ impl Foreign {
 
 impl fmt::Debug for Foreign {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(formatter, "{}{:?} -> {:?}", self.name, self.input_names, self.output_names)
+        write!(
+            formatter,
+            "{}{:?} -> {:?}",
+            self.name, self.input_names, self.output_names
+        )
     }
 }
 
@@ -85,7 +98,9 @@ pub(super) fn gives_tensors(node: &Node) -> bool {
     let makes_another_kind = ["Sequence", "SplitToSequence", "String"];
     node.operator != "Optional"
         && node.domain != "ai.onnx.ml"
-        && !makes_another_kind.iter().any(|start| node.operator.starts_with(start))
+        && !makes_another_kind
+            .iter()
+            .any(|start| node.operator.starts_with(start))
 }
 
 impl Importer<'_> {
@@ -97,32 +112,54 @@ impl Importer<'_> {
         is_wanted: &dyn Fn(&str) -> bool,
     ) -> Imported {
         let first = nodes[0];
-        let mut graph = Graph { name: first.label().into(), ..Graph::default() };
+        let mut graph = Graph {
+            name: first.label().into(),
+            ..Graph::default()
+        };
         graph.nodes.extend(nodes.iter().copied().cloned());
-        let made = || nodes.iter().flat_map(|node| &node.outputs).filter(|name| !name.is_empty());
+        let made = || {
+            nodes
+                .iter()
+                .flat_map(|node| &node.outputs)
+                .filter(|name| !name.is_empty())
+        };
         let output_names: Vec<_> = made().filter(|name| is_wanted(name)).cloned().collect();
         if output_names.is_empty() {
             return Ok(());
         }
         let mut names: BTreeSet<_> = nodes.iter().flat_map(|node| order::names_read(node)).collect();
         made().for_each(|name| _ = names.remove(name.as_str()));
-        graph
-            .initializers
-            .extend(weights.iter().copied().filter(|stored| names.remove(stored.name.as_str())).cloned());
+        graph.initializers.extend(
+            weights
+                .iter()
+                .copied()
+                .filter(|stored| names.remove(stored.name.as_str()))
+                .cloned(),
+        );
         let (input_names, inputs) = self.foreign_inputs(&mut graph, names)?;
         graph.outputs = output_names
             .iter()
-            .map(|name| schema::ValueInfo { name: name.clone(), value_type: None })
+            .map(|name| schema::ValueInfo {
+                name: name.clone(),
+                value_type: None,
+            })
             .collect();
         let may_call = nodes.len() > 1 || first.subgraphs().next().is_some() || !is_standard(&first.domain);
         let model = Model {
             ir_version: self.model.ir_version.max(OLDEST_IR_VERSION),
             graph: Some(graph),
             opsets: self.opsets.to_vec(),
-            functions: if may_call { self.model.functions.clone() } else { Vec::new() },
+            functions: if may_call {
+                self.model.functions.clone()
+            } else {
+                Vec::new()
+            },
             ..Model::default()
         };
-        let outputs: Vec<_> = output_names.iter().map(|name| Some(self.scopes.define(name, None))).collect();
+        let outputs: Vec<_> = output_names
+            .iter()
+            .map(|name| Some(self.scopes.define(name, None)))
+            .collect();
         let operator = Foreign {
             name: first.operator.clone(),
             label: first.label().into(),
@@ -131,7 +168,13 @@ impl Importer<'_> {
             model,
         };
         let source = self.source(first);
-        self.push(first, source, Action::Foreign(Arc::new(operator)), inputs, &outputs);
+        self.push(
+            first,
+            source,
+            Action::Foreign(Arc::new(operator)),
+            inputs,
+            &outputs,
+        );
         Ok(())
     }
 
@@ -146,7 +189,11 @@ impl Importer<'_> {
             };
             // A parameter may be replaced later, so only a literal can be written into the model.
             let variable = &self.scopes.body().variables[var.index()];
-            match variable.constant.as_ref().filter(|_| variable.is_visible && !variable.is_parameter) {
+            match variable
+                .constant
+                .as_ref()
+                .filter(|_| variable.is_visible && !variable.is_parameter)
+            {
                 Some(literal) => graph.initializers.push(stored(name, literal)),
                 None => {
                     input_names.push(name.into());
@@ -188,7 +235,10 @@ pub(super) fn whole_model(model: &Model, imported: &Body) -> Option<Body> {
         label: "model".into(),
         input_names: body.inputs.names().map(String::from).collect(),
         output_names: body.outputs.names().map(String::from).collect(),
-        model: Model { ir_version: model.ir_version.max(OLDEST_IR_VERSION), ..model.clone() },
+        model: Model {
+            ir_version: model.ir_version.max(OLDEST_IR_VERSION),
+            ..model.clone()
+        },
     };
     let mut hash = Fingerprint::new();
     for step in &imported.steps {

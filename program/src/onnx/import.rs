@@ -61,9 +61,18 @@ pub(super) fn model(
     folder: Option<&Path>,
     options: &ImportOptions,
 ) -> Imported<Program> {
-    let Some(graph) = &model.graph else { return Err(LoadError::NotOnnx("it has no graph".into())) };
+    let Some(graph) = &model.graph else {
+        return Err(LoadError::NotOnnx("it has no graph".into()));
+    };
     let functions = model.functions.iter().map(|function| {
-        ((function.domain.as_str(), function.name.as_str(), function.overload.as_str()), function)
+        (
+            (
+                function.domain.as_str(),
+                function.name.as_str(),
+                function.overload.as_str(),
+            ),
+            function,
+        )
     });
     let mut importer = Importer {
         model: &model,
@@ -81,12 +90,22 @@ pub(super) fn model(
     importer.scopes.open(Kind::Program)?;
     importer.initializers(graph, true)?;
     importer.model_inputs(graph)?;
-    if options.keep_foreign { importer.nodes_and_pieces(graph) } else { importer.nodes(&graph.nodes) }?;
+    if options.keep_foreign {
+        importer.nodes_and_pieces(graph)
+    } else {
+        importer.nodes(&graph.nodes)
+    }?;
     importer.outputs(graph)?;
     let mut body = importer.scopes.close_program().body;
-    let (operators, types) = (importer.missing_operators.describe(), importer.missing_types.describe());
+    let (operators, types) = (
+        importer.missing_operators.describe(),
+        importer.missing_types.describe(),
+    );
     if !operators.is_empty() || !types.is_empty() {
-        let whole = options.keep_foreign.then(|| foreign::whole_model(&model, &body)).flatten();
+        let whole = options
+            .keep_foreign
+            .then(|| foreign::whole_model(&model, &body))
+            .flatten();
         body = whole.ok_or(LoadError::Unsupported { operators, types })?;
     }
     body.metadata = metadata(&model, graph);
@@ -97,14 +116,31 @@ fn metadata(model: &Model, graph: &Graph) -> BTreeMap<String, String> {
     let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
     let opset = model.opsets.iter().find(|opset| is_standard(&opset.domain));
     let standard = [
-        ("producer", format!("{} {}", model.producer_name, model.producer_version).trim().into()),
+        (
+            "producer",
+            format!("{} {}", model.producer_name, model.producer_version)
+                .trim()
+                .into(),
+        ),
         ("graph", graph.name.clone()),
         ("description", text(&model.description)),
-        ("opset", opset.map(|opset| opset.version.to_string()).unwrap_or_default()),
+        (
+            "opset",
+            opset.map(|opset| opset.version.to_string()).unwrap_or_default(),
+        ),
     ];
-    let standard =
-        standard.into_iter().filter(|(_, value)| !value.is_empty()).map(|(key, value)| (key.into(), value));
-    standard.chain(model.metadata.iter().map(|entry| (entry.key.clone(), text(&entry.value)))).collect()
+    let standard = standard
+        .into_iter()
+        .filter(|(_, value)| !value.is_empty())
+        .map(|(key, value)| (key.into(), value));
+    standard
+        .chain(
+            model
+                .metadata
+                .iter()
+                .map(|entry| (entry.key.clone(), text(&entry.value))),
+        )
+        .collect()
 }
 
 impl<'a> Importer<'a> {
@@ -114,7 +150,8 @@ impl<'a> Importer<'a> {
         match refusal {
             Refusal::Form(form) => {
                 let what = format!("{kind} {form}").trim_end().into();
-                self.missing_operators.note(what, format!("`{}{name}`", self.prefix));
+                self.missing_operators
+                    .note(what, format!("`{}{name}`", self.prefix));
             }
             Refusal::Type(what) => self.missing_types.note(what, place),
             Refusal::Invalid(cause) => return Err(LoadError::Invalid(format!("{place}: {cause}"))),
@@ -128,7 +165,11 @@ impl<'a> Importer<'a> {
             if self.keep_foreign && are_parameters && pieces::is_foreign_weight(stored) {
                 continue;
             }
-            let read_ahead = if are_parameters { self.weights.remove(&position) } else { None };
+            let read_ahead = if are_parameters {
+                self.weights.remove(&position)
+            } else {
+                None
+            };
             let tensor = match read_ahead.map_or_else(|| tensors::load(stored, self.folder), Ok) {
                 Ok(tensor) => Some(tensor),
                 Err(refusal) => self.refuse(refusal, "weight", &stored.name).map(|()| None)?,
@@ -136,7 +177,11 @@ impl<'a> Importer<'a> {
             let var = self.scopes.define(&stored.name, tensor);
             self.scopes.body().variables[var.index()].is_parameter = are_parameters;
         }
-        for stored in graph.sparse_initializers.iter().filter_map(|sparse| sparse.values.as_ref()) {
+        for stored in graph
+            .sparse_initializers
+            .iter()
+            .filter_map(|sparse| sparse.values.as_ref())
+        {
             self.refuse(Refusal::Type("sparse tensor".into()), "weight", &stored.name)?;
             self.scopes.define(&stored.name, None);
         }
@@ -146,7 +191,11 @@ impl<'a> Importer<'a> {
     pub fn value_info(&mut self, declared: &schema::ValueInfo, kind: &str) -> Imported<ValueInfo> {
         types::value_info(declared).or_else(|refusal| {
             self.refuse(refusal, kind, &declared.name)?;
-            Ok(ValueInfo { name: declared.name.as_str().into(), dtype: None, dims: None })
+            Ok(ValueInfo {
+                name: declared.name.as_str().into(),
+                dtype: None,
+                dims: None,
+            })
         })
     }
 
@@ -173,7 +222,9 @@ impl<'a> Importer<'a> {
     pub fn outputs(&mut self, graph: &Graph) -> Imported {
         for declared in &graph.outputs {
             let info = self.value_info(declared, "output")?;
-            let var = self.scopes.resolve_required(&declared.name, "the list of outputs")?;
+            let var = self
+                .scopes
+                .resolve_required(&declared.name, "the list of outputs")?;
             self.scopes.body().outputs.push(info, var);
         }
         Ok(())
@@ -181,7 +232,9 @@ impl<'a> Importer<'a> {
 
     pub fn nodes(&mut self, nodes: &[Node]) -> Imported {
         self.count_nodes(nodes.len())?;
-        order::sorted(nodes)?.into_iter().try_for_each(|node| self.node(node))
+        order::sorted(nodes)?
+            .into_iter()
+            .try_for_each(|node| self.node(node))
     }
 
     pub fn count_nodes(&mut self, count: usize) -> Imported {
@@ -195,7 +248,10 @@ impl<'a> Importer<'a> {
     }
 
     pub fn node(&mut self, node: &Node) -> Imported {
-        if let Some(&function) = self.functions.get(&(&*node.domain, &*node.operator, &*node.overload)) {
+        if let Some(&function) = self
+            .functions
+            .get(&(&*node.domain, &*node.operator, &*node.overload))
+        {
             return self.call(node, function);
         }
         let attributes = Attributes::new(node, self.standard_opset(node)?, self.folder);
@@ -205,8 +261,11 @@ impl<'a> Importer<'a> {
                 self.foreign(&[node], &[], &|_| true)
             }
             Err(refusal) => {
-                let domain =
-                    if is_standard(&node.domain) { String::new() } else { format!("{}.", node.domain) };
+                let domain = if is_standard(&node.domain) {
+                    String::new()
+                } else {
+                    format!("{}.", node.domain)
+                };
                 self.refuse(refusal, &format!("{domain}{}", node.operator), node.label())?;
                 self.define_outputs(node);
                 Ok(())
@@ -216,14 +275,19 @@ impl<'a> Importer<'a> {
 
     pub fn standard_opset(&self, node: &Node) -> Imported<i64> {
         let mut opsets = self.opsets.iter().chain(&self.model.opsets);
-        match opsets.find(|opset| is_standard(&opset.domain)).map(|opset| opset.version) {
+        match opsets
+            .find(|opset| is_standard(&opset.domain))
+            .map(|opset| opset.version)
+        {
             _ if !is_standard(&node.domain) => Ok(0),
             Some(version) if version > NEWEST_OPSET => Err(LoadError::Limit(format!(
                 "the model uses opset {version}, and this placewise knows up to {NEWEST_OPSET}; \
                  update placewise, or export for an older opset"
             ))),
             Some(version) => Ok(version),
-            None => Err(LoadError::Invalid("it names no opset, so the file may be truncated".into())),
+            None => Err(LoadError::Invalid(
+                "it names no opset, so the file may be truncated".into(),
+            )),
         }
     }
 
@@ -231,7 +295,8 @@ impl<'a> Importer<'a> {
         let mut inputs = self.resolve_inputs(node)?;
         let (source, lowering) = match definition {
             Definition::Constant(tensor) => {
-                self.scopes.define(node.outputs.first().map_or("", String::as_str), Some(tensor));
+                self.scopes
+                    .define(node.outputs.first().map_or("", String::as_str), Some(tensor));
                 return Ok(());
             }
             Definition::If { then, otherwise } => return self.branch(node, inputs, [then, otherwise]),
@@ -243,9 +308,17 @@ impl<'a> Importer<'a> {
                 (self.source(node), lowering)
             }
             Definition::Counted { count, lowering } => {
-                let (source, counted) =
-                    (self.source(node), self.scopes.body().add_variable("count".into(), None, false));
-                self.push(node, source, Action::Lower(count), inputs.clone(), &[Some(counted)]);
+                let (source, counted) = (
+                    self.source(node),
+                    self.scopes.body().add_variable("count".into(), None, false),
+                );
+                self.push(
+                    node,
+                    source,
+                    Action::Lower(count),
+                    inputs.clone(),
+                    &[Some(counted)],
+                );
                 inputs.push(Some(counted));
                 (source, lowering)
             }
@@ -256,11 +329,17 @@ impl<'a> Importer<'a> {
     }
 
     pub fn resolve_inputs(&mut self, node: &Node) -> Imported<Vars> {
-        node.inputs.iter().map(|name| self.scopes.resolve(name, node.label())).collect()
+        node.inputs
+            .iter()
+            .map(|name| self.scopes.resolve(name, node.label()))
+            .collect()
     }
 
     pub fn define_outputs(&mut self, node: &Node) -> Vars {
-        node.outputs.iter().map(|name| (!name.is_empty()).then(|| self.scopes.define(name, None))).collect()
+        node.outputs
+            .iter()
+            .map(|name| (!name.is_empty()).then(|| self.scopes.define(name, None)))
+            .collect()
     }
 
     pub fn source(&mut self, node: &Node) -> SourceId {
@@ -282,20 +361,36 @@ impl<'a> Importer<'a> {
         outputs: &[Option<VarId>],
     ) -> usize {
         let steps = &mut self.scopes.body().steps;
-        steps.push(Step { action, inputs, outputs: outputs.into(), source, signature: signature(node) });
+        steps.push(Step {
+            action,
+            inputs,
+            outputs: outputs.into(),
+            source,
+            signature: signature(node),
+        });
         steps.len() - 1
     }
 
     /// Appends a step that gives `to` the value of `from`.
     pub fn assign(&mut self, node: &Node, source: SourceId, from: VarId, to: VarId) {
-        self.push(node, source, Action::Lower(operators::identity()), smallvec![Some(from)], &[Some(to)]);
+        self.push(
+            node,
+            source,
+            Action::Lower(operators::identity()),
+            smallvec![Some(from)],
+            &[Some(to)],
+        );
     }
 }
 
 fn signature(node: &Node) -> u64 {
     let mut hash = Fingerprint::new();
     hash.bytes(node.operator.as_bytes());
-    for attribute in node.attributes.iter().filter(|attribute| attribute.graph.is_none()) {
+    for attribute in node
+        .attributes
+        .iter()
+        .filter(|attribute| attribute.graph.is_none())
+    {
         hash.bytes(&prost::Message::encode_to_vec(attribute));
     }
     hash.finish()

@@ -34,7 +34,10 @@ pub struct ImportOptions {
 impl Program {
     /// Loads a model, and any external data from its folder.
     pub fn from_onnx_path(path: &Path, options: &ImportOptions) -> Result<Self, LoadError> {
-        let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
+        let folder = path
+            .parent()
+            .filter(|folder| !folder.as_os_str().is_empty())
+            .unwrap_or(Path::new("."));
         let (model, weights) = file::read(path)?;
         import::model(model, weights, Some(folder), options)
     }

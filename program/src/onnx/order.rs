@@ -7,7 +7,11 @@ use super::schema::{Graph, Node};
 
 /// The names that a node reads, those that its subgraphs capture included.
 pub(super) fn names_read(node: &Node) -> Vec<&str> {
-    let own = node.inputs.iter().map(String::as_str).filter(|name| !name.is_empty());
+    let own = node
+        .inputs
+        .iter()
+        .map(String::as_str)
+        .filter(|name| !name.is_empty());
     own.chain(node.subgraphs().flat_map(captured)).collect()
 }
 
@@ -17,8 +21,10 @@ fn captured(graph: &Graph) -> Vec<&str> {
         .iter()
         .map(|input| &input.name)
         .chain(graph.initializers.iter().map(|tensor| &tensor.name));
-    let defined: FxHashSet<&str> =
-        given.chain(graph.nodes.iter().flat_map(|node| &node.outputs)).map(String::as_str).collect();
+    let defined: FxHashSet<&str> = given
+        .chain(graph.nodes.iter().flat_map(|node| &node.outputs))
+        .map(String::as_str)
+        .collect();
     let read = graph
         .nodes
         .iter()
@@ -60,7 +66,9 @@ pub(super) fn sorted(nodes: &[Node]) -> Result<Vec<&Node>, LoadError> {
                 Some((position, Visit::Open)) => return Err(cycle(nodes, &path, position)),
                 _ => {}
             }
-            let Some((position, unread)) = path.last_mut() else { break };
+            let Some((position, unread)) = path.last_mut() else {
+                break;
+            };
             next = unread.last().and_then(|name| producers.get(name).copied());
             if unread.pop().is_none() {
                 visits[*position] = Visit::Done;
@@ -74,8 +82,14 @@ pub(super) fn sorted(nodes: &[Node]) -> Result<Vec<&Node>, LoadError> {
 
 fn cycle(nodes: &[Node], path: &[(usize, Vec<&str>)], start: usize) -> LoadError {
     const MOST_SHOWN: usize = 8;
-    let members = path.iter().map(|&(position, _)| position).skip_while(|&position| position != start);
-    let mut names: Vec<_> = members.chain([start]).map(|position| nodes[position].label()).collect();
+    let members = path
+        .iter()
+        .map(|&(position, _)| position)
+        .skip_while(|&position| position != start);
+    let mut names: Vec<_> = members
+        .chain([start])
+        .map(|position| nodes[position].label())
+        .collect();
     if names.len() > MOST_SHOWN {
         names.splice(MOST_SHOWN - 2..names.len() - 1, ["..."]);
     }

@@ -45,7 +45,11 @@ impl Importer<'_> {
         for (position, node) in nodes.iter().enumerate() {
             last_readers.extend(order::names_read(node).into_iter().map(|name| (name, position)));
         }
-        let weights: Vec<_> = graph.initializers.iter().filter(|stored| is_foreign_weight(stored)).collect();
+        let weights: Vec<_> = graph
+            .initializers
+            .iter()
+            .filter(|stored| is_foreign_weight(stored))
+            .collect();
         let mut unheld: FxHashSet<&str> = weights.iter().map(|stored| stored.name.as_str()).collect();
         let outputs: FxHashSet<&str> = graph.outputs.iter().map(|output| output.name.as_str()).collect();
         // The piece that is being gathered: its first node, and the last that must be in it.
@@ -56,8 +60,10 @@ impl Importer<'_> {
             if reads_unheld || makes_unheld {
                 let (_, last) = piece.get_or_insert((position, position));
                 // The model's outputs have their types checked where they are declared.
-                for name in
-                    node.outputs.iter().filter(|name| makes_unheld && !outputs.contains(name.as_str()))
+                for name in node
+                    .outputs
+                    .iter()
+                    .filter(|name| makes_unheld && !outputs.contains(name.as_str()))
                 {
                     unheld.insert(name);
                     *last = (*last).max(last_readers.get(name.as_str()).copied().unwrap_or(0));
@@ -82,7 +88,9 @@ impl Importer<'_> {
     /// Whether a node, or one inside it, may make such a value out of ordinary tensors.
     fn makes_unheld(&self, node: &Node) -> bool {
         let has_foreign_type = || {
-            let attributes = self.standard_opset(node).map(|opset| Attributes::new(node, opset, self.folder));
+            let attributes = self
+                .standard_opset(node)
+                .map(|opset| Attributes::new(node, opset, self.folder));
             attributes.is_ok_and(|attributes| matches!(operators::define(&attributes), Err(Refusal::Type(_))))
         };
         let holds_one = |graph: &Graph| {

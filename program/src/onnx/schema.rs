@@ -236,7 +236,9 @@ impl Node {
     }
 
     pub fn subgraphs(&self) -> impl Iterator<Item = &Graph> {
-        self.attributes.iter().filter_map(|attribute| attribute.graph.as_deref())
+        self.attributes
+            .iter()
+            .filter_map(|attribute| attribute.graph.as_deref())
     }
 }
 

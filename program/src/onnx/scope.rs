@@ -51,7 +51,11 @@ impl Scopes {
         if kind == Kind::Program {
             self.drafts.push(Draft::default());
         }
-        self.scopes.push(Scope { kind, names: FxHashMap::default(), draft: self.drafts.len() - 1 });
+        self.scopes.push(Scope {
+            kind,
+            names: FxHashMap::default(),
+            draft: self.drafts.len() - 1,
+        });
         Ok(())
     }
 
@@ -107,7 +111,9 @@ impl Scopes {
                 break;
             }
         }
-        Err(LoadError::Invalid(format!("`{reader}` reads `{name}`, which nothing defines")))
+        Err(LoadError::Invalid(format!(
+            "`{reader}` reads `{name}`, which nothing defines"
+        )))
     }
 
     pub fn resolve_required(&mut self, name: &str, reader: &str) -> Result<VarId, LoadError> {
@@ -122,7 +128,10 @@ impl Scopes {
             Some((draft, var))
         };
         let counters: Vec<_> = (1..self.drafts.len()).filter_map(counter).collect();
-        counters.into_iter().map(|(draft, var)| self.inherit(draft, var)).collect()
+        counters
+            .into_iter()
+            .map(|(draft, var)| self.inherit(draft, var))
+            .collect()
     }
 
     /// Brings a variable of an outer program into the innermost one: a weight as itself, anything else as an input.
@@ -132,15 +141,21 @@ impl Scopes {
             let (outer, inner) = (&outer[depth - 1].body, &mut inner[0]);
             var = *inner.inherited.entry(var).or_insert_with(|| {
                 let variable = &outer.variables[var.index()];
-                let constant =
-                    variable.constant.clone().filter(|_| !outer.optional_inputs.vars.contains(&var));
+                let constant = variable
+                    .constant
+                    .clone()
+                    .filter(|_| !outer.optional_inputs.vars.contains(&var));
                 let is_input = constant.is_none();
                 let own = inner.body.add_variable(variable.name.clone(), constant, false);
                 if is_input {
-                    inner
-                        .body
-                        .inputs
-                        .push(ValueInfo { name: variable.name.clone(), dtype: None, dims: None }, own);
+                    inner.body.inputs.push(
+                        ValueInfo {
+                            name: variable.name.clone(),
+                            dtype: None,
+                            dims: None,
+                        },
+                        own,
+                    );
                     inner.captured.push(var);
                 }
                 own

@@ -56,7 +56,9 @@ fn byte_count(dtype: DType, shape: &[usize]) -> u64 {
 fn check_held(dtype: DType, shape: &[usize], held: u64) -> Result<(), Refusal> {
     let needed = byte_count(dtype, shape);
     if held != needed {
-        return Err(Refusal::invalid(format!("{dtype} {shape:?} takes {needed} bytes, and it holds {held}")));
+        return Err(Refusal::invalid(format!(
+            "{dtype} {shape:?} takes {needed} bytes, and it holds {held}"
+        )));
     }
     Ok(())
 }
@@ -92,8 +94,10 @@ fn open_external(stored: &schema::Tensor, folder: Option<&Path>) -> Result<(File
             .map(|entry| String::from_utf8_lossy(&entry.value))
     };
     let number = |key: &str| {
-        let parse =
-            |text: &str| text.parse::<u64>().map_err(|_| Refusal::invalid(format!("its {key} is `{text}`")));
+        let parse = |text: &str| {
+            text.parse::<u64>()
+                .map_err(|_| Refusal::invalid(format!("its {key} is `{text}`")))
+        };
         entry(key).as_deref().map(parse).transpose()
     };
     let location = entry("location").ok_or_else(|| Refusal::invalid("its external data has no location"))?;
@@ -104,7 +108,12 @@ fn open_external(stored: &schema::Tensor, folder: Option<&Path>) -> Result<(File
         return Err(Refusal::invalid(cause));
     };
     let path = folder.join(&*location);
-    let failed = |cause| Refusal::Load(LoadError::Io { path: path.clone(), cause });
+    let failed = |cause| {
+        Refusal::Load(LoadError::Io {
+            path: path.clone(),
+            cause,
+        })
+    };
     let goes_down = Path::new(&*location)
         .components()
         .all(|part| matches!(part, Component::Normal(_) | Component::CurDir));

@@ -46,12 +46,21 @@ pub(super) fn dtype_of(code: i64) -> Result<DType, Refusal> {
 }
 
 pub(super) fn code_of(dtype: DType) -> i32 {
-    CODES.iter().find(|(_, known)| *known == dtype).map_or(0, |&(code, _)| code as i32)
+    CODES
+        .iter()
+        .find(|(_, known)| *known == dtype)
+        .map_or(0, |&(code, _)| code as i32)
 }
 
 pub(super) fn value_info(info: &schema::ValueInfo) -> Result<ValueInfo, Refusal> {
-    let mut result = ValueInfo { name: info.name.as_str().into(), dtype: None, dims: None };
-    let Some(declared) = &info.value_type else { return Ok(result) };
+    let mut result = ValueInfo {
+        name: info.name.as_str().into(),
+        dtype: None,
+        dims: None,
+    };
+    let Some(declared) = &info.value_type else {
+        return Ok(result);
+    };
     let others = [
         (&declared.sequence, "sequence"),
         (&declared.map, "map"),
@@ -61,8 +70,12 @@ pub(super) fn value_info(info: &schema::ValueInfo) -> Result<ValueInfo, Refusal>
     if let Some((_, kind)) = others.iter().find(|(field, _)| field.is_some()) {
         return Err(Refusal::Type((*kind).into()));
     }
-    let Some(tensor) = &declared.tensor else { return Ok(result) };
-    result.dtype = (tensor.element_type != 0).then(|| dtype_of(tensor.element_type.into())).transpose()?;
+    let Some(tensor) = &declared.tensor else {
+        return Ok(result);
+    };
+    result.dtype = (tensor.element_type != 0)
+        .then(|| dtype_of(tensor.element_type.into()))
+        .transpose()?;
     if let Some(shape) = &tensor.shape {
         check_rank(shape.dims.len())?;
         result.dims = Some(shape.dims.iter().map(dim).collect());
@@ -72,7 +85,9 @@ pub(super) fn value_info(info: &schema::ValueInfo) -> Result<ValueInfo, Refusal>
 
 pub(super) fn check_rank(rank: usize) -> Result<(), Refusal> {
     if rank > MAX_RANK {
-        return Err(Refusal::invalid(format!("it has {rank} axes, and the limit is {MAX_RANK}")));
+        return Err(Refusal::invalid(format!(
+            "it has {rank} axes, and the limit is {MAX_RANK}"
+        )));
     }
     Ok(())
 }

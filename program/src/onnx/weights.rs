@@ -45,8 +45,12 @@ impl AsRef<[u8]> for Shared {
 impl Skim {
     /// The first `len` bytes of the file as a model without its large weights.
     pub fn read(file: File, len: u64) -> io::Result<(Self, Vec<u8>)> {
-        let mut skim =
-            Self { reader: BufReader::new(file), position: 0, weights_seen: 0, skipped: Vec::new() };
+        let mut skim = Self {
+            reader: BufReader::new(file),
+            position: 0,
+            weights_seen: 0,
+            skipped: Vec::new(),
+        };
         let rest = skim.message(len, &PATH_TO_BYTES)?;
         Ok((skim, rest))
     }
@@ -55,7 +59,10 @@ impl Skim {
     pub fn complete(self, model: &mut Model) -> io::Result<Weights> {
         let (mut file, mut weights) = (self.reader.into_inner(), Weights::default());
         for Extent { weight, offset, len } in self.skipped {
-            let stored = model.graph.as_mut().and_then(|graph| graph.initializers.get_mut(weight));
+            let stored = model
+                .graph
+                .as_mut()
+                .and_then(|graph| graph.initializers.get_mut(weight));
             let stored: &mut schema::Tensor = stored.ok_or(io::ErrorKind::InvalidData)?;
             file.seek(SeekFrom::Start(offset))?;
             stored.raw = match tensors::read(stored, &mut file, len) {
@@ -99,7 +106,11 @@ impl Skim {
             }
             copy.append(&mut payload);
         }
-        if self.position == end { Ok(copy) } else { Err(io::ErrorKind::InvalidData.into()) }
+        if self.position == end {
+            Ok(copy)
+        } else {
+            Err(io::ErrorKind::InvalidData.into())
+        }
     }
 
     fn field_on_path(&mut self, len: u64, rest: &[u64]) -> io::Result<Vec<u8>> {
@@ -110,7 +121,11 @@ impl Skim {
         if len < LEAST_BYTES {
             return self.bytes(len);
         }
-        self.skipped.push(Extent { weight: self.weights_seen - 1, offset: self.position, len });
+        self.skipped.push(Extent {
+            weight: self.weights_seen - 1,
+            offset: self.position,
+            len,
+        });
         self.position += len;
         self.reader.seek_relative(len as i64).map(|()| Vec::new())
     }

@@ -29,7 +29,11 @@ pub fn unary(op: UnaryOp, x: Scalar) -> Scalar {
 
 #[inline]
 pub fn binary(op: BinaryOp, left: Scalar, right: Scalar) -> Scalar {
-    let dtype = if op.is_comparison() { DType::Bool } else { left.dtype() };
+    let dtype = if op.is_comparison() {
+        DType::Bool
+    } else {
+        left.dtype()
+    };
     if left.dtype().is_float() {
         Scalar::from_f64(dtype, float_binary(op, left.to_f64(), right.to_f64()))
     } else {

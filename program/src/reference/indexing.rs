@@ -20,7 +20,10 @@ pub fn copy_view(bytes: &[u8], view: &View, dtype: DType, output: &mut [u8]) {
     }
     let mut rows = view.coalesced();
     let (row_len, stride) = rows.shape.pop().zip(rows.strides.pop()).unwrap_or((1, 1));
-    for (row, start) in output.chunks_exact_mut(row_len * dtype.size()).zip(rows.offsets()) {
+    for (row, start) in output
+        .chunks_exact_mut(row_len * dtype.size())
+        .zip(rows.offsets())
+    {
         match dtype.size() {
             size if stride == 1 => row.copy_from_slice(&bytes[start * size..][..row_len * size]),
             1 => copy_row::<1>(bytes, start, stride, row),
@@ -36,7 +39,10 @@ pub fn copy_view(bytes: &[u8], view: &View, dtype: DType, output: &mut [u8]) {
 pub fn resolve_index(index: i64, axis: IndexedAxis) -> Result<isize, ProgramError> {
     let extent = axis.extent as i64;
     if !(-extent..extent).contains(&index) {
-        return Err(ProgramError::IndexOutOfRange { index, extent: axis.extent });
+        return Err(ProgramError::IndexOutOfRange {
+            index,
+            extent: axis.extent,
+        });
     }
     Ok((if index < 0 { index + extent } else { index }) as isize * axis.stride)
 }
@@ -79,7 +85,9 @@ pub(super) fn scatter(
     for (update, offset) in inputs[1].scalars().zip(indexed_offsets(base, &inputs[2..], axes)) {
         let offset = offset?;
         let old = Scalar::read(data.dtype, output, offset);
-        combine.map_or(update, |op| binary(op.combiner(), old, update)).write(output, offset);
+        combine
+            .map_or(update, |op| binary(op.combiner(), old, update))
+            .write(output, offset);
     }
     Ok(())
 }

@@ -25,11 +25,17 @@ pub struct Input<'a> {
 
 impl<'a> Input<'a> {
     pub fn new(bytes: &'a [u8], operand: &'a Operand) -> Self {
-        Self { bytes, dtype: operand.dtype, view: &operand.view }
+        Self {
+            bytes,
+            dtype: operand.dtype,
+            view: &operand.view,
+        }
     }
 
     fn scalars(self) -> impl Iterator<Item = Scalar> + 'a {
-        self.view.offsets().map(move |offset| Scalar::read(self.dtype, self.bytes, offset))
+        self.view
+            .offsets()
+            .map(move |offset| Scalar::read(self.dtype, self.bytes, offset))
     }
 }
 
@@ -85,10 +91,16 @@ pub fn evaluate_nodes<'a>(
     for id in nodes {
         let node = &graph[id];
         let bytes_of = |value| {
-            results.get(&value).or(graph[value].constant()).map_or_else(|| given(value), Tensor::bytes)
+            results
+                .get(&value)
+                .or(graph[value].constant())
+                .map_or_else(|| given(value), Tensor::bytes)
         };
-        let inputs: Vec<_> =
-            node.operands.iter().map(|operand| Input::new(bytes_of(operand.value), operand)).collect();
+        let inputs: Vec<_> = node
+            .operands
+            .iter()
+            .map(|operand| Input::new(bytes_of(operand.value), operand))
+            .collect();
         let result = &graph[node.result()];
         let fill = |bytes: &mut [u8]| evaluate(&node.primitive, &inputs, result.dtype, &result.shape, bytes);
         let tensor = Tensor::build(result.dtype, &result.shape, fill)
@@ -101,11 +113,18 @@ pub fn evaluate_nodes<'a>(
 /// Runs a whole graph on one buffer for each input. The results have their values' shapes.
 pub fn evaluate_graph(graph: &Graph, inputs: &[&[u8]]) -> Result<Vec<Tensor>, NodeError> {
     let given: FxHashMap<ValueId, &[u8]> = graph.inputs.iter().copied().zip(inputs.iter().copied()).collect();
-    let results = evaluate_nodes(graph, (0..graph.nodes.len() as u32).map(NodeId), |value| given[&value])?;
+    let results = evaluate_nodes(graph, (0..graph.nodes.len() as u32).map(NodeId), |value| {
+        given[&value]
+    })?;
     Ok(graph
         .outputs
         .iter()
-        .map(|&value| graph[value].constant().unwrap_or_else(|| &results[&value]).clone())
+        .map(|&value| {
+            graph[value]
+                .constant()
+                .unwrap_or_else(|| &results[&value])
+                .clone()
+        })
         .collect())
 }
 
@@ -134,17 +153,25 @@ fn reduce(op: ReduceOp, input: Input<'_>, output: &mut [u8]) {
     let mut elements = input.scalars();
     for row in 0..rows {
         let row_elements = elements.by_ref().take(input.view.len() / rows);
-        let total =
-            row_elements.fold(accumulator(op, input.dtype), |total, x| accumulate(op.combiner(), total, x));
+        let total = row_elements.fold(accumulator(op, input.dtype), |total, x| {
+            accumulate(op.combiner(), total, x)
+        });
         total.cast(input.dtype).write(output, row);
     }
 }
 
 fn scan(input: Input<'_>, output: &mut [u8]) {
-    let (row_len, zero) = (input.view.shape[input.view.rank() - 1], accumulator(ReduceOp::Sum, input.dtype));
+    let (row_len, zero) = (
+        input.view.shape[input.view.rank() - 1],
+        accumulator(ReduceOp::Sum, input.dtype),
+    );
     let mut total = zero;
     for (index, element) in input.scalars().enumerate() {
-        total = accumulate(BinaryOp::Add, if index % row_len == 0 { zero } else { total }, element);
+        total = accumulate(
+            BinaryOp::Add,
+            if index % row_len == 0 { zero } else { total },
+            element,
+        );
         total.cast(input.dtype).write(output, index);
     }
 }

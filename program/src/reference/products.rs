@@ -41,13 +41,21 @@ pub(super) fn matmul(left: Input<'_>, right: Input<'_>, dtype: DType, output: &m
     if matches!(right.dtype, DType::U8 | DType::I8) && right.view.is_contiguous() {
         return multiply_by_bytes(left, right, dtype, output);
     }
-    let multiply = if dtype.is_float() { multiply::<f64> } else { multiply::<Wrapping<i64>> };
+    let multiply = if dtype.is_float() {
+        multiply::<f64>
+    } else {
+        multiply::<Wrapping<i64>>
+    };
     multiply(left, right, dtype, output);
 }
 
 fn multiply<T: Wide>(left: Input<'_>, right: Input<'_>, dtype: DType, output: &mut [u8]) {
     let rank = left.view.rank();
-    let (m, k, n) = (left.view.shape[rank - 2], left.view.shape[rank - 1], right.view.shape[rank - 1]);
+    let (m, k, n) = (
+        left.view.shape[rank - 2],
+        left.view.shape[rank - 1],
+        right.view.shape[rank - 1],
+    );
     let (mut lefts, mut rights) = (left.scalars().map(T::widen), right.scalars().map(T::widen));
     let (mut matrix, mut sums) = (Vec::new(), vec![T::default(); n]);
     for (row, written) in output.chunks_exact_mut(n * dtype.size()).enumerate() {
@@ -56,18 +64,29 @@ fn multiply<T: Wide>(left: Input<'_>, right: Input<'_>, dtype: DType, output: &m
         }
         sums.fill(T::default());
         for (right_row, factor) in matrix.chunks_exact(n).zip(&mut lefts) {
-            sums.iter_mut().zip(right_row).for_each(|(sum, &element)| *sum += factor * element);
+            sums.iter_mut()
+                .zip(right_row)
+                .for_each(|(sum, &element)| *sum += factor * element);
         }
-        sums.iter().enumerate().for_each(|(column, sum)| sum.narrow(dtype).write(written, column));
+        sums.iter()
+            .enumerate()
+            .for_each(|(column, sum)| sum.narrow(dtype).write(written, column));
     }
 }
 
 /// Every quantized weight is folded through here, so it is read where it lies.
 fn multiply_by_bytes(left: Input<'_>, right: Input<'_>, dtype: DType, output: &mut [u8]) {
     let rank = left.view.rank();
-    let (m, k, n) = (left.view.shape[rank - 2], left.view.shape[rank - 1], right.view.shape[rank - 1]);
+    let (m, k, n) = (
+        left.view.shape[rank - 2],
+        left.view.shape[rank - 1],
+        right.view.shape[rank - 1],
+    );
     let sign_bit = if right.dtype.is_signed() { 0x80 } else { 0 };
-    let (mut lefts, mut sums) = (left.scalars().map(|factor| factor.to_i128() as i32), vec![0i32; n]);
+    let (mut lefts, mut sums) = (
+        left.scalars().map(|factor| factor.to_i128() as i32),
+        vec![0i32; n],
+    );
     for (row, written) in output.chunks_exact_mut(n * dtype.size()).enumerate() {
         let matrix = &right.bytes[right.view.offset + row / m * k * n..][..k * n];
         sums.fill(0);
@@ -83,7 +102,11 @@ fn multiply_by_bytes(left: Input<'_>, right: Input<'_>, dtype: DType, output: &m
 }
 
 pub(super) fn conv(input: Input<'_>, weights: Input<'_>, window: &Window, groups: usize, output: &mut [u8]) {
-    let correlate = if input.dtype.is_float() { correlate::<f64> } else { correlate::<Wrapping<i64>> };
+    let correlate = if input.dtype.is_float() {
+        correlate::<f64>
+    } else {
+        correlate::<Wrapping<i64>>
+    };
     correlate(input, weights, window, groups, output);
 }
 
@@ -95,7 +118,11 @@ fn correlate<T: Wide>(
     output: &mut [u8],
 ) {
     let (elements, factors) = (T::read_all(input), T::read_all(weights));
-    let (space, filters, depth) = (&input.view.shape[2..], weights.view.shape[0], weights.view.shape[1]);
+    let (space, filters, depth) = (
+        &input.view.shape[2..],
+        weights.view.shape[0],
+        weights.view.shape[1],
+    );
     let (plane, taps): (usize, usize) = (space.iter().product(), window.size.iter().product());
     let positions: usize = window.output.iter().product();
     for position in 0..positions {
@@ -105,9 +132,11 @@ fn correlate<T: Wide>(
                 let group = &channels[filter / (filters / groups) * depth * plane..];
                 let mut sum = T::default();
                 for (channel, factors) in group.chunks_exact(plane).zip(factors.chunks_exact(taps)) {
-                    met.iter().for_each(|&(tap, at)| sum += channel[at] * factors[tap]);
+                    met.iter()
+                        .for_each(|&(tap, at)| sum += channel[at] * factors[tap]);
                 }
-                sum.narrow(input.dtype).write(output, (image * filters + filter) * positions + position);
+                sum.narrow(input.dtype)
+                    .write(output, (image * filters + filter) * positions + position);
             }
         }
     }
@@ -120,8 +149,12 @@ pub(super) fn pool(op: ReduceOp, input: Input<'_>, window: &Window, output: &mut
         let met = meetings(window, space, position);
         for (channel, plane) in elements.chunks_exact(space.iter().product()).enumerate() {
             let start = accumulator(op, input.dtype);
-            let total = met.iter().fold(start, |total, &(_, at)| accumulate(op.combiner(), total, plane[at]));
-            total.cast(input.dtype).write(output, channel * positions + position);
+            let total = met.iter().fold(start, |total, &(_, at)| {
+                accumulate(op.combiner(), total, plane[at])
+            });
+            total
+                .cast(input.dtype)
+                .write(output, channel * positions + position);
         }
     }
 }
@@ -136,10 +169,15 @@ fn meetings(window: &Window, space: &[usize], mut position: usize) -> Vec<(usize
     for (axis, &size) in space.iter().enumerate() {
         let inside = (0..window.size[axis]).filter_map(|tap| {
             let padded = coordinates[axis] * window.strides[axis] + tap * window.dilations[axis];
-            padded.checked_sub(window.pads_before[axis]).filter(|&at| at < size).map(|at| (tap, at))
+            padded
+                .checked_sub(window.pads_before[axis])
+                .filter(|&at| at < size)
+                .map(|at| (tap, at))
         });
         let extend = |&(outer_tap, outer_at): &(usize, usize)| {
-            inside.clone().map(move |(tap, at)| (outer_tap * window.size[axis] + tap, outer_at * size + at))
+            inside
+                .clone()
+                .map(move |(tap, at)| (outer_tap * window.size[axis] + tap, outer_at * size + at))
         };
         met = met.iter().flat_map(extend).collect();
     }

@@ -126,7 +126,11 @@ impl Kernel {
             Op::Gather { .. } => self.elements(),
             _ => 0,
         };
-        self.code.instructions.iter().map(|instruction| moved(instruction) * instruction.dtype.size()).sum()
+        self.code
+            .instructions
+            .iter()
+            .map(|instruction| moved(instruction) * instruction.dtype.size())
+            .sum()
     }
 }
 
@@ -155,7 +159,11 @@ impl Code {
         // The number of passes that must end before each value can be known.
         let mut depths: Vec<usize> = Vec::with_capacity(self.instructions.len());
         for register in self.registers() {
-            let deepest = self[register].arguments.iter().map(|argument| depths[argument.index()]).max();
+            let deepest = self[register]
+                .arguments
+                .iter()
+                .map(|argument| depths[argument.index()])
+                .max();
             depths.push(deepest.unwrap_or(0) + usize::from(is_reduce(register)));
         }
         let ending_pass = |register: Register| match self[register].op {
@@ -165,14 +173,24 @@ impl Code {
         };
         let row_level_at = |depth: usize| {
             let ready = |&register: &Register| depths[register.index()] == depth && !is_reduce(register);
-            self.registers().filter(|&register| self[register].level == Level::Row).filter(ready).collect()
+            self.registers()
+                .filter(|&register| self[register].level == Level::Row)
+                .filter(ready)
+                .collect()
         };
-        let count = self.registers().filter_map(ending_pass).max().map_or(1, |last| last + 1);
+        let count = self
+            .registers()
+            .filter_map(ending_pass)
+            .max()
+            .map_or(1, |last| last + 1);
         let passes = (0..count).map(|pass| Pass {
             before: row_level_at(pass),
             sweep: self.with_element_inputs(|register| ending_pass(register) == Some(pass)),
         });
-        Schedule { passes: passes.collect(), after: row_level_at(count) }
+        Schedule {
+            passes: passes.collect(),
+            after: row_level_at(count),
+        }
     }
 
     fn with_element_inputs(&self, is_root: impl Fn(Register) -> bool) -> Vec<Register> {
@@ -184,6 +202,8 @@ impl Code {
                 }
             }
         }
-        self.registers().filter(|register| needed[register.index()]).collect()
+        self.registers()
+            .filter(|register| needed[register.index()])
+            .collect()
     }
 }

@@ -117,7 +117,12 @@ impl MatMul {
     pub fn sizes(&self) -> MatMulSizes {
         let (left, rank) = (&self.left.view.shape, self.left.view.rank());
         let batch = left[..rank - 2].iter().product();
-        MatMulSizes { batch, m: left[rank - 2], k: left[rank - 1], n: self.right.view.shape[rank - 1] }
+        MatMulSizes {
+            batch,
+            m: left[rank - 2],
+            k: left[rank - 1],
+            n: self.right.view.shape[rank - 1],
+        }
     }
 }
 
@@ -141,7 +146,11 @@ impl Region {
 
     /// The bytes of all inputs and outputs.
     pub fn boundary_bytes(&self) -> usize {
-        self.inputs.iter().chain(&self.outputs).map(|&value| self.graph[value].bytes()).sum()
+        self.inputs
+            .iter()
+            .chain(&self.outputs)
+            .map(|&value| self.graph[value].bytes())
+            .sum()
     }
 }
 

@@ -100,7 +100,12 @@ impl Ports {
 
 impl Body {
     pub fn add_variable(&mut self, name: Arc<str>, constant: Option<Tensor>, is_visible: bool) -> VarId {
-        self.variables.push(Variable { name, constant, is_parameter: false, is_visible });
+        self.variables.push(Variable {
+            name,
+            constant,
+            is_parameter: false,
+            is_visible,
+        });
         VarId(self.variables.len() as u32 - 1)
     }
 
@@ -111,14 +116,21 @@ impl Body {
 
     pub(super) fn liveness(&self) -> Liveness {
         let mut read_until = vec![0; self.variables.len()];
-        self.outputs.vars.iter().for_each(|var| read_until[var.index()] = usize::MAX);
+        self.outputs
+            .vars
+            .iter()
+            .for_each(|var| read_until[var.index()] = usize::MAX);
         let mut is_needed = vec![false; self.steps.len()];
         let mut next_needed = usize::MAX;
         for (position, step) in self.steps.iter().enumerate().rev() {
             is_needed[position] = match step.action {
                 Action::Branch { end, .. } => next_needed < end,
                 Action::Jump(end) => next_needed < end,
-                _ => step.outputs.iter().flatten().any(|var| read_until[var.index()] > 0),
+                _ => step
+                    .outputs
+                    .iter()
+                    .flatten()
+                    .any(|var| read_until[var.index()] > 0),
             };
             if is_needed[position] {
                 next_needed = position;
@@ -127,6 +139,9 @@ impl Body {
                 }
             }
         }
-        Liveness { is_needed, read_until }
+        Liveness {
+            is_needed,
+            read_until,
+        }
     }
 }

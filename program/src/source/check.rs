@@ -9,7 +9,11 @@ use crate::tensor::DType;
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum InputError {
     #[error("the program has no {kind} named `{name}`{hint}")]
-    Unknown { kind: &'static str, name: String, hint: String },
+    Unknown {
+        kind: &'static str,
+        name: String,
+        hint: String,
+    },
     #[error("no value was given for {}", list(.0))]
     Missing(Vec<ValueInfo>),
     #[error("input `{0}` was given twice")]
@@ -17,17 +21,37 @@ pub enum InputError {
     #[error("{given} inputs were given, and the program takes {}: {}", .expected.len(), list(.expected))]
     Count { expected: Vec<ValueInfo>, given: usize },
     #[error("input `{name}` is {given}, and the program takes {expected}")]
-    Type { name: String, expected: DType, given: DType },
+    Type {
+        name: String,
+        expected: DType,
+        given: DType,
+    },
     #[error("input `{name}` has shape {given:?}, and the program takes {}", describe_dims(.expected))]
-    Shape { name: String, expected: Vec<Dim>, given: Vec<usize> },
+    Shape {
+        name: String,
+        expected: Vec<Dim>,
+        given: Vec<usize>,
+    },
     #[error("size `{symbol}` is {first}, but {second}")]
-    Symbol { symbol: String, first: String, second: String },
+    Symbol {
+        symbol: String,
+        first: String,
+        second: String,
+    },
     #[error("parameter `{name}` is {expected}, and cannot be replaced by {given}")]
-    Parameter { name: String, expected: String, given: String },
+    Parameter {
+        name: String,
+        expected: String,
+        given: String,
+    },
 }
 
 fn list(infos: &[ValueInfo]) -> String {
-    infos.iter().map(ValueInfo::to_string).collect::<Vec<_>>().join(", ")
+    infos
+        .iter()
+        .map(ValueInfo::to_string)
+        .collect::<Vec<_>>()
+        .join(", ")
 }
 
 impl InputError {
@@ -36,13 +60,20 @@ impl InputError {
         const MOST_LISTED: usize = 8;
         let known: Vec<_> = known.collect();
         let likeness = |other: &str| strsim::jaro_winkler(&name.to_lowercase(), &other.to_lowercase());
-        let closest = known.iter().map(|other| (likeness(other), other)).max_by(|a, b| a.0.total_cmp(&b.0));
+        let closest = known
+            .iter()
+            .map(|other| (likeness(other), other))
+            .max_by(|a, b| a.0.total_cmp(&b.0));
         let hint = match closest {
             Some((likeness, other)) if likeness >= ALIKE => format!("; did you mean `{other}`?"),
             Some(_) if known.len() <= MOST_LISTED => format!("; it has `{}`", known.join("`, `")),
             _ => String::new(),
         };
-        Self::Unknown { kind, name: name.into(), hint }
+        Self::Unknown {
+            kind,
+            name: name.into(),
+            hint,
+        }
     }
 }
 
@@ -51,7 +82,9 @@ impl Program {
     pub fn input_position(&self, name: &str) -> Result<usize, InputError> {
         let body = &self.0.body;
         let known = || body.inputs.names().chain(body.optional_inputs.names());
-        body.inputs.position(name).ok_or_else(|| InputError::unknown("input", name, known()))
+        body.inputs
+            .position(name)
+            .ok_or_else(|| InputError::unknown("input", name, known()))
     }
 
     /// Checks that these are all the required inputs, with any optional ones, each named once.
@@ -64,28 +97,48 @@ impl Program {
                 return Err(InputError::Repeated((*name).into()));
             }
         }
-        let missing: Vec<_> =
-            self.inputs().iter().filter(|info| !names.contains(&&*info.name)).cloned().collect();
-        if missing.is_empty() { Ok(()) } else { Err(InputError::Missing(missing)) }
+        let missing: Vec<_> = self
+            .inputs()
+            .iter()
+            .filter(|info| !names.contains(&&*info.name))
+            .cloned()
+            .collect();
+        if missing.is_empty() {
+            Ok(())
+        } else {
+            Err(InputError::Missing(missing))
+        }
     }
 
     /// Checks the inputs' number, types and shapes, and that each symbol has one size.
     pub fn check_inputs(&self, layouts: &[InputLayout]) -> Result<(), InputError> {
         if layouts.len() != self.inputs().len() {
-            return Err(InputError::Count { expected: self.inputs().to_vec(), given: layouts.len() });
+            return Err(InputError::Count {
+                expected: self.inputs().to_vec(),
+                given: layouts.len(),
+            });
         }
         let mut bound: SmallVec<[Binding<'_>; 4]> = SmallVec::new();
         for (info, layout) in self.inputs().iter().zip(layouts) {
             check_one(info, layout)?;
             for (axis, (dim, &size)) in info.dims.iter().flatten().zip(&layout.view.shape).enumerate() {
                 let Dim::Symbol(symbol) = dim else { continue };
-                let binding = Binding { symbol, size, input: &info.name, axis };
+                let binding = Binding {
+                    symbol,
+                    size,
+                    input: &info.name,
+                    axis,
+                };
                 match bound.iter().find(|first| first.symbol == binding.symbol) {
                     None => bound.push(binding),
                     Some(first) if first.size == size => {}
                     Some(first) => {
                         let (first, second) = (first.describe(), binding.describe());
-                        return Err(InputError::Symbol { symbol: symbol.to_string(), first, second });
+                        return Err(InputError::Symbol {
+                            symbol: symbol.to_string(),
+                            first,
+                            second,
+                        });
                     }
                 }
             }
@@ -109,13 +162,23 @@ impl Binding<'_> {
 
 fn check_one(info: &ValueInfo, layout: &InputLayout) -> Result<(), InputError> {
     if let Some(expected) = info.dtype.filter(|&expected| expected != layout.dtype) {
-        return Err(InputError::Type { name: info.name.to_string(), expected, given: layout.dtype });
+        return Err(InputError::Type {
+            name: info.name.to_string(),
+            expected,
+            given: layout.dtype,
+        });
     }
-    let (Some(dims), shape) = (&info.dims, &layout.view.shape) else { return Ok(()) };
+    let (Some(dims), shape) = (&info.dims, &layout.view.shape) else {
+        return Ok(());
+    };
     let differs = |(dim, size): (&Dim, &usize)| matches!(dim, Dim::Fixed(fixed) if fixed != size);
     if dims.len() != shape.len() || dims.iter().zip(shape).any(differs) {
         let name = info.name.to_string();
-        return Err(InputError::Shape { name, expected: dims.clone(), given: shape.to_vec() });
+        return Err(InputError::Shape {
+            name,
+            expected: dims.clone(),
+            given: shape.to_vec(),
+        });
     }
     Ok(())
 }

@@ -27,7 +27,10 @@ impl Program {
 }
 
 fn layouts(tensors: &[Tensor]) -> Vec<InputLayout> {
-    tensors.iter().map(|tensor| InputLayout::dense(tensor.dtype(), tensor.shape())).collect()
+    tensors
+        .iter()
+        .map(|tensor| InputLayout::dense(tensor.dtype(), tensor.shape()))
+        .collect()
 }
 
 fn run(program: &Program, mut arguments: Vec<Tensor>) -> Result<Vec<Tensor>, EvaluateError> {
@@ -51,7 +54,7 @@ fn run(program: &Program, mut arguments: Vec<Tensor>) -> Result<Vec<Tensor>, Eva
             }
             End::Foreign(call) => {
                 return Err(
-                    ProgramError::invalid(format!("the reference lacks {}", call.operator.name())).into()
+                    ProgramError::invalid(format!("the reference lacks {}", call.operator.name())).into(),
                 );
             }
         };
@@ -75,8 +78,14 @@ fn run_graph(Stage { graph, .. }: &Stage, arguments: &[Tensor]) -> Result<Vec<Te
 }
 
 fn run_loop(repeat: &Loop, fetch: &dyn Fn(&Place) -> Tensor) -> Result<Vec<Tensor>, EvaluateError> {
-    let trips = repeat.trips.as_ref().map_or(i64::MAX, |place| fetch(place).get(0).to_i128() as i64);
-    let mut goes_on = repeat.condition.as_ref().is_none_or(|place| fetch(place).get(0).bits() != 0);
+    let trips = repeat
+        .trips
+        .as_ref()
+        .map_or(i64::MAX, |place| fetch(place).get(0).to_i128() as i64);
+    let mut goes_on = repeat
+        .condition
+        .as_ref()
+        .is_none_or(|place| fetch(place).get(0).bits() != 0);
     let mut carried: Vec<_> = repeat.carried.iter().map(fetch).collect();
     let mut scans = Vec::new();
     for trip in 0..trips {
@@ -84,7 +93,10 @@ fn run_loop(repeat: &Loop, fetch: &dyn Fn(&Place) -> Tensor) -> Result<Vec<Tenso
             break;
         }
         let counters = [Scalar::of(trip), Scalar::of(true)].map(Tensor::from_scalar);
-        let inputs = counters.into_iter().chain(carried).chain(repeat.captured.iter().map(fetch));
+        let inputs = counters
+            .into_iter()
+            .chain(carried)
+            .chain(repeat.captured.iter().map(fetch));
         carried = run(&repeat.body, inputs.collect())?;
         let condition = carried.remove(0);
         goes_on = repeat.condition.is_none() || condition.scalars().any(|holds| holds.bits() != 0);

@@ -26,8 +26,9 @@ impl Fingerprint {
     }
 
     fn mix(&mut self, bytes: &[u8]) -> &mut Self {
-        self.0 =
-            bytes.iter().fold(self.0, |hash, &byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3));
+        self.0 = bytes.iter().fold(self.0, |hash, &byte| {
+            (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3)
+        });
         self
     }
 }
@@ -40,7 +41,11 @@ pub(super) fn of_body(body: &Body) -> u64 {
             hash.bytes(info.to_string().as_bytes()).number(var.0.into());
         }
     }
-    for tensor in body.variables.iter().filter_map(|variable| variable.constant.as_ref()) {
+    for tensor in body
+        .variables
+        .iter()
+        .filter_map(|variable| variable.constant.as_ref())
+    {
         hash.bytes(tensor.dtype().name().as_bytes());
         for &size in tensor.shape() {
             hash.number(size as u64);

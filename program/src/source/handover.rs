@@ -52,20 +52,29 @@ impl Handover {
         let value = graph.value(operand.value);
         let place = match &value.origin {
             Origin::Constant { tensor, varies } => {
-                return Buffer::Constant { tensor: ByContents(tensor.clone()), varies: *varies };
+                return Buffer::Constant {
+                    tensor: ByContents(tensor.clone()),
+                    varies: *varies,
+                };
             }
             Origin::Input(argument) => Place::Argument(*argument),
             Origin::Node(_) => self.output(operand.with_view(View::dense(&value.shape))),
         };
-        self.argument_positions.insert(operand.value, self.arguments.len());
+        self.argument_positions
+            .insert(operand.value, self.arguments.len());
         self.arguments.push(place);
         Buffer::Argument(self.arguments.len() - 1)
     }
 
     fn output(&mut self, operand: Operand) -> Place {
-        Place::Output(*self.output_positions.entry(operand).or_insert_with_key(|operand| {
-            self.outputs.push(operand.clone());
-            self.outputs.len() - 1
-        }))
+        Place::Output(
+            *self
+                .output_positions
+                .entry(operand)
+                .or_insert_with_key(|operand| {
+                    self.outputs.push(operand.clone());
+                    self.outputs.len() - 1
+                }),
+        )
     }
 }

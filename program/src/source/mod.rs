@@ -49,7 +49,13 @@ impl Program {
 
     fn assemble(body: Body, sources: Arc<[Source]>, folds: Arc<FoldCache>) -> Self {
         let liveness = body.liveness();
-        Self(Arc::new(Contents { body, sources, liveness, folds, fingerprint: OnceLock::new() }))
+        Self(Arc::new(Contents {
+            body,
+            sources,
+            liveness,
+            folds,
+            fingerprint: OnceLock::new(),
+        }))
     }
 
     /// The same operators with another body, sharing what has been folded from the weights.
@@ -90,31 +96,50 @@ impl Program {
     /// Names the operators, their wiring and their small constants, the same in every process. Of a large weight
     /// only the type and shape count, since its elements change no plan.
     pub fn fingerprint(&self) -> u64 {
-        *self.0.fingerprint.get_or_init(|| fingerprint::of_body(&self.0.body))
+        *self
+            .0
+            .fingerprint
+            .get_or_init(|| fingerprint::of_body(&self.0.body))
     }
 
     /// The named weights.
     pub fn parameters(&self) -> impl Iterator<Item = (&str, &Tensor)> {
-        let parameters = self.0.body.variables.iter().filter(|variable| variable.is_parameter);
+        let parameters = self
+            .0
+            .body
+            .variables
+            .iter()
+            .filter(|variable| variable.is_parameter);
         parameters.filter_map(|variable| Some((&*variable.name, variable.constant.as_ref()?)))
     }
 
     /// The program with one parameter replaced by a tensor of the same type and shape.
     pub fn with_parameter(&self, name: &str, tensor: Tensor) -> Result<Self, InputError> {
         let Some((_, old)) = self.parameters().find(|(known, _)| *known == name) else {
-            return Err(InputError::unknown("parameter", name, self.parameters().map(|(name, _)| name)));
+            return Err(InputError::unknown(
+                "parameter",
+                name,
+                self.parameters().map(|(name, _)| name),
+            ));
         };
         if (old.dtype(), old.shape()) != (tensor.dtype(), tensor.shape()) {
             let describe = |tensor: &Tensor| format!("{} {:?}", tensor.dtype(), tensor.shape());
             let (expected, given) = (describe(old), describe(&tensor));
-            return Err(InputError::Parameter { name: name.into(), expected, given });
+            return Err(InputError::Parameter {
+                name: name.into(),
+                expected,
+                given,
+            });
         }
         Ok(self.with_constant_replaced(name, old, &tensor))
     }
 
     fn with_constant_replaced(&self, name: &str, old: &Tensor, new: &Tensor) -> Self {
         let mut body = self.0.body.clone();
-        let named = body.variables.iter_mut().filter(|variable| *variable.name == *name);
+        let named = body
+            .variables
+            .iter_mut()
+            .filter(|variable| *variable.name == *name);
         for constant in named.filter_map(|variable| variable.constant.as_mut()) {
             if constant.id() == old.id() {
                 *constant = new.clone();
@@ -147,13 +172,26 @@ impl Program {
     pub fn select_outputs(&self, names: &[&str]) -> Result<Self, InputError> {
         let mut body = self.0.body.clone();
         let all = std::mem::take(&mut body.outputs);
-        let visible = || self.0.body.variables.iter().zip(0..).filter(|(variable, _)| variable.is_visible);
+        let visible = || {
+            self.0
+                .body
+                .variables
+                .iter()
+                .zip(0..)
+                .filter(|(variable, _)| variable.is_visible)
+        };
         for &name in names {
             if let Some(position) = all.position(name) {
                 body.outputs.push(all.infos[position].clone(), all.vars[position]);
             } else if let Some((variable, index)) = visible().find(|(variable, _)| *variable.name == *name) {
-                body.outputs
-                    .push(ValueInfo { name: variable.name.clone(), dtype: None, dims: None }, VarId(index));
+                body.outputs.push(
+                    ValueInfo {
+                        name: variable.name.clone(),
+                        dtype: None,
+                        dims: None,
+                    },
+                    VarId(index),
+                );
             } else {
                 let known = all.names().chain(visible().map(|(variable, _)| &*variable.name));
                 return Err(InputError::unknown("value", name, known));

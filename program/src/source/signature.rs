@@ -51,7 +51,10 @@ impl fmt::Display for Dim {
 
 /// Such as `[batch, 784]`.
 pub(crate) fn describe_dims(dims: &[Dim]) -> String {
-    format!("[{}]", dims.iter().map(Dim::to_string).collect::<Vec<_>>().join(", "))
+    format!(
+        "[{}]",
+        dims.iter().map(Dim::to_string).collect::<Vec<_>>().join(", ")
+    )
 }
 
 /// Such as `` `x` (f32 [batch, 784]) ``.

@@ -111,7 +111,11 @@ impl InputLayout {
     /// A whole, row-major buffer.
     pub fn dense(dtype: DType, shape: &[usize]) -> Self {
         let view = View::dense(shape);
-        Self { dtype, buffer_len: view.len(), view }
+        Self {
+            dtype,
+            buffer_len: view.len(),
+            view,
+        }
     }
 }
 

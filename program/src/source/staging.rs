@@ -39,16 +39,32 @@ fn lower_stage(
 ) -> Result<Stage, LowerError> {
     let graph = GraphBuilder::new(program.0.sources.clone(), &program.0.folds);
     let cx = Context::new(graph, program.0.body.variables.len(), read);
-    let mut staging =
-        Staging { program, layouts, cx, position: cursor.position(), handover: Handover::default() };
-    let (results, end) =
-        staging.begin(cursor).and_then(|()| staging.run()).map_err(|stop| staging.blame(stop))?;
+    let mut staging = Staging {
+        program,
+        layouts,
+        cx,
+        position: cursor.position(),
+        handover: Handover::default(),
+    };
+    let (results, end) = staging
+        .begin(cursor)
+        .and_then(|()| staging.run())
+        .map_err(|stop| staging.blame(stop))?;
     let (graph, guards) = staging.cx.into_parts();
     let graph = graph.finish(&staging.handover.outputs).map_err(|cause| {
         let operator = program.0.sources[program.0.sources.len() - 1].clone();
-        LowerError { operator, cause, inputs: String::new() }
+        LowerError {
+            operator,
+            cause,
+            inputs: String::new(),
+        }
     })?;
-    Ok(Stage { graph, guards, results, end })
+    Ok(Stage {
+        graph,
+        guards,
+        results,
+        end,
+    })
 }
 
 struct Staging<'a> {
@@ -64,7 +80,11 @@ impl<'a> Staging<'a> {
         let body = &self.program.0.body;
         let Some(resumption) = &cursor.0 else {
             if self.layouts.len() != body.inputs.vars.len() {
-                invalid!("{} inputs were given for {}", self.layouts.len(), body.inputs.vars.len());
+                invalid!(
+                    "{} inputs were given for {}",
+                    self.layouts.len(),
+                    body.inputs.vars.len()
+                );
             }
             for (layout, &var) in self.layouts.iter().zip(&body.inputs.vars) {
                 let operand = self.add_argument(body.variables[var.index()].name.clone(), layout)?;
@@ -73,7 +93,9 @@ impl<'a> Staging<'a> {
             return Ok(());
         };
         let mut arguments = Vec::with_capacity(self.layouts.len());
-        let unnamed = self.program.0.sources[body.steps[self.position].source.0 as usize].name.clone();
+        let unnamed = self.program.0.sources[body.steps[self.position].source.0 as usize]
+            .name
+            .clone();
         for layout in self.layouts {
             arguments.push(self.add_argument(unnamed.clone(), layout)?);
         }
@@ -81,25 +103,44 @@ impl<'a> Staging<'a> {
             let graph = self.cx.graph_mut();
             let whole = match buffer {
                 Buffer::Argument(argument) => {
-                    graph.set_name(arguments[*argument].value, body.variables[var.index()].name.clone());
+                    graph.set_name(
+                        arguments[*argument].value,
+                        body.variables[var.index()].name.clone(),
+                    );
                     arguments[*argument].clone()
                 }
                 Buffer::Constant { tensor, varies: true } => graph.varying_constant(tensor.0.clone()),
-                Buffer::Constant { tensor, varies: false } => graph.constant(tensor.0.clone()),
+                Buffer::Constant {
+                    tensor,
+                    varies: false,
+                } => graph.constant(tensor.0.clone()),
             };
             self.cx.set(*var, whole.with_view(view.clone()));
         }
-        resumption.first_returned.map_or(Ok(()), |first| self.accept_returned(&arguments[first..]))
+        resumption
+            .first_returned
+            .map_or(Ok(()), |first| self.accept_returned(&arguments[first..]))
     }
 
     fn add_argument(&mut self, name: Arc<str>, layout: &InputLayout) -> Lowered {
-        let InputLayout { dtype, view, buffer_len } = layout;
+        let InputLayout {
+            dtype,
+            view,
+            buffer_len,
+        } = layout;
         if !view.fits(*buffer_len) {
             invalid!("the strides of `{name}` reach outside its {buffer_len} elements");
         }
-        let shape =
-            if view.is_whole(*buffer_len) { &view.shape[..] } else { std::slice::from_ref(buffer_len) };
-        Ok(self.cx.graph_mut().input(name, *dtype, shape)?.with_view(view.clone()))
+        let shape = if view.is_whole(*buffer_len) {
+            &view.shape[..]
+        } else {
+            std::slice::from_ref(buffer_len)
+        };
+        Ok(self
+            .cx
+            .graph_mut()
+            .input(name, *dtype, shape)?
+            .with_view(view.clone()))
     }
 
     /// Binds the results of the loop or foreign operator that the caller has run.
@@ -128,9 +169,14 @@ impl<'a> Staging<'a> {
         if !parts.is_empty() {
             return self.cx.concat(&parts, 0);
         }
-        let sizes = info.dims.iter().flatten().map(|dim| if let Dim::Fixed(size) = dim { *size } else { 0 });
+        let sizes = info
+            .dims
+            .iter()
+            .flatten()
+            .map(|dim| if let Dim::Fixed(size) = dim { *size } else { 0 });
         let shape: Shape = std::iter::once(0).chain(sizes).collect();
-        self.cx.filled(Scalar::from_i128(info.dtype.unwrap_or(DType::F32), 0), &shape)
+        self.cx
+            .filled(Scalar::from_i128(info.dtype.unwrap_or(DType::F32), 0), &shape)
     }
 
     fn run(&mut self) -> Lowered<(Vec<Place>, End)> {
@@ -151,12 +197,18 @@ impl<'a> Staging<'a> {
             };
             return Ok((std::mem::take(&mut self.handover.arguments), end));
         }
-        Ok((self.places(contents.body.outputs.vars.iter().copied())?, End::Finished))
+        Ok((
+            self.places(contents.body.outputs.vars.iter().copied())?,
+            End::Finished,
+        ))
     }
 
     /// Moves past a step, or says how the stage ends at it.
     fn take_step(&mut self, step: &'a Step) -> Lowered<Option<End>> {
-        step.inputs.iter().flatten().for_each(|&var| self.bind_constant(var));
+        step.inputs
+            .iter()
+            .flatten()
+            .for_each(|&var| self.bind_constant(var));
         self.cx.enter(step);
         self.position = match &step.action {
             Action::Lower(lowering) => {
@@ -165,11 +217,18 @@ impl<'a> Staging<'a> {
                 self.position + 1
             }
             Action::Branch { .. } if self.cx.number(0)?.bits() != 0 => self.position + 1,
-            Action::Branch { otherwise: target, .. } | Action::Jump(target) => *target,
+            Action::Branch {
+                otherwise: target, ..
+            }
+            | Action::Jump(target) => *target,
             Action::Loop { body, carried } => return self.end_at_loop(step, body, *carried).map(Some),
             Action::Foreign(operator) => {
                 let inputs = self.places(step.inputs.iter().flatten().copied())?;
-                let call = ForeignCall { operator: operator.clone(), inputs, next: self.cursor(true) };
+                let call = ForeignCall {
+                    operator: operator.clone(),
+                    inputs,
+                    next: self.cursor(true),
+                };
                 return Ok(Some(End::Foreign(Box::new(call))));
             }
         };
@@ -179,7 +238,11 @@ impl<'a> Staging<'a> {
 
     fn end_at_loop(&mut self, step: &Step, body: &Program, carried: usize) -> Lowered<End> {
         for (index, dtype, what) in [(0, DType::I64, "trip count"), (1, DType::Bool, "condition")] {
-            if self.cx.optional(index).is_some_and(|given| given.dtype != dtype || given.view.len() != 1) {
+            if self
+                .cx
+                .optional(index)
+                .is_some_and(|given| given.dtype != dtype || given.view.len() != 1)
+            {
                 invalid!("the {what} must be one {dtype}");
             }
         }
@@ -210,7 +273,11 @@ impl<'a> Staging<'a> {
 
     fn bind(&mut self, step: &Step, outputs: Outputs) -> Lowered<()> {
         if step.outputs.iter().skip(outputs.len()).any(Option::is_some) {
-            invalid!("it has {} outputs, and {} are asked for", outputs.len(), step.outputs.len());
+            invalid!(
+                "it has {} outputs, and {} are asked for",
+                outputs.len(),
+                step.outputs.len()
+            );
         }
         for (var, operand) in step.outputs.iter().zip(outputs) {
             if let Some(var) = var {
@@ -223,7 +290,9 @@ impl<'a> Staging<'a> {
     fn places(&mut self, vars: impl IntoIterator<Item = VarId>) -> Lowered<Vec<Place>> {
         let place = |var| {
             self.bind_constant(var);
-            let Some(operand) = self.cx.get(var).cloned() else { invalid!("a result is never computed") };
+            let Some(operand) = self.cx.get(var).cloned() else {
+                invalid!("a result is never computed")
+            };
             Ok(self.handover.place(self.cx.graph_mut(), self.layouts, &operand)?)
         };
         vars.into_iter().map(place).collect()
@@ -239,20 +308,35 @@ impl<'a> Staging<'a> {
                 && variable.constant.is_none()
                 && let Some(operand) = self.cx.get(var).cloned()
             {
-                live.push((var, self.handover.buffer(self.cx.graph_mut(), &operand), operand.view));
+                live.push((
+                    var,
+                    self.handover.buffer(self.cx.graph_mut(), &operand),
+                    operand.view,
+                ));
             }
         }
         let first_returned = is_run.then_some(self.handover.arguments.len());
-        Cursor(Some(Arc::new(Resumption { position: self.position, first_returned, live })))
+        Cursor(Some(Arc::new(Resumption {
+            position: self.position,
+            first_returned,
+            live,
+        })))
     }
 
     fn blame(&self, stop: Stop) -> LowerError {
         let contents = &self.program.0;
-        let step = contents.body.steps.get(self.position).or(contents.body.steps.last());
-        let operands =
-            step.iter().flat_map(|step| step.inputs.iter().flatten()).filter_map(|&var| self.cx.get(var));
-        let inputs: Vec<_> =
-            operands.map(|operand| format!("{} {:?}", operand.dtype, operand.shape())).collect();
+        let step = contents
+            .body
+            .steps
+            .get(self.position)
+            .or(contents.body.steps.last());
+        let operands = step
+            .iter()
+            .flat_map(|step| step.inputs.iter().flatten())
+            .filter_map(|&var| self.cx.get(var));
+        let inputs: Vec<_> = operands
+            .map(|operand| format!("{} {:?}", operand.dtype, operand.shape()))
+            .collect();
         LowerError {
             operator: contents.sources[step.map_or(0, |step| step.source.0 as usize)].clone(),
             cause: match stop {

@@ -50,7 +50,11 @@ impl Scalar {
 
     /// The least value of a type: minus infinity for a float.
     pub fn lowest(dtype: DType) -> Self {
-        if dtype == DType::Bool { Self::of(false) } else { Self::from_f64(dtype, f64::NEG_INFINITY) }
+        if dtype == DType::Bool {
+            Self::of(false)
+        } else {
+            Self::from_f64(dtype, f64::NEG_INFINITY)
+        }
     }
 
     /// The greatest value of a type: infinity for a float.
@@ -133,7 +137,11 @@ impl Scalar {
 
 fn integer_range(dtype: DType) -> (i128, i128) {
     let span = 1i128 << (8 * dtype.size());
-    if dtype.is_signed() { (-span / 2, span / 2 - 1) } else { (0, span - 1) }
+    if dtype.is_signed() {
+        (-span / 2, span / 2 - 1)
+    } else {
+        (0, span - 1)
+    }
 }
 
 impl fmt::Debug for Scalar {

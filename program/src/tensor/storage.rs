@@ -35,9 +35,13 @@ impl Tensor {
         shape: &[usize],
         fill: impl FnOnce(&mut [u8]) -> Result<(), E>,
     ) -> Result<Self, E> {
-        let too_large = || ProgramError::TooLarge { dtype, shape: shape.to_vec() };
-        let bytes =
-            element_count(shape).and_then(|count| count.checked_mul(dtype.size())).ok_or_else(too_large)?;
+        let too_large = || ProgramError::TooLarge {
+            dtype,
+            shape: shape.to_vec(),
+        };
+        let bytes = element_count(shape)
+            .and_then(|count| count.checked_mul(dtype.size()))
+            .ok_or_else(too_large)?;
         let mut words = bytemuck::allocation::try_zeroed_vec(bytes.div_ceil(8)).map_err(|()| too_large())?;
         fill(&mut bytemuck::cast_slice_mut(&mut words)[..bytes])?;
         Ok(Self::from_words(dtype, shape, bytes, words))
@@ -45,7 +49,11 @@ impl Tensor {
 
     /// Copies `elements`, whose count must be that of `shape`.
     pub fn from_slice<T: Element>(shape: &[usize], elements: &[T]) -> Self {
-        assert_eq!(element_count(shape), Some(elements.len()), "the elements do not fill the shape");
+        assert_eq!(
+            element_count(shape),
+            Some(elements.len()),
+            "the elements do not fill the shape"
+        );
         let bytes = size_of_val(elements);
         let mut words = vec![0u64; bytes.div_ceil(8)];
         bytemuck::cast_slice_mut::<u64, u8>(&mut words)[..bytes]
@@ -63,7 +71,13 @@ impl Tensor {
     fn from_words(dtype: DType, shape: &[usize], bytes: usize, words: Vec<u64>) -> Self {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
         let id = TensorId(NEXT_ID.fetch_add(1, Ordering::Relaxed));
-        Self(Arc::new(Contents { id, dtype, shape: shape.into(), bytes, words }))
+        Self(Arc::new(Contents {
+            id,
+            dtype,
+            shape: shape.into(),
+            bytes,
+            words,
+        }))
     }
 
     pub fn id(&self) -> TensorId {
@@ -122,6 +136,10 @@ impl fmt::Debug for Tensor {
         write!(formatter, "{}{:?} ", self.dtype(), self.shape())?;
         let mut list = formatter.debug_list();
         list.entries(self.scalars().take(SHOWN));
-        if self.len() > SHOWN { list.finish_non_exhaustive() } else { list.finish() }
+        if self.len() > SHOWN {
+            list.finish_non_exhaustive()
+        } else {
+            list.finish()
+        }
     }
 }

@@ -9,13 +9,19 @@ pub type Strides = SmallVec<[isize; 4]>;
 ///
 /// The margin lets strides and byte counts be worked out with no further checks.
 pub fn element_count(shape: &[usize]) -> Option<usize> {
-    let span = shape.iter().try_fold(1usize, |count, &size| count.checked_mul(size.max(1)))?;
+    let span = shape
+        .iter()
+        .try_fold(1usize, |count, &size| count.checked_mul(size.max(1)))?;
     (span <= isize::MAX as usize / 16).then(|| if shape.contains(&0) { 0 } else { span })
 }
 
 /// The shape that NumPy's rule gives two operands, if they fit.
 pub fn broadcast_shapes(left: &[usize], right: &[usize]) -> Option<Shape> {
-    let (long, short) = if left.len() >= right.len() { (left, right) } else { (right, left) };
+    let (long, short) = if left.len() >= right.len() {
+        (left, right)
+    } else {
+        (right, left)
+    };
     let mut shape = Shape::from(long);
     for (size, &other) in shape.iter_mut().rev().zip(short.iter().rev()) {
         if *size == 1 {
@@ -55,13 +61,21 @@ impl View {
         for axis in (1..shape.len()).rev() {
             strides[axis - 1] = strides[axis] * shape[axis].max(1) as isize;
         }
-        Self { shape: Shape::from_slice(shape), strides, offset: 0 }
+        Self {
+            shape: Shape::from_slice(shape),
+            strides,
+            offset: 0,
+        }
     }
 
     /// A view of the given `(size, stride)` axes.
     pub fn from_axes(offset: usize, axes: impl IntoIterator<Item = (usize, isize)>) -> Self {
         let (shape, strides) = axes.into_iter().unzip();
-        Self { shape, strides, offset }
+        Self {
+            shape,
+            strides,
+            offset,
+        }
     }
 
     pub fn rank(&self) -> usize {
@@ -85,11 +99,15 @@ impl View {
     pub fn is_contiguous(&self) -> bool {
         let mut expected = 1;
         self.is_empty()
-            || self.axes().rev().filter(|&(size, _)| size != 1).all(|(size, stride)| {
-                let matches = stride == expected;
-                expected *= size as isize;
-                matches
-            })
+            || self
+                .axes()
+                .rev()
+                .filter(|&(size, _)| size != 1)
+                .all(|(size, stride)| {
+                    let matches = stride == expected;
+                    expected *= size as isize;
+                    matches
+                })
     }
 
     /// Whether it reads all of a buffer of `len` elements, in order.
@@ -99,7 +117,9 @@ impl View {
 
     /// The number of elements, with those that a stride of 0 repeats counted once.
     pub fn distinct_len(&self) -> usize {
-        self.axes().map(|(size, stride)| if stride == 0 { size.min(1) } else { size }).product()
+        self.axes()
+            .map(|(size, stride)| if stride == 0 { size.min(1) } else { size })
+            .product()
     }
 
     /// Whether every position lies in a buffer of `len` elements.
@@ -116,7 +136,10 @@ impl View {
     /// Axis `i` of the result is axis `order[i]` of this view.
     #[must_use]
     pub fn permuted(&self, order: &[usize]) -> Self {
-        Self::from_axes(self.offset, order.iter().map(|&axis| (self.shape[axis], self.strides[axis])))
+        Self::from_axes(
+            self.offset,
+            order.iter().map(|&axis| (self.shape[axis], self.strides[axis])),
+        )
     }
 
     /// Keeps `count` positions of one axis, from `start` in steps of `step`.
@@ -124,7 +147,9 @@ impl View {
     pub fn sliced(&self, axis: usize, start: usize, count: usize, step: isize) -> Self {
         let mut view = self.clone();
         if count > 0 && !self.is_empty() {
-            view.offset = self.offset.wrapping_add_signed(start as isize * self.strides[axis]);
+            view.offset = self
+                .offset
+                .wrapping_add_signed(start as isize * self.strides[axis]);
         }
         view.shape[axis] = count;
         if count > 1 {
@@ -144,13 +169,21 @@ impl View {
                 return None;
             }
         }
-        Some(Self { shape: Shape::from_slice(shape), strides, offset: self.offset })
+        Some(Self {
+            shape: Shape::from_slice(shape),
+            strides,
+            offset: self.offset,
+        })
     }
 
     /// The same positions in the same order, over as few axes as possible.
     #[must_use]
     pub fn coalesced(&self) -> Self {
-        let mut view = Self { shape: Shape::new(), strides: Strides::new(), offset: self.offset };
+        let mut view = Self {
+            shape: Shape::new(),
+            strides: Strides::new(),
+            offset: self.offset,
+        };
         for (size, stride) in self.axes().filter(|&(size, _)| size != 1) {
             match view.shape.last_mut().zip(view.strides.last_mut()) {
                 Some((outer_size, outer_stride)) if *outer_stride == stride * size as isize => {
@@ -172,7 +205,10 @@ impl View {
             return None;
         }
         if self.is_contiguous() {
-            return Some(Self { offset: self.offset, ..Self::dense(shape) });
+            return Some(Self {
+                offset: self.offset,
+                ..Self::dense(shape)
+            });
         }
         let runs = self.coalesced();
         let mut runs = runs.axes().rev();
@@ -188,13 +224,22 @@ impl View {
             strides[axis] = stride;
             (left, stride) = (left / size, stride * size as isize);
         }
-        Some(Self { shape: Shape::from_slice(shape), strides, offset: self.offset })
+        Some(Self {
+            shape: Shape::from_slice(shape),
+            strides,
+            offset: self.offset,
+        })
     }
 
     /// The position of each element, in row-major order.
     pub fn offsets(&self) -> Offsets {
         let view = self.coalesced();
-        Offsets { coordinates: smallvec![0; view.rank()], next: view.offset, left: self.len(), view }
+        Offsets {
+            coordinates: smallvec![0; view.rank()],
+            next: view.offset,
+            left: self.len(),
+            view,
+        }
     }
 }
 

@@ -17,7 +17,11 @@ pub struct Unsupported(pub Cow<'static, str>);
 pub enum Fault {
     /// A driver or a library is missing or too old. It rules out the offers that name `setup`, or with none, all.
     #[error("{cause}; {remedy}")]
-    Unavailable { setup: Option<SetupKey>, cause: String, remedy: String },
+    Unavailable {
+        setup: Option<SetupKey>,
+        cause: String,
+        remedy: String,
+    },
     /// One offer could not be prepared. Others may be.
     #[error("could not prepare: {0}")]
     Prepare(String),

@@ -33,18 +33,30 @@ impl Span {
 
     /// Host memory that will only be read.
     pub fn of(bytes: &[u8]) -> Self {
-        Self { base: bytes.as_ptr().expose_provenance(), offset: 0, bytes: bytes.len() }
+        Self {
+            base: bytes.as_ptr().expose_provenance(),
+            offset: 0,
+            bytes: bytes.len(),
+        }
     }
 
     /// Host memory that may be written.
     pub fn of_mut(bytes: &mut [u8]) -> Self {
-        Self { base: bytes.as_mut_ptr().expose_provenance(), offset: 0, bytes: bytes.len() }
+        Self {
+            base: bytes.as_mut_ptr().expose_provenance(),
+            offset: 0,
+            bytes: bytes.len(),
+        }
     }
 
     #[must_use]
     pub fn part(self, offset: usize, bytes: usize) -> Self {
         assert!(offset + bytes <= self.bytes, "a part must lie inside its span");
-        Self { base: self.base, offset: self.offset + offset, bytes }
+        Self {
+            base: self.base,
+            offset: self.offset + offset,
+            bytes,
+        }
     }
 
     /// The first byte's address, where the memory has addresses.

@@ -38,23 +38,47 @@ pub(super) struct Heads {
 impl Heads {
     pub fn new(attention: &Attention, machine: Machine) -> Self {
         let sizes @ MatMulSizes { batch, m, k, n } = attention.scores.sizes();
-        let (queries, keys) =
-            (Stack::of_matrices(&attention.scores.left), Stack::of_matrices(&attention.scores.right));
-        let (values, result) = (Stack::of_matrices(&attention.values), Stack::of_matrices(&attention.result));
+        let (queries, keys) = (
+            Stack::of_matrices(&attention.scores.left),
+            Stack::of_matrices(&attention.scores.right),
+        );
+        let (values, result) = (
+            Stack::of_matrices(&attention.values),
+            Stack::of_matrices(&attention.result),
+        );
         let width = attention.values.view.shape[attention.values.view.rank() - 1];
         let gemm = Gemm::new(machine.processor, DType::F32, DType::F32);
-        let scoring =
-            Blocked::new(gemm, gemm.method((m, n), queries.strides, keys.strides), k, queries.strides.1);
+        let scoring = Blocked::new(
+            gemm,
+            gemm.method((m, n), queries.strides, keys.strides),
+            k,
+            queries.strides.1,
+        );
         let mixing = Blocked::new(gemm, gemm.method((m, width), (0, 1), values.strides), n, 1);
-        let mut rows =
-            Cut::of_rows(m, (SCORES_BYTES / (n * SIZE)).max(LEAST_ROWS).min(MOST_SCORES_BYTES / (n * SIZE)));
+        let mut rows = Cut::of_rows(
+            m,
+            (SCORES_BYTES / (n * SIZE))
+                .max(LEAST_ROWS)
+                .min(MOST_SCORES_BYTES / (n * SIZE)),
+        );
         while !is_balanced(batch * rows.parts, machine.threads)
             && rows.longest() >= LEAST_ROWS / 2
             && is_divisible(scoring.operations(rows.longest(), n))
         {
             rows.parts += 1;
         }
-        Self { sizes, width, queries, keys, values, result, scoring, mixing, rows, machine }
+        Self {
+            sizes,
+            width,
+            queries,
+            keys,
+            values,
+            result,
+            scoring,
+            mixing,
+            rows,
+            machine,
+        }
     }
 
     fn tasks(&self) -> usize {
@@ -65,12 +89,25 @@ impl Heads {
         let (MatMulSizes { m, n, .. }, threads) = (self.sizes, self.machine.threads.min(self.tasks()));
         let rows = m.div_ceil(self.rows.parts);
         let each = self.scoring.operations(rows, n) + self.mixing.operations(rows, self.width);
-        let accesses =
-            [&attention.scores.left, &attention.scores.right, &attention.values, &attention.result];
-        let bytes: usize = accesses.iter().map(|access| access.view.distinct_len() * SIZE).sum();
-        let work =
-            Work::new(prior::MATMUL, each * self.tasks().next_multiple_of(threads) as f64, bytes as u64);
-        let mut estimate = Estimate::new([Work { threads: threads as u32, ..work }]);
+        let accesses = [
+            &attention.scores.left,
+            &attention.scores.right,
+            &attention.values,
+            &attention.result,
+        ];
+        let bytes: usize = accesses
+            .iter()
+            .map(|access| access.view.distinct_len() * SIZE)
+            .sum();
+        let work = Work::new(
+            prior::MATMUL,
+            each * self.tasks().next_multiple_of(threads) as f64,
+            bytes as u64,
+        );
+        let mut estimate = Estimate::new([Work {
+            threads: threads as u32,
+            ..work
+        }]);
         estimate.add_within(
             prior::ELEMENTWISE,
             Epilogue::operations(&attention.weights, n, n, self.machine.processor)?,
@@ -82,16 +119,29 @@ impl Heads {
         let (n, rows) = (self.sizes.n, self.rows.longest());
         let weights = Epilogue::new(&attention.weights, n, n, self.machine.processor)?;
         let scores_bytes = (rows * n * SIZE).next_multiple_of(64);
-        let result_bytes =
-            if self.result.strides.1 == 1 { 0 } else { (rows * self.width * SIZE).next_multiple_of(64) };
+        let result_bytes = if self.result.strides.1 == 1 {
+            0
+        } else {
+            (rows * self.width * SIZE).next_multiple_of(64)
+        };
         let own_bytes = self
             .scoring
             .workspace_bytes(rows)
             .max(self.mixing.workspace_bytes(rows))
             .max(weights.workspace_bytes());
         let workspace_bytes = scores_bytes + result_bytes + own_bytes;
-        let sharing = Sharing { threads: self.machine.threads, tasks: self.tasks(), workspace_bytes };
-        Some(Attending { heads: self, weights, sharing, scores_bytes, result_bytes })
+        let sharing = Sharing {
+            threads: self.machine.threads,
+            tasks: self.tasks(),
+            workspace_bytes,
+        };
+        Some(Attending {
+            heads: self,
+            weights,
+            sharing,
+            scores_bytes,
+            result_bytes,
+        })
     }
 }
 
@@ -106,25 +156,56 @@ struct Attending {
 
 impl Attending {
     unsafe fn task(&self, buffers: &Buffers<'_>, task: usize, workspace: *mut u8) -> Outcome {
-        let Heads { sizes: MatMulSizes { m, n, .. }, width, ref scoring, ref mixing, .. } = self.heads;
-        let (head, rows) = (task / self.heads.rows.parts, self.heads.rows.part(task % self.heads.rows.parts));
+        let Heads {
+            sizes: MatMulSizes { m, n, .. },
+            width,
+            ref scoring,
+            ref mixing,
+            ..
+        } = self.heads;
+        let (head, rows) = (
+            task / self.heads.rows.parts,
+            self.heads.rows.part(task % self.heads.rows.parts),
+        );
         let of_head = |stack: &Stack| stack.matrix(buffers, head);
-        let (scores, result) =
-            (Grid::dense(workspace, n, SIZE), of_head(&self.heads.result).from(rows.start, 0));
+        let (scores, result) = (
+            Grid::dense(workspace, n, SIZE),
+            of_head(&self.heads.result).from(rows.start, 0),
+        );
         let staged = (self.result_bytes > 0)
             .then(|| Grid::dense(workspace.wrapping_add(self.scores_bytes), width, SIZE));
         let workspace = workspace.wrapping_add(self.scores_bytes + self.result_bytes);
         // SAFETY: the buffers are the region's, each task has its own rows, and the workspace was sized for all this.
         unsafe {
-            let (queries, keys) =
-                (of_head(&self.heads.queries).from(rows.start, 0), of_head(&self.heads.keys));
+            let (queries, keys) = (
+                of_head(&self.heads.queries).from(rows.start, 0),
+                of_head(&self.heads.keys),
+            );
             scoring.run(queries, Right::Strided(keys), scores, rows.len(), 0..n, workspace);
-            self.weights.run(buffers, scores, head * m + rows.start..head * m + rows.end, 0..n, workspace)?;
+            self.weights.run(
+                buffers,
+                scores,
+                head * m + rows.start..head * m + rows.end,
+                0..n,
+                workspace,
+            )?;
             let values = Right::Strided(of_head(&self.heads.values));
-            mixing.run(scores, values, staged.unwrap_or(result), rows.len(), 0..width, workspace);
+            mixing.run(
+                scores,
+                values,
+                staged.unwrap_or(result),
+                rows.len(),
+                0..width,
+                workspace,
+            );
             if let Some(from) = staged {
                 copier(self.heads.machine.processor, SIZE)(
-                    &Transfer { to: result, from, lines: rows.len(), width },
+                    &Transfer {
+                        to: result,
+                        from,
+                        lines: rows.len(),
+                        width,
+                    },
                     &(),
                 );
             }
@@ -137,7 +218,8 @@ impl Attending {
 unsafe impl Executable for Attending {
     unsafe fn run(&self, queue: &mut dyn Queue, buffers: Buffers<'_>) -> Result<(), Fault> {
         // SAFETY: the caller's promise.
-        own_queue::<CpuQueue>(queue)?
-            .share(self.sharing, &|task, workspace| unsafe { self.task(&buffers, task, workspace) })
+        own_queue::<CpuQueue>(queue)?.share(self.sharing, &|task, workspace| unsafe {
+            self.task(&buffers, task, workspace)
+        })
     }
 }

@@ -22,12 +22,19 @@ impl CpuDevice {
     pub fn new(processor: Processor, team: Arc<Team>) -> Self {
         let info = DeviceInfo {
             name: "cpu".into(),
-            hardware: brand().or_else(arm_part).unwrap_or_else(|| std::env::consts::ARCH.into()),
+            hardware: brand()
+                .or_else(arm_part)
+                .unwrap_or_else(|| std::env::consts::ARCH.into()),
             driver: processor.instruction_set().name().into(),
             precision: Precision::F32,
             ..DeviceInfo::default()
         };
-        Self { info, processor, team, weights: PackedWeights::default() }
+        Self {
+            info,
+            processor,
+            team,
+            weights: PackedWeights::default(),
+        }
     }
 }
 
@@ -36,10 +43,16 @@ fn brand() -> Option<String> {
     #[cfg(target_arch = "x86_64")]
     {
         let leaves = [0x8000_0002, 0x8000_0003, 0x8000_0004].map(std::arch::x86_64::__cpuid);
-        let words = leaves.iter().flat_map(|leaf| [leaf.eax, leaf.ebx, leaf.ecx, leaf.edx]);
-        let name =
-            String::from_utf8(words.flat_map(u32::to_le_bytes).take_while(|&byte| byte != 0).collect())
-                .ok()?;
+        let words = leaves
+            .iter()
+            .flat_map(|leaf| [leaf.eax, leaf.ebx, leaf.ecx, leaf.edx]);
+        let name = String::from_utf8(
+            words
+                .flat_map(u32::to_le_bytes)
+                .take_while(|&byte| byte != 0)
+                .collect(),
+        )
+        .ok()?;
         Some(name.trim().to_owned()).filter(|name| !name.is_empty())
     }
     #[cfg(not(target_arch = "x86_64"))]
@@ -49,9 +62,16 @@ fn brand() -> Option<String> {
 /// Arm's processors have numbers for names, which Linux lists.
 fn arm_part() -> Option<String> {
     let report = std::fs::read_to_string("/proc/cpuinfo").ok()?;
-    let field =
-        |name| report.lines().find_map(|line| Some(line.strip_prefix(name)?.split_once(':')?.1.trim()));
-    Some(format!("Arm implementer {} part {}", field("CPU implementer")?, field("CPU part")?))
+    let field = |name| {
+        report
+            .lines()
+            .find_map(|line| Some(line.strip_prefix(name)?.split_once(':')?.1.trim()))
+    };
+    Some(format!(
+        "Arm implementer {} part {}",
+        field("CPU implementer")?,
+        field("CPU part")?
+    ))
 }
 
 // SAFETY: its allocations, queues and executables are of one device, and do what its offers state.
@@ -61,7 +81,11 @@ unsafe impl Device for CpuDevice {
     }
 
     fn has_done(&self, setup: SetupKey) -> bool {
-        if setup == offers::START_THREADS { self.team.has_started() } else { self.weights.has(setup) }
+        if setup == offers::START_THREADS {
+            self.team.has_started()
+        } else {
+            self.weights.has(setup)
+        }
     }
 
     fn prepare(&self, region: &Region, offer: &Offer) -> Result<Box<dyn Executable>, Fault> {
@@ -71,7 +95,10 @@ unsafe impl Device for CpuDevice {
         offers::prepare(
             region,
             offer,
-            Machine { processor: self.processor, threads: self.team.threads() },
+            Machine {
+                processor: self.processor,
+                threads: self.team.threads(),
+            },
             &self.weights,
         )
     }

@@ -15,23 +15,36 @@ pub(super) struct Grid {
 impl Grid {
     /// Contiguous lines that are `pitch` elements apart.
     pub fn dense(start: *mut u8, pitch: usize, size: usize) -> Self {
-        Self { start, line: (pitch * size) as isize, column: size as isize }
+        Self {
+            start,
+            line: (pitch * size) as isize,
+            column: size as isize,
+        }
     }
 
     #[inline(always)]
     pub fn at<T>(self, line: usize, column: usize) -> *mut T {
-        self.start.wrapping_offset(line as isize * self.line + column as isize * self.column).cast()
+        self.start
+            .wrapping_offset(line as isize * self.line + column as isize * self.column)
+            .cast()
     }
 
     /// The part that begins at this element.
     #[inline(always)]
     pub fn from(self, line: usize, column: usize) -> Self {
-        Self { start: self.at(line, column), ..self }
+        Self {
+            start: self.at(line, column),
+            ..self
+        }
     }
 
     #[inline(always)]
     pub fn transposed(self) -> Self {
-        Self { start: self.start, line: self.column, column: self.line }
+        Self {
+            start: self.start,
+            line: self.column,
+            column: self.line,
+        }
     }
 }
 
@@ -71,7 +84,15 @@ struct Copier<T>(PhantomData<T>);
 
 impl<T: Copy> Routine<Transfer> for Copier<T> {
     #[inline(always)]
-    unsafe fn run<I: Isa>(&Transfer { to, from, lines, width }: &Transfer, _: &()) {
+    unsafe fn run<I: Isa>(
+        &Transfer {
+            to,
+            from,
+            lines,
+            width,
+        }: &Transfer,
+        _: &(),
+    ) {
         let size = size_of::<T>() as isize;
         // SAFETY: the caller promises both blocks, and every path stays within `lines` and `width`.
         unsafe {
@@ -87,7 +108,12 @@ impl<T: Copy> Routine<Transfer> for Copier<T> {
                     }
                 }
             } else if size == 4 && to.column == 4 && from.line == 4 {
-                transpose::<I>(Transfer { to, from, lines, width });
+                transpose::<I>(Transfer {
+                    to,
+                    from,
+                    lines,
+                    width,
+                });
             } else if size == 4 && to.line == 4 && from.column == 4 {
                 transpose::<I>(Transfer {
                     to: to.transposed(),
@@ -96,7 +122,12 @@ impl<T: Copy> Routine<Transfer> for Copier<T> {
                     width: lines,
                 });
             } else {
-                copy_each::<T>(Transfer { to, from, lines, width });
+                copy_each::<T>(Transfer {
+                    to,
+                    from,
+                    lines,
+                    width,
+                });
             }
         }
     }
@@ -120,7 +151,14 @@ pub(super) unsafe fn copy_line<T>(to: *mut T, from: *const T, count: usize) {
 }
 
 #[inline(always)]
-unsafe fn copy_each<T: Copy>(Transfer { to, from, lines, width }: Transfer) {
+unsafe fn copy_each<T: Copy>(
+    Transfer {
+        to,
+        from,
+        lines,
+        width,
+    }: Transfer,
+) {
     for line in 0..lines {
         for column in 0..width {
             // SAFETY: the caller promises both blocks.
@@ -132,7 +170,12 @@ unsafe fn copy_each<T: Copy>(Transfer { to, from, lines, width }: Transfer) {
 /// The source is contiguous down its lines, and the target along them.
 #[inline(always)]
 unsafe fn transpose<I: Isa>(transfer: Transfer) {
-    let Transfer { to, from, lines, width } = transfer;
+    let Transfer {
+        to,
+        from,
+        lines,
+        width,
+    } = transfer;
     // SAFETY: the caller promises both blocks. The last squares are moved back to end at the edges.
     unsafe {
         if lines < 8 || width < 8 {

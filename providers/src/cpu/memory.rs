@@ -24,13 +24,25 @@ impl HostAllocation {
     /// Fails, rather than aborts, without the memory.
     pub fn new(bytes: usize) -> Result<Self, Fault> {
         // Aligning by hand keeps the allocator on its plain path, where it reuses freed blocks.
-        let alignment = if bytes >= HUGE_PAGE { HUGE_PAGE } else { Span::ALIGNMENT };
-        let layout = bytes.checked_add(alignment).and_then(|padded| Layout::from_size_align(padded, 1).ok());
-        let layout = layout.filter(|_| !is_beyond_free_memory(bytes)).ok_or(Fault::OutOfMemory { bytes })?;
+        let alignment = if bytes >= HUGE_PAGE {
+            HUGE_PAGE
+        } else {
+            Span::ALIGNMENT
+        };
+        let layout = bytes
+            .checked_add(alignment)
+            .and_then(|padded| Layout::from_size_align(padded, 1).ok());
+        let layout = layout
+            .filter(|_| !is_beyond_free_memory(bytes))
+            .ok_or(Fault::OutOfMemory { bytes })?;
         // SAFETY: the layout's size is not 0.
         let block = NonNull::new(unsafe { alloc::alloc(layout) }).ok_or(Fault::OutOfMemory { bytes })?;
         let base = block.as_ptr().expose_provenance().next_multiple_of(alignment);
-        let span = Span { base, offset: 0, bytes };
+        let span = Span {
+            base,
+            offset: 0,
+            bytes,
+        };
         advise_huge_pages(span);
         Ok(Self { block, layout, span })
     }
@@ -45,7 +57,9 @@ fn is_beyond_free_memory(bytes: usize) -> bool {
     let read = |path| std::fs::read_to_string(path).unwrap_or_default();
     let report = read("/proc/meminfo");
     let field = |name| {
-        let kibibytes = report.lines().find_map(|line| line.strip_prefix(name)?.strip_suffix("kB"))?;
+        let kibibytes = report
+            .lines()
+            .find_map(|line| line.strip_prefix(name)?.strip_suffix("kB"))?;
         Some(kibibytes.trim().parse::<u64>().ok()? * 1024)
     };
     let free = field("MemAvailable:").map(|free| free + field("SwapFree:").unwrap_or(0));
@@ -76,7 +90,11 @@ pub fn advise_huge_pages(span: Span) {
         #[cfg(target_os = "linux")]
         // SAFETY: this advice changes neither the contents of memory nor the right to use it.
         unsafe {
-            libc::madvise(std::ptr::with_exposed_provenance_mut(start), end - start, libc::MADV_HUGEPAGE);
+            libc::madvise(
+                std::ptr::with_exposed_provenance_mut(start),
+                end - start,
+                libc::MADV_HUGEPAGE,
+            );
         }
     }
 }

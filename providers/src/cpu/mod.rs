@@ -66,11 +66,22 @@ pub struct CpuProvider {
 
 impl CpuProvider {
     /// Starts no thread.
-    pub fn new(CpuOptions { threads, pool, lends_pool, instruction_set }: CpuOptions) -> Self {
+    pub fn new(
+        CpuOptions {
+            threads,
+            pool,
+            lends_pool,
+            instruction_set,
+        }: CpuOptions,
+    ) -> Self {
         let pooled = pool.as_ref().map(|pool| pool.current_num_threads());
         let processors = || std::thread::available_parallelism().map_or(1, usize::from);
         let team = Team::new(threads.or(pooled).unwrap_or_else(processors), pool, lends_pool);
-        Self { processor: Processor::new(instruction_set), team: Arc::new(team), device: OnceLock::new() }
+        Self {
+            processor: Processor::new(instruction_set),
+            team: Arc::new(team),
+            device: OnceLock::new(),
+        }
     }
 
     /// The most threads that share one region.
@@ -106,21 +117,37 @@ unsafe impl Provider for CpuProvider {
     }
 
     fn prior(&self) -> DeviceProfile {
-        prior::profile(Machine { processor: self.processor, threads: self.threads() })
+        prior::profile(Machine {
+            processor: self.processor,
+            threads: self.threads(),
+        })
     }
 
     fn offer(&self, region: &Region, offers: &mut Vec<Offer>) -> Result<(), Unsupported> {
-        if let Body::Single { primitive: Primitive::Opaque(_), .. } = region.body {
+        if let Body::Single {
+            primitive: Primitive::Opaque(_),
+            ..
+        } = region.body
+        {
             return Err(Unsupported("only its owner can run an opaque operator".into()));
         }
         offers.push(reference::offer(region));
-        offers::add_tuned(region, Machine { processor: self.processor, threads: self.threads() }, offers);
+        offers::add_tuned(
+            region,
+            Machine {
+                processor: self.processor,
+                threads: self.threads(),
+            },
+            offers,
+        );
         Ok(())
     }
 
     fn devices(&self) -> Result<Vec<Arc<dyn Device>>, Fault> {
         Ok(vec![
-            self.device.get_or_init(|| Arc::new(CpuDevice::new(self.processor, self.team.clone()))).clone(),
+            self.device
+                .get_or_init(|| Arc::new(CpuDevice::new(self.processor, self.team.clone())))
+                .clone(),
         ])
     }
 }

@@ -25,9 +25,18 @@ struct Way {
     shared: (&'static str, CandidateKind),
 }
 
-const SIMD: Way = Way { alone: ("simd", GenericNativeCpu), shared: ("simd-threads", VectorizedNativeCpu) };
-const GEMM: Way = Way { alone: ("gemm", CpuLibrary), shared: ("gemm-threads", CpuLibrary) };
-const PACKED: Way = Way { alone: ("gemm-packed", CpuLibrary), shared: ("gemm-packed-threads", CpuLibrary) };
+const SIMD: Way = Way {
+    alone: ("simd", GenericNativeCpu),
+    shared: ("simd-threads", VectorizedNativeCpu),
+};
+const GEMM: Way = Way {
+    alone: ("gemm", CpuLibrary),
+    shared: ("gemm-threads", CpuLibrary),
+};
+const PACKED: Way = Way {
+    alone: ("gemm-packed", CpuLibrary),
+    shared: ("gemm-packed-threads", CpuLibrary),
+};
 const ONLY_TILE: &str = "simd-fixed";
 
 /// What one run takes.
@@ -38,14 +47,20 @@ pub(super) struct Estimate {
 
 impl Estimate {
     pub fn new(work: impl IntoIterator<Item = Work>) -> Self {
-        Self { work: work.into_iter().collect(), scratch_bytes: 0 }
+        Self {
+            work: work.into_iter().collect(),
+            scratch_bytes: 0,
+        }
     }
 
     /// Adds work that the last item's tasks also do, on data that they have in cache. It is counted as one thread's
     /// share, since it wakes no threads of its own.
     pub fn add_within(&mut self, family: &'static str, operations: f64) {
         let threads = self.work.last().map_or(1, |work| work.threads);
-        self.work.push(Work { launches: 0, ..Work::new(family, operations / f64::from(threads), 0) });
+        self.work.push(Work {
+            launches: 0,
+            ..Work::new(family, operations / f64::from(threads), 0)
+        });
     }
 
     fn is_shared(&self) -> bool {
@@ -60,19 +75,31 @@ struct Offers<'a> {
 
 impl Offers<'_> {
     fn add(&mut self, (name, kind): (&'static str, CandidateKind), estimate: Estimate, setup: Option<Setup>) {
-        let mut offer =
-            Offer { scratch_bytes: estimate.scratch_bytes, ..Offer::new(name, kind, MemorySpace::Host, []) };
+        let mut offer = Offer {
+            scratch_bytes: estimate.scratch_bytes,
+            ..Offer::new(name, kind, MemorySpace::Host, [])
+        };
         offer.setups.extend(setup);
         if estimate.is_shared() {
             let work = Work::new(prior::THREADS, (self.machine.threads - 1) as f64, 0);
-            offer.setups.push(Setup { key: START_THREADS, label: "start threads", work, resident_bytes: 0 });
+            offer.setups.push(Setup {
+                key: START_THREADS,
+                label: "start threads",
+                work,
+                resident_bytes: 0,
+            });
         }
         let set = self.machine.processor.instruction_set();
         offer
             .assumptions
             .extend((set != InstructionSet::Portable).then(|| Assumption::CpuFeature(set.name())));
-        offer.assumptions.extend((kind == SpecializedNativeCpu).then_some(Assumption::ExactShapes));
-        self.list.push(Offer { work: estimate.work, ..offer });
+        offer
+            .assumptions
+            .extend((kind == SpecializedNativeCpu).then_some(Assumption::ExactShapes));
+        self.list.push(Offer {
+            work: estimate.work,
+            ..offer
+        });
     }
 
     /// Offers a way on the calling thread if it can run the region, and across the pool if the work divides.
@@ -82,10 +109,17 @@ impl Offers<'_> {
         setup: Option<Setup>,
         estimate: &dyn Fn(Machine) -> Option<Estimate>,
     ) -> bool {
-        let Some(alone) = estimate(Machine { threads: 1, ..self.machine }) else { return false };
+        let Some(alone) = estimate(Machine {
+            threads: 1,
+            ..self.machine
+        }) else {
+            return false;
+        };
         self.add(way.alone, alone, setup.clone());
-        if let Some(shared) =
-            (self.machine.threads > 1).then(|| estimate(self.machine)).flatten().filter(Estimate::is_shared)
+        if let Some(shared) = (self.machine.threads > 1)
+            .then(|| estimate(self.machine))
+            .flatten()
+            .filter(Estimate::is_shared)
         {
             self.add(way.shared, shared, setup);
         }
@@ -102,7 +136,10 @@ pub(super) fn add_tuned(region: &Region, machine: Machine, list: &mut Vec<Offer>
             .map(|kernel| Outline::new(kernel, machine.processor).shared(kernel, machine.threads))
             .collect();
         let each = |threads| {
-            outlines.iter().zip(kernels).map(move |(outline, kernel)| outline.work(kernel, threads))
+            outlines
+                .iter()
+                .zip(kernels)
+                .map(move |(outline, kernel)| outline.work(kernel, threads))
         };
         offers.add_both(&SIMD, None, &|machine| Some(Estimate::new(each(machine.threads))));
         if let (Body::Fused(kernel), [outline]) = (&region.body, &outlines[..])
@@ -113,9 +150,13 @@ pub(super) fn add_tuned(region: &Region, machine: Machine, list: &mut Vec<Offer>
     } else if !offers.add_both(&SIMD, None, &|machine| estimate(region, machine))
         && let Some(problem) = Problem::new(region, machine)
     {
-        offers.add_both(&GEMM, None, &|machine| Some(problem.estimate(machine.threads, false)));
+        offers.add_both(&GEMM, None, &|machine| {
+            Some(problem.estimate(machine.threads, false))
+        });
         if let Some(packing) = problem.packing() {
-            offers.add_both(&PACKED, Some(packing), &|machine| Some(problem.estimate(machine.threads, true)));
+            offers.add_both(&PACKED, Some(packing), &|machine| {
+                Some(problem.estimate(machine.threads, true))
+            });
         }
     }
 }
@@ -127,7 +168,9 @@ fn estimate(region: &Region, machine: Machine) -> Option<Estimate> {
     }
     let windows = Windows::new(region, machine).and_then(|windows| windows.estimate());
     let rows = || Rows::new(region, machine).map(|rows| rows.estimate(region));
-    windows.or_else(rows).or_else(|| Scatter::new(region, machine).map(|scatter| scatter.estimate()))
+    windows
+        .or_else(rows)
+        .or_else(|| Scatter::new(region, machine).map(|scatter| scatter.estimate()))
 }
 
 pub(super) fn prepare(
@@ -141,7 +184,10 @@ pub(super) fn prepare(
     }
     let is = |way: &Way| [way.alone.0, way.shared.0].contains(&offer.name);
     let is_shared = [SIMD, GEMM, PACKED].iter().any(|way| way.shared.0 == offer.name);
-    let machine = Machine { threads: if is_shared { machine.threads } else { 1 }, ..machine };
+    let machine = Machine {
+        threads: if is_shared { machine.threads } else { 1 },
+        ..machine
+    };
     let prepared = match &region.body {
         _ if is(&GEMM) || is(&PACKED) => {
             let prepare = |problem: Problem<'_>| problem.prepare(machine, is(&PACKED).then_some(weights));
@@ -149,13 +195,15 @@ pub(super) fn prepare(
         }
         Body::Fused(kernel) if offer.name == ONLY_TILE => OnlyTile::new(kernel, machine.processor).map(boxed),
         Body::Fused(kernel) => Some(boxed(Fused::new(kernel, machine))),
-        Body::Concat(kernels) => {
-            Some(boxed(Several(kernels.iter().map(|kernel| Fused::new(kernel, machine)).collect())))
-        }
+        Body::Concat(kernels) => Some(boxed(Several(
+            kernels.iter().map(|kernel| Fused::new(kernel, machine)).collect(),
+        ))),
         Body::Attention(attention) => Heads::new(attention, machine).prepare(attention).map(boxed),
-        _ => (Windows::new(region, machine).and_then(Windows::prepare).map(boxed))
-            .or_else(|| Rows::new(region, machine).map(boxed))
-            .or_else(|| Scatter::new(region, machine).map(Scatter::prepare).map(boxed)),
+        _ => (Windows::new(region, machine)
+            .and_then(Windows::prepare)
+            .map(boxed))
+        .or_else(|| Rows::new(region, machine).map(boxed))
+        .or_else(|| Scatter::new(region, machine).map(Scatter::prepare).map(boxed)),
     };
     prepared.ok_or_else(|| Fault::Prepare(format!("`{}` was not offered for this region", offer.name)))
 }

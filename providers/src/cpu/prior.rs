@@ -30,13 +30,23 @@ pub(super) fn profile(Machine { processor, threads }: Machine) -> DeviceProfile 
         (PACKING, Rates::new(1000.0, 0.3)),
         (THREADS, Rates::new(20_000.0, 30_000.0)),
     ];
-    let alone = [(32 << 10, 150.0), (512 << 10, 80.0), (8 << 20, 45.0), (128 << 20, 15.0)];
+    let alone = [
+        (32 << 10, 150.0),
+        (512 << 10, 80.0),
+        (8 << 20, 45.0),
+        (128 << 20, 15.0),
+    ];
     // Each core brings its own caches, while main memory is soon saturated.
     let limits = [f64::INFINITY, f64::INFINITY, 400.0, 120.0];
-    let shared =
-        alone.into_iter().zip(limits).map(|((bytes, rate), limit)| (bytes, limit.min(rate * threads as f64)));
+    let shared = alone
+        .into_iter()
+        .zip(limits)
+        .map(|((bytes, rate), limit)| (bytes, limit.min(rate * threads as f64)));
     DeviceProfile {
-        families: families.into_iter().map(|(name, rates)| (name.into(), rates)).collect(),
+        families: families
+            .into_iter()
+            .map(|(name, rates)| (name.into(), rates))
+            .collect(),
         memory: Curve::from_bandwidths(0.0, &alone),
         shared_memory: Curve::from_bandwidths(0.0, &shared.collect::<Vec<_>>()),
         wake_ns: 1500.0 + 100.0 * threads as f64,

@@ -26,13 +26,20 @@ impl Room {
     #[inline]
     fn at_least(&mut self, bytes: usize) -> Result<Span, Fault> {
         let span = self.0.as_ref().map(Allocation::span).unwrap_or_default();
-        if span.bytes >= bytes { Ok(span) } else { self.grow(bytes) }
+        if span.bytes >= bytes {
+            Ok(span)
+        } else {
+            self.grow(bytes)
+        }
     }
 
     #[cold]
     fn grow(&mut self, bytes: usize) -> Result<Span, Fault> {
         self.0 = None;
-        Ok(self.0.insert(HostAllocation::new(bytes.next_multiple_of(16 << 10))?).span())
+        Ok(self
+            .0
+            .insert(HostAllocation::new(bytes.next_multiple_of(16 << 10))?)
+            .span())
     }
 }
 
@@ -57,7 +64,11 @@ pub(super) struct Sharing {
 
 impl CpuQueue {
     pub fn new(team: Arc<Team>) -> Self {
-        Self { team, workspace: Room::default(), partials: Room::default() }
+        Self {
+            team,
+            workspace: Room::default(),
+            partials: Room::default(),
+        }
     }
 
     /// The calling thread's workspace, until the next use of the queue.
@@ -76,19 +87,27 @@ impl CpuQueue {
         sharing: Sharing,
         task: &(dyn Fn(usize, *mut u8) -> Outcome + Sync),
     ) -> Result<(), Fault> {
-        let Sharing { threads, tasks, workspace_bytes } = sharing;
+        let Sharing {
+            threads,
+            tasks,
+            workspace_bytes,
+        } = sharing;
         if threads.min(tasks) <= 1 {
             let workspace = self.workspace(workspace_bytes)?.pointer();
             return Ok((0..tasks).try_for_each(|index| task(index, workspace))?);
         }
         // A page between two threads' parts keeps each one's prefetcher out of the other's.
         let stride = workspace_bytes.next_multiple_of(4096) + 4096;
-        let (workspace, first_fault) =
-            (self.workspace(stride * threads)?, Mutex::new(None::<(usize, BadIndex)>));
+        let (workspace, first_fault) = (
+            self.workspace(stride * threads)?,
+            Mutex::new(None::<(usize, BadIndex)>),
+        );
         self.team.share(threads, tasks, &|index, seat| {
             if let Err(fault) = task(index, workspace.part(seat * stride, stride).pointer()) {
                 let mut first = first_fault.lock().unwrap_or_else(PoisonError::into_inner);
-                *first = first.filter(|&(earlier, _)| earlier < index).or(Some((index, fault)));
+                *first = first
+                    .filter(|&(earlier, _)| earlier < index)
+                    .or(Some((index, fault)));
             }
         });
         let first_fault = first_fault.into_inner().unwrap_or_else(PoisonError::into_inner);
@@ -97,8 +116,17 @@ impl CpuQueue {
 }
 
 impl From<BadIndex> for Fault {
-    fn from(BadIndex { index, extent, operator }: BadIndex) -> Self {
-        Self::Program { operator, cause: ProgramError::IndexOutOfRange { index, extent } }
+    fn from(
+        BadIndex {
+            index,
+            extent,
+            operator,
+        }: BadIndex,
+    ) -> Self {
+        Self::Program {
+            operator,
+            cause: ProgramError::IndexOutOfRange { index, extent },
+        }
     }
 }
 

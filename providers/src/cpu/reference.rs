@@ -28,7 +28,11 @@ fn operations(graph: &Graph, node: &Node) -> f64 {
     /// A multiply-add in a plain loop, against handling one element of any type.
     const MULTIPLY_ADD: f64 = 0.1;
     let results = graph[node.result()].len() as f64;
-    let read: f64 = node.operands.iter().map(|operand| operand.view.len() as f64).sum();
+    let read: f64 = node
+        .operands
+        .iter()
+        .map(|operand| operand.view.len() as f64)
+        .sum();
     let inner = match &node.primitive {
         Primitive::MatMul => MULTIPLY_ADD * node.operands[0].shape()[node.operands[0].rank() - 1] as f64,
         Primitive::Conv { .. } => {
@@ -46,7 +50,13 @@ pub(super) struct Reference(pub(super) Region);
 // SAFETY: it touches only the buffers that it is given, and writes every byte of its outputs.
 unsafe impl Executable for Reference {
     unsafe fn run(&self, _queue: &mut dyn Queue, buffers: Buffers<'_>) -> Result<(), Fault> {
-        let Region { graph, nodes, inputs, outputs, .. } = &self.0;
+        let Region {
+            graph,
+            nodes,
+            inputs,
+            outputs,
+            ..
+        } = &self.0;
         let given = |value| {
             let position = inputs.iter().position(|&input| input == value);
             // SAFETY: the inputs are live host memory that nothing writes during the run.
@@ -55,8 +65,13 @@ unsafe impl Executable for Reference {
         let results = evaluate_nodes(graph, nodes.iter().copied(), given).map_err(|error| {
             let node = &graph[error.node];
             match error.cause {
-                ProgramError::TooLarge { .. } => Fault::OutOfMemory { bytes: graph[node.result()].bytes() },
-                cause => Fault::Program { operator: node.source, cause },
+                ProgramError::TooLarge { .. } => Fault::OutOfMemory {
+                    bytes: graph[node.result()].bytes(),
+                },
+                cause => Fault::Program {
+                    operator: node.source,
+                    cause,
+                },
             }
         })?;
         for (value, span) in outputs.iter().zip(buffers.outputs) {

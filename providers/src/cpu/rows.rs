@@ -36,7 +36,9 @@ pub(super) struct Rows {
 
 impl Rows {
     pub fn new(region: &Region, Machine { threads, .. }: Machine) -> Option<Self> {
-        let Body::Single { primitive, operands } = &region.body else { return None };
+        let Body::Single { primitive, operands } = &region.body else {
+            return None;
+        };
         let job = match *primitive {
             Primitive::Scan => Job::Scan,
             Primitive::ArgSort { count, descending } => Job::Sort { count, descending },
@@ -44,8 +46,19 @@ impl Rows {
         };
         let (input, len) = (&operands[0], *operands[0].view.shape.last()?);
         let count = input.view.len() / len;
-        let rows = Cut::new(count, 1, (TASK_ELEMENTS / len).max(count.div_ceil(16 * threads - 15)));
-        Some(Self { job, input: Stack::of_rows(input, &input.view), dtype: input.dtype, len, rows, threads })
+        let rows = Cut::new(
+            count,
+            1,
+            (TASK_ELEMENTS / len).max(count.div_ceil(16 * threads - 15)),
+        );
+        Some(Self {
+            job,
+            input: Stack::of_rows(input, &input.view),
+            dtype: input.dtype,
+            len,
+            rows,
+            threads,
+        })
     }
 
     pub fn estimate(&self, region: &Region) -> Estimate {
@@ -57,16 +70,23 @@ impl Rows {
         let operations =
             (self.input.starts.len() * (self.len + 10)) as f64 * (each + if is_common { 0.0 } else { 5.0 });
         let work = Work::new(prior::SCALAR, operations, region.boundary_bytes() as u64);
-        Estimate::new([Work { threads: self.threads.min(self.rows.parts) as u32, ..work }])
+        Estimate::new([Work {
+            threads: self.threads.min(self.rows.parts) as u32,
+            ..work
+        }])
     }
 
     unsafe fn scan(&self, row: Grid, to: *mut u8) {
         // SAFETY: the caller promises the row, and room for its sums.
         unsafe {
             match self.dtype {
-                DType::F32 => {
-                    scan(row, self.len, to, |total: f64, x: f32| total + f64::from(x), |total| total as f32)
-                }
+                DType::F32 => scan(
+                    row,
+                    self.len,
+                    to,
+                    |total: f64, x: f32| total + f64::from(x),
+                    |total| total as f32,
+                ),
                 DType::F64 => scan(row, self.len, to, |total: f64, x: f64| total + x, |total| total),
                 dtype if dtype.size() == 1 => scan(row, self.len, to, u8::wrapping_add, |total| total),
                 dtype if dtype.size() == 2 => scan(row, self.len, to, u16::wrapping_add, |total| total),
@@ -93,7 +113,10 @@ impl Rows {
                 keys.select_nth_unstable(count);
             }
             keys[..count].sort_unstable();
-            keys[..count].iter().enumerate().for_each(|(place, key)| to.add(place).write(key.1 as i64));
+            keys[..count]
+                .iter()
+                .enumerate()
+                .for_each(|(place, key)| to.add(place).write(key.1 as i64));
         }
     }
 
@@ -103,14 +126,22 @@ impl Rows {
         let of_float = |value: f64| {
             // Adding zero makes the two zeros one.
             let bits = (value + 0.0).to_bits();
-            if value.is_nan() { u64::MAX } else { bits ^ ((bits as i64 >> 63) as u64 | SIGN) }
+            if value.is_nan() {
+                u64::MAX
+            } else {
+                bits ^ ((bits as i64 >> 63) as u64 | SIGN)
+            }
         };
         // SAFETY: the caller promises one element.
         unsafe {
             if self.dtype == DType::F32 {
                 return of_float(element.cast::<f32>().read().into());
             }
-            let scalar = Scalar::read(self.dtype, std::slice::from_raw_parts(element, self.dtype.size()), 0);
+            let scalar = Scalar::read(
+                self.dtype,
+                std::slice::from_raw_parts(element, self.dtype.size()),
+                0,
+            );
             if self.dtype.is_float() {
                 of_float(scalar.to_f64())
             } else {
@@ -141,11 +172,22 @@ unsafe fn scan<T: Copy, S: Copy + Default>(
 unsafe impl Executable for Rows {
     unsafe fn run(&self, queue: &mut dyn Queue, buffers: Buffers<'_>) -> Result<(), Fault> {
         let keeps_keys = matches!(self.job, Job::Sort { count: 2.., .. });
-        let workspace_bytes = if keeps_keys { self.len * size_of::<Key>() } else { 0 };
-        let sharing = Sharing { threads: self.threads, tasks: self.rows.parts, workspace_bytes };
+        let workspace_bytes = if keeps_keys {
+            self.len * size_of::<Key>()
+        } else {
+            0
+        };
+        let sharing = Sharing {
+            threads: self.threads,
+            tasks: self.rows.parts,
+            workspace_bytes,
+        };
         own_queue::<CpuQueue>(queue)?.share(sharing, &|task, workspace| {
             for index in self.rows.part(task) {
-                let (row, output) = (self.input.matrix(&buffers, index), start_of(Slot::Output(0), &buffers));
+                let (row, output) = (
+                    self.input.matrix(&buffers, index),
+                    start_of(Slot::Output(0), &buffers),
+                );
                 // SAFETY: the caller promises the buffers, and each task has its own rows.
                 unsafe {
                     match self.job {

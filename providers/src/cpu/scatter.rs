@@ -37,12 +37,21 @@ pub(super) struct Scatter {
 
 impl Scatter {
     pub fn new(region: &Region, machine: Machine) -> Option<Self> {
-        let Body::Single { primitive: Primitive::Scatter { base, axes, combine }, operands } = &region.body
+        let Body::Single {
+            primitive: Primitive::Scatter { base, axes, combine },
+            operands,
+        } = &region.body
         else {
             return None;
         };
-        let [data, updates, indices @ ..] = &operands[..] else { return None };
-        let result = Access { slot: Slot::Output(0), dtype: data.dtype, view: View::dense(&data.view.shape) };
+        let [data, updates, indices @ ..] = &operands[..] else {
+            return None;
+        };
+        let result = Access {
+            slot: Slot::Output(0),
+            dtype: data.dtype,
+            view: View::dense(&data.view.shape),
+        };
         let indices: SmallVec<[_; 1]> = indices
             .iter()
             .zip(axes)
@@ -52,7 +61,11 @@ impl Scatter {
         Some(Self {
             updates: Stack::of_rows(updates, &updates.view),
             targets: Stack::of_rows(&result, base),
-            run: if indices.iter().all(|(stack, ..)| stack.strides.1 == 0) { width.max(1) } else { 1 },
+            run: if indices.iter().all(|(stack, ..)| stack.strides.1 == 0) {
+                width.max(1)
+            } else {
+                1
+            },
             start: copying(data.clone(), result),
             indices,
             width,
@@ -72,9 +85,15 @@ impl Scatter {
             _ => 8.0,
         };
         let operations = each * updates as f64 + 6.0 * (updates / self.run) as f64;
-        let scattering = Work::new(prior::SCALAR, operations, 2 * (updates * self.dtype.size()) as u64);
+        let scattering = Work::new(
+            prior::SCALAR,
+            operations,
+            2 * (updates * self.dtype.size()) as u64,
+        );
         Estimate::new([
-            Outline::new(&self.start, processor).shared(&self.start, threads).work(&self.start, threads),
+            Outline::new(&self.start, processor)
+                .shared(&self.start, threads)
+                .work(&self.start, threads),
             scattering,
         ])
     }
@@ -84,7 +103,10 @@ impl Scatter {
     }
 
     unsafe fn line(&self, buffers: &Buffers<'_>, line: usize) -> Outcome {
-        let (updates, targets) = (self.updates.matrix(buffers, line), self.targets.matrix(buffers, line));
+        let (updates, targets) = (
+            self.updates.matrix(buffers, line),
+            self.targets.matrix(buffers, line),
+        );
         for column in (0..self.width).step_by(self.run) {
             let mut to = targets.from(0, column);
             for (stack, dtype, axis) in &self.indices {
@@ -97,7 +119,11 @@ impl Scatter {
                         at.cast::<i64>().read()
                     }
                 };
-                let bad = BadIndex { index, extent: axis.extent, operator: self.operator };
+                let bad = BadIndex {
+                    index,
+                    extent: axis.extent,
+                    operator: self.operator,
+                };
                 let reach = reference::resolve_index(index, *axis).map_err(|_| bad)?;
                 to.start = to.start.wrapping_offset(reach * self.dtype.size() as isize);
             }
@@ -112,7 +138,15 @@ impl Scatter {
         // SAFETY: the caller promises `run` elements of each, and the updates are not part of the result.
         unsafe {
             match (self.combine, self.dtype) {
-                (None, _) => (self.copy)(&Transfer { to, from, lines: 1, width: self.run }, &()),
+                (None, _) => (self.copy)(
+                    &Transfer {
+                        to,
+                        from,
+                        lines: 1,
+                        width: self.run,
+                    },
+                    &(),
+                ),
                 (Some(ReduceOp::Sum), DType::F32) => {
                     (0..self.run).for_each(|column| *to.at::<f32>(0, column) += *from.at::<f32>(0, column))
                 }
@@ -133,16 +167,34 @@ impl Scatter {
 /// The kernel that copies one access to a dense one of its shape.
 fn copying(from: Access, to: Access) -> Kernel {
     let coalesced = from.view.coalesced();
-    let view = if coalesced.rank() == 0 { View::from_axes(from.view.offset, [(1, 1)]) } else { coalesced };
-    let step = |op, arguments| Instruction { op, arguments, dtype: to.dtype, level: Level::Element };
-    let instructions = vec![step(Op::Load(0), smallvec![]), step(Op::Store(1), smallvec![Register(0)])];
+    let view = if coalesced.rank() == 0 {
+        View::from_axes(from.view.offset, [(1, 1)])
+    } else {
+        coalesced
+    };
+    let step = |op, arguments| Instruction {
+        op,
+        arguments,
+        dtype: to.dtype,
+        level: Level::Element,
+    };
+    let instructions = vec![
+        step(Op::Load(0), smallvec![]),
+        step(Op::Store(1), smallvec![Register(0)]),
+    ];
     Kernel {
         code: Arc::new(Code { instructions }),
         shape: view.shape.clone(),
         row_axes: 0,
         accesses: vec![
-            Access { view: view.clone(), ..from },
-            Access { view: View::dense(&view.shape), ..to },
+            Access {
+                view: view.clone(),
+                ..from
+            },
+            Access {
+                view: View::dense(&view.shape),
+                ..to
+            },
         ],
         parameters: SmallVec::new(),
         indexed: SmallVec::new(),

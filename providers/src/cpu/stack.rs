@@ -23,15 +23,32 @@ impl Stack {
     pub fn of_matrices(access: &Access) -> Self {
         let (view, outer) = (&access.view, access.view.rank() - 2);
         // The stride of an axis of size 1 is never used, so it may as well be the one that allows the most.
-        let stride = |axis: usize| if view.shape[axis] == 1 { 1 } else { view.strides[axis] };
-        Self::new(access, view.axes().take(outer), (stride(outer), stride(outer + 1)))
+        let stride = |axis: usize| {
+            if view.shape[axis] == 1 {
+                1
+            } else {
+                view.strides[axis]
+            }
+        };
+        Self::new(
+            access,
+            view.axes().take(outer),
+            (stride(outer), stride(outer + 1)),
+        )
     }
 
     /// Each matrix is one row, along the last axis.
     pub fn of_rows(access: &Access, view: &View) -> Self {
         let outer = view.rank().saturating_sub(1);
-        let access = Access { view: view.clone(), ..*access };
-        Self::new(&access, view.axes().take(outer), (0, view.strides.get(outer).copied().unwrap_or(1)))
+        let access = Access {
+            view: view.clone(),
+            ..*access
+        };
+        Self::new(
+            &access,
+            view.axes().take(outer),
+            (0, view.strides.get(outer).copied().unwrap_or(1)),
+        )
     }
 
     pub fn new(
@@ -40,7 +57,12 @@ impl Stack {
         strides: (isize, isize),
     ) -> Self {
         let starts = View::from_axes(access.view.offset, axes).coalesced();
-        Self { slot: access.slot, size: access.dtype.size(), starts, strides }
+        Self {
+            slot: access.slot,
+            size: access.dtype.size(),
+            starts,
+            strides,
+        }
     }
 
     /// Whether every matrix is the same one.
@@ -52,7 +74,11 @@ impl Stack {
     pub fn as_one(&self, rows: usize) -> Option<Self> {
         let all = View::from_axes(0, self.starts.axes().chain([(rows, self.strides.0)])).coalesced();
         let strides = (all.strides.first().copied().unwrap_or(1), self.strides.1);
-        (all.rank() <= 1).then(|| Self { starts: View::from_axes(self.starts.offset, []), strides, ..*self })
+        (all.rank() <= 1).then(|| Self {
+            starts: View::from_axes(self.starts.offset, []),
+            strides,
+            ..*self
+        })
     }
 
     /// One matrix of a buffer that starts here.

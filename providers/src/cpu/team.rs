@@ -82,7 +82,9 @@ impl Team {
         Self {
             threads: threads.clamp(1, MOST_THREADS),
             shares_pool: lends_pool || borrowed_pool.is_some(),
-            pool: borrowed_pool.map(|pool| OnceLock::from(Some(pool))).unwrap_or_default(),
+            pool: borrowed_pool
+                .map(|pool| OnceLock::from(Some(pool)))
+                .unwrap_or_default(),
             board: OnceLock::new(),
         }
     }
@@ -115,7 +117,11 @@ impl Team {
     /// Runs each task once, on threads whose seats are below `seats`.
     pub fn share(&self, seats: usize, tasks: usize, task: &Task<'_>) {
         let seats = seats.min(self.threads).min(tasks);
-        let board = if seats > 1 { self.board.get_or_init(|| self.start()).as_ref() } else { None };
+        let board = if seats > 1 {
+            self.board.get_or_init(|| self.start()).as_ref()
+        } else {
+            None
+        };
         let Some((board, notice)) = board.and_then(|board| Some((board, board.take_notice()?))) else {
             return (0..tasks).for_each(|index| task(index, 0));
         };
@@ -158,7 +164,11 @@ impl Drop for Team {
         if let Some(Some(board)) = self.board.get() {
             board.closed.store(true, SeqCst);
             std::sync::atomic::fence(SeqCst);
-            board.seats.iter().filter_map(|seat| seat.0.parked.get()).for_each(Thread::unpark);
+            board
+                .seats
+                .iter()
+                .filter_map(|seat| seat.0.parked.get())
+                .for_each(Thread::unpark);
         }
     }
 }
@@ -168,7 +178,9 @@ struct Posted<'a>(&'a Notice, usize);
 
 impl<'a> Posted<'a> {
     fn new(notice: &'a Notice, job: Job) -> Self {
-        notice.claimed[..job.seats].iter().for_each(|claimed| claimed.0.store(0, Relaxed));
+        notice.claimed[..job.seats]
+            .iter()
+            .for_each(|claimed| claimed.0.store(0, Relaxed));
         // SAFETY: this thread owns the notice, which is not open, and the last job's visitors have left.
         unsafe { *notice.job.get() = Some(job) };
         notice.state.fetch_add(OPEN + job.seats * SEAT, SeqCst);
@@ -205,7 +217,9 @@ fn wants(state: usize, seat: usize) -> bool {
 
 impl Board {
     fn take_notice(&self) -> Option<&Notice> {
-        self.notices.iter().find(|notice| notice.state.fetch_or(OWNED, Acquire) & OWNED == 0)
+        self.notices
+            .iter()
+            .find(|notice| notice.state.fetch_or(OWNED, Acquire) & OWNED == 0)
     }
 
     fn work(self: &Arc<Self>, notice: &Notice, Job { task, tasks, seats }: Job, seat: usize) {
@@ -245,7 +259,10 @@ impl Board {
             self.watch(seat);
             is_taken.store(false, SeqCst);
             // A job posted just now may have seen the seat as taken.
-            let is_wanted = self.notices.iter().any(|notice| wants(notice.state.load(SeqCst), seat));
+            let is_wanted = self
+                .notices
+                .iter()
+                .any(|notice| wants(notice.state.load(SeqCst), seat));
             if is_wanted && !is_taken.swap(true, SeqCst) {
                 continue;
             }
@@ -260,14 +277,26 @@ impl Board {
 
     /// Works on each job that is posted, until none has come for a while.
     fn watch(self: &Arc<Self>, seat: usize) {
-        let between_calls = if self.owns_pool { PATIENCE_BETWEEN_CALLS } else { Duration::ZERO };
+        let between_calls = if self.owns_pool {
+            PATIENCE_BETWEEN_CALLS
+        } else {
+            Duration::ZERO
+        };
         let (mut spins, mut idle_since) = (0, None);
         loop {
-            if let Some(notice) = self.notices.iter().find(|notice| wants(notice.state.load(Relaxed), seat)) {
+            if let Some(notice) = self
+                .notices
+                .iter()
+                .find(|notice| wants(notice.state.load(Relaxed), seat))
+            {
                 self.visit(notice, seat);
                 (spins, idle_since) = (0, None);
             } else if relax(&mut spins) {
-                let patience = if self.in_call.0.load(Relaxed) { PATIENCE_IN_CALL } else { between_calls };
+                let patience = if self.in_call.0.load(Relaxed) {
+                    PATIENCE_IN_CALL
+                } else {
+                    between_calls
+                };
                 if idle_since.get_or_insert_with(Instant::now).elapsed() >= patience {
                     return;
                 }

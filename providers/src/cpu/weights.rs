@@ -25,7 +25,14 @@ impl Recipe {
     /// For a stack that repeats one matrix of the tensor.
     pub fn new(tensor: &Tensor, gemm: Gemm, matrix: &Stack, depth: usize, columns: usize) -> Self {
         let (offset, strides) = (matrix.starts.offset, matrix.strides);
-        Self { tensor: tensor.id(), arithmetic: gemm.arithmetic, offset, strides, depth, columns }
+        Self {
+            tensor: tensor.id(),
+            arithmetic: gemm.arithmetic,
+            offset,
+            strides,
+            depth,
+            columns,
+        }
     }
 
     pub fn key(&self) -> SetupKey {
@@ -40,7 +47,9 @@ pub(super) struct PackedWeights(Mutex<FxHashMap<SetupKey, (Recipe, Weak<HostAllo
 impl PackedWeights {
     pub fn has(&self, key: SetupKey) -> bool {
         let packed = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        packed.get(&key).is_some_and(|(_, panels)| panels.strong_count() > 0)
+        packed
+            .get(&key)
+            .is_some_and(|(_, panels)| panels.strong_count() > 0)
     }
 
     /// The panels for a recipe, which was made from these same arguments.
@@ -59,7 +68,9 @@ impl PackedWeights {
         if let Some(panels) = known {
             return Ok(panels);
         }
-        let panels = Arc::new(HostAllocation::new(gemm.stored_bytes(recipe.depth, recipe.columns))?);
+        let panels = Arc::new(HostAllocation::new(
+            gemm.stored_bytes(recipe.depth, recipe.columns),
+        )?);
         let from = matrix.matrix_in(tensor.bytes().as_ptr().cast_mut(), 0);
         // SAFETY: an operand's view lies within its tensor, which is only read, and the panels are new.
         unsafe { gemm.store(from, recipe.depth, recipe.columns, panels.span().pointer()) };

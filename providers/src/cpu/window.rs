@@ -58,12 +58,17 @@ impl<'a> Windows<'a> {
     /// For pooling, or a convolution whose groups each have one channel, of floats over at most three axes.
     pub fn new(region: &'a Region, machine: Machine) -> Option<Self> {
         let (input, weights, window, op, epilogue) = match &region.body {
-            Body::Single { primitive: Primitive::Pool { window, op }, operands } => {
-                (&operands[0], None, &**window, *op, None)
-            }
-            Body::Conv { conv, epilogue } if conv.groups > 1 && conv.weights.view.shape[1] == 1 => {
-                (&conv.input, Some(&conv.weights), &conv.window, ReduceOp::Sum, epilogue.as_ref())
-            }
+            Body::Single {
+                primitive: Primitive::Pool { window, op },
+                operands,
+            } => (&operands[0], None, &**window, *op, None),
+            Body::Conv { conv, epilogue } if conv.groups > 1 && conv.weights.view.shape[1] == 1 => (
+                &conv.input,
+                Some(&conv.weights),
+                &conv.window,
+                ReduceOp::Sum,
+                epilogue.as_ref(),
+            ),
             _ => return None,
         };
         let missing = 3usize.checked_sub(window.size.len())?;
@@ -71,12 +76,24 @@ impl<'a> Windows<'a> {
         let plane_count =
             input.view.shape[0] * weights.map_or(input.view.shape[1], |weights| weights.view.shape[0]);
         let positions: usize = window.output.iter().product();
-        let planes =
-            Cut::new(plane_count, 1, (BLOCK / positions).min(plane_count.div_ceil(4 * machine.threads - 3)));
-        let windows = Self { input, weights, op, epilogue, axes, planes, plane_count, machine };
-        let padded = axes
-            .iter()
-            .try_fold(1usize, |len, axis| len.checked_mul(axis.padded.checked_add(axis.stride)?))?;
+        let planes = Cut::new(
+            plane_count,
+            1,
+            (BLOCK / positions).min(plane_count.div_ceil(4 * machine.threads - 3)),
+        );
+        let windows = Self {
+            input,
+            weights,
+            op,
+            epilogue,
+            axes,
+            planes,
+            plane_count,
+            machine,
+        };
+        let padded = axes.iter().try_fold(1usize, |len, axis| {
+            len.checked_mul(axis.padded.checked_add(axis.stride)?)
+        })?;
         let fits = matches!(input.dtype, DType::F32 | DType::F64)
             && windows.taps() <= MOST_TAPS
             && padded <= MOST_PADDED;
@@ -94,7 +111,12 @@ impl<'a> Windows<'a> {
     pub fn estimate(&self) -> Option<Estimate> {
         let ([depth, height, width], size, positions) =
             (self.axes, self.input.dtype.size(), self.positions());
-        let copying = self.input.view.len() * if width.stride > 1 || width.input_stride != 1 { 8 } else { 2 };
+        let copying = self.input.view.len()
+            * if width.stride > 1 || width.input_stride != 1 {
+                8
+            } else {
+                2
+            };
         let lanes = self.machine.processor.vector_bytes() / size;
         let row = (width.output.next_multiple_of(lanes) * size / 4)
             * self.taps()
@@ -102,8 +124,10 @@ impl<'a> Windows<'a> {
         let operations = copying + self.plane_count * (depth.output * height.output * (row + 150) + 800);
         let bytes = (self.input.view.distinct_len() + self.plane_count * positions) * size;
         let work = Work::new(prior::ELEMENTWISE, operations as f64, bytes as u64);
-        let mut estimate =
-            Estimate::new([Work { threads: self.machine.threads.min(self.planes.parts) as u32, ..work }]);
+        let mut estimate = Estimate::new([Work {
+            threads: self.machine.threads.min(self.planes.parts) as u32,
+            ..work
+        }]);
         if let Some(kernel) = self.epilogue {
             estimate.add_within(
                 prior::ELEMENTWISE,
@@ -114,8 +138,15 @@ impl<'a> Windows<'a> {
     }
 
     pub fn prepare(self) -> Option<impl Executable + use<>> {
-        let (Self { input, axes, machine: Machine { processor, threads }, .. }, positions) =
-            (&self, self.positions());
+        let (
+            Self {
+                input,
+                axes,
+                machine: Machine { processor, threads },
+                ..
+            },
+            positions,
+        ) = (&self, self.positions());
         let (size, shape) = (input.dtype.size(), &input.view.shape);
         let epilogue = match self.epilogue {
             Some(kernel) => Some(Epilogue::new(kernel, positions, positions, *processor)?),
@@ -133,7 +164,11 @@ impl<'a> Windows<'a> {
             block_bytes + padded_bytes.max(epilogue.as_ref().map_or(0, Epilogue::workspace_bytes));
         let repeats = self.plane_count / (shape[0] * shape[1]);
         let filters = |weights: &Access| {
-            Stack::new(weights, [(shape[0], 0), (shape[1] * repeats, self.taps() as isize)], (0, 1))
+            Stack::new(
+                weights,
+                [(shape[0], 0), (shape[1] * repeats, self.taps() as isize)],
+                (0, 1),
+            )
         };
         Some(Sliding {
             input: Stack::new(
@@ -152,7 +187,11 @@ impl<'a> Windows<'a> {
             },
             copy: copier(*processor, size),
             padding: self.op.identity(input.dtype).bits(),
-            sharing: Sharing { threads: *threads, tasks: self.planes.parts, workspace_bytes },
+            sharing: Sharing {
+                threads: *threads,
+                tasks: self.planes.parts,
+                workspace_bytes,
+            },
             planes: self.planes,
             geometry,
             epilogue,
@@ -167,15 +206,20 @@ impl<'a> Windows<'a> {
 impl Axis {
     fn new(input: &Access, window: &Window, axis: Option<usize>) -> Self {
         let of = |values: &[usize], missing| axis.map_or(missing, |axis| values[axis]);
-        let (output, stride, pad) =
-            (of(&window.output, 1), of(&window.strides, 1), of(&window.pads_before, 0));
+        let (output, stride, pad) = (
+            of(&window.output, 1),
+            of(&window.strides, 1),
+            of(&window.pads_before, 0),
+        );
         let (size, dilation) = (of(&window.size, 1), of(&window.dilations, 1));
         let padded = (output - 1)
             .saturating_mul(stride)
             .saturating_add((size - 1).saturating_mul(dilation))
             .saturating_add(1);
-        let (met, input_stride) =
-            (of(&input.view.shape[2..], 1), axis.map_or(0, |axis| input.view.strides[axis + 2]));
+        let (met, input_stride) = (
+            of(&input.view.shape[2..], 1),
+            axis.map_or(0, |axis| input.view.strides[axis + 2]),
+        );
         Self {
             input: met.min(padded.saturating_sub(pad)),
             input_stride,
@@ -208,7 +252,13 @@ impl Geometry {
             along(width).map(move |x| start + x % width.stride * phase + x / width.stride)
         };
         let taps = along(depth).flat_map(|z| along(height).flat_map(move |y| in_row(z * slice + y * row)));
-        Self { axes, phase, row, slice, taps: taps.collect() }
+        Self {
+            axes,
+            phase,
+            row,
+            slice,
+            taps: taps.collect(),
+        }
     }
 
     fn padded_len(&self) -> usize {
@@ -248,27 +298,48 @@ impl Sliding {
             None => Grid::dense(start_of(Slot::Output(0), buffers), self.positions, self.size)
                 .from(planes.start, 0),
         };
-        let padding = if self.size == 4 { self.padding << 32 | self.padding } else { self.padding };
+        let padding = if self.size == 4 {
+            self.padding << 32 | self.padding
+        } else {
+            self.padding
+        };
         // SAFETY: the buffers are the region's, each task has its own planes, and the workspace was sized for this.
         unsafe {
             (0..self.padded_bytes / 8).for_each(|word| padded.cast::<u64>().add(word).write(padding));
             for (line, plane) in planes.clone().enumerate() {
                 self.pad(self.input.matrix(buffers, plane), padded);
-                let weights =
-                    self.weights.as_ref().map_or(padded, |weights| weights.matrix(buffers, plane).start);
-                (self.slide)(&self.geometry, &Plane { padded, weights, result: block.at(line, 0) });
+                let weights = self
+                    .weights
+                    .as_ref()
+                    .map_or(padded, |weights| weights.matrix(buffers, plane).start);
+                (self.slide)(
+                    &self.geometry,
+                    &Plane {
+                        padded,
+                        weights,
+                        result: block.at(line, 0),
+                    },
+                );
             }
-            self.epilogue
-                .as_ref()
-                .map_or(Ok(()), |epilogue| epilogue.run(buffers, block, planes, 0..self.positions, padded))
+            self.epilogue.as_ref().map_or(Ok(()), |epilogue| {
+                epilogue.run(buffers, block, planes, 0..self.positions, padded)
+            })
         }
     }
 
     /// Copies a plane into the middle of the padding.
     unsafe fn pad(&self, plane: Grid, padded: *mut u8) {
-        let Geometry { axes: [depth, height, width], phase, row, slice, .. } = self.geometry;
+        let Geometry {
+            axes: [depth, height, width],
+            phase,
+            row,
+            slice,
+            ..
+        } = self.geometry;
         for z in 0..depth.input {
-            let start = plane.start.wrapping_offset(z as isize * depth.input_stride * self.size as isize);
+            let start = plane
+                .start
+                .wrapping_offset(z as isize * depth.input_stride * self.size as isize);
             for first in 0..width.stride.min(width.input) {
                 let x = first + width.pad;
                 let at =
@@ -295,8 +366,9 @@ impl Sliding {
 unsafe impl Executable for Sliding {
     unsafe fn run(&self, queue: &mut dyn Queue, buffers: Buffers<'_>) -> Result<(), Fault> {
         // SAFETY: the caller's promise.
-        own_queue::<CpuQueue>(queue)?
-            .share(self.sharing, &|task, workspace| unsafe { self.task(&buffers, task, workspace) })
+        own_queue::<CpuQueue>(queue)?.share(self.sharing, &|task, workspace| unsafe {
+            self.task(&buffers, task, workspace)
+        })
     }
 }
 
@@ -330,7 +402,10 @@ impl<T: Real, const KIND: u8> Routine<Geometry, Plane> for Slide<T, KIND> {
     unsafe fn run<I: Isa>(geometry: &Geometry, plane: &Plane) {
         let ([depth, height, width], lanes, weights) =
             (geometry.axes, T::In::<I>::LANES, plane.weights.cast());
-        let (mut to, mut left) = (plane.result.cast::<T>(), depth.output * height.output * width.output);
+        let (mut to, mut left) = (
+            plane.result.cast::<T>(),
+            depth.output * height.output * width.output,
+        );
         for z in 0..depth.output {
             for y in 0..height.output {
                 // SAFETY: the padded plane holds every window and a margin. A row's last vector may spill into the

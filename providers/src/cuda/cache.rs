@@ -20,14 +20,21 @@ pub struct Cache {
 impl Cache {
     /// For one architecture, on drivers of one major version of CUDA.
     pub fn new(folder: &Path, cuda: u32, architecture: u32) -> Self {
-        let folder = folder.join(format!("{}-cuda{cuda}-sm{architecture}", env!("CARGO_PKG_VERSION")));
-        Self { folder, warnings: Mutex::default() }
+        let folder = folder.join(format!(
+            "{}-cuda{cuda}-sm{architecture}",
+            env!("CARGO_PKG_VERSION")
+        ));
+        Self {
+            folder,
+            warnings: Mutex::default(),
+        }
     }
 
     pub fn take_warnings(&self) -> Vec<String> {
-        self.warnings
-            .lock()
-            .map_or_else(|_| Vec::new(), |mut all| std::mem::take(&mut *all).into_iter().collect())
+        self.warnings.lock().map_or_else(
+            |_| Vec::new(),
+            |mut all| std::mem::take(&mut *all).into_iter().collect(),
+        )
     }
 
     fn warn(&self, message: String) {
@@ -36,22 +43,33 @@ impl Cache {
 
     /// The kernels that seem to be there.
     pub fn keys(&self) -> impl Iterator<Item = SetupKey> {
-        fs::read_dir(&self.folder).into_iter().flatten().filter_map(|entry| {
-            let name = entry.ok()?.file_name();
-            u64::from_str_radix(name.to_str()?.strip_suffix(".kernel")?, 16).ok().map(SetupKey)
-        })
+        fs::read_dir(&self.folder)
+            .into_iter()
+            .flatten()
+            .filter_map(|entry| {
+                let name = entry.ok()?.file_name();
+                u64::from_str_radix(name.to_str()?.strip_suffix(".kernel")?, 16)
+                    .ok()
+                    .map(SetupKey)
+            })
     }
 
     pub fn read(&self, key: SetupKey, source: &str) -> Option<Vec<u8>> {
         let path = self.path(key);
         let file = fs::read(&path).ok()?;
-        let whole =
-            file.split_last_chunk().filter(|(body, sum)| crc32fast::hash(body).to_le_bytes() == **sum);
+        let whole = file
+            .split_last_chunk()
+            .filter(|(body, sum)| crc32fast::hash(body).to_le_bytes() == **sum);
         let Some((body, _)) = whole else {
-            self.warn(format!("the cached kernel {} was damaged, so it was compiled again", path.display()));
+            self.warn(format!(
+                "the cached kernel {} was damaged, so it was compiled again",
+                path.display()
+            ));
             return None;
         };
-        body.strip_prefix(source.as_bytes())?.strip_prefix(b"\0").map(<[u8]>::to_vec)
+        body.strip_prefix(source.as_bytes())?
+            .strip_prefix(b"\0")
+            .map(<[u8]>::to_vec)
     }
 
     /// A kernel that cannot be kept still runs, so this only warns.

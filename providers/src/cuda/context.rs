@@ -45,7 +45,9 @@ impl Drop for Primary {
 impl Primary {
     fn enter(&self) -> Result<(), Fault> {
         // SAFETY: the context is retained.
-        self.driver.check("enter its context", unsafe { (self.driver.api.cuCtxSetCurrent)(self.raw) })
+        self.driver.check("enter its context", unsafe {
+            (self.driver.api.cuCtxSetCurrent)(self.raw)
+        })
     }
 
     fn new_stream(&self) -> Result<Stream, Fault> {
@@ -53,7 +55,8 @@ impl Primary {
         // SAFETY: the functions are a pair.
         unsafe {
             Owned::new(api.cuStreamDestroy_v2, |made| {
-                self.driver.check("make a stream", (api.cuStreamCreate)(made, flags))
+                self.driver
+                    .check("make a stream", (api.cuStreamCreate)(made, flags))
             })
         }
     }
@@ -65,7 +68,11 @@ impl Context {
         // SAFETY: the handle is the driver's own, and the pointer is to a live value.
         let status = unsafe { (driver.api.cuDevicePrimaryCtxRetain)(&raw mut raw, gpu.handle) };
         driver.check("start the device", status)?;
-        let primary = Primary { raw, device: gpu.handle, driver: driver.clone() };
+        let primary = Primary {
+            raw,
+            device: gpu.handle,
+            driver: driver.clone(),
+        };
         primary.enter()?;
         // Graphs can hold such launches from CUDA 12.3 on.
         let overlaps_launches = gpu.architecture >= 90 && driver.version >= 12_030;
@@ -97,7 +104,9 @@ impl Context {
 
     pub fn synchronize(&self) -> Result<(), Fault> {
         // SAFETY: the stream is live.
-        self.check("finish its work", unsafe { (self.api().cuStreamSynchronize)(self.stream.raw()) })
+        self.check("finish its work", unsafe {
+            (self.api().cuStreamSynchronize)(self.stream.raw())
+        })
     }
 
     /// Waits before something that queued work may use is freed. A fault is left for a queue to report.
@@ -163,7 +172,14 @@ impl DeviceMemory {
         // SAFETY: the pointer is to a live integer.
         let status = unsafe { (context.api().cuMemAlloc_v2)(&raw mut address, bytes) };
         context.primary.driver.check_allocation(bytes, status)?;
-        Ok(Self { span: Span { base: address as usize, offset: 0, bytes }, context: context.clone() })
+        Ok(Self {
+            span: Span {
+                base: address as usize,
+                offset: 0,
+                bytes,
+            },
+            context: context.clone(),
+        })
     }
 
     /// Queues the writing of zeros over all of it.
@@ -199,14 +215,27 @@ pub struct PinnedMemory {
 
 impl PinnedMemory {
     pub fn new(context: &Arc<Context>, bytes: usize) -> Result<Self, Fault> {
-        let (mut pointer, flags) =
-            (null_mut::<c_void>(), sys::CU_MEMHOSTALLOC_PORTABLE | sys::CU_MEMHOSTALLOC_DEVICEMAP);
+        let (mut pointer, flags) = (
+            null_mut::<c_void>(),
+            sys::CU_MEMHOSTALLOC_PORTABLE | sys::CU_MEMHOSTALLOC_DEVICEMAP,
+        );
         // SAFETY: the pointer is to a live value.
         let status = unsafe { (context.api().cuMemHostAlloc)(&raw mut pointer, bytes, flags) };
         context.primary.driver.check_allocation(bytes, status)?;
         let base = pointer.expose_provenance();
-        context.pinned.write().unwrap_or_else(PoisonError::into_inner).insert(base, base + bytes);
-        Ok(Self { span: Span { base, offset: 0, bytes }, context: context.clone() })
+        context
+            .pinned
+            .write()
+            .unwrap_or_else(PoisonError::into_inner)
+            .insert(base, base + bytes);
+        Ok(Self {
+            span: Span {
+                base,
+                offset: 0,
+                bytes,
+            },
+            context: context.clone(),
+        })
     }
 }
 
@@ -220,7 +249,11 @@ unsafe impl Allocation for PinnedMemory {
 impl Drop for PinnedMemory {
     fn drop(&mut self) {
         self.context.settle();
-        self.context.pinned.write().unwrap_or_else(PoisonError::into_inner).remove(&self.span.base);
+        self.context
+            .pinned
+            .write()
+            .unwrap_or_else(PoisonError::into_inner)
+            .remove(&self.span.base);
         // SAFETY: it was allocated in this context, and no queued work is left to use it.
         unsafe { (self.context.api().cuMemFreeHost)(self.span.pointer().cast()) };
     }

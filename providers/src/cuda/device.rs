@@ -47,11 +47,17 @@ pub struct Started {
 
 impl Started {
     pub fn cublaslt(&self) -> Result<&CublasLt, Fault> {
-        self.cublaslt.get_or_init(|| CublasLt::load(&self.search)).as_ref().map_err(Fault::clone)
+        self.cublaslt
+            .get_or_init(|| CublasLt::load(&self.search))
+            .as_ref()
+            .map_err(Fault::clone)
     }
 
     pub fn cudnn(&self) -> Result<&Cudnn, Fault> {
-        self.cudnn.get_or_init(|| Cudnn::load(&self.search)).as_ref().map_err(Fault::clone)
+        self.cudnn
+            .get_or_init(|| Cudnn::load(&self.search))
+            .as_ref()
+            .map_err(Fault::clone)
     }
 }
 
@@ -68,14 +74,28 @@ impl CudaDevice {
             hardware: gpu.name.clone(),
             driver: driver.version_name(),
             memory_bytes: Some(gpu.memory_bytes as u64),
-            precision: if options.tf32 { Precision::Tf32 } else { Precision::F32 },
+            precision: if options.tf32 {
+                Precision::Tf32
+            } else {
+                Precision::F32
+            },
             is_software: false,
         };
-        let cache =
-            options.cache_folder.as_ref().map(|folder| Cache::new(folder, driver.major(), gpu.architecture));
+        let cache = options
+            .cache_folder
+            .as_ref()
+            .map(|folder| Cache::new(folder, driver.major(), gpu.architecture));
         let kernels = Kernels::new(options.search(driver.major()), gpu.architecture, cache);
         let (options, driver) = (options.clone(), driver.clone());
-        Self { info, options, gpu, driver, kernels, started: OnceLock::new(), starting: Mutex::new(()) }
+        Self {
+            info,
+            options,
+            gpu,
+            driver,
+            kernels,
+            started: OnceLock::new(),
+            starting: Mutex::new(()),
+        }
     }
 
     /// The device's primary `CUcontext`, valid while this device lives. It is left current on this thread.
@@ -103,23 +123,40 @@ impl CudaDevice {
         let arrivals = DeviceMemory::new(&context, MOST_SPLIT_TILES * size_of::<u32>())?;
         arrivals.clear()?;
         let cores = || std::thread::available_parallelism().map_or(1, usize::from);
-        let ring =
-            Ring::new(&context, self.options.copy_threads.unwrap_or_else(cores).min(MOST_COPY_THREADS));
-        let (cublaslt, cudnn, search) =
-            (OnceLock::new(), OnceLock::new(), self.options.search(self.driver.major()));
-        Ok(self
-            .started
-            .get_or_init(|| Arc::new(Started { cublaslt, cudnn, search, ring, arrivals, context })))
+        let ring = Ring::new(
+            &context,
+            self.options
+                .copy_threads
+                .unwrap_or_else(cores)
+                .min(MOST_COPY_THREADS),
+        );
+        let (cublaslt, cudnn, search) = (
+            OnceLock::new(),
+            OnceLock::new(),
+            self.options.search(self.driver.major()),
+        );
+        Ok(self.started.get_or_init(|| {
+            Arc::new(Started {
+                cublaslt,
+                cudnn,
+                search,
+                ring,
+                arrivals,
+                context,
+            })
+        }))
     }
 
     fn has_loaded(&self, library: Optional) -> bool {
         let started = self.started.get();
         match library {
             Optional::Nvrtc => self.kernels.has_nvrtc(),
-            Optional::CublasLt => {
-                started.and_then(|started| started.cublaslt.get()).is_some_and(Result::is_ok)
-            }
-            Optional::Cudnn => started.and_then(|started| started.cudnn.get()).is_some_and(Result::is_ok),
+            Optional::CublasLt => started
+                .and_then(|started| started.cublaslt.get())
+                .is_some_and(Result::is_ok),
+            Optional::Cudnn => started
+                .and_then(|started| started.cudnn.get())
+                .is_some_and(Result::is_ok),
         }
     }
 }
@@ -136,10 +173,14 @@ unsafe impl Device for CudaDevice {
 
     fn missing(&self) -> Vec<Fault> {
         match self.enter() {
-            Ok(started) => [self.kernels.nvrtc().err(), started.cublaslt().err(), started.cudnn().err()]
-                .into_iter()
-                .flatten()
-                .collect(),
+            Ok(started) => [
+                self.kernels.nvrtc().err(),
+                started.cublaslt().err(),
+                started.cudnn().err(),
+            ]
+            .into_iter()
+            .flatten()
+            .collect(),
             Err(fault) => vec![Fault::Unavailable {
                 setup: None,
                 cause: fault.to_string(),
@@ -150,7 +191,10 @@ unsafe impl Device for CudaDevice {
 
     fn has_done(&self, setup: SetupKey) -> bool {
         let library = Optional::ALL.into_iter().find(|library| library.key() == setup);
-        library.map_or_else(|| self.kernels.is_compiled(setup), |library| self.has_loaded(library))
+        library.map_or_else(
+            || self.kernels.is_compiled(setup),
+            |library| self.has_loaded(library),
+        )
     }
 
     fn prepare(&self, region: &Region, offer: &Offer) -> Result<Box<dyn Executable>, Fault> {
@@ -167,7 +211,9 @@ unsafe impl Device for CudaDevice {
     }
 
     fn allocate_pinned(&self, bytes: usize) -> Option<Result<Box<dyn Allocation>, Fault>> {
-        let memory = self.enter().and_then(|started| PinnedMemory::new(&started.context, bytes));
+        let memory = self
+            .enter()
+            .and_then(|started| PinnedMemory::new(&started.context, bytes));
         Some(memory.map(|memory| Box::new(memory) as _))
     }
 

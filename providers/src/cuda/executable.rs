@@ -47,7 +47,9 @@ impl Bound {
     ///
     /// The context is current, and each buffer's address is one that the device can use until the queue's wait.
     pub unsafe fn run(&self, queue: &CudaQueue, address: impl Fn(Buffer) -> usize) -> Result<(), Fault> {
-        let (stream, at) = (queue.stream(), |place: Place| address(place.buffer) + place.offset);
+        let (stream, at) = (queue.stream(), |place: Place| {
+            address(place.buffer) + place.offset
+        });
         // SAFETY: the caller's promise, and the recipe keeps each step inside its buffers.
         unsafe {
             match self {

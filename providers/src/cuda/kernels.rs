@@ -52,11 +52,21 @@ unsafe impl Sync for Function {}
 impl Kernels {
     pub fn new(search: Search, architecture: u32, cache: Option<Cache>) -> Self {
         let compiled = Mutex::new(cache.iter().flat_map(Cache::keys).collect());
-        Self { search, architecture, nvrtc: OnceLock::new(), cache, loaded: Mutex::default(), compiled }
+        Self {
+            search,
+            architecture,
+            nvrtc: OnceLock::new(),
+            cache,
+            loaded: Mutex::default(),
+            compiled,
+        }
     }
 
     pub fn nvrtc(&self) -> Result<&Nvrtc, Fault> {
-        self.nvrtc.get_or_init(|| Nvrtc::load(&self.search, self.architecture)).as_ref().map_err(Fault::clone)
+        self.nvrtc
+            .get_or_init(|| Nvrtc::load(&self.search, self.architecture))
+            .as_ref()
+            .map_err(Fault::clone)
     }
 
     pub fn has_nvrtc(&self) -> bool {
@@ -64,7 +74,10 @@ impl Kernels {
     }
 
     pub fn is_compiled(&self, key: SetupKey) -> bool {
-        self.compiled.lock().unwrap_or_else(PoisonError::into_inner).contains(&key)
+        self.compiled
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .contains(&key)
     }
 
     pub fn function(&self, context: &Arc<Context>, launch: &Launch) -> Result<Arc<Function>, Fault> {
@@ -75,7 +88,10 @@ impl Kernels {
             None => {
                 let key = SetupKey::of(&launch.source);
                 let function = Function::load(context, &self.cubin(key, &launch.text())?)?;
-                self.compiled.lock().unwrap_or_else(PoisonError::into_inner).insert(key);
+                self.compiled
+                    .lock()
+                    .unwrap_or_else(PoisonError::into_inner)
+                    .insert(key);
                 entry.insert(Arc::new(function)).clone()
             }
         };
@@ -121,7 +137,11 @@ impl Kernels {
 
 /// A failure that leaves the device working rules out only the offer.
 fn preparing(fault: Fault) -> Fault {
-    if let Fault::Failed(cause) = fault { Fault::Prepare(cause) } else { fault }
+    if let Fault::Failed(cause) = fault {
+        Fault::Prepare(cause)
+    } else {
+        fault
+    }
 }
 
 impl Function {
@@ -133,10 +153,18 @@ impl Function {
             let module = Owned::new(api.cuModuleUnload, |made| {
                 check((api.cuModuleLoadData)(made, cubin.as_ptr().cast()))
             })?;
-            check((api.cuModuleGetFunction)(&raw mut raw, module.raw(), c"run".as_ptr()))?;
+            check((api.cuModuleGetFunction)(
+                &raw mut raw,
+                module.raw(),
+                c"run".as_ptr(),
+            ))?;
             module
         };
-        Ok(Self { raw, _module: module, context: context.clone() })
+        Ok(Self {
+            raw,
+            _module: module,
+            context: context.clone(),
+        })
     }
 
     fn raise_shared_limit(&self) -> Result<(), Fault> {
@@ -144,7 +172,9 @@ impl Function {
         // SAFETY: the function is live.
         let status =
             unsafe { (self.context.api().cuFuncSetAttribute)(self.raw, limit, MOST_SHARED_BYTES as i32) };
-        self.context.check("give a kernel its shared memory", status).map_err(preparing)
+        self.context
+            .check("give a kernel its shared memory", status)
+            .map_err(preparing)
     }
 
     /// Runs some of a launch's blocks. Only a fused kernel can start past its first.
@@ -169,7 +199,9 @@ impl Function {
         let mut overlap = CUlaunchAttribute {
             id: CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
             pad: [0; 4],
-            value: CUlaunchAttributeValue { programmaticStreamSerializationAllowed: 1 },
+            value: CUlaunchAttributeValue {
+                programmaticStreamSerializationAllowed: 1,
+            },
         };
         let config = CUlaunchConfig {
             gridDimX: blocks.len() as u32,

@@ -45,7 +45,10 @@ pub struct CudaOptions {
 
 impl CudaOptions {
     fn search(&self, cuda: u32) -> Search {
-        Search { folders: self.library_folders.clone(), cuda }
+        Search {
+            folders: self.library_folders.clone(),
+            cuda,
+        }
     }
 }
 
@@ -59,13 +62,26 @@ pub struct CudaProvider {
 impl CudaProvider {
     /// Loads nothing.
     pub fn new(options: CudaOptions) -> Self {
-        Self { options, devices: OnceLock::new() }
+        Self {
+            options,
+            devices: OnceLock::new(),
+        }
     }
 
     /// The source of each kernel that an offer launches.
     pub fn sources(&self, region: &Region, offer: &Offer) -> Result<Vec<String>, Fault> {
-        let text = |step: &Step| if let Step::Launch(launch) = step { Some(launch.text()) } else { None };
-        Ok(recipe_of(region, offer, self.options.tf32)?.steps.iter().filter_map(text).collect())
+        let text = |step: &Step| {
+            if let Step::Launch(launch) = step {
+                Some(launch.text())
+            } else {
+                None
+            }
+        };
+        Ok(recipe_of(region, offer, self.options.tf32)?
+            .steps
+            .iter()
+            .filter_map(text)
+            .collect())
     }
 
     /// Compiles source to a cubin for an architecture, such as 90. It needs NVRTC, but no driver.
@@ -122,5 +138,6 @@ fn recipe_of(region: &Region, offer: &Offer, tf32: bool) -> Result<Recipe, Fault
     let mut ways = [Way::Kernel].into_iter().chain(Way::others(region));
     let way = ways.find(|way| way.name(tf32) == offer.name);
     let way = way.ok_or_else(|| Fault::Prepare(format!("CUDA has no offer named `{}`", offer.name)))?;
-    way.recipe(region, tf32).map_err(|reason| Fault::Prepare(reason.to_string()))
+    way.recipe(region, tf32)
+        .map_err(|reason| Fault::Prepare(reason.to_string()))
 }

@@ -47,7 +47,12 @@ pub fn library_setup(library: Optional) -> Setup {
         Optional::CublasLt => ("load cuBLASLt", 580.0),
         Optional::Cudnn => ("load cuDNN", 800.0),
     };
-    Setup { key: library.key(), label, work: Work::new(LOAD, milliseconds, 0), resident_bytes: 0 }
+    Setup {
+        key: library.key(),
+        label,
+        work: Work::new(LOAD, milliseconds, 0),
+        resident_bytes: 0,
+    }
 }
 
 pub fn replay(launches: u32) -> Replay {
@@ -59,17 +64,31 @@ pub fn replay(launches: u32) -> Replay {
 
 pub fn profile() -> DeviceProfile {
     const CYCLE_NS: f64 = 0.55;
-    const MILLISECOND: Rates = Rates { launch_ns: 0.0, operation_ns: 1e6, memory_factor: 1.0 };
+    const MILLISECOND: Rates = Rates {
+        launch_ns: 0.0,
+        operation_ns: 1e6,
+        memory_factor: 1.0,
+    };
     let (kernel, library) = (Rates::new(3_000.0, CYCLE_NS), Rates::new(6_000.0, CYCLE_NS));
     let kernels = [KERNEL, DOUBLE_KERNEL, TILED, DOUBLE_TILED].map(|family| (family, kernel));
     let libraries =
         [CUBLASLT, DOUBLE_CUBLASLT, TF32_CUBLASLT, CUDNN, TF32_CUDNN].map(|family| (family, library));
     let setups = [START, LOAD, COMPILE].map(|family| (family, MILLISECOND));
-    let graphs = [(CAPTURE, Rates::new(50_000.0, 8_000.0)), (REPLAY, Rates::new(4_000.0, 1_000.0))];
+    let graphs = [
+        (CAPTURE, Rates::new(50_000.0, 8_000.0)),
+        (REPLAY, Rates::new(4_000.0, 1_000.0)),
+    ];
     let families = kernels.into_iter().chain(libraries).chain(setups).chain(graphs);
-    let link = [(256 << 10, 9.0), (2 << 20, 15.0), (16 << 20, 35.0), (256 << 20, 45.0)];
+    let link = [
+        (256 << 10, 9.0),
+        (2 << 20, 15.0),
+        (16 << 20, 35.0),
+        (256 << 20, 45.0),
+    ];
     DeviceProfile {
-        families: families.map(|(family, rates)| (family.to_owned(), rates)).collect(),
+        families: families
+            .map(|(family, rates)| (family.to_owned(), rates))
+            .collect(),
         memory: Curve::from_bandwidths(0.0, &[(16 << 20, 4_000.0), (256 << 20, 2_700.0)]),
         synchronize_ns: 5_000.0,
         upload: Curve::from_bandwidths(4_000.0, &link),

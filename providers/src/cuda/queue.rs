@@ -102,7 +102,13 @@ impl CudaQueue {
         // SAFETY: there is no work yet.
         unsafe { memory.clear()? };
         let (staged, memory, started) = (Vec::with_capacity(MOST_STAGED), Arc::new(memory), started.clone());
-        Ok(Self { staged, uses_host_memory: false, recording: None, memory, started })
+        Ok(Self {
+            staged,
+            uses_host_memory: false,
+            recording: None,
+            memory,
+            started,
+        })
     }
 
     fn context(&self) -> &Context {
@@ -111,12 +117,20 @@ impl CudaQueue {
 
     /// Where launches go.
     pub fn stream(&self) -> CUstream {
-        self.recording.as_ref().map_or(&self.context().stream, |recording| &recording.stream).raw()
+        self.recording
+            .as_ref()
+            .map_or(&self.context().stream, |recording| &recording.stream)
+            .raw()
     }
 
     pub fn addresses<'a>(&self, buffers: Buffers<'a>) -> Addresses<'a> {
         let (claim, record) = (self.memory.claim.span(), self.memory.pinned.span());
-        Addresses { buffers, claim, record, arrivals: self.started.arrivals.span() }
+        Addresses {
+            buffers,
+            claim,
+            record,
+            arrivals: self.started.arrivals.span(),
+        }
     }
 
     pub fn keep_if_recording(&mut self, steps: &Steps) {
@@ -136,7 +150,9 @@ impl CudaQueue {
 
     fn enter_to_copy(&self) -> Result<(), Fault> {
         if self.recording.is_some() {
-            return Err(Fault::Prepare("work on the host's memory cannot be captured".into()));
+            return Err(Fault::Prepare(
+                "work on the host's memory cannot be captured".into(),
+            ));
         }
         self.context().enter()
     }
@@ -154,7 +170,10 @@ impl CudaQueue {
     /// Room in the staging memory for a download.
     fn stage(&mut self, target: Span) -> Result<Span, Fault> {
         let staging = self.memory.staging();
-        let used = self.staged.last().map_or(0, |(copy, _)| copy.offset - staging.offset + copy.bytes);
+        let used = self
+            .staged
+            .last()
+            .map_or(0, |(copy, _)| copy.offset - staging.offset + copy.bytes);
         let mut offset = used.next_multiple_of(Span::ALIGNMENT);
         if self.staged.len() == MOST_STAGED || offset + target.bytes > staging.bytes {
             self.finish_copies()?;
@@ -168,7 +187,11 @@ impl CudaQueue {
         let overlaps = |other: Span| {
             other.address() < span.address() + span.bytes && span.address() < other.address() + other.bytes
         };
-        if self.staged.iter().any(|&(_, target)| overlaps(target)) { self.finish_copies() } else { Ok(()) }
+        if self.staged.iter().any(|&(_, target)| overlaps(target)) {
+            self.finish_copies()
+        } else {
+            Ok(())
+        }
     }
 }
 
@@ -184,7 +207,9 @@ unsafe impl Queue for CudaQueue {
             if is_pinned || from.bytes <= INLINE_BYTES {
                 self.context().upload(from, to)
             } else {
-                self.started.ring.run(&Transfer::new(self.context(), from, to, false))
+                self.started
+                    .ring
+                    .run(&Transfer::new(self.context(), from, to, false))
             }
         }
     }
@@ -195,7 +220,11 @@ unsafe impl Queue for CudaQueue {
         let is_pinned = self.context().is_pinned(to);
         if !is_pinned && to.bytes > STAGED_BYTES {
             // SAFETY: the caller's promise.
-            return unsafe { self.started.ring.run(&Transfer::new(self.context(), to, from, true)) };
+            return unsafe {
+                self.started
+                    .ring
+                    .run(&Transfer::new(self.context(), to, from, true))
+            };
         }
         let target = if is_pinned { to } else { self.stage(to)? };
         // SAFETY: the caller's promise, and the staging memory lives as long as the queue.
@@ -224,8 +253,14 @@ unsafe impl Queue for CudaQueue {
         }
         // SAFETY: as above.
         unsafe { self.memory.clear()? };
-        let cause = ProgramError::IndexOutOfRange { index, extent: extent as usize };
-        Err(Fault::Program { operator: SourceId(operator as u32), cause })
+        let cause = ProgramError::IndexOutOfRange {
+            index,
+            extent: extent as usize,
+        };
+        Err(Fault::Program {
+            operator: SourceId(operator as u32),
+            cause,
+        })
     }
 
     fn capture(
@@ -240,14 +275,27 @@ unsafe impl Queue for CudaQueue {
         // SAFETY: the stream is live until the capture has ended, and each pair of functions is for one kind of object.
         unsafe {
             check((api.cuStreamBeginCapture_v2)(raw, mode))?;
-            self.recording = Some(Recording { stream, steps: Vec::new() });
+            self.recording = Some(Recording {
+                stream,
+                steps: Vec::new(),
+            });
             let recorded = record(self);
-            let graph = Owned::new(api.cuGraphDestroy, |made| check((api.cuStreamEndCapture)(raw, made)));
-            let steps = self.recording.take().map(|recording| recording.steps).unwrap_or_default();
+            let graph = Owned::new(api.cuGraphDestroy, |made| {
+                check((api.cuStreamEndCapture)(raw, made))
+            });
+            let steps = self
+                .recording
+                .take()
+                .map(|recording| recording.steps)
+                .unwrap_or_default();
             let graph = recorded.and(graph)?;
             let instantiate = |made| check((api.cuGraphInstantiateWithFlags)(made, graph.raw(), 0));
             let instance = Owned::new(api.cuGraphExecDestroy, instantiate)?;
-            Ok(Box::new(Graph { instance, _steps: steps, memory: self.memory.clone() }))
+            Ok(Box::new(Graph {
+                instance,
+                _steps: steps,
+                memory: self.memory.clone(),
+            }))
         }
     }
 }
@@ -257,7 +305,9 @@ unsafe impl Executable for Graph {
     unsafe fn run(&self, queue: &mut dyn Queue, _: Buffers<'_>) -> Result<(), Fault> {
         let queue = own_queue::<CudaQueue>(queue)?;
         if !Arc::ptr_eq(&queue.memory, &self.memory) {
-            return Err(Fault::Failed("a graph runs only on the queue that captured it".into()));
+            return Err(Fault::Failed(
+                "a graph runs only on the queue that captured it".into(),
+            ));
         }
         let context = queue.context();
         context.enter()?;

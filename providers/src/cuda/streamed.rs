@@ -36,7 +36,8 @@ impl Mapping<'_> {
 
     fn address(&self, buffer: Buffer) -> usize {
         let copy = self.whole().find(|&(mapped, _)| mapped == buffer);
-        copy.map_or_else(|| self.addresses.span(buffer), |(_, copy)| copy).address()
+        copy.map_or_else(|| self.addresses.span(buffer), |(_, copy)| copy)
+            .address()
     }
 }
 
@@ -49,7 +50,11 @@ unsafe impl Executable for OnHostMemory {
     unsafe fn run(&self, queue: &mut dyn Queue, buffers: Buffers<'_>) -> Result<(), Fault> {
         let queue = own_queue::<CudaQueue>(queue)?;
         let staging = queue.idle_staging()?;
-        let mapping = Mapping { streaming: &self.streaming, addresses: queue.addresses(buffers), staging };
+        let mapping = Mapping {
+            streaming: &self.streaming,
+            addresses: queue.addresses(buffers),
+            staging,
+        };
         // SAFETY: the caller's promise, and the staging memory is this run's until the device has finished.
         unsafe {
             for (buffer, copy) in mapping.whole().filter(|&(buffer, _)| is_input(buffer)) {
@@ -77,13 +82,22 @@ impl OnHostMemory {
             // The chunks run on other streams, and may need what the device's own is still uploading.
             queue.started.context.synchronize()?;
             let (ring, streamed) = (&queue.started.ring, self.streaming.streamed.iter());
-            let bytes = streamed.map(|value| mapping.addresses.span(value.buffer).bytes).sum();
+            let bytes = streamed
+                .map(|value| mapping.addresses.span(value.buffer).bytes)
+                .sum();
             let chunk_blocks = self.streaming.chunk_blocks(chunk_bytes(bytes));
-            ring.run(&Pipeline { mapping, function, launch, chunk_blocks })?;
+            ring.run(&Pipeline {
+                mapping,
+                function,
+                launch,
+                chunk_blocks,
+            })?;
             steps = rest;
         }
         // SAFETY: the caller's promise. A launch that joins partial results touches no streamed value.
-        steps.iter().try_for_each(|step| unsafe { step.run(queue, |buffer| mapping.address(buffer)) })
+        steps
+            .iter()
+            .try_for_each(|step| unsafe { step.run(queue, |buffer| mapping.address(buffer)) })
     }
 }
 
@@ -110,27 +124,48 @@ impl Pipeline<'_> {
     }
 
     fn pieces(&self, chunk: usize, pinned: Span) -> impl Iterator<Item = Piece> {
-        self.mapping.streaming.streamed.iter().scan(0, move |used, &Streamed { buffer, block_bytes }| {
-            let (whole, step) = (self.mapping.addresses.span(buffer), self.chunk_blocks * block_bytes);
-            let (offset, bytes) = (chunk * step, step.min(whole.bytes - chunk * step));
-            let copy = pinned.part(*used, bytes);
-            *used += bytes.next_multiple_of(Span::ALIGNMENT);
-            Some(Piece { buffer, offset, host: whole.part(offset, bytes), copy })
-        })
+        self.mapping
+            .streaming
+            .streamed
+            .iter()
+            .scan(0, move |used, &Streamed { buffer, block_bytes }| {
+                let (whole, step) = (
+                    self.mapping.addresses.span(buffer),
+                    self.chunk_blocks * block_bytes,
+                );
+                let (offset, bytes) = (chunk * step, step.min(whole.bytes - chunk * step));
+                let copy = pinned.part(*used, bytes);
+                *used += bytes.next_multiple_of(Span::ALIGNMENT);
+                Some(Piece {
+                    buffer,
+                    offset,
+                    host: whole.part(offset, bytes),
+                    copy,
+                })
+            })
     }
 }
 
 impl Chunks for Pipeline<'_> {
     fn plan(&self) -> Plan {
         let bytes = |of_inputs| {
-            let values =
-                self.mapping.streaming.streamed.iter().filter(|value| is_input(value.buffer) == of_inputs);
+            let values = self
+                .mapping
+                .streaming
+                .streamed
+                .iter()
+                .filter(|value| is_input(value.buffer) == of_inputs);
             values.map(|value| value.block_bytes * self.chunk_blocks).sum()
         };
         // Even with no output in it, a chunk is waited for, since the device's own stream does not follow it.
         let (chunks, emptied_bytes): (_, usize) =
             (self.launch.blocks.div_ceil(self.chunk_blocks), bytes(false));
-        Plan { chunks, filled_bytes: bytes(true), emptied_bytes: emptied_bytes.max(1), is_concurrent: true }
+        Plan {
+            chunks,
+            filled_bytes: bytes(true),
+            emptied_bytes: emptied_bytes.max(1),
+            is_concurrent: true,
+        }
     }
 
     fn fill(&self, chunk: usize, part: Part, pinned: Span) {
@@ -147,7 +182,10 @@ impl Chunks for Pipeline<'_> {
             None => self.mapping.address(buffer),
         };
         // SAFETY: the buffers are valid, and these blocks touch only this chunk of each streamed value.
-        unsafe { self.function.launch(self.launch, self.blocks(chunk), address, stream) }
+        unsafe {
+            self.function
+                .launch(self.launch, self.blocks(chunk), address, stream)
+        }
     }
 
     fn empty(&self, chunk: usize, part: Part, pinned: Span) {

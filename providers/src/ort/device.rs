@@ -54,7 +54,10 @@ impl OrtDevice {
         }
         let pinned = Self::probe(settings).map_err(|error| {
             let remedy = "install its driver and libraries where the system's loader finds them";
-            Fault::Failed(format!("{name} failed to register: {}; {remedy}", describe(&error)))
+            Fault::Failed(format!(
+                "{name} failed to register: {}; {remedy}",
+                describe(&error)
+            ))
         })?;
         let info = DeviceInfo {
             name: target.device_name().into(),
@@ -63,7 +66,12 @@ impl OrtDevice {
             precision: Precision::F32,
             ..DeviceInfo::default()
         };
-        Ok(Self { info, settings, pinned, sessions: Mutex::default() })
+        Ok(Self {
+            info,
+            settings,
+            pinned,
+            sessions: Mutex::default(),
+        })
     }
 
     /// Sees that the execution provider starts, and gets its host-accessible memory if it has any.
@@ -72,16 +80,31 @@ impl OrtDevice {
             return Ok(None);
         }
         let session = Session::load(settings, Pool::Shared, &export::probe_model(), &[])?;
-        let pinned = settings.target.pinned_memory().map(|kind| PinnedMemory::new(session, kind));
-        Ok(pinned
-            .and_then(|made| made.inspect_err(|error| tracing::debug!("no pinned memory: {error}")).ok()))
+        let pinned = settings
+            .target
+            .pinned_memory()
+            .map(|kind| PinnedMemory::new(session, kind));
+        Ok(pinned.and_then(|made| {
+            made.inspect_err(|error| tracing::debug!("no pinned memory: {error}"))
+                .ok()
+        }))
     }
 
     /// Some releases fuse `F64` operators into ones that have no `F64` kernel.
     fn settings_for(&self, region: &Region) -> Settings {
-        let has_doubles = region.nodes.iter().any(|&node| region.graph[node].operands[0].dtype == DType::F64);
-        let most = if has_doubles { Optimization::Basic } else { Optimization::Full };
-        Settings { optimization: self.settings.optimization.min(most), ..self.settings }
+        let has_doubles = region
+            .nodes
+            .iter()
+            .any(|&node| region.graph[node].operands[0].dtype == DType::F64);
+        let most = if has_doubles {
+            Optimization::Basic
+        } else {
+            Optimization::Full
+        };
+        Settings {
+            optimization: self.settings.optimization.min(most),
+            ..self.settings
+        }
     }
 
     fn sessions(&self) -> MutexGuard<'_, FxHashMap<Identity, (SetupKey, Weak<Loaded>)>> {
@@ -96,25 +119,52 @@ unsafe impl Device for OrtDevice {
     }
 
     fn has_done(&self, setup: SetupKey) -> bool {
-        self.sessions().values().any(|(key, loaded)| *key == setup && loaded.strong_count() > 0)
+        self.sessions()
+            .values()
+            .any(|(key, loaded)| *key == setup && loaded.strong_count() > 0)
     }
 
     fn prepare(&self, region: &Region, _offer: &Offer) -> Result<Box<dyn Executable>, Fault> {
-        let Exported { model, weights, signature } = export::export(region, self.settings.target);
+        let Exported {
+            model,
+            weights,
+            signature,
+        } = export::export(region, self.settings.target);
         let identity = (model, weights.iter().map(|(_, tensor)| tensor.id()).collect());
-        let known = self.sessions().get(&identity).and_then(|(_, loaded)| loaded.upgrade());
+        let known = self
+            .sessions()
+            .get(&identity)
+            .and_then(|(_, loaded)| loaded.upgrade());
         if let Some(loaded) = known {
-            return Ok(Box::new(Prepared { loaded, signature, region: region.clone() }));
+            return Ok(Box::new(Prepared {
+                loaded,
+                signature,
+                region: region.clone(),
+            }));
         }
-        let pool = if region.nodes.len() >= LEAST_NODES_FOR_OWN_POOL { Pool::Own } else { Pool::Shared };
+        let pool = if region.nodes.len() >= LEAST_NODES_FOR_OWN_POOL {
+            Pool::Own
+        } else {
+            Pool::Shared
+        };
         let session = Session::load(self.settings_for(region), pool, &identity.0, &weights)
             .map_err(|error| Fault::Prepare(describe(&error)))?;
-        let loaded = Arc::new(Loaded { session, measured: Default::default() });
-        let prepared = Prepared { loaded, signature, region: region.clone() };
+        let loaded = Arc::new(Loaded {
+            session,
+            measured: Default::default(),
+        });
+        let prepared = Prepared {
+            loaded,
+            signature,
+            region: region.clone(),
+        };
         trial::compare(&prepared)?;
         let mut sessions = self.sessions();
         sessions.retain(|_, (_, loaded)| loaded.strong_count() > 0);
-        sessions.insert(identity, (prior::session_key(region), Arc::downgrade(&prepared.loaded)));
+        sessions.insert(
+            identity,
+            (prior::session_key(region), Arc::downgrade(&prepared.loaded)),
+        );
         Ok(Box::new(prepared))
     }
 

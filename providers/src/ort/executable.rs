@@ -30,23 +30,45 @@ impl Prepared {
         let failed = |error| Fault::Failed(describe(&error));
         // SAFETY: nothing writes an input during the run.
         let input = |position: usize| unsafe { inputs[position].as_slice() };
-        signature.input_checks.iter().try_for_each(|(position, check)| check.apply(input(*position)))?;
-        let converted =
-            signature.inputs.iter().map(|(feed, term)| feed.converted(input(feed.position()), term));
+        signature
+            .input_checks
+            .iter()
+            .try_for_each(|(position, check)| check.apply(input(*position)))?;
+        let converted = signature
+            .inputs
+            .iter()
+            .map(|(feed, term)| feed.converted(input(feed.position()), term));
         let converted: SmallVec<[_; 8]> = converted.collect::<Result<_, _>>()?;
         let lend = |(span, term): (Span, &Term)| {
             // SAFETY: each span holds its whole value, and the loan ends with this call.
             unsafe { session.lend(span, term.dtype, &term.shape) }.map_err(failed)
         };
-        let given = signature.inputs.iter().zip(&converted).map(|((feed, term), converted)| {
-            (converted.as_ref().map_or(inputs[feed.position()], |tensor| Span::of(tensor.bytes())), term)
-        });
+        let given = signature
+            .inputs
+            .iter()
+            .zip(&converted)
+            .map(|((feed, term), converted)| {
+                (
+                    converted
+                        .as_ref()
+                        .map_or(inputs[feed.position()], |tensor| Span::of(tensor.bytes())),
+                    term,
+                )
+            });
         let given: Values = given.map(lend).collect::<Result<_, _>>()?;
-        let mut made: Values =
-            outputs.iter().copied().zip(&signature.outputs).map(lend).collect::<Result<_, _>>()?;
+        let mut made: Values = outputs
+            .iter()
+            .copied()
+            .zip(&signature.outputs)
+            .map(lend)
+            .collect::<Result<_, _>>()?;
         made.resize_with(signature.outputs.len(), || None);
         session.run(&given, &mut made).map_err(failed)?;
-        for (check, watched) in signature.output_checks.iter().zip(made[outputs.len()..].iter().flatten()) {
+        for (check, watched) in signature
+            .output_checks
+            .iter()
+            .zip(made[outputs.len()..].iter().flatten())
+        {
             check.apply(watched.contents().map_err(failed)?.2)?;
         }
         Ok(())
@@ -62,9 +84,9 @@ unsafe impl Executable for Prepared {
 
     fn measure(&self) -> Option<Result<Cost, Fault>> {
         let known = self.loaded.measured.get().copied();
-        Some(
-            known
-                .map_or_else(|| trial::time(self).map(|cost| *self.loaded.measured.get_or_init(|| cost)), Ok),
-        )
+        Some(known.map_or_else(
+            || trial::time(self).map(|cost| *self.loaded.measured.get_or_init(|| cost)),
+            Ok,
+        ))
     }
 }

@@ -109,7 +109,9 @@ impl ExecutionProvider {
                     r#"{{"CPU": {{"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": "{threads}"}}}}"#
                 );
                 let provider = ep::OpenVINO::default().with_device_type("CPU");
-                provider.with_arbitrary_config("load_config", settings).register(builder)
+                provider
+                    .with_arbitrary_config("load_config", settings)
+                    .register(builder)
             }
             Self::CoreMl => ep::CoreML::default()
                 .with_model_format(ep::coreml::ModelFormat::MLProgram)

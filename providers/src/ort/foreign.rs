@@ -25,7 +25,13 @@ impl ForeignSession {
         let mut made: Vec<_> = (0..self.0.output_count()).map(|_| None).collect();
         self.0.run(&given, &mut made)?;
         made.iter()
-            .map(|value| copy(value.as_ref().ok_or_else(|| ort::Error::new("a result is missing"))?))
+            .map(|value| {
+                copy(
+                    value
+                        .as_ref()
+                        .ok_or_else(|| ort::Error::new("a result is missing"))?,
+                )
+            })
             .collect()
     }
 }
@@ -41,6 +47,7 @@ fn copy(value: &Value) -> ort::Result<Tensor> {
 
 impl ForeignExecutable for ForeignSession {
     fn run(&self, inputs: &[ForeignInput<'_>]) -> Result<Vec<Tensor>, Fault> {
-        self.results(inputs).map_err(|error| Fault::Failed(describe(&error)))
+        self.results(inputs)
+            .map_err(|error| Fault::Failed(describe(&error)))
     }
 }

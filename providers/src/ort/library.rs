@@ -32,13 +32,20 @@ pub(super) fn load(path: &Path, threads: usize) -> Result<&'static Library, Stri
             library.path.display(),
             file.display()
         )),
-        None => open(file, threads).map(|library| LOADED.get_or_init(|| library)).map_err(with_remedy),
+        None => open(file, threads)
+            .map(|library| LOADED.get_or_init(|| library))
+            .map_err(with_remedy),
     }
 }
 
 /// A folder stands for the library in it, whose name may carry a version.
 fn locate(path: &Path) -> Result<PathBuf, String> {
-    let unreadable = |error| format!("the ONNX Runtime library {} cannot be read: {error}", path.display());
+    let unreadable = |error| {
+        format!(
+            "the ONNX Runtime library {} cannot be read: {error}",
+            path.display()
+        )
+    };
     let file = if path.is_dir() {
         let stem = format!("{DLL_PREFIX}onnxruntime.");
         let is_library = |name: &str| name.starts_with(&stem) && name.contains(DLL_SUFFIX);
@@ -72,17 +79,26 @@ fn open(path: PathBuf, threads: usize) -> Result<Library, String> {
     })?;
     let start = || {
         // Threads that spin between runs would take the cores from the steps that follow.
-        let pool = GlobalThreadPoolOptions::default().with_intra_threads(threads)?.with_inter_threads(1)?;
+        let pool = GlobalThreadPoolOptions::default()
+            .with_intra_threads(threads)?
+            .with_inter_threads(1)?;
         builder
             .with_name("placewise")
             .with_telemetry(false)
-            .with_logger(Arc::new(|_, _, _, _, message| tracing::debug!("ONNX Runtime: {message}")))
+            .with_logger(Arc::new(|_, _, _, _, message| {
+                tracing::debug!("ONNX Runtime: {message}")
+            }))
             .with_global_thread_pool(pool.with_spin_control(false)?)
             .build()
     };
     let environment = start().map_err(|error| format!("ONNX Runtime could not be started: {error}"))?;
     environment.set_log_level(LogLevel::Warning);
-    Ok(Library { version: version(&path).unwrap_or_default(), path, environment, shared_threads: threads })
+    Ok(Library {
+        version: version(&path).unwrap_or_default(),
+        path,
+        environment,
+        shared_threads: threads,
+    })
 }
 
 /// The `ort` crate reads the version, but does not pass it on.
@@ -93,6 +109,10 @@ fn version(path: &Path) -> Option<String> {
         let base = library
             .get::<unsafe extern "system" fn() -> *const ort::sys::OrtApiBase>(b"OrtGetApiBase")
             .ok()?;
-        Some(CStr::from_ptr(((*base()).GetVersionString)()).to_string_lossy().into_owned())
+        Some(
+            CStr::from_ptr(((*base()).GetVersionString)())
+                .to_string_lossy()
+                .into_owned(),
+        )
     }
 }

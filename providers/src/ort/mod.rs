@@ -55,7 +55,11 @@ pub struct OrtProvider {
 impl OrtProvider {
     /// Loads nothing.
     pub fn new(target: ExecutionProvider, options: OrtOptions) -> Self {
-        Self { target, options, device: OnceLock::new() }
+        Self {
+            target,
+            options,
+            device: OnceLock::new(),
+        }
     }
 
     fn start(&self) -> Result<Arc<OrtDevice>, Fault> {

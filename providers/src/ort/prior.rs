@@ -40,7 +40,10 @@ pub(super) fn profile(target: ExecutionProvider) -> DeviceProfile {
         (ELEMENT, Rates::new(1500.0, ELEMENT_NS)),
     ];
     DeviceProfile {
-        families: families.into_iter().map(|(name, rates)| (name.into(), rates)).collect(),
+        families: families
+            .into_iter()
+            .map(|(name, rates)| (name.into(), rates))
+            .collect(),
         memory: Curve::from_bandwidths(0.0, &[(1 << 20, 20.0), (64 << 20, 8.0)]),
         wake_ns: 10_000.0,
         ..DeviceProfile::default()
@@ -54,22 +57,35 @@ pub(super) fn start_up() -> Work {
 pub(super) fn offer(region: &Region, threads: usize) -> Offer {
     const LEAST_SHARED_OPERATIONS: f64 = 1e5;
     let graph = &*region.graph;
-    let mut work = [PRODUCT, ELEMENT].map(|family| Work { launches: 0, ..Work::new(family, 0.0, 0) });
+    let mut work = [PRODUCT, ELEMENT].map(|family| Work {
+        launches: 0,
+        ..Work::new(family, 0.0, 0)
+    });
     for node in region.nodes.iter().map(|&node| &graph[node]) {
-        let read = node.operands.iter().map(|operand| operand.view.distinct_len() * operand.dtype.size());
+        let read = node
+            .operands
+            .iter()
+            .map(|operand| operand.view.distinct_len() * operand.dtype.size());
         let is_product = matches!(node.primitive, Primitive::MatMul | Primitive::Conv { .. });
         let item = &mut work[usize::from(!is_product)];
         item.launches += 1;
         item.operations += operations(graph, node);
         item.bytes += (read.sum::<usize>() + graph[node.result()].bytes()) as u64;
     }
-    for item in
-        work.iter_mut().filter(|item| item.operations > LEAST_SHARED_OPERATIONS * f64::from(item.launches))
+    for item in work
+        .iter_mut()
+        .filter(|item| item.operations > LEAST_SHARED_OPERATIONS * f64::from(item.launches))
     {
         item.threads = threads as u32;
     }
-    let setup = session_setup(region, work[0].operations * PRODUCT_NS + work[1].operations * ELEMENT_NS);
-    let work = work.into_iter().filter(|item| item.launches > 0).chain([Work::new(CALL, 0.0, 0)]);
+    let setup = session_setup(
+        region,
+        work[0].operations * PRODUCT_NS + work[1].operations * ELEMENT_NS,
+    );
+    let work = work
+        .into_iter()
+        .filter(|item| item.launches > 0)
+        .chain([Work::new(CALL, 0.0, 0)]);
     Offer {
         setups: smallvec![setup],
         assumptions: smallvec![Assumption::ExactShapes],
@@ -95,7 +111,10 @@ fn session_setup(region: &Region, run_ns: f64) -> Setup {
     const WEIGHT_BYTE_NS: f64 = 4.0;
     /// The trial's first run and its oracle, in runs on one thread.
     const TRIAL_RUNS: f64 = 3.0;
-    let weights = region.inputs.iter().filter_map(|&input| region.graph[input].constant());
+    let weights = region
+        .inputs
+        .iter()
+        .filter_map(|&input| region.graph[input].constant());
     let weight_bytes: usize = weights.map(|tensor| tensor.bytes().len()).sum();
     let nanoseconds =
         region.nodes.len() as f64 * NODE_NS + weight_bytes as f64 * WEIGHT_BYTE_NS + TRIAL_RUNS * run_ns;
@@ -115,8 +134,13 @@ pub(super) fn session_key(region: &Region) -> SetupKey {
         for operand in &node.operands {
             // Scalars may be made anew for each plan, so they go by their bits.
             let constant = graph[operand.value].constant();
-            let identity =
-                constant.map(|tensor| if tensor.len() == 1 { tensor.get(0).bits() } else { tensor.id().0 });
+            let identity = constant.map(|tensor| {
+                if tensor.len() == 1 {
+                    tensor.get(0).bits()
+                } else {
+                    tensor.id().0
+                }
+            });
             (operand.dtype, &operand.view, identity).hash(&mut hasher);
         }
     }

@@ -69,7 +69,14 @@ impl Session {
         };
         let (inputs, outputs) = (names(inner.inputs())?, names(inner.outputs())?);
         let turn = (settings.target != ExecutionProvider::Cpu).then(Mutex::default);
-        Ok(Self { inner, inputs, outputs, host, turn, _weights: lent })
+        Ok(Self {
+            inner,
+            inputs,
+            outputs,
+            host,
+            turn,
+            _weights: lent,
+        })
     }
 
     /// # Safety
@@ -87,12 +94,17 @@ impl Session {
     /// Takes values in the model's order. An output that is `None` is allocated by ONNX Runtime.
     pub fn run(&self, inputs: &[Option<Value>], outputs: &mut [Option<Value>]) -> ort::Result<()> {
         if (inputs.len(), outputs.len()) != (self.inputs.len(), self.outputs.len()) {
-            return Err(ort::Error::new("the values are not those that the model declares"));
+            return Err(ort::Error::new(
+                "the values are not those that the model declares",
+            ));
         }
         let pointers = |names: &[CString]| -> SmallVec<[*const c_char; 8]> {
             names.iter().map(|name| name.as_ptr()).collect()
         };
-        let _turn = self.turn.as_ref().map(|turn| turn.lock().unwrap_or_else(PoisonError::into_inner));
+        let _turn = self
+            .turn
+            .as_ref()
+            .map(|turn| turn.lock().unwrap_or_else(PoisonError::into_inner));
         // The `ort` crate's own call wants the session to itself, and allocates for each value.
         ortsys![unsafe Run(
             self.inner.ptr().cast_mut(),

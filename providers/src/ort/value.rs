@@ -59,7 +59,14 @@ impl Value {
         ortsys![unsafe GetTensorMutableData(self.0.as_ptr(), &mut data)?];
         let bytes = shape.iter().product::<usize>() * dtype.size();
         // SAFETY: the value holds these bytes while it lives, and no run is writing them.
-        Ok((dtype, shape, unsafe { Span { base: data.expose_provenance(), offset: 0, bytes }.as_slice() }))
+        Ok((dtype, shape, unsafe {
+            Span {
+                base: data.expose_provenance(),
+                offset: 0,
+                bytes,
+            }
+            .as_slice()
+        }))
     }
 }
 
@@ -75,7 +82,9 @@ fn describe(info: *const sys::OrtTensorTypeAndShapeInfo) -> ort::Result<(DType, 
         .into_iter()
         .find(|&dtype| element_type(dtype) as i32 == code)
         .ok_or_else(|| {
-            ort::Error::new(format!("a result has ONNX's element type {code}, which placewise lacks"))
+            ort::Error::new(format!(
+                "a result has ONNX's element type {code}, which placewise lacks"
+            ))
         })?;
     Ok((dtype, sizes.into_iter().map(|size| size as usize).collect()))
 }

@@ -7,13 +7,20 @@ use crate::contract::Fault;
 
 fn unavailable(cause: String) -> Fault {
     let remedy = "install your GPU's Vulkan, Metal or DirectX 12 driver (on Debian, `mesa-vulkan-drivers`)";
-    Fault::Unavailable { setup: None, cause, remedy: remedy.into() }
+    Fault::Unavailable {
+        setup: None,
+        cause,
+        remedy: remedy.into(),
+    }
 }
 
 pub(super) fn open() -> Result<Handles, Fault> {
     let mut adapters = adapters_of(Backends::PRIMARY);
     // GL is slow to start, and shows the same GPUs again.
-    if adapters.iter().all(|adapter| adapter.get_info().device_type == DeviceType::Cpu) {
+    if adapters
+        .iter()
+        .all(|adapter| adapter.get_info().device_type == DeviceType::Cpu)
+    {
         adapters.extend(adapters_of(Backends::GL));
     }
     adapters.sort_by_key(|adapter| match adapter.get_info().device_type {

@@ -19,8 +19,18 @@ const MOST_BIND_GROUPS: usize = 4096;
 pub(super) const FAULT_BYTES: usize = 20;
 
 enum Command {
-    Dispatch { pipeline: wgpu::ComputePipeline, bind_group: wgpu::BindGroup, groups: u32 },
-    Copy { from: wgpu::Buffer, from_offset: usize, to: wgpu::Buffer, to_offset: usize, bytes: usize },
+    Dispatch {
+        pipeline: wgpu::ComputePipeline,
+        bind_group: wgpu::BindGroup,
+        groups: u32,
+    },
+    Copy {
+        from: wgpu::Buffer,
+        from_offset: usize,
+        to: wgpu::Buffer,
+        to_offset: usize,
+        bytes: usize,
+    },
 }
 
 pub(super) struct Batch {
@@ -57,7 +67,11 @@ impl Batch {
 
     pub fn dispatch(&mut self, dispatch: &Dispatch, buffers: Buffers<'_>) -> Result<(), Fault> {
         let key = (dispatch.number, dispatch.spans(buffers, self.faults.span()));
-        let bound: SmallVec<[_; 6]> = key.1.iter().map(|&span| self.hold(span)).collect::<Result<_, _>>()?;
+        let bound: SmallVec<[_; 6]> = key
+            .1
+            .iter()
+            .map(|&span| self.hold(span))
+            .collect::<Result<_, _>>()?;
         let bind_group = match self.bind_groups.get(&key) {
             Some(known) => known.clone(),
             None => {
@@ -70,7 +84,11 @@ impl Batch {
         };
         self.checks_indices |= dispatch.places.contains(&Place::Faults);
         let pipeline = dispatch.pipeline.pipeline.clone();
-        self.add(Command::Dispatch { pipeline, bind_group, groups: dispatch.groups })
+        self.add(Command::Dispatch {
+            pipeline,
+            bind_group,
+            groups: dispatch.groups,
+        })
     }
 
     /// Copies whole words between two buffers, each given with an offset.
@@ -80,17 +98,31 @@ impl Batch {
         to: (wgpu::Buffer, usize),
         bytes: usize,
     ) -> Result<(), Fault> {
-        self.add(Command::Copy { from: from.0, from_offset: from.1, to: to.0, to_offset: to.1, bytes })
+        self.add(Command::Copy {
+            from: from.0,
+            from_offset: from.1,
+            to: to.0,
+            to_offset: to.1,
+            bytes,
+        })
     }
 
     fn add(&mut self, command: Command) -> Result<(), Fault> {
         self.commands.push(command);
-        if self.commands.len() < MOST_COMMANDS { Ok(()) } else { self.submit() }
+        if self.commands.len() < MOST_COMMANDS {
+            Ok(())
+        } else {
+            self.submit()
+        }
     }
 
     /// Submits the commands, if there are any.
     pub fn flush(&mut self) -> Result<(), Fault> {
-        if self.commands.is_empty() { Ok(()) } else { self.submit() }
+        if self.commands.is_empty() {
+            Ok(())
+        } else {
+            self.submit()
+        }
     }
 
     /// Submits the commands, after the writes that wgpu has staged.
@@ -99,7 +131,10 @@ impl Batch {
         let outcome = self.context.checked(0, || {
             let mut encoder = device.create_command_encoder(&Default::default());
             let is_dispatch = |command: &Command| matches!(command, Command::Dispatch { .. });
-            for run in self.commands.chunk_by(|first, second| is_dispatch(first) && is_dispatch(second)) {
+            for run in self
+                .commands
+                .chunk_by(|first, second| is_dispatch(first) && is_dispatch(second))
+            {
                 encode(&mut encoder, run);
             }
             queue.submit([encoder.finish()]);
@@ -112,7 +147,16 @@ impl Batch {
 
 /// Encodes one copy, or a run of dispatches as one pass.
 fn encode(encoder: &mut wgpu::CommandEncoder, run: &[Command]) {
-    if let [Command::Copy { from, from_offset, to, to_offset, bytes }] = run {
+    if let [
+        Command::Copy {
+            from,
+            from_offset,
+            to,
+            to_offset,
+            bytes,
+        },
+    ] = run
+    {
         return encoder.copy_buffer_to_buffer(
             from,
             *from_offset as u64,
@@ -123,7 +167,12 @@ fn encode(encoder: &mut wgpu::CommandEncoder, run: &[Command]) {
     }
     let mut pass = encoder.begin_compute_pass(&Default::default());
     for command in run {
-        if let Command::Dispatch { pipeline, bind_group, groups } = command {
+        if let Command::Dispatch {
+            pipeline,
+            bind_group,
+            groups,
+        } = command
+        {
             pass.set_pipeline(pipeline);
             pass.set_bind_group(0, bind_group, &[]);
             pass.dispatch_workgroups(GROUPS_IN_A_ROW.min(*groups), groups.div_ceil(GROUPS_IN_A_ROW), 1);
@@ -139,12 +188,23 @@ fn bind(
 ) -> Result<wgpu::BindGroup, Fault> {
     let storage = buffers.iter().zip(spans).map(|(buffer, span)| {
         let size = NonZeroU64::new(span.bytes.next_multiple_of(16) as u64);
-        wgpu::BindingResource::Buffer(wgpu::BufferBinding { buffer, offset: span.offset as u64, size })
+        wgpu::BindingResource::Buffer(wgpu::BufferBinding {
+            buffer,
+            offset: span.offset as u64,
+            size,
+        })
     });
-    let resources = [dispatch.parameters.as_entire_binding()].into_iter().chain(storage);
-    let entries: Vec<_> =
-        (0..).zip(resources).map(|(binding, resource)| wgpu::BindGroupEntry { binding, resource }).collect();
-    let descriptor =
-        wgpu::BindGroupDescriptor { label: None, layout: &dispatch.pipeline.layout, entries: &entries };
+    let resources = [dispatch.parameters.as_entire_binding()]
+        .into_iter()
+        .chain(storage);
+    let entries: Vec<_> = (0..)
+        .zip(resources)
+        .map(|(binding, resource)| wgpu::BindGroupEntry { binding, resource })
+        .collect();
+    let descriptor = wgpu::BindGroupDescriptor {
+        label: None,
+        layout: &dispatch.pipeline.layout,
+        entries: &entries,
+    };
     context.checked(0, || context.device.create_bind_group(&descriptor))
 }

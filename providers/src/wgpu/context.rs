@@ -24,7 +24,12 @@ pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 
 impl Context {
     pub fn new((device, queue): Handles) -> Self {
-        Self { device, queue, blocks: Mutex::default(), numbers: AtomicUsize::new(1) }
+        Self {
+            device,
+            queue,
+            blocks: Mutex::default(),
+            numbers: AtomicUsize::new(1),
+        }
     }
 
     /// A number that names one thing for the life of the device.
@@ -36,7 +41,11 @@ impl Context {
     ///
     /// Error scopes belong to the thread, so a device's owner keeps the handlers that it has set.
     pub fn checked<T>(&self, bytes: usize, calls: impl FnOnce() -> T) -> Result<T, Fault> {
-        let filters = [ErrorFilter::Validation, ErrorFilter::Internal, ErrorFilter::OutOfMemory];
+        let filters = [
+            ErrorFilter::Validation,
+            ErrorFilter::Internal,
+            ErrorFilter::OutOfMemory,
+        ];
         let [invalid, internal, memory] = filters.map(|filter| self.device.push_error_scope(filter));
         let result = calls();
         let errors = [memory, internal, invalid].map(|scope| pollster::block_on(scope.pop()));
@@ -53,9 +62,17 @@ impl Context {
     /// Waits for all submitted work, and runs its callbacks.
     pub fn finish(&self) -> Result<(), Fault> {
         // `wgpu::Device::poll` panics if the device is lost, where the core returns the error.
-        let core = self.device.as_core().ok_or_else(|| Fault::Failed("the device is not native".into()))?;
-        let wait = wgpu::wgt::PollType::Wait { submission_index: None, timeout: None };
-        self.checked(0, || core.poll(wait))?.map(drop).map_err(|error| Fault::Lost(error.to_string()))
+        let core = self
+            .device
+            .as_core()
+            .ok_or_else(|| Fault::Failed("the device is not native".into()))?;
+        let wait = wgpu::wgt::PollType::Wait {
+            submission_index: None,
+            timeout: None,
+        };
+        self.checked(0, || core.poll(wait))?
+            .map(drop)
+            .map_err(|error| Fault::Lost(error.to_string()))
     }
 
     /// A buffer with room to bind its last bytes as a vector of four words.
@@ -63,12 +80,20 @@ impl Context {
         let size = (bytes as u64).checked_next_multiple_of(16);
         let size = size.filter(|&size| size <= self.device.limits().max_buffer_size);
         let size = size.ok_or(Fault::OutOfMemory { bytes })?;
-        let descriptor = wgpu::BufferDescriptor { label: None, size, usage, mapped_at_creation: false };
+        let descriptor = wgpu::BufferDescriptor {
+            label: None,
+            size,
+            usage,
+            mapped_at_creation: false,
+        };
         self.checked(bytes, || self.device.create_buffer(&descriptor))
     }
 
     pub fn storage(&self, bytes: usize) -> Result<wgpu::Buffer, Fault> {
-        self.buffer(bytes, BufferUsages::STORAGE | BufferUsages::COPY_SRC | BufferUsages::COPY_DST)
+        self.buffer(
+            bytes,
+            BufferUsages::STORAGE | BufferUsages::COPY_SRC | BufferUsages::COPY_DST,
+        )
     }
 
     pub fn uniform(&self, words: &[u32]) -> Result<wgpu::Buffer, Fault> {
@@ -80,6 +105,8 @@ impl Context {
 
     /// Writes whole words, before any work that is submitted later.
     pub fn write(&self, buffer: &wgpu::Buffer, offset: usize, bytes: &[u8]) -> Result<(), Fault> {
-        self.checked(bytes.len(), || self.queue.write_buffer(buffer, offset as u64, bytes))
+        self.checked(bytes.len(), || {
+            self.queue.write_buffer(buffer, offset as u64, bytes)
+        })
     }
 }

@@ -33,7 +33,11 @@ impl WgpuDevice {
                 remedy: "request it with wgpu's default limits or more".into(),
             });
         }
-        let driver = [&format!("{:?}", adapter.backend), &adapter.driver, &adapter.driver_info];
+        let driver = [
+            &format!("{:?}", adapter.backend),
+            &adapter.driver,
+            &adapter.driver_info,
+        ];
         let info = DeviceInfo {
             name: "wgpu:0".into(),
             driver: driver
@@ -48,7 +52,12 @@ impl WgpuDevice {
             ..DeviceInfo::default()
         };
         let unmet = Need::unmet(handles.0.features(), &limits);
-        Ok(Self { info, context: Arc::new(Context::new(handles)), pipelines: Arc::default(), unmet })
+        Ok(Self {
+            info,
+            context: Arc::new(Context::new(handles)),
+            pipelines: Arc::default(),
+            unmet,
+        })
     }
 
     /// The device and queue that all its work goes to.
@@ -73,14 +82,20 @@ unsafe impl Device for WgpuDevice {
 
     fn prepare(&self, region: &Region, offer: &Offer) -> Result<Box<dyn Executable>, Fault> {
         let refused = |why: Unsupported| Fault::Prepare(why.to_string());
-        let method = if offer.name == Method::Tiled.name() { Method::Tiled } else { Method::Direct };
+        let method = if offer.name == Method::Tiled.name() {
+            Method::Tiled
+        } else {
+            Method::Direct
+        };
         let recipe = Recipe::new(region, method).map_err(refused)?;
         let needs = Need::all_of(region, &recipe).map_err(refused)?;
         if let Some(need) = self.unmet.iter().find(|need| needs.contains(need)) {
             return Err(need.fault());
         }
-        let dispatches =
-            recipe.launches.into_iter().map(|launch| Dispatch::new(&self.context, &self.pipelines, launch));
+        let dispatches = recipe
+            .launches
+            .into_iter()
+            .map(|launch| Dispatch::new(&self.context, &self.pipelines, launch));
         Ok(Box::new(Dispatches(dispatches.collect::<Result<_, _>>()?)))
     }
 

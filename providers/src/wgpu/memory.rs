@@ -23,7 +23,14 @@ impl WgpuAllocation {
     pub fn new(context: &Arc<Context>, bytes: usize) -> Result<Self, Fault> {
         let (block, base) = (Block(context.storage(bytes)?), context.fresh_number());
         lock(&context.blocks).insert(base, Arc::new(block));
-        Ok(Self { context: context.clone(), span: Span { base, offset: 0, bytes } })
+        Ok(Self {
+            context: context.clone(),
+            span: Span {
+                base,
+                offset: 0,
+                bytes,
+            },
+        })
     }
 }
 

@@ -43,7 +43,10 @@ pub struct WgpuProvider {
 impl WgpuProvider {
     /// Loads no driver.
     pub fn new(options: WgpuOptions) -> Self {
-        Self { options, device: OnceLock::new() }
+        Self {
+            options,
+            device: OnceLock::new(),
+        }
     }
 }
 
@@ -51,9 +54,16 @@ fn offer_by(method: Method, region: &Region) -> Result<Offer, Unsupported> {
     let recipe = Recipe::new(region, method)?;
     let needs = Need::all_of(region, &recipe)?;
     let work = recipe.launches.iter().map(|launch| launch.work);
-    let mut offer = Offer::new(method.name(), CandidateKind::ProviderFusion, MemorySpace::Device, work);
+    let mut offer = Offer::new(
+        method.name(),
+        CandidateKind::ProviderFusion,
+        MemorySpace::Device,
+        work,
+    );
     offer.scratch_bytes = recipe.scratch_bytes;
-    offer.assumptions.extend(needs.iter().map(|need| Assumption::Capability(need.name)));
+    offer
+        .assumptions
+        .extend(needs.iter().map(|need| Assumption::Capability(need.name)));
     offer.setups.extend(needs.iter().map(|need| need.setup()));
     offer.setups.extend(recipe.launches.iter().map(|launch| Setup {
         key: pipeline::compile_key(launch),
@@ -86,7 +96,10 @@ unsafe impl Provider for WgpuProvider {
     }
 
     fn start_up(&self) -> Option<Work> {
-        self.options.device.is_none().then(|| Work::new(prior::START, 0.0, 0))
+        self.options
+            .device
+            .is_none()
+            .then(|| Work::new(prior::START, 0.0, 0))
     }
 
     fn offer(&self, region: &Region, offers: &mut Vec<Offer>) -> Result<(), Unsupported> {

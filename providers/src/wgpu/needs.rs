@@ -33,24 +33,62 @@ pub(super) struct Need {
 }
 
 const NEEDS: [Need; 9] = [
-    Need { name: "f64", demand: Demand::F64 },
-    Need { name: "values over 128 MiB", demand: Demand::Bytes(128 * MIB, 256 * MIB) },
-    Need { name: "values over 256 MiB", demand: Demand::Bytes(256 * MIB, 512 * MIB) },
-    Need { name: "values over 512 MiB", demand: Demand::Bytes(512 * MIB, 1024 * MIB) },
-    Need { name: "values over 1 GiB", demand: Demand::Bytes(1024 * MIB, LARGEST_BUFFER) },
-    Need { name: "kernels with over 8 buffers", demand: Demand::Buffers(8, 16) },
-    Need { name: "kernels with over 16 buffers", demand: Demand::Buffers(16, 28) },
-    Need { name: "kernels with over 28 buffers", demand: Demand::Buffers(28, 32) },
-    Need { name: "kernels with over 32 buffers", demand: Demand::Buffers(32, MOST_BUFFERS) },
+    Need {
+        name: "f64",
+        demand: Demand::F64,
+    },
+    Need {
+        name: "values over 128 MiB",
+        demand: Demand::Bytes(128 * MIB, 256 * MIB),
+    },
+    Need {
+        name: "values over 256 MiB",
+        demand: Demand::Bytes(256 * MIB, 512 * MIB),
+    },
+    Need {
+        name: "values over 512 MiB",
+        demand: Demand::Bytes(512 * MIB, 1024 * MIB),
+    },
+    Need {
+        name: "values over 1 GiB",
+        demand: Demand::Bytes(1024 * MIB, LARGEST_BUFFER),
+    },
+    Need {
+        name: "kernels with over 8 buffers",
+        demand: Demand::Buffers(8, 16),
+    },
+    Need {
+        name: "kernels with over 16 buffers",
+        demand: Demand::Buffers(16, 28),
+    },
+    Need {
+        name: "kernels with over 28 buffers",
+        demand: Demand::Buffers(28, 32),
+    },
+    Need {
+        name: "kernels with over 32 buffers",
+        demand: Demand::Buffers(32, MOST_BUFFERS),
+    },
 ];
 
 impl Need {
     pub fn all_of(region: &Region, recipe: &Recipe) -> Result<Vec<Self>, Unsupported> {
-        let values = region.inputs.iter().chain(&region.outputs).map(|&value| region.graph[value].bytes());
+        let values = region
+            .inputs
+            .iter()
+            .chain(&region.outputs)
+            .map(|&value| region.graph[value].bytes());
         let bytes = values.fold(recipe.scratch_bytes, usize::max);
-        let buffers = recipe.launches.iter().map(|launch| launch.places.len()).max().unwrap_or(0);
+        let buffers = recipe
+            .launches
+            .iter()
+            .map(|launch| launch.places.len())
+            .max()
+            .unwrap_or(0);
         if bytes > LARGEST_BUFFER || buffers > MOST_BUFFERS {
-            return Err(Unsupported("the region's values are more than a WGSL kernel can address".into()));
+            return Err(Unsupported(
+                "the region's values are more than a WGSL kernel can address".into(),
+            ));
         }
         let is_needed = |need: &Self| match need.demand {
             Demand::F64 => recipe.launches.iter().any(|launch| launch.uses_f64),
@@ -81,8 +119,16 @@ impl Need {
     }
 
     pub fn setup(self) -> Setup {
-        let work = Work { launches: 0, ..Work::new(super::prior::START, 0.0, 0) };
-        Setup { key: self.key(), label: self.name, work, resident_bytes: 0 }
+        let work = Work {
+            launches: 0,
+            ..Work::new(super::prior::START, 0.0, 0)
+        };
+        Setup {
+            key: self.key(),
+            label: self.name,
+            work,
+            resident_bytes: 0,
+        }
     }
 
     pub fn fault(self) -> Fault {
@@ -96,13 +142,27 @@ impl Need {
 
 /// Why a device cannot run even the regions that have no needs.
 pub(super) fn shortfall(limits: &Limits) -> Option<&'static str> {
-    let threads = limits.max_compute_invocations_per_workgroup.min(limits.max_compute_workgroup_size_x);
+    let threads = limits
+        .max_compute_invocations_per_workgroup
+        .min(limits.max_compute_workgroup_size_x);
     let largest = limits.max_storage_buffer_binding_size.min(limits.max_buffer_size);
     let checks = [
-        (threads as usize >= super::wgsl::THREADS, "workgroups of 256 threads"),
-        (limits.max_compute_workgroup_storage_size >= 16 << 10, "16 KiB of workgroup memory"),
-        (limits.max_storage_buffers_per_shader_stage >= 8, "8 storage buffers"),
+        (
+            threads as usize >= super::wgsl::THREADS,
+            "workgroups of 256 threads",
+        ),
+        (
+            limits.max_compute_workgroup_storage_size >= 16 << 10,
+            "16 KiB of workgroup memory",
+        ),
+        (
+            limits.max_storage_buffers_per_shader_stage >= 8,
+            "8 storage buffers",
+        ),
         (largest >= 128 * MIB as u64, "buffers of 128 MiB"),
     ];
-    checks.into_iter().find(|(is_met, _)| !is_met).map(|(_, lacked)| lacked)
+    checks
+        .into_iter()
+        .find(|(is_met, _)| !is_met)
+        .map(|(_, lacked)| lacked)
 }

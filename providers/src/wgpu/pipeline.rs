@@ -62,19 +62,29 @@ fn parse(device: &wgpu::Device, launch: &Launch) -> wgpu::ShaderModule {
 }
 
 fn compile(device: &wgpu::Device, module: &wgpu::ShaderModule, launch: &Launch) -> Pipeline {
-    let storage =
-        launch.places.iter().map(|place| wgpu::BufferBindingType::Storage { read_only: !place.is_written() });
+    let storage = launch
+        .places
+        .iter()
+        .map(|place| wgpu::BufferBindingType::Storage {
+            read_only: !place.is_written(),
+        });
     let entries: Vec<_> = (0..)
         .zip([wgpu::BufferBindingType::Uniform].into_iter().chain(storage))
         .map(|(binding, ty)| wgpu::BindGroupLayoutEntry {
             binding,
             visibility: wgpu::ShaderStages::COMPUTE,
-            ty: wgpu::BindingType::Buffer { ty, has_dynamic_offset: false, min_binding_size: None },
+            ty: wgpu::BindingType::Buffer {
+                ty,
+                has_dynamic_offset: false,
+                min_binding_size: None,
+            },
             count: None,
         })
         .collect();
-    let layout =
-        device.create_bind_group_layout(&wgpu::BindGroupLayoutDescriptor { label: None, entries: &entries });
+    let layout = device.create_bind_group_layout(&wgpu::BindGroupLayoutDescriptor {
+        label: None,
+        entries: &entries,
+    });
     let pipeline_layout = device.create_pipeline_layout(&wgpu::PipelineLayoutDescriptor {
         label: None,
         bind_group_layouts: &[Some(&layout)],
@@ -133,6 +143,8 @@ pub(super) struct Dispatches(pub Vec<Dispatch>);
 unsafe impl Executable for Dispatches {
     unsafe fn run(&self, queue: &mut dyn Queue, buffers: Buffers<'_>) -> Result<(), Fault> {
         let queue = own_queue::<WgpuQueue>(queue)?;
-        self.0.iter().try_for_each(|dispatch| queue.batch.dispatch(dispatch, buffers))
+        self.0
+            .iter()
+            .try_for_each(|dispatch| queue.batch.dispatch(dispatch, buffers))
     }
 }

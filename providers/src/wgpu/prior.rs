@@ -23,7 +23,10 @@ pub(super) fn profile() -> DeviceProfile {
         (START, Rates::new(400e6, 0.0)),
     ];
     DeviceProfile {
-        families: families.into_iter().map(|(name, rates)| (name.into(), rates)).collect(),
+        families: families
+            .into_iter()
+            .map(|(name, rates)| (name.into(), rates))
+            .collect(),
         memory: Curve::from_bandwidths(0.0, &[(2 << 20, 600.0), (128 << 20, 250.0)]),
         synchronize_ns: 120_000.0,
         upload: Curve::from_bandwidths(15_000.0, &[(1 << 20, 5.0), (128 << 20, 5.0)]),

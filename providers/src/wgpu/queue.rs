@@ -48,7 +48,14 @@ fn pieces(from: Span, to: Span) -> impl Iterator<Item = (Span, Span)> {
 /// The span, grown at both ends to multiples of `alignment`, and the bytes that were added before it.
 fn widened(span: Span, alignment: usize) -> (Span, usize) {
     let before = span.offset % alignment;
-    (Span { offset: span.offset - before, bytes: (before + span.bytes).next_multiple_of(4), ..span }, before)
+    (
+        Span {
+            offset: span.offset - before,
+            bytes: (before + span.bytes).next_multiple_of(4),
+            ..span
+        },
+        before,
+    )
 }
 
 impl WgpuQueue {
@@ -78,7 +85,8 @@ impl WgpuQueue {
 
     fn copy_words(&mut self, from: Span, to: Span) -> Result<(), Fault> {
         let (source, target) = (self.batch.hold(from)?, self.batch.hold(to)?);
-        self.batch.copy((source, from.offset), (target, to.offset), from.bytes)
+        self.batch
+            .copy((source, from.offset), (target, to.offset), from.bytes)
     }
 
     /// Copies any range between two different buffers.
@@ -88,23 +96,39 @@ impl WgpuQueue {
         let launch = wgsl::byte_copy(from_start, to_start, from.bytes)
             .map_err(|why| Fault::Failed(why.to_string()))?;
         let dispatch = Dispatch::new(&self.context, &self.pipelines, launch)?;
-        self.batch
-            .dispatch(&dispatch, Buffers { inputs: &[source], outputs: &[target], ..Buffers::default() })
+        self.batch.dispatch(
+            &dispatch,
+            Buffers {
+                inputs: &[source],
+                outputs: &[target],
+                ..Buffers::default()
+            },
+        )
     }
 
     /// The read-back buffer, with room for this many more bytes.
     fn read_back_room(&mut self, bytes: usize) -> Result<wgpu::Buffer, Fault> {
         let wanted = self.read_back_used + bytes;
-        if let Some(buffer) = self.read_back.as_ref().filter(|buffer| wanted as u64 <= buffer.size()) {
+        if let Some(buffer) = self
+            .read_back
+            .as_ref()
+            .filter(|buffer| wanted as u64 <= buffer.size())
+        {
             return Ok(buffer.clone());
         }
         if !self.downloads.is_empty() {
             self.settle()?;
         }
         let size = wanted.next_power_of_two().clamp(4096, 2 * PIECE_BYTES);
-        let buffer = match self.read_back.take().filter(|buffer| size as u64 <= buffer.size()) {
+        let buffer = match self
+            .read_back
+            .take()
+            .filter(|buffer| size as u64 <= buffer.size())
+        {
             Some(buffer) => buffer,
-            None => self.context.buffer(size, BufferUsages::MAP_READ | BufferUsages::COPY_DST)?,
+            None => self
+                .context
+                .buffer(size, BufferUsages::MAP_READ | BufferUsages::COPY_DST)?,
         };
         Ok(self.read_back.insert(buffer).clone())
     }
@@ -158,8 +182,18 @@ impl WgpuQueue {
         let word = |at: usize| u32::from_le_bytes(record.as_chunks().0[at]);
         let outcome = asked.and(settled).and_then(|()| {
             let index = i64::from(word(3).cast_signed()) << 32 | i64::from(word(2));
-            let cause = ProgramError::IndexOutOfRange { index, extent: word(4) as usize };
-            if word(0) == 0 { Ok(()) } else { Err(Fault::Program { operator: SourceId(word(1)), cause }) }
+            let cause = ProgramError::IndexOutOfRange {
+                index,
+                extent: word(4) as usize,
+            };
+            if word(0) == 0 {
+                Ok(())
+            } else {
+                Err(Fault::Program {
+                    operator: SourceId(word(1)),
+                    cause,
+                })
+            }
         });
         if outcome.is_err() {
             _ = self.upload_piece(&[0; FAULT_BYTES], faults);
@@ -193,8 +227,12 @@ unsafe impl Queue for WgpuQueue {
             let (words, before) = widened(from, 4);
             let (target, source) = (self.read_back_room(words.bytes)?, self.batch.hold(from)?);
             let offset = self.read_back_used;
-            self.batch.copy((source, words.offset), (target, offset), words.bytes)?;
-            self.downloads.push(Download { offset: offset + before, to });
+            self.batch
+                .copy((source, words.offset), (target, offset), words.bytes)?;
+            self.downloads.push(Download {
+                offset: offset + before,
+                to,
+            });
             self.read_back_used = (offset + words.bytes).next_multiple_of(16);
         }
         Ok(())

@@ -18,7 +18,10 @@ fn elements(operands: &Operands) -> u64 {
 
 fn down_columns(operands: &mut HostOperands<'_>, is_compensated: bool) -> Result<(), BoxError> {
     let (rows, input) = (operands.input_shape(0)[1].max(1), operands.input::<f64>(0)?);
-    for (column, totals) in input.chunks(rows).zip(operands.output::<f64>(0)?.chunks_mut(rows)) {
+    for (column, totals) in input
+        .chunks(rows)
+        .zip(operands.output::<f64>(0)?.chunks_mut(rows))
+    {
         let (mut sum, mut lost) = (0.0, 0.0);
         for (element, total) in column.iter().zip(totals) {
             let (before, term) = (sum, element + lost);

@@ -21,7 +21,11 @@ fn main() -> Result<()> {
     for n in [24, 31, 24] {
         power_iteration(&mut runtime, n)?;
     }
-    assert_eq!(runtime.compiled_traces(), 3, "a trace serves every size, and every value of its scalars");
+    assert_eq!(
+        runtime.compiled_traces(),
+        3,
+        "a trace serves every size, and every value of its scalars"
+    );
     running_totals(&mut runtime)?;
 
     let counters = engine.counters();
@@ -50,7 +54,10 @@ fn power_iteration(runtime: &mut Runtime, n: usize) -> Result<()> {
     }
     let eigenvalue = runtime.elements(&(&v * &a.matmul(&v)).sum())?[0];
     let first_column = runtime.elements(&(&a + &Matrix::scalar(eigenvalue)))?[..2].to_vec();
-    println!("the largest eigenvalue for n = {n} is {eigenvalue:.9}; its vector is on {}", v.residency());
+    println!(
+        "the largest eigenvalue for n = {n} is {eigenvalue:.9}; its vector is on {}",
+        v.residency()
+    );
     assert!((eigenvalue - entry(0, 0)).abs() < 1e-9);
     assert_eq!(first_column, [entry(0, 0) + eigenvalue, eigenvalue]);
     Ok(())
@@ -58,11 +65,22 @@ fn power_iteration(runtime: &mut Runtime, n: usize) -> Result<()> {
 
 /// `cumsum` is the language's own code. Which of its two forms runs depends on a setting that a script can change.
 fn running_totals(runtime: &mut Runtime) -> Result<()> {
-    let x = Matrix::from_fn(1001, 2, |row, column| if row == 0 { 1e16 } else { column as f64 / 4.0 })?;
+    let x = Matrix::from_fn(
+        1001,
+        2,
+        |row, column| if row == 0 { 1e16 } else { column as f64 / 4.0 },
+    )?;
     let totals = (&x * &Matrix::scalar(2.0)).cumsum();
-    assert_eq!(runtime.elements(&totals)?.last(), Some(&2e16), "a plain sum loses small terms");
+    assert_eq!(
+        runtime.elements(&totals)?.last(),
+        Some(&2e16),
+        "a plain sum loses small terms"
+    );
     runtime.set_exact_sums(true);
     assert_eq!(runtime.elements(&totals)?.last(), Some(&(2e16 + 500.0)));
-    println!("cumsum was planned again, because {}", runtime.last_miss(&totals).unwrap_or_default());
+    println!(
+        "cumsum was planned again, because {}",
+        runtime.last_miss(&totals).unwrap_or_default()
+    );
     Ok(())
 }

@@ -31,7 +31,9 @@ pub enum Operation {
 
 impl Matrix {
     pub fn from_fn(rows: usize, columns: usize, entry: impl Fn(usize, usize) -> f64) -> Result<Self> {
-        let elements: Vec<_> = (0..rows * columns).map(|at| entry(at % rows, at / rows)).collect();
+        let elements: Vec<_> = (0..rows * columns)
+            .map(|at| entry(at % rows, at / rows))
+            .collect();
         Tensor::new(&elements, &[columns, rows]).map(Self::stored)
     }
 
@@ -69,7 +71,10 @@ impl Matrix {
     }
 
     fn traced(operation: Operation, operands: &[&Self]) -> Self {
-        Self(Rc::new(Node::Traced(operation, operands.iter().copied().cloned().collect())))
+        Self(Rc::new(Node::Traced(
+            operation,
+            operands.iter().copied().cloned().collect(),
+        )))
     }
 }
 

@@ -48,9 +48,10 @@ impl<'a> Trace<'a> {
         let instruction = match &**node {
             Node::Stored(tensor) => Instruction::Matrix([0, 1].map(|axis| self.symbol(tensor.shape()[axis]))),
             Node::Scalar(_) => Instruction::Scalar,
-            Node::Traced(operation, operands) => {
-                Instruction::Apply(*operation, operands.iter().map(|operand| self.add(operand)).collect())
-            }
+            Node::Traced(operation, operands) => Instruction::Apply(
+                *operation,
+                operands.iter().map(|operand| self.add(operand)).collect(),
+            ),
         };
         self.instructions.push(instruction);
         self.nodes.push(node);
@@ -68,7 +69,12 @@ impl<'a> Trace<'a> {
 impl Runtime {
     pub fn new(engine: Engine) -> Self {
         let sums_may_round = Fact::new("sums may round");
-        Self { engine, functions: HashMap::new(), cumsum: builtin::cumsum(&sums_may_round), sums_may_round }
+        Self {
+            engine,
+            functions: HashMap::new(),
+            cumsum: builtin::cumsum(&sums_may_round),
+            sums_may_round,
+        }
     }
 
     /// Computes a matrix, and leaves it on whichever device did that.
@@ -95,7 +101,9 @@ impl Runtime {
     }
 
     fn evaluate(&mut self, matrix: &Matrix) -> Result<Tensor> {
-        let Trace { instructions, nodes, .. } = Trace::of(matrix);
+        let Trace {
+            instructions, nodes, ..
+        } = Trace::of(matrix);
         let function = match self.functions.entry(instructions) {
             Entry::Occupied(known) => known.into_mut(),
             Entry::Vacant(new) => {
@@ -108,8 +116,11 @@ impl Runtime {
             Node::Scalar(value) => Some(placewise::Input::from(*value)),
             Node::Traced(..) => None,
         });
-        let call =
-            inputs.enumerate().fold(function.call(), |call, (position, input)| call.input(position, input));
+        let call = inputs
+            .enumerate()
+            .fold(function.call(), |call, (position, input)| {
+                call.input(position, input)
+            });
         call.keep("result").run()?.take("result")
     }
 }

@@ -58,18 +58,31 @@ impl Engine {
             let (is_new, start) = (site.ordinal == 0 && site.running().is_none(), Instant::now());
             let Ok(started) = self.0.start(site) else { continue };
             let start_ns = is_new.then(|| start.elapsed().as_nanos() as f64);
-            let measured = measure(&*site.provider, &*started.device, start_ns, threads, &mut progress);
+            let measured = measure(
+                &*site.provider,
+                &*started.device,
+                start_ns,
+                threads,
+                &mut progress,
+            );
             devices.push(measured.map_err(|fault| device_error(&site.name, &fault))?);
         }
-        Ok(Profile::new(MachineProfile { version: MachineProfile::VERSION, threads, devices }))
+        Ok(Profile::new(MachineProfile {
+            version: MachineProfile::VERSION,
+            threads,
+            devices,
+        }))
     }
 
     /// A file name for this machine's profile, made of its processor and the engine's thread count. It starts no
     /// device: each is compared with the profile when it is first used.
     pub fn profile_key(&self) -> String {
-        let host = self.0.sites[HOST].running().map_or("", |started| &started.device.info().hardware);
-        let words =
-            host.split(|letter: char| !letter.is_ascii_alphanumeric()).filter(|word| !word.is_empty());
+        let host = self.0.sites[HOST]
+            .running()
+            .map_or("", |started| &started.device.info().hardware);
+        let words = host
+            .split(|letter: char| !letter.is_ascii_alphanumeric())
+            .filter(|word| !word.is_empty());
         format!(
             "{}-{}-threads",
             words.collect::<Vec<_>>().join("-").to_lowercase(),
@@ -87,13 +100,25 @@ fn measure(
     progress: &mut dyn FnMut(&Progress<'_>),
 ) -> Result<MachineDevice, Fault> {
     let (info, probes, start) = (device.info(), probes::all(), Instant::now());
-    let mut stopwatch = Stopwatch { provider, device, queue: device.queue()?, samples: Vec::new() };
+    let mut stopwatch = Stopwatch {
+        provider,
+        device,
+        queue: device.queue()?,
+        samples: Vec::new(),
+    };
     if let Some((work, start_ns)) = provider.start_up().zip(start_ns) {
-        stopwatch
-            .samples
-            .push(Sample { work: vec![work], nanoseconds: start_ns + start.elapsed().as_nanos() as f64 });
+        stopwatch.samples.push(Sample {
+            work: vec![work],
+            nanoseconds: start_ns + start.elapsed().as_nanos() as f64,
+        });
     }
-    let mut report = |done| progress(&Progress { device: &info.name, done, total: probes.len() });
+    let mut report = |done| {
+        progress(&Progress {
+            device: &info.name,
+            done,
+            total: probes.len(),
+        })
+    };
     report(0);
     let mut prior = provider.prior();
     let regions: Vec<_> = probes
@@ -117,7 +142,9 @@ fn measure(
             if offers.is_empty() {
                 continue;
             }
-            let Some(mut operands) = unless_ruled_out(stopwatch.operands(&region))? else { continue };
+            let Some(mut operands) = unless_ruled_out(stopwatch.operands(&region))? else {
+                continue;
+            };
             for offer in &offers {
                 let run_ns = unless_ruled_out(stopwatch.offer(&region, offer, &mut operands))?;
                 if let Some(run_ns) = run_ns.filter(|&run_ns| run_ns > LONGEST_RUN_NS / 100.0) {
@@ -143,7 +170,11 @@ fn measure(
 }
 
 fn measure_links(stopwatch: &mut Stopwatch<'_>, rates: &mut DeviceProfile) -> Result<(), Fault> {
-    let room = stopwatch.device.info().memory_bytes.map_or(usize::MAX, |bytes| (bytes / 8) as usize);
+    let room = stopwatch
+        .device
+        .info()
+        .memory_bytes
+        .map_or(usize::MAX, |bytes| (bytes / 8) as usize);
     let mut ordinary = vec![1u8; LARGEST_COPY_BYTES.min(room)];
     if let Some(curves) = unless_ruled_out(stopwatch.links(Span::of_mut(&mut ordinary)))? {
         [rates.upload, rates.download] = curves;

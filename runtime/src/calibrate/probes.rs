@@ -78,10 +78,15 @@ pub(super) enum Probe {
 
 pub(super) fn all() -> Vec<Probe> {
     use DType::{F32, F64, U8};
-    let mut probes: Vec<_> =
-        [5, 10, 12, 14, 16, 18, 20, 22, 24, 25].map(|power| Probe::Stream { len: 1 << power }).into();
-    for (dtype, function) in [(F32, None), (F32, Some(UnaryOp::Tanh)), (F32, Some(UnaryOp::Cos)), (F64, None)]
-    {
+    let mut probes: Vec<_> = [5, 10, 12, 14, 16, 18, 20, 22, 24, 25]
+        .map(|power| Probe::Stream { len: 1 << power })
+        .into();
+    for (dtype, function) in [
+        (F32, None),
+        (F32, Some(UnaryOp::Tanh)),
+        (F32, Some(UnaryOp::Cos)),
+        (F64, None),
+    ] {
         probes.extend([1 << 8, 1 << 13, 1 << 17, 1 << 21].map(|len| Probe::Arithmetic {
             dtype,
             len,
@@ -90,15 +95,33 @@ pub(super) fn all() -> Vec<Probe> {
         }));
     }
     probes.extend([64, 1024].map(|side| Probe::Transpose { side }));
-    let sums = [(4, 256, 1), (1, 1 << 18, 1), (4, 1 << 22, 1), (4096, 512, 1), (2048, 512, 0)];
+    let sums = [
+        (4, 256, 1),
+        (1, 1 << 18, 1),
+        (4, 1 << 22, 1),
+        (4096, 512, 1),
+        (2048, 512, 0),
+    ];
     probes.extend(sums.map(|(rows, columns, axis)| Probe::Sum { rows, columns, axis }));
     probes
         .extend([(8, 64), (256, 256), (4096, 1024)].map(|(rows, columns)| Probe::Softmax { rows, columns }));
     probes.extend([(16, 256), (1 << 15, 96)].map(|(picks, width)| Probe::Lookup { picks, width }));
-    let layers =
-        [[1, 64, 64], [1, 512, 512], [1, 2048, 2048], [12, 512, 512], [48, 256, 1024], [192, 1024, 512]];
-    let layers = layers.into_iter().chain([[768, 512, 1024], [2048, 1024, 1024], [4096, 2560, 2560]]);
-    probes.extend(layers.map(|sizes| Probe::Product { dtype: F32, sizes, by_weight: true }));
+    let layers = [
+        [1, 64, 64],
+        [1, 512, 512],
+        [1, 2048, 2048],
+        [12, 512, 512],
+        [48, 256, 1024],
+        [192, 1024, 512],
+    ];
+    let layers = layers
+        .into_iter()
+        .chain([[768, 512, 1024], [2048, 1024, 1024], [4096, 2560, 2560]]);
+    probes.extend(layers.map(|sizes| Probe::Product {
+        dtype: F32,
+        sizes,
+        by_weight: true,
+    }));
     let others = [
         (F32, 32, false),
         (F32, 384, false),
@@ -114,22 +137,42 @@ pub(super) fn all() -> Vec<Probe> {
     }));
     let attention = [(4, 24, 32), (8, 96, 64), (128, 192, 64)];
     probes.extend(attention.map(|(heads, tokens, width)| Probe::Attention { heads, tokens, width }));
-    let convolutions = [(8, 12, 3, 1), (96, 40, 3, 1), (320, 20, 3, 1), (256, 40, 1, 1), (96, 40, 3, 96)];
-    probes.extend(convolutions.map(|(channels, side, size, groups)| Probe::Convolution {
-        channels,
-        side,
-        size,
-        groups,
-    }));
+    let convolutions = [
+        (8, 12, 3, 1),
+        (96, 40, 3, 1),
+        (320, 20, 3, 1),
+        (256, 40, 1, 1),
+        (96, 40, 3, 96),
+    ];
+    probes.extend(
+        convolutions.map(|(channels, side, size, groups)| Probe::Convolution {
+            channels,
+            side,
+            size,
+            groups,
+        }),
+    );
     probes.extend([(4, 12), (48, 80)].map(|(channels, side)| Probe::Pool { channels, side }));
-    probes.extend([Probe::Scan { rows: 128, columns: 1024 }, Probe::Sort { rows: 32, columns: 512 }]);
+    probes.extend([
+        Probe::Scan {
+            rows: 128,
+            columns: 1024,
+        },
+        Probe::Sort {
+            rows: 32,
+            columns: 512,
+        },
+    ]);
     probes
 }
 
 impl Probe {
     pub fn regions(self) -> Result<Vec<Region>, ProgramError> {
         let folds = FoldCache::default();
-        let sources = Arc::new([Source { name: "probe".into(), operator: "Probe".into() }]);
+        let sources = Arc::new([Source {
+            name: "probe".into(),
+            operator: "Probe".into(),
+        }]);
         let mut graph = GraphBuilder::new(sources, &folds);
         let result = self.build(&mut graph)?;
         Ok(partition(Arc::new(graph.finish(&[result])?)))
@@ -138,9 +181,12 @@ impl Probe {
     fn build(self, graph: &mut GraphBuilder<'_>) -> Built {
         match self {
             Self::Stream { len } => input(graph, &[len]).and_then(|x| graph.unary(UnaryOp::Neg, &x)),
-            Self::Arithmetic { dtype, len, rounds, function } => {
-                arithmetic(graph, dtype, len, rounds, function)
-            }
+            Self::Arithmetic {
+                dtype,
+                len,
+                rounds,
+                function,
+            } => arithmetic(graph, dtype, len, rounds, function),
             Self::Transpose { side } => {
                 input(graph, &[side, side]).map(|x| x.with_view(x.view.permuted(&[1, 0])))
             }
@@ -151,19 +197,33 @@ impl Probe {
                 input(graph, &[rows, columns]).and_then(|x| softmax(graph, &x))
             }
             Self::Lookup { picks, width } => {
-                let (table, ids) =
-                    (input(graph, &[TABLE_ROWS, width])?, graph.input("ids".into(), DType::I64, &[picks])?);
+                let (table, ids) = (
+                    input(graph, &[TABLE_ROWS, width])?,
+                    graph.input("ids".into(), DType::I64, &[picks])?,
+                );
                 graph.take(&table, 0, &ids)
             }
-            Self::Product { dtype, sizes, by_weight } => product(graph, dtype, sizes, by_weight),
+            Self::Product {
+                dtype,
+                sizes,
+                by_weight,
+            } => product(graph, dtype, sizes, by_weight),
             Self::Attention { heads, tokens, width } => {
                 let shape = [heads, tokens, width];
-                let (queries, keys, values) =
-                    (input(graph, &shape)?, input(graph, &shape)?, input(graph, &shape)?);
+                let (queries, keys, values) = (
+                    input(graph, &shape)?,
+                    input(graph, &shape)?,
+                    input(graph, &shape)?,
+                );
                 let scores = graph.matmul(&queries, &keys.with_view(keys.view.permuted(&[0, 2, 1])))?;
                 softmax(graph, &scores).and_then(|weights| graph.matmul(&weights, &values))
             }
-            Self::Convolution { channels, side, size, groups } => {
+            Self::Convolution {
+                channels,
+                side,
+                size,
+                groups,
+            } => {
                 let weights =
                     graph.constant(contents(DType::F32, &[channels, channels / groups, size, size])?);
                 input(graph, &[1, channels, side, side])
@@ -190,7 +250,10 @@ fn arithmetic(
     rounds: usize,
     function: Option<UnaryOp>,
 ) -> Built {
-    let (x, half) = (graph.input("x".into(), dtype, &[len])?, graph.scalar(Scalar::from_f64(dtype, 0.5)));
+    let (x, half) = (
+        graph.input("x".into(), dtype, &[len])?,
+        graph.scalar(Scalar::from_f64(dtype, 0.5)),
+    );
     (0..rounds).try_fold(x.clone(), |value, _| {
         let scaled = graph.binary(BinaryOp::Mul, &value, &x)?;
         let moved = graph.binary(BinaryOp::Add, &scaled, &half)?;
@@ -203,8 +266,9 @@ fn arithmetic(
 
 fn softmax(graph: &mut GraphBuilder<'_>, x: &Operand) -> Built {
     let last = [x.rank() - 1];
-    let lowered =
-        graph.reduce(ReduceOp::Max, x, &last, true).and_then(|top| graph.binary(BinaryOp::Sub, x, &top))?;
+    let lowered = graph
+        .reduce(ReduceOp::Max, x, &last, true)
+        .and_then(|top| graph.binary(BinaryOp::Sub, x, &top))?;
     let powers = graph.unary(UnaryOp::Exp, &lowered)?;
     graph
         .reduce(ReduceOp::Sum, &powers, &last, true)
@@ -227,7 +291,13 @@ fn product(graph: &mut GraphBuilder<'_>, dtype: DType, [m, k, n]: [usize; 3], by
 fn window(side: usize, size: usize, stride: usize) -> Window {
     let [size, strides, dilations, pads_before, output] =
         [size, stride, 1, size / 2, side.div_ceil(stride)].map(|entry| Shape::from_slice(&[entry; 2]));
-    Window { size, strides, dilations, pads_before, output }
+    Window {
+        size,
+        strides,
+        dilations,
+        pads_before,
+        output,
+    }
 }
 
 /// Scattered floats in -1..1, or indices. Zeros would run faster than real data on some devices.
@@ -238,10 +308,15 @@ pub(super) fn contents(dtype: DType, shape: &[usize]) -> Result<Tensor, ProgramE
             // An odd multiplier visits every row of a table once, far from the one before.
             let scattered = position.wrapping_mul(20_251) % TABLE_ROWS;
             let fraction = Scalar::from_f64(dtype, 2.0 * scattered as f64 / TABLE_ROWS as f64 - 1.0);
-            if dtype.is_float() { fraction } else { Scalar::from_i128(dtype, scattered as i128) }
-                .write(drawn, position);
+            if dtype.is_float() {
+                fraction
+            } else {
+                Scalar::from_i128(dtype, scattered as i128)
+            }
+            .write(drawn, position);
         }
-        rest.chunks_mut(drawn.len()).for_each(|chunk| chunk.copy_from_slice(&drawn[..chunk.len()]));
+        rest.chunks_mut(drawn.len())
+            .for_each(|chunk| chunk.copy_from_slice(&drawn[..chunk.len()]));
         Ok(())
     })
 }

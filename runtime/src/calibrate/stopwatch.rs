@@ -17,7 +17,17 @@ use crate::parallel::in_parallel;
 /// How long one thing is repeated for, and the fewest repeats.
 const PATIENCE: Duration = Duration::from_millis(12);
 const FEWEST_REPEATS: usize = 3;
-const LINK_SIZES: [usize; 9] = [64, 1 << 12, 1 << 15, 1 << 17, 1 << 19, 1 << 21, 1 << 23, 1 << 25, 1 << 27];
+const LINK_SIZES: [usize; 9] = [
+    64,
+    1 << 12,
+    1 << 15,
+    1 << 17,
+    1 << 19,
+    1 << 21,
+    1 << 23,
+    1 << 25,
+    1 << 27,
+];
 
 pub(super) struct Stopwatch<'a> {
     pub provider: &'a dyn Provider,
@@ -68,14 +78,24 @@ impl Stopwatch<'_> {
         for (region, offer) in generated.iter().step_by(TIMED_ONE_IN) {
             let (work, start) = (self.pending_setups(offer), Instant::now());
             if device.prepare(region, offer).is_ok() && !work.is_empty() {
-                self.samples.push(Sample { work, nanoseconds: start.elapsed().as_nanos() as f64 });
+                self.samples.push(Sample {
+                    work,
+                    nanoseconds: start.elapsed().as_nanos() as f64,
+                });
             }
         }
-        in_parallel(&generated, threads, |(region, offer)| drop(device.prepare(region, offer)));
+        in_parallel(&generated, threads, |(region, offer)| {
+            drop(device.prepare(region, offer))
+        });
     }
 
     fn pending_setups(&self, offer: &Offer) -> Vec<Work> {
-        offer.setups.iter().filter(|setup| !self.device.has_done(setup.key)).map(|setup| setup.work).collect()
+        offer
+            .setups
+            .iter()
+            .filter(|setup| !self.device.has_done(setup.key))
+            .map(|setup| setup.work)
+            .collect()
     }
 
     pub fn operands(&mut self, region: &Region) -> Result<Operands, Fault> {
@@ -89,13 +109,23 @@ impl Stopwatch<'_> {
                 .map_err(|_| Fault::OutOfMemory { bytes: value.bytes() })
         };
         let mut operands = Operands {
-            inputs: region.inputs.iter().map(|&value| drawn(&graph[value])).collect::<Result<_, _>>()?,
-            outputs: region.outputs.iter().map(|&value| vec![0; graph[value].bytes().div_ceil(8)]).collect(),
+            inputs: region
+                .inputs
+                .iter()
+                .map(|&value| drawn(&graph[value]))
+                .collect::<Result<_, _>>()?,
+            outputs: region
+                .outputs
+                .iter()
+                .map(|&value| vec![0; graph[value].bytes().div_ceil(8)])
+                .collect(),
             on_device: Vec::new(),
         };
         if self.provider.memory() == MemorySpace::Device {
             for &value in region.inputs.iter().chain(&region.outputs) {
-                operands.on_device.push(self.device.allocate(graph[value].bytes())?);
+                operands
+                    .on_device
+                    .push(self.device.allocate(graph[value].bytes())?);
             }
             let mut pairs = operands.inputs.iter().zip(&operands.on_device);
             // SAFETY: the tensors and allocations outlive the wait, and nothing else uses them.
@@ -111,7 +141,11 @@ impl Stopwatch<'_> {
         let setups = self.pending_setups(offer);
         let scratch = self.device.allocate(offer.scratch_bytes.max(1))?;
         let (inputs, outputs) = operands.spans(region, offer);
-        let buffers = Buffers { inputs: &inputs, outputs: &outputs, scratch: scratch.span() };
+        let buffers = Buffers {
+            inputs: &inputs,
+            outputs: &outputs,
+            scratch: scratch.span(),
+        };
         let start = Instant::now();
         let executable = self.device.prepare(region, offer)?;
         let prepared_ns = start.elapsed().as_nanos() as f64;
@@ -119,28 +153,42 @@ impl Stopwatch<'_> {
         let mut run = |queue: &mut dyn Queue| unsafe { executable.run(queue, buffers) };
         let (first_ns, second_ns) = (self.once(1, &mut run)?, self.once(1, &mut run)?);
         if !setups.is_empty() {
-            self.samples
-                .push(Sample { work: setups, nanoseconds: prepared_ns + (first_ns - second_ns).max(0.0) });
+            self.samples.push(Sample {
+                work: setups,
+                nanoseconds: prepared_ns + (first_ns - second_ns).max(0.0),
+            });
         }
         let is_queued = offer.writes == MemorySpace::Device;
         let runs = ((if is_queued { 5e5 } else { 1e5 } / second_ns) as usize)
             .clamp(1, if is_queued { 16 } else { 8 });
         let nanoseconds = self.time(runs, &mut run)?;
-        let wait = Work { synchronizes: is_queued, ..Work::default() };
+        let wait = Work {
+            synchronizes: is_queued,
+            ..Work::default()
+        };
         let repeated = || offer.work.iter().copied().cycle().take(runs * offer.work.len());
-        self.samples.push(Sample { work: repeated().chain([wait]).collect(), nanoseconds });
+        self.samples.push(Sample {
+            work: repeated().chain([wait]).collect(),
+            nanoseconds,
+        });
 
         let launches = repeated().map(|work| work.launches).sum();
         if let Some(replay) = self.provider.replay(launches).filter(|_| offer.is_capturable) {
             let start = Instant::now();
-            let recording = self.queue.capture(&mut |queue| (0..runs).try_for_each(|_| run(queue)))?;
-            self.samples
-                .push(Sample { work: vec![replay.capture], nanoseconds: start.elapsed().as_nanos() as f64 });
+            let recording = self
+                .queue
+                .capture(&mut |queue| (0..runs).try_for_each(|_| run(queue)))?;
+            self.samples.push(Sample {
+                work: vec![replay.capture],
+                nanoseconds: start.elapsed().as_nanos() as f64,
+            });
             // SAFETY: it runs on the recorded buffers, which outlive each wait.
             let nanoseconds = self.time(1, |queue| unsafe { recording.run(queue, buffers) })?;
             let replayed = repeated().map(|work| Work { launches: 0, ..work });
-            self.samples
-                .push(Sample { work: replayed.chain([replay.each_call, wait]).collect(), nanoseconds });
+            self.samples.push(Sample {
+                work: replayed.chain([replay.each_call, wait]).collect(),
+                nanoseconds,
+            });
         }
         Ok(nanoseconds / runs as f64)
     }
@@ -185,10 +233,15 @@ impl Operands {
             )
         });
         let inputs = inputs.collect();
-        let outputs = self.outputs.iter_mut().zip(&region.outputs).map(|(words, &value)| {
-            let on_host = Span::of_mut(bytemuck::cast_slice_mut(words)).part(0, region.graph[value].bytes());
-            pick(on_host, offer.writes == MemorySpace::Device)
-        });
+        let outputs = self
+            .outputs
+            .iter_mut()
+            .zip(&region.outputs)
+            .map(|(words, &value)| {
+                let on_host =
+                    Span::of_mut(bytemuck::cast_slice_mut(words)).part(0, region.graph[value].bytes());
+                pick(on_host, offer.writes == MemorySpace::Device)
+            });
         (inputs, outputs.collect())
     }
 }

@@ -46,7 +46,12 @@ pub(crate) struct Settings {
 impl Settings {
     /// What the profile says about a device.
     pub fn described(&self, device: &str) -> Option<&MachineDevice> {
-        self.profile.as_ref()?.machine().devices.iter().find(|described| described.name == device)
+        self.profile
+            .as_ref()?
+            .machine()
+            .devices
+            .iter()
+            .find(|described| described.name == device)
     }
 }
 
@@ -80,7 +85,11 @@ impl Default for EngineBuilder {
             is_imagined: false,
             clock: None,
         };
-        Self { settings, added: Vec::new(), session: None }
+        Self {
+            settings,
+            added: Vec::new(),
+            session: None,
+        }
     }
 }
 

@@ -24,10 +24,16 @@ impl Engine {
         let not_cuda = || Error::options(format_args!("{device} is not a CUDA device"));
         let cuda = registry::as_cuda(started.device.as_ref()).ok_or_else(not_cuda)?;
         let address = |handle: Result<*mut c_void, _>| {
-            handle.map(<*mut c_void>::expose_provenance).map_err(|fault| device_error(device, &fault))
+            handle
+                .map(<*mut c_void>::expose_provenance)
+                .map_err(|fault| device_error(device, &fault))
         };
         let (context, stream) = (address(cuda.raw_context())?, address(cuda.raw_stream())?);
-        Ok(Cuda { context, stream, memory: started.memory.clone() })
+        Ok(Cuda {
+            context,
+            stream,
+            memory: started.memory.clone(),
+        })
     }
 }
 

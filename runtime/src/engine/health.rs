@@ -25,7 +25,10 @@ pub(crate) enum Failure {
 impl Failure {
     #[cold]
     pub fn on(site: usize, fault: Fault) -> Self {
-        Self::Device { site, fault: Box::new(fault) }
+        Self::Device {
+            site,
+            fault: Box::new(fault),
+        }
     }
 }
 
@@ -85,11 +88,14 @@ impl Shared {
 
     /// Has later plans fit in what a device was seen to hold, or in half of what they last assumed.
     fn expect_less_memory(&self, site: &Site) {
-        let held = site.running().map_or(0, |started| started.memory.usage().peak_used_bytes);
+        let held = site
+            .running()
+            .map_or(0, |started| started.memory.usage().peak_used_bytes);
         let bytes = {
             let mut state = lock(&site.state);
-            let bytes =
-                state.installed_bytes.map_or(held, |assumed| if held < assumed { held } else { assumed / 2 });
+            let bytes = state
+                .installed_bytes
+                .map_or(held, |assumed| if held < assumed { held } else { assumed / 2 });
             *state.installed_bytes.insert(bytes)
         };
         let message = format!(
@@ -105,7 +111,9 @@ impl Shared {
         let message = format!("{} is set aside: {cause}", site.name);
         lock(&site.state).out.get_or_insert_with(|| cause.into());
         self.forget_plans(site, &message);
-        site.running().filter(|_| site.memory != HOST).inspect(|started| _ = started.memory.trim());
+        site.running()
+            .filter(|_| site.memory != HOST)
+            .inspect(|started| _ = started.memory.trim());
         self.warn(WarningKind::DeviceSetAside, message);
     }
 

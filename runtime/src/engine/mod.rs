@@ -43,7 +43,10 @@ impl Engine {
 
     /// An engine that uses the host alone.
     pub fn cpu() -> Self {
-        Self::builder().devices("cpu").build().expect("the host is always there")
+        Self::builder()
+            .devices("cpu")
+            .build()
+            .expect("the host is always there")
     }
 
     /// An engine with options.
@@ -64,20 +67,26 @@ impl Engine {
     /// What keeps a device from running all of a program, for inputs like these. Nothing runs, and placeholders
     /// will do. Stages whose shapes depend on data are not looked at.
     pub fn supports(&self, program: &Program, device: &str, inputs: &[Input<'_>]) -> Result<Vec<Blocker>> {
-        self.compile(program)?.blockers(self.0.site_named(device)?, inputs)
+        self.compile(program)?
+            .blockers(self.0.site_named(device)?, inputs)
     }
 
     /// Every device of every provider, and for a provider with none, why. It loads the drivers and libraries.
     pub fn devices(&self) -> Vec<DeviceStatus> {
         let mut statuses = Vec::new();
         for provider in &self.0.registry.providers {
-            let absent =
-                |missing| DeviceStatus { name: provider.name().into(), info: None, missing: vec![missing] };
+            let absent = |missing| DeviceStatus {
+                name: provider.name().into(),
+                info: None,
+                missing: vec![missing],
+            };
             match provider.devices() {
                 Err(fault) => statuses.push(absent(Missing::of(fault))),
                 Ok(found) if found.is_empty() => {
-                    statuses
-                        .push(absent(Missing { cause: "it found no device".into(), remedy: String::new() }));
+                    statuses.push(absent(Missing {
+                        cause: "it found no device".into(),
+                        remedy: String::new(),
+                    }));
                 }
                 Ok(found) => statuses.extend(found.iter().map(|device| DeviceStatus {
                     name: device.info().name.clone(),
@@ -104,7 +113,9 @@ impl Engine {
     pub fn host_accessible(&self, device: &str, dtype: DType, shape: &[usize]) -> Result<Option<Tensor>> {
         let bytes = tensor::byte_count(dtype, shape)?;
         let allocation = self.0.device_named(device)?.device.allocate_pinned(bytes.max(1));
-        let allocation = allocation.transpose().map_err(|fault| device_error(device, &fault))?;
+        let allocation = allocation
+            .transpose()
+            .map_err(|fault| device_error(device, &fault))?;
         Ok(allocation.map(|allocation| Tensor::zeroed(dtype, shape, Buffer::accessible(allocation, bytes))))
     }
 
@@ -132,6 +143,9 @@ impl Engine {
 
 impl fmt::Debug for Engine {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.debug_struct("Engine").field("devices", &self.0.settings.devices).finish_non_exhaustive()
+        formatter
+            .debug_struct("Engine")
+            .field("devices", &self.0.settings.devices)
+            .finish_non_exhaustive()
     }
 }

@@ -63,9 +63,15 @@ impl Registry {
 
     /// The optional providers that it lacks, each with the reason.
     pub fn absent(&self) -> impl Iterator<Item = DeviceStatus> {
-        let lacking = ["wgpu", "ort:cpu"].into_iter().filter(|name| self.find(name).is_none());
+        let lacking = ["wgpu", "ort:cpu"]
+            .into_iter()
+            .filter(|name| self.find(name).is_none());
         lacking.filter_map(|name| {
-            Some(DeviceStatus { name: name.into(), info: None, missing: vec![absence(name)?] })
+            Some(DeviceStatus {
+                name: name.into(),
+                info: None,
+                missing: vec![absence(name)?],
+            })
         })
     }
 
@@ -88,7 +94,9 @@ impl Registry {
 pub(crate) fn standard_name(name: &str) -> String {
     match name.trim().to_lowercase() {
         name if name == "ort" => "ort:cpu".into(),
-        name => name.strip_prefix("webgpu").map_or(name.clone(), |rest| format!("wgpu{rest}")),
+        name => name
+            .strip_prefix("webgpu")
+            .map_or(name.clone(), |rest| format!("wgpu{rest}")),
     }
 }
 
@@ -98,7 +106,9 @@ pub(super) fn absence(name: &str) -> Option<Missing> {
     if name.starts_with("ort:") {
         return super::ort::absence(name);
     }
-    let feature = ["wgpu", "ort"].into_iter().find(|feature| name.split(':').next() == Some(feature))?;
+    let feature = ["wgpu", "ort"]
+        .into_iter()
+        .find(|feature| name.split(':').next() == Some(feature))?;
     Some(Missing {
         cause: format!("this build has no {feature} provider"),
         remedy: format!("build with the cargo feature `{feature}`"),

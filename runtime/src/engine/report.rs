@@ -64,7 +64,10 @@ impl Missing {
     pub(crate) fn of(fault: Fault) -> Self {
         match fault {
             Fault::Unavailable { cause, remedy, .. } => Self { cause, remedy },
-            other => Self { cause: other.to_string(), remedy: String::new() },
+            other => Self {
+                cause: other.to_string(),
+                remedy: String::new(),
+            },
         }
     }
 }

@@ -36,12 +36,27 @@ pub(super) fn select(
     let mut names: Vec<_> = text.split(',').map(standard_name).collect();
     names.dedup();
     if names == ["auto"] {
-        let devices = registry.providers[1..].iter().map(|provider| (provider.clone(), 0)).collect();
-        return Ok(Selection { mode: Mode::Auto, devices, missing: Vec::new() });
+        let devices = registry.providers[1..]
+            .iter()
+            .map(|provider| (provider.clone(), 0))
+            .collect();
+        return Ok(Selection {
+            mode: Mode::Auto,
+            devices,
+            missing: Vec::new(),
+        });
     }
     let has_host = names.iter().any(|name| name == "cpu");
-    let mode = if names.len() == 1 && !has_host { Mode::Required } else { Mode::Listed { has_host } };
-    let mut selection = Selection { mode, devices: Vec::new(), missing: Vec::new() };
+    let mode = if names.len() == 1 && !has_host {
+        Mode::Required
+    } else {
+        Mode::Listed { has_host }
+    };
+    let mut selection = Selection {
+        mode,
+        devices: Vec::new(),
+        missing: Vec::new(),
+    };
     for name in names.iter().filter(|name| *name != "cpu") {
         match resolve(name, registry, is_present) {
             Ok((provider, ordinal)) => {
@@ -66,9 +81,16 @@ pub(super) fn resolve(
     is_present: &dyn Fn(&dyn Provider) -> bool,
 ) -> Result<(Arc<dyn Provider>, usize)> {
     if name == "gpu" {
-        let best =
-            GPUS.iter().filter_map(|name| registry.find(name)).find(|found| is_present(found.as_ref()));
-        let none = || Error::new(ErrorKind::DeviceMissing, "no GPU is present; `placewise devices` says why");
+        let best = GPUS
+            .iter()
+            .filter_map(|name| registry.find(name))
+            .find(|found| is_present(found.as_ref()));
+        let none = || {
+            Error::new(
+                ErrorKind::DeviceMissing,
+                "no GPU is present; `placewise devices` says why",
+            )
+        };
         return best.map(|provider| (provider.clone(), 0)).ok_or_else(none);
     }
     let numbered = || {
@@ -76,13 +98,26 @@ pub(super) fn resolve(
         let ordinal = ordinal.parse().ok()?;
         (site_name(provider, ordinal) == name).then_some((registry.find(provider)?, ordinal))
     };
-    if let Some((provider, ordinal)) = registry.find(name).map(|provider| (provider, 0)).or_else(numbered) {
+    if let Some((provider, ordinal)) = registry
+        .find(name)
+        .map(|provider| (provider, 0))
+        .or_else(numbered)
+    {
         return Ok((provider.clone(), ordinal));
     }
     if let Some(missing) = registry::absence(name) {
-        return Err(Error::new(ErrorKind::DeviceMissing, format_args!("{name} is not available: {missing}")));
+        return Err(Error::new(
+            ErrorKind::DeviceMissing,
+            format_args!("{name} is not available: {missing}"),
+        ));
     }
-    let known: Vec<_> = registry.providers.iter().map(|provider| provider.name()).collect();
+    let known: Vec<_> = registry
+        .providers
+        .iter()
+        .map(|provider| provider.name())
+        .collect();
     let known = known.join(", ");
-    Err(Error::options(format_args!("there is no device named {name:?}; give auto, or some of gpu, {known}")))
+    Err(Error::options(format_args!(
+        "there is no device named {name:?}; give auto, or some of gpu, {known}"
+    )))
 }

@@ -44,7 +44,11 @@ struct Warnings {
 
 impl Shared {
     pub fn new(builder: EngineBuilder) -> Result<Self> {
-        let EngineBuilder { settings, added, session } = builder;
+        let EngineBuilder {
+            settings,
+            added,
+            session,
+        } = builder;
         check_counts(&settings)?;
         let mut registry = Registry::new(&settings.providers);
         #[cfg(feature = "ort")]
@@ -57,8 +61,9 @@ impl Shared {
             check_name(provider.name(), &registry)?;
             registry.providers.push(provider);
         }
-        let selection =
-            selection::select(&settings.devices, &registry, &|found| is_present(&settings, found))?;
+        let selection = selection::select(&settings.devices, &registry, &|found| {
+            is_present(&settings, found)
+        })?;
         let cpu = registry.providers[HOST].clone();
         let device = nth_device(cpu.as_ref(), 0).map_err(|fault| missing("cpu", &fault))?;
         let shared = Self {
@@ -85,7 +90,11 @@ impl Shared {
     }
 
     fn add_site(&self, provider: Arc<dyn Provider>, ordinal: usize) -> Option<&Site> {
-        let limit = limit_of(&self.settings, &site_name(provider.name(), ordinal), provider.name());
+        let limit = limit_of(
+            &self.settings,
+            &site_name(provider.name(), ordinal),
+            provider.name(),
+        );
         self.sites.add(|index| {
             let site = Site::new(index, provider, ordinal, limit);
             if let Some(described) = self.settings.described(&site.name) {
@@ -114,10 +123,13 @@ impl Shared {
         if self.settings.is_imagined && self.mode == Mode::Auto {
             for provider in &self.registry.providers[1..] {
                 let is_described = |&ordinal: &usize| {
-                    self.settings.described(&site_name(provider.name(), ordinal)).is_some()
+                    self.settings
+                        .described(&site_name(provider.name(), ordinal))
+                        .is_some()
                 };
-                for ordinal in
-                    (1..MOST_SITES).take_while(is_described).filter(|_| !provider.name().contains(':'))
+                for ordinal in (1..MOST_SITES)
+                    .take_while(is_described)
+                    .filter(|_| !provider.name().contains(':'))
                 {
                     self.add_site(provider.clone(), ordinal);
                 }
@@ -162,7 +174,11 @@ impl Shared {
         let device = nth_device(site.provider.as_ref(), site.ordinal)?;
         if self.mode == Mode::Auto && device.info().is_software {
             let remedy = format!("ask for {} by name to use it", site.provider.name());
-            return Err(Fault::Unavailable { setup: None, cause: "it is an emulated GPU".into(), remedy });
+            return Err(Fault::Unavailable {
+                setup: None,
+                cause: "it is an emulated GPU".into(),
+                remedy,
+            });
         }
         if self.mode == Mode::Auto && site.ordinal == 0 {
             for ordinal in 1..site.provider.devices()?.len() {
@@ -184,7 +200,10 @@ impl Shared {
         let profile = self.settings.profile.as_ref();
         if let Some(mismatch) = profile.and_then(|profile| profile.mismatch(info, self.registry.threads())) {
             state.rates = Arc::new(site.provider.prior());
-            self.warn(WarningKind::ProfileIgnored, format!("{mismatch}, so built-in rates are used"));
+            self.warn(
+                WarningKind::ProfileIgnored,
+                format!("{mismatch}, so built-in rates are used"),
+            );
         }
     }
 
@@ -224,12 +243,16 @@ impl Shared {
 
     /// The sites that may run an operator that placewise lacks.
     pub fn foreign_sites(&self) -> impl Iterator<Item = &Site> {
-        self.sites.iter().filter(|site| site.provider.runs_foreign_operators())
+        self.sites
+            .iter()
+            .filter(|site| site.provider.runs_foreign_operators())
     }
 
     pub fn check_is_real(&self) -> Result<()> {
         match self.settings.is_imagined {
-            true => Err(Error::options("this engine plans for another machine, so it runs nothing")),
+            true => Err(Error::options(
+                "this engine plans for another machine, so it runs nothing",
+            )),
             false => Ok(()),
         }
     }
@@ -240,13 +263,19 @@ impl Shared {
         if index == HOST {
             &self.host
         } else {
-            &self.sites[index].running().expect("its device was started").memory
+            &self.sites[index]
+                .running()
+                .expect("its device was started")
+                .memory
         }
     }
 
     /// Nanoseconds since the engine was made.
     pub fn now_ns(&self) -> u64 {
-        self.settings.clock.as_ref().map_or_else(|| self.born.elapsed().as_nanos() as u64, |clock| clock())
+        self.settings
+            .clock
+            .as_ref()
+            .map_or_else(|| self.born.elapsed().as_nanos() as u64, |clock| clock())
     }
 
     /// Reports something, unless it was reported before.
@@ -286,8 +315,14 @@ impl Shared {
     }
 
     pub fn memories(&self) -> impl Iterator<Item = &Arc<Memory>> {
-        let devices = self.sites.iter().filter(|site| site.memory != HOST).filter_map(Site::running);
-        [&self.host].into_iter().chain(devices.map(|started| &started.memory))
+        let devices = self
+            .sites
+            .iter()
+            .filter(|site| site.memory != HOST)
+            .filter_map(Site::running);
+        [&self.host]
+            .into_iter()
+            .chain(devices.map(|started| &started.memory))
     }
 
     pub fn counters(&self) -> Counters {
@@ -295,15 +330,25 @@ impl Shared {
         Counters {
             plans_solved: tallies.plans_solved.get(),
             plans_widened: tallies.plans_widened.get(),
-            plans_cached: self.programs().iter().map(|program| lock(&program.cache).len() as u64).sum(),
+            plans_cached: self
+                .programs()
+                .iter()
+                .map(|program| lock(&program.cache).len() as u64)
+                .sum(),
             regions_prepared: tallies.regions_prepared.get(),
             setups_done: tallies.setups_done.get(),
             graphs_captured: tallies.graphs_captured.get(),
             graphs_replayed: tallies.graphs_replayed.get(),
             calls_sampled: tallies.calls_sampled.get(),
             fallbacks: tallies.fallbacks.get(),
-            uploaded_bytes: self.memories().map(|memory| memory.uploaded_bytes.load(Relaxed)).sum(),
-            downloaded_bytes: self.memories().map(|memory| memory.downloaded_bytes.load(Relaxed)).sum(),
+            uploaded_bytes: self
+                .memories()
+                .map(|memory| memory.uploaded_bytes.load(Relaxed))
+                .sum(),
+            downloaded_bytes: self
+                .memories()
+                .map(|memory| memory.downloaded_bytes.load(Relaxed))
+                .sum(),
             memory: self.memories().map(|memory| memory.usage()).collect(),
         }
     }
@@ -320,7 +365,10 @@ fn open_session(settings: &Settings, saved: Option<String>) -> Result<Session> {
     let mut options = SessionOptions::default();
     (options.frozen, options.capacity) = (settings.is_frozen, settings.cached_plans.saturating_mul(2));
     let mut session = Session::with_options(options);
-    saved.map(|json| session.restore(json)).transpose().map_err(Error::options)?;
+    saved
+        .map(|json| session.restore(json))
+        .transpose()
+        .map_err(Error::options)?;
     Ok(session)
 }
 
@@ -332,7 +380,9 @@ fn check_counts(settings: &Settings) -> Result<()> {
         ("cached plans", settings.cached_plans == 0),
     ];
     match counts.into_iter().find(|&(_, is_zero)| is_zero) {
-        Some((what, _)) => Err(Error::options(format_args!("the number of {what} must be at least 1"))),
+        Some((what, _)) => Err(Error::options(format_args!(
+            "the number of {what} must be at least 1"
+        ))),
         None => Ok(()),
     }
 }
@@ -346,7 +396,9 @@ fn check_name(name: &str, registry: &Registry) -> Result<()> {
         )));
     }
     if ["auto", "gpu"].contains(&name) || standard_name(name) != name || registry.find(name).is_some() {
-        return Err(Error::options(format_args!("the provider name {name:?} is taken")));
+        return Err(Error::options(format_args!(
+            "the provider name {name:?} is taken"
+        )));
     }
     Ok(())
 }
@@ -354,7 +406,12 @@ fn check_name(name: &str, registry: &Registry) -> Result<()> {
 fn limit_of(settings: &Settings, site: &str, provider: &str) -> Option<u64> {
     let is_gpu = super::registry::GPUS.contains(&provider);
     let applies = |name: &str| name == site || name == provider || is_gpu && name == "gpu";
-    settings.limits.iter().filter(|(name, _)| applies(name)).map(|&(_, bytes)| bytes).min()
+    settings
+        .limits
+        .iter()
+        .filter(|(name, _)| applies(name))
+        .map(|&(_, bytes)| bytes)
+        .min()
 }
 
 fn is_present(settings: &Settings, provider: &dyn Provider) -> bool {
@@ -374,5 +431,8 @@ fn nth_device(provider: &dyn Provider, ordinal: usize) -> Result<Arc<dyn Device>
 }
 
 fn missing(device: &str, fault: &Fault) -> Error {
-    Error::new(ErrorKind::DeviceMissing, format_args!("{device} is not available: {fault}"))
+    Error::new(
+        ErrorKind::DeviceMissing,
+        format_args!("{device} is not available: {fault}"),
+    )
 }

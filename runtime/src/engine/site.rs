@@ -58,10 +58,17 @@ impl Site {
             index,
             name: site_name(provider.name(), ordinal).into(),
             ordinal,
-            memory: if provider.memory() == contract::MemorySpace::Device { index } else { HOST },
+            memory: if provider.memory() == contract::MemorySpace::Device {
+                index
+            } else {
+                HOST
+            },
             limit,
             started: OnceLock::new(),
-            state: Mutex::new(SiteState { rates: Arc::new(provider.prior()), ..SiteState::default() }),
+            state: Mutex::new(SiteState {
+                rates: Arc::new(provider.prior()),
+                ..SiteState::default()
+            }),
             strikes: AtomicU32::new(0),
             is_short: AtomicBool::new(false),
             shortages: AtomicU32::new(0),
@@ -77,7 +84,11 @@ impl Site {
 
     /// The memory that one of its offers means.
     pub fn resolve(&self, memory: contract::MemorySpace) -> usize {
-        if memory == contract::MemorySpace::Device { self.memory } else { HOST }
+        if memory == contract::MemorySpace::Device {
+            self.memory
+        } else {
+            HOST
+        }
     }
 
     /// Whether a name that the user gave, in its standard form, means this site.

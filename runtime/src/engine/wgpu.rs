@@ -20,6 +20,8 @@ impl Engine {
     /// Starts the `wgpu` device, which all the engine's programs share, and lends it for the caller's own work.
     pub fn wgpu_device(&self) -> Result<(Device, Queue)> {
         let device = registry::as_wgpu(self.0.device_named("wgpu")?.device.as_ref());
-        device.map(|device| device.handles()).ok_or_else(|| Error::options("`wgpu` names another provider"))
+        device
+            .map(|device| device.handles())
+            .ok_or_else(|| Error::options("`wgpu` names another provider"))
     }
 }

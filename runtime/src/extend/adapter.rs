@@ -22,7 +22,10 @@ use super::{Kernel, Provider, ProviderError, RegionView};
 const STATED: &str = "stated";
 
 pub(crate) fn adapt(provider: impl Provider) -> Arc<dyn contract::Provider> {
-    Arc::new(Adapter { provider: Arc::new(provider), device: OnceLock::new() })
+    Arc::new(Adapter {
+        provider: Arc::new(provider),
+        device: OnceLock::new(),
+    })
 }
 
 struct Adapter<P> {
@@ -85,17 +88,33 @@ unsafe impl<P: Provider> contract::Provider for Adapter<P> {
             &[(1 << 30, link.bytes_per_second.max(1) as f64 / 1e9)],
         );
         let families = [(STATED.to_owned(), Rates::new(0.0, 1.0))].into();
-        DeviceProfile { families, upload: curve.clone(), download: curve, ..DeviceProfile::default() }
+        DeviceProfile {
+            families,
+            upload: curve.clone(),
+            download: curve,
+            ..DeviceProfile::default()
+        }
     }
 
     fn offer(&self, region: &Region, offers: &mut Vec<Offer>) -> Result<(), Unsupported> {
-        if let Body::Single { primitive: Primitive::Opaque(_), .. } = region.body {
+        if let Body::Single {
+            primitive: Primitive::Opaque(_),
+            ..
+        } = region.body
+        {
             return Err(Unsupported("only its owner can run an opaque operator".into()));
         }
-        let cost =
-            self.provider.offer(&RegionView(region.clone())).map_err(|reason| Unsupported(reason.into()))?;
+        let cost = self
+            .provider
+            .offer(&RegionView(region.clone()))
+            .map_err(|reason| Unsupported(reason.into()))?;
         let work = Work::new(STATED, cost.total_ns().unwrap_or(u64::MAX).min(1 << 48) as f64, 0);
-        offers.push(Offer::new("kernel", CandidateKind::ProviderFusion, MemorySpace::Device, [work]));
+        offers.push(Offer::new(
+            "kernel",
+            CandidateKind::ProviderFusion,
+            MemorySpace::Device,
+            [work],
+        ));
         Ok(())
     }
 
@@ -106,10 +125,20 @@ unsafe impl<P: Provider> contract::Provider for Adapter<P> {
                 cause,
                 remedy: "see the provider's own manual".into(),
             };
-            let (name, hardware) =
-                (format!("{}:0", self.name()), self.provider.start().map_err(unavailable)?);
-            let info = DeviceInfo { name, hardware, precision: Precision::F32, ..DeviceInfo::default() };
-            Ok(Arc::new(AdaptedDevice { provider: self.provider.clone(), info }))
+            let (name, hardware) = (
+                format!("{}:0", self.name()),
+                self.provider.start().map_err(unavailable)?,
+            );
+            let info = DeviceInfo {
+                name,
+                hardware,
+                precision: Precision::F32,
+                ..DeviceInfo::default()
+            };
+            Ok(Arc::new(AdaptedDevice {
+                provider: self.provider.clone(),
+                info,
+            }))
         });
         Ok(vec![started.clone()?])
     }
@@ -135,9 +164,15 @@ unsafe impl<P: Provider> Device for AdaptedDevice<P> {
 
     fn allocate(&self, bytes: usize) -> Result<Box<dyn Allocation>, Fault> {
         let buffer = Arc::new(Cell(UnsafeCell::new(
-            self.provider.allocate(bytes).map_err(|error| fault(error, bytes))?,
+            self.provider
+                .allocate(bytes)
+                .map_err(|error| fault(error, bytes))?,
         )));
-        Ok(Box::new(AdaptedBuffer { buffer, bytes, _provider: self.provider.clone() }))
+        Ok(Box::new(AdaptedBuffer {
+            buffer,
+            bytes,
+            _provider: self.provider.clone(),
+        }))
     }
 
     fn queue(&self) -> Result<Box<dyn Queue>, Fault> {
@@ -148,7 +183,11 @@ unsafe impl<P: Provider> Device for AdaptedDevice<P> {
 // SAFETY: the span is the memory that this owns, which is freed only on drop.
 unsafe impl<P: Provider> Allocation for AdaptedBuffer<P> {
     fn span(&self) -> Span {
-        Span { base: self.buffer.0.get().expose_provenance(), offset: 0, bytes: self.bytes }
+        Span {
+            base: self.buffer.0.get().expose_provenance(),
+            offset: 0,
+            bytes: self.bytes,
+        }
     }
 }
 
@@ -157,7 +196,9 @@ unsafe impl<P: Provider> Queue for AdaptedQueue<P> {
     unsafe fn upload(&mut self, from: Span, to: Span) -> Result<(), Fault> {
         // SAFETY: the caller's promise: `from` is live host memory, and `to` a live buffer that nothing else touches.
         let (bytes, buffer) = unsafe { (from.as_slice(), &mut *buffer_of::<P>(to)) };
-        self.0.upload(bytes, buffer).map_err(|error| fault(error, from.bytes))
+        self.0
+            .upload(bytes, buffer)
+            .map_err(|error| fault(error, from.bytes))
     }
 
     unsafe fn download(&mut self, from: Span, to: Span) -> Result<(), Fault> {
@@ -166,14 +207,17 @@ unsafe impl<P: Provider> Queue for AdaptedQueue<P> {
             to.pointer().write_bytes(0, to.bytes);
             (&*buffer_of::<P>(from), to.as_mut_slice())
         };
-        self.0.download(buffer, bytes).map_err(|error| fault(error, from.bytes))
+        self.0
+            .download(buffer, bytes)
+            .map_err(|error| fault(error, from.bytes))
     }
 
     unsafe fn copy(&mut self, from: Span, to: Span) -> Result<(), Fault> {
         let mut bytes = vec![0; from.bytes];
         // SAFETY: the caller's promise, and both copies are over when they return.
         unsafe {
-            self.download(from, Span::of_mut(&mut bytes)).and_then(|()| self.upload(Span::of(&bytes), to))
+            self.download(from, Span::of_mut(&mut bytes))
+                .and_then(|()| self.upload(Span::of(&bytes), to))
         }
     }
 
@@ -186,11 +230,17 @@ unsafe impl<P: Provider> Queue for AdaptedQueue<P> {
 unsafe impl<P: Provider> Executable for AdaptedKernel<P> {
     unsafe fn run(&self, _queue: &mut dyn Queue, buffers: Buffers<'_>) -> Result<(), Fault> {
         // SAFETY: the caller's promise: the inputs are live buffers that nothing writes meanwhile.
-        let inputs: SmallVec<[_; 8]> =
-            buffers.inputs.iter().map(|&span| unsafe { &*buffer_of::<P>(span) }).collect();
+        let inputs: SmallVec<[_; 8]> = buffers
+            .inputs
+            .iter()
+            .map(|&span| unsafe { &*buffer_of::<P>(span) })
+            .collect();
         // SAFETY: the caller's promise: the outputs are live buffers that overlap nothing.
-        let mut outputs: SmallVec<[_; 4]> =
-            buffers.outputs.iter().map(|&span| unsafe { &mut *buffer_of::<P>(span) }).collect();
+        let mut outputs: SmallVec<[_; 4]> = buffers
+            .outputs
+            .iter()
+            .map(|&span| unsafe { &mut *buffer_of::<P>(span) })
+            .collect();
         self.0(&inputs, &mut outputs).map_err(|error| fault(error, 0))
     }
 }

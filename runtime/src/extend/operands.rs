@@ -21,7 +21,11 @@ pub struct Operands {
 
 impl Operands {
     pub(super) fn of(region: &Region) -> Self {
-        let accesses = if let Body::Single { operands, .. } = &region.body { &operands[..] } else { &[] };
+        let accesses = if let Body::Single { operands, .. } = &region.body {
+            &operands[..]
+        } else {
+            &[]
+        };
         let inputs = accesses.iter().filter_map(|access| match access.slot {
             Slot::Input(position) => Some((access.dtype, access.view.shape.clone(), position as usize)),
             _ => None,
@@ -30,7 +34,10 @@ impl Operands {
             .outputs
             .iter()
             .map(|&output| (region.graph[output].dtype, region.graph[output].shape.clone()));
-        Self { inputs: inputs.collect(), outputs: outputs.collect() }
+        Self {
+            inputs: inputs.collect(),
+            outputs: outputs.collect(),
+        }
     }
 
     /// The number of inputs.
@@ -108,7 +115,9 @@ impl<'a> HostOperands<'a> {
     /// The bytes of an output of any type but `bool`.
     pub fn output_bytes(&mut self, position: usize) -> Result<&mut [u8]> {
         if self.output_dtype(position) == DType::Bool {
-            return Err(crate::Error::input("a bool output is written as bools, not as bytes"));
+            return Err(crate::Error::input(
+                "a bool output is written as bools, not as bytes",
+            ));
         }
         // SAFETY: as for `output`.
         Ok(unsafe { self.buffers.outputs[position].as_mut_slice() })

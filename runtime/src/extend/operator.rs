@@ -70,7 +70,11 @@ impl Fact {
     /// A fact at revision 0, with a name for explanations.
     pub fn new(name: impl Into<String>) -> Self {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
-        Self(Arc::new((name.into(), NEXT_ID.fetch_add(1, Ordering::Relaxed), AtomicU64::new(0))))
+        Self(Arc::new((
+            name.into(),
+            NEXT_ID.fetch_add(1, Ordering::Relaxed),
+            AtomicU64::new(0),
+        )))
     }
 
     /// Its name.
@@ -92,13 +96,17 @@ impl Fact {
 impl Operator {
     /// An operator with no implementation yet.
     pub fn new(name: &str) -> Self {
-        Self { name: name.into(), implementations: Vec::new() }
+        Self {
+            name: name.into(),
+            implementations: Vec::new(),
+        }
     }
 
     /// Adds an implementation, in place of any with the same name.
     #[must_use]
     pub fn with(mut self, implementation: Implementation) -> Self {
-        self.implementations.retain(|known| known.name != implementation.name);
+        self.implementations
+            .retain(|known| known.name != implementation.name);
         self.implementations.push(implementation);
         self
     }
@@ -109,7 +117,10 @@ impl Operator {
     }
 
     pub(crate) fn facts(&self) -> impl Iterator<Item = &Fact> {
-        self.implementations.iter().flat_map(|implementation| &implementation.facts).map(|(fact, _)| fact)
+        self.implementations
+            .iter()
+            .flat_map(|implementation| &implementation.facts)
+            .map(|(fact, _)| fact)
     }
 
     /// Appends its ways to run on a site.
@@ -132,8 +143,10 @@ impl Operator {
             };
             let guess = || Cost::execution(100 + region.boundary_bytes() as u64 / 4);
             let cost = own.cost.as_ref().map_or_else(guess, |cost| cost(&operands));
-            let (offer, ruled_out) =
-                (Offer::new(own.name, kind, memory, []), own.failed_guard(&operands, &task.facts));
+            let (offer, ruled_out) = (
+                Offer::new(own.name, kind, memory, []),
+                own.failed_guard(&operands, &task.facts),
+            );
             ways.push(Way {
                 joining: Default::default(),
                 site: site.index,
@@ -171,7 +184,13 @@ impl Implementation {
     }
 
     fn new(name: &'static str, code: Code) -> Self {
-        Self { name, code, cost: None, guards: Vec::new(), facts: Vec::new() }
+        Self {
+            name,
+            code,
+            cost: None,
+            guards: Vec::new(),
+            facts: Vec::new(),
+        }
     }
 
     /// Says what one run costs, without copies between memories. Timed calls correct it. The default is a guess from
@@ -205,7 +224,9 @@ impl Implementation {
     fn failed_guard(&self, operands: &Operands, facts: &[(Fact, u64)]) -> Option<Name> {
         let unmet = self.guards.iter().find(|(_, holds)| !holds(operands));
         let is_stale = |(fact, assumed): &&(Fact, u64)| {
-            facts.iter().any(|(known, revision)| Arc::ptr_eq(&known.0, &fact.0) && revision != assumed)
+            facts
+                .iter()
+                .any(|(known, revision)| Arc::ptr_eq(&known.0, &fact.0) && revision != assumed)
         };
         let changed = || self.facts.iter().find(is_stale);
         let reason = unmet.map(|(condition, _)| format!("a guard failed: {condition}"));
@@ -215,12 +236,20 @@ impl Implementation {
     }
 
     pub(crate) fn assumed_facts(&self) -> impl Iterator<Item = Guard> {
-        self.facts.iter().map(|(fact, revision)| Guard::Fact { id: fact.0.1, revision: *revision })
+        self.facts.iter().map(|(fact, revision)| Guard::Fact {
+            id: fact.0.1,
+            revision: *revision,
+        })
     }
 
     pub(crate) fn prepare(&self, region: &Region) -> Box<dyn Executable> {
         let node = crate::planning::region_name(region);
-        Box::new(Bound { name: self.name, node, code: self.code.clone(), shapes: Operands::of(region) })
+        Box::new(Bound {
+            name: self.name,
+            node,
+            code: self.code.clone(),
+            shapes: Operands::of(region),
+        })
     }
 }
 
@@ -243,7 +272,10 @@ unsafe impl Executable for Bound {
         let outcome = match &self.code {
             // SAFETY: the caller's promise, and this code's offer reads and writes the host's memory.
             Code::Host(run) => run(&mut unsafe { HostOperands::new(&self.shapes, buffers) }),
-            Code::Device(_, run) => run(&DeviceOperands { shapes: &self.shapes, buffers }),
+            Code::Device(_, run) => run(&DeviceOperands {
+                shapes: &self.shapes,
+                buffers,
+            }),
         };
         outcome
             .map_err(|cause| Fault::Failed(format!("{} failed at node {:?}: {cause}", self.name, self.node)))

@@ -118,7 +118,10 @@ pub struct Link {
 impl Link {
     /// A link with this fixed cost and this bandwidth.
     pub fn new(latency_ns: u64, bytes_per_second: u64) -> Self {
-        Self { latency_ns, bytes_per_second }
+        Self {
+            latency_ns,
+            bytes_per_second,
+        }
     }
 }
 

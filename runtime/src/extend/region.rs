@@ -40,21 +40,39 @@ impl RegionView {
 
     /// Its primitives, in an order in which they can run.
     pub fn nodes(&self) -> impl ExactSizeIterator<Item = NodeView<'_>> {
-        self.0.nodes.iter().map(|&node| NodeView(&self.0, &self.0.graph[node]))
+        self.0
+            .nodes
+            .iter()
+            .map(|&node| NodeView(&self.0, &self.0.graph[node]))
     }
 
     /// The bytes of each output, as the slow reference works them out from the bytes of each input. It defines what a
     /// kernel must compute.
     pub fn evaluate(&self, inputs: &[&[u8]]) -> Result<Vec<Vec<u8>>, ProviderError> {
         let region = &self.0;
-        if !self.inputs().map(ValueView::byte_len).eq(inputs.iter().map(|bytes| bytes.len())) {
-            return Err(ProviderError::Failed("the bytes are not those of the region's inputs".into()));
+        if !self
+            .inputs()
+            .map(ValueView::byte_len)
+            .eq(inputs.iter().map(|bytes| bytes.len()))
+        {
+            return Err(ProviderError::Failed(
+                "the bytes are not those of the region's inputs".into(),
+            ));
         }
-        let given =
-            |value| region.inputs.iter().position(|&input| input == value).map_or(&[][..], |at| inputs[at]);
+        let given = |value| {
+            region
+                .inputs
+                .iter()
+                .position(|&input| input == value)
+                .map_or(&[][..], |at| inputs[at])
+        };
         let results = reference::evaluate_nodes(&region.graph, region.nodes.iter().copied(), given);
         let results = results.map_err(|error| ProviderError::Failed(error.to_string()))?;
-        Ok(region.outputs.iter().map(|output| results[output].bytes().to_vec()).collect())
+        Ok(region
+            .outputs
+            .iter()
+            .map(|output| results[output].bytes().to_vec())
+            .collect())
     }
 }
 
@@ -97,9 +115,9 @@ impl<'a> NodeView<'a> {
     pub fn operation(self) -> String {
         let camel_case = match &self.1.primitive {
             Primitive::Map(MapOp::Unary(op)) => format!("{op:?}"),
-            Primitive::Map(MapOp::Binary(op)) => {
-                format!("{op:?}").replace("Min", "Minimum").replace("Max", "Maximum")
-            }
+            Primitive::Map(MapOp::Binary(op)) => format!("{op:?}")
+                .replace("Min", "Minimum")
+                .replace("Max", "Maximum"),
             Primitive::Map(op) => format!("{op:?}"),
             Primitive::Reduce { op, .. } => format!("{op:?}"),
             other => other.name().into(),
@@ -120,7 +138,10 @@ impl<'a> NodeView<'a> {
 
     /// What it reads.
     pub fn operands(self) -> impl ExactSizeIterator<Item = OperandView<'a>> {
-        self.1.operands.iter().map(move |operand| OperandView(self.0, operand))
+        self.1
+            .operands
+            .iter()
+            .map(move |operand| OperandView(self.0, operand))
     }
 
     /// What it writes.

@@ -79,15 +79,25 @@ impl Compiled {
                 running_sites: 0,
                 record,
             };
-            let outcome = attempt.run(&mut outputs.tensors).and_then(|()| Ok(request.interrupts.check()?));
-            let Attempt { sites, running_sites, record, .. } = attempt;
+            let outcome = attempt
+                .run(&mut outputs.tensors)
+                .and_then(|()| Ok(request.interrupts.check()?));
+            let Attempt {
+                sites,
+                running_sites,
+                record,
+                ..
+            } = attempt;
             match outcome {
                 Ok(()) => {
                     engine.frames.give_back(frame, sites);
                     engine.praise(running_sites);
                     (outputs.sites, outputs.fell_back, outputs.record) =
                         (running_sites, excluded != 0, record);
-                    outputs.record.iter_mut().for_each(|record| record.finish(began_ns));
+                    outputs
+                        .record
+                        .iter_mut()
+                        .for_each(|record| record.finish(began_ns));
                     return Ok(outputs);
                 }
                 Err(Failure::Final(error)) => {
@@ -131,11 +141,21 @@ impl Compiled {
         let inputs = request.inputs.iter().zip(self.program.0.inputs());
         if let Some((error, info)) = inputs
             .filter_map(|(input, info)| {
-                Some((input.tensor().filter(|tensor| tensor.is_lost())?.as_bytes().err()?, info))
+                Some((
+                    input
+                        .tensor()
+                        .filter(|tensor| tensor.is_lost())?
+                        .as_bytes()
+                        .err()?,
+                    info,
+                ))
             })
             .next()
         {
-            return Err(Error::new(error.kind(), format_args!("input {:?}: {error}", info.name)));
+            return Err(Error::new(
+                error.kind(),
+                format_args!("input {:?}: {error}", info.name),
+            ));
         }
         if is_required || *excluded & bit != 0 {
             return Err(device_error(&site.name, fault));
@@ -144,7 +164,10 @@ impl Compiled {
         engine.tallies.fallbacks.add(1);
         engine.warn(
             WarningKind::Fallback,
-            format!("{} failed, and the call was finished without it: {fault}", site.name),
+            format!(
+                "{} failed, and the call was finished without it: {fault}",
+                site.name
+            ),
         );
         Ok(())
     }
@@ -153,17 +176,28 @@ impl Compiled {
     pub(super) fn note_fallback(&self, site: usize, fault: &Fault) {
         let (engine, site) = (&*self.engine, &self.engine.sites[site]);
         engine.blame(site, fault, engine.mode != Mode::Required);
-        engine
-            .warn(WarningKind::Fallback, format!("a plan for {} could not be prepared: {fault}", site.name));
+        engine.warn(
+            WarningKind::Fallback,
+            format!("a plan for {} could not be prepared: {fault}", site.name),
+        );
     }
 }
 
 impl Attempt<'_> {
     #[inline]
     fn run(&mut self, outputs: &mut Tensors) -> Result<(), Failure> {
-        let Request { inputs, goals, buffers, .. } = *self.request;
+        let Request {
+            inputs,
+            goals,
+            buffers,
+            ..
+        } = *self.request;
         let entry = self.run_stage((&self.compiled.start, inputs), (goals, buffers), 1, outputs)?;
-        if entry.stage.is_whole_program { Ok(()) } else { self.run_later_stages(entry, outputs) }
+        if entry.stage.is_whole_program {
+            Ok(())
+        } else {
+            self.run_later_stages(entry, outputs)
+        }
     }
 
     /// Runs one stage, planning it if no cached plan's guards hold, and appends its graph's outputs.
@@ -177,15 +211,36 @@ impl Attempt<'_> {
     ) -> Result<Arc<Entry>, Failure> {
         let (compiled, engine, request) = (self.compiled, &*self.compiled.engine, self.request);
         request.interrupts.check()?;
-        let (entry, is_due) =
-            self.find(&Visit { position, arguments, goals, trips, excluded: self.excluded })?;
+        let (entry, is_due) = self.find(&Visit {
+            position,
+            arguments,
+            goals,
+            trips,
+            excluded: self.excluded,
+        })?;
         let script = &entry.prepared.script;
-        (self.sites, self.running_sites) =
-            (self.sites | script.sites, self.running_sites | script.running_sites);
-        let attention = if is_due { Attention::Sampled } else { request.attention };
-        let buffers = if entry.stage.is_whole_program { buffers } else { &[] };
+        (self.sites, self.running_sites) = (
+            self.sites | script.sites,
+            self.running_sites | script.running_sites,
+        );
+        let attention = if is_due {
+            Attention::Sampled
+        } else {
+            request.attention
+        };
+        let buffers = if entry.stage.is_whole_program {
+            buffers
+        } else {
+            &[]
+        };
         let outcome = self.settle(&entry, arguments).and_then(|()| {
-            script.run(engine, self.frame, (arguments, buffers), (attention, &request.interrupts), outputs)
+            script.run(
+                engine,
+                self.frame,
+                (arguments, buffers),
+                (attention, &request.interrupts),
+                outputs,
+            )
         });
         match &outcome {
             Ok(()) if is_due => compiled.review(&entry, self.frame),
@@ -221,20 +276,33 @@ impl Attempt<'_> {
         let found = {
             let mut cache = lock(&compiled.cache);
             // The lock makes this exact, at less cost than an atomic addition.
-            visit.position.calls.store(visit.position.calls.load(Relaxed) + 1, Relaxed);
+            visit
+                .position
+                .calls
+                .store(visit.position.calls.load(Relaxed) + 1, Relaxed);
             let line = cache.find(&self.frame.key, |stage| stage.holds(engine, visit.arguments))?;
             line.map(|line| (line.entry.clone(), self.record.is_none() && line.schedule.tick()))
         };
         match found {
             Some((entry, _)) if self.record.is_some() && entry.prepared.plan.is_none() => {
                 let own = compiled.replan(&entry, false)?;
-                Ok((own.map_or(entry.clone(), |prepared| compiled.replace(&entry, prepared)), false))
+                Ok((
+                    own.map_or(entry.clone(), |prepared| compiled.replace(&entry, prepared)),
+                    false,
+                ))
             }
             Some(found) => Ok(found),
             None => {
                 let events = self.record.as_mut().map(|record| &mut record.events);
                 Ok((
-                    compiled.miss(visit, &self.frame.key, Manner { is_ahead_of_time: false, events })?,
+                    compiled.miss(
+                        visit,
+                        &self.frame.key,
+                        Manner {
+                            is_ahead_of_time: false,
+                            events,
+                        },
+                    )?,
                     false,
                 ))
             }
@@ -249,7 +317,10 @@ impl Attempt<'_> {
                 members(entry.stage.task.arguments[position].starts_in(entry.prepared.decision.home))
             {
                 let memory = self.compiled.engine.memory(memory);
-                arguments[position].tensor().map(|tensor| tensor.settle_in(memory)).transpose()?;
+                arguments[position]
+                    .tensor()
+                    .map(|tensor| tensor.settle_in(memory))
+                    .transpose()?;
             }
         }
         Ok(())

@@ -55,7 +55,10 @@ impl Compiled {
             std::iter::from_fn(|| compiled.background.next())
                 .for_each(|entry| compiled.improve(&entry, false))
         };
-        state.worker = std::thread::Builder::new().name("placewise-prepare".into()).spawn(work).ok();
+        state.worker = std::thread::Builder::new()
+            .name("placewise-prepare".into())
+            .spawn(work)
+            .ok();
         state.is_working = state.worker.is_some();
         if !state.is_working {
             state.waiting.clear();

@@ -34,7 +34,15 @@ pub(super) struct Line {
 impl Cache {
     pub(super) fn new(capacity: usize) -> Self {
         let (lines, inherited) = (FxHashMap::default(), Vec::new());
-        Self { lines, len: 0, capacity, clock: 0, last_miss: None, forgotten_for: None, inherited }
+        Self {
+            lines,
+            len: 0,
+            capacity,
+            clock: 0,
+            last_miss: None,
+            forgotten_for: None,
+            inherited,
+        }
     }
 
     pub fn len(&self) -> usize {
@@ -60,12 +68,19 @@ impl Cache {
 
     /// The line of a stage, unless it has been dropped.
     pub(super) fn line_of(&mut self, stage: &Arc<Stage>) -> Option<&mut Line> {
-        self.lines.get_mut(&stage.key)?.iter_mut().find(|line| Arc::ptr_eq(&line.entry.stage, stage))
+        self.lines
+            .get_mut(&stage.key)?
+            .iter_mut()
+            .find(|line| Arc::ptr_eq(&line.entry.stage, stage))
     }
 
     /// The line that was used last, of those that `accepts` takes.
     pub(super) fn newest(&self, accepts: impl Fn(&Line) -> bool) -> Option<&Line> {
-        self.lines.values().flatten().filter(|line| accepts(line)).max_by_key(|line| line.last_used)
+        self.lines
+            .values()
+            .flatten()
+            .filter(|line| accepts(line))
+            .max_by_key(|line| line.last_used)
     }
 
     /// Adds a plan that was made because no other's guards held. Returns what made way, to be dropped outside the lock.
@@ -78,7 +93,11 @@ impl Cache {
         (self.clock, self.len) = (self.clock + 1, self.len + 1);
         self.last_miss = Some(self.forgotten_for.take().unwrap_or(miss));
         let lines = self.lines.entry(entry.stage.key.clone()).or_default();
-        lines.push(Line { entry, schedule, last_used: self.clock });
+        lines.push(Line {
+            entry,
+            schedule,
+            last_used: self.clock,
+        });
         dropped
     }
 
@@ -95,7 +114,10 @@ impl Cache {
         let mut dropped = Vec::new();
         self.lines.retain(|_, lines| {
             dropped.extend(
-                lines.iter().filter(|line| matches(line)).map(|line| line.entry.prepared.script.clone()),
+                lines
+                    .iter()
+                    .filter(|line| matches(line))
+                    .map(|line| line.entry.prepared.script.clone()),
             );
             lines.retain(|line| !matches(line));
             !lines.is_empty()
@@ -105,7 +127,11 @@ impl Cache {
     }
 
     pub(super) fn scripts(&self) -> Vec<Arc<Script>> {
-        let own = self.lines.values().flatten().map(|line| &line.entry.prepared.script);
+        let own = self
+            .lines
+            .values()
+            .flatten()
+            .map(|line| &line.entry.prepared.script);
         own.chain(&self.inherited).cloned().collect()
     }
 

@@ -59,7 +59,10 @@ impl PortKey<'_> {
             Err(name) => names.clone().position(|known| known == name),
         };
         found.ok_or_else(|| {
-            Error::input(format_args!("there is no {noun} {self}, only {:?}", names.collect::<Vec<_>>()))
+            Error::input(format_args!(
+                "there is no {noun} {self}, only {:?}",
+                names.collect::<Vec<_>>()
+            ))
         })
     }
 }
@@ -148,10 +151,12 @@ impl<'a> Call<'a> {
     /// Leaves an output on the device where it is wanted next. The plan counts the cost of getting it there.
     pub fn keep_on<'k>(mut self, output: impl Into<PortKey<'k>>, device: &str) -> Self {
         let engine = &self.compiled.engine;
-        let site = engine.site_named(device).and_then(|site| match engine.settings.is_imagined {
-            true => Ok(site),
-            false => engine.device_named(device).map(|_| site),
-        });
+        let site = engine
+            .site_named(device)
+            .and_then(|site| match engine.settings.is_imagined {
+                true => Ok(site),
+                false => engine.device_named(device).map(|_| site),
+            });
         match self.note(site) {
             Some(site) => self.target(output.into(), Target::Resident(Goal::In(site.memory))),
             None => self,
@@ -160,8 +165,11 @@ impl<'a> Call<'a> {
 
     /// Writes an output, row-major, into the caller's buffer, which must have its type and its number of elements.
     pub fn output_into<'k, T: Element>(self, output: impl Into<PortKey<'k>>, buffer: &'a mut [T]) -> Self {
-        let span =
-            Span { base: buffer.as_mut_ptr().expose_provenance(), offset: 0, bytes: size_of_val(buffer) };
+        let span = Span {
+            base: buffer.as_mut_ptr().expose_provenance(),
+            offset: 0,
+            bytes: size_of_val(buffer),
+        };
         // SAFETY: the span is the borrowed slice, and only an output of the slice's own type is written to it.
         let bytes = unsafe { span.as_mut_slice() };
         self.target(output.into(), Target::Buffer(dtype_of::<T>(), bytes))
@@ -234,7 +242,11 @@ impl<'a> Call<'a> {
         if let Some(mistake) = self.mistake.take() {
             return Err(mistake);
         }
-        let outputs = if self.targets.is_empty() { 0 } else { self.compiled.labels.names.len() };
+        let outputs = if self.targets.is_empty() {
+            0
+        } else {
+            self.compiled.labels.names.len()
+        };
         let mut goals: SmallVec<[Goal; 16]> = smallvec![Goal::In(HOST); outputs];
         let mut buffers: SmallVec<[CallersBuffer; 16]> = smallvec![None; outputs];
         for (position, target) in &mut self.targets {
@@ -249,7 +261,13 @@ impl<'a> Call<'a> {
         let (interrupts, attention) = (self.interrupts, self.attention);
         act(
             self.compiled,
-            &Request { inputs: &inputs, goals: &goals, buffers: &buffers, interrupts, attention },
+            &Request {
+                inputs: &inputs,
+                goals: &goals,
+                buffers: &buffers,
+                interrupts,
+                attention,
+            },
         )
     }
 
@@ -260,15 +278,21 @@ impl<'a> Call<'a> {
             Target::State(position, tensor) => Some((*position, Input(Source::Tensor(tensor, Role::State)))),
             _ => None,
         });
-        let given =
-            || self.inputs.iter().map(|(position, input)| (*position, input.reborrow())).chain(state.clone());
+        let given = || {
+            self.inputs
+                .iter()
+                .map(|(position, input)| (*position, input.reborrow()))
+                .chain(state.clone())
+        };
         let mut counts: SmallVec<[u32; 16]> = smallvec![0; program.inputs().len()];
         inputs.resize(counts.len(), Input::from(false));
         for (position, input) in given() {
             (inputs[position], counts[position]) = (input, counts[position] + 1);
         }
         if counts.iter().any(|&count| count != 1) {
-            let names: Vec<_> = given().map(|(position, _)| &*program.inputs()[position].name).collect();
+            let names: Vec<_> = given()
+                .map(|(position, _)| &*program.inputs()[position].name)
+                .collect();
             program.check_names(&names).map_err(Error::input)?;
         }
         Ok(())
@@ -300,7 +324,9 @@ impl<'a> Call<'a> {
     /// Keeps the first mistake for later.
     #[inline]
     fn note<T>(&mut self, outcome: Result<T>) -> Option<T> {
-        outcome.map_err(|mistake| _ = self.mistake.get_or_insert(mistake)).ok()
+        outcome
+            .map_err(|mistake| _ = self.mistake.get_or_insert(mistake))
+            .ok()
     }
 }
 
@@ -316,6 +342,9 @@ fn check_buffer(name: &str, tensor: &Tensor, dtype: DType, buffer: &[u8]) -> Res
 
 impl fmt::Debug for Call<'_> {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.debug_struct("Call").field("inputs", &self.inputs).finish_non_exhaustive()
+        formatter
+            .debug_struct("Call")
+            .field("inputs", &self.inputs)
+            .finish_non_exhaustive()
     }
 }

@@ -52,7 +52,13 @@ impl Position {
     fn new(routine: Option<u64>, program: source::Program, cursor: Cursor) -> Arc<Self> {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
         let id = NEXT_ID.fetch_add(1, Relaxed);
-        Arc::new(Self { id, routine: routine.unwrap_or(id), program, cursor, calls: AtomicU64::new(0) })
+        Arc::new(Self {
+            id,
+            routine: routine.unwrap_or(id),
+            program,
+            cursor,
+            calls: AtomicU64::new(0),
+        })
     }
 
     /// The same in every process, so that a saved session finds it again.
@@ -79,7 +85,9 @@ impl Compiled {
         let pin = |(pattern, device): &(String, String)| {
             let matcher = WildMatch::new(pattern);
             if !program.0.any_operator(&|source| matcher.matches(&source.name)) {
-                return Err(Error::options(format_args!("the pin {pattern:?} matches no node's name")));
+                return Err(Error::options(format_args!(
+                    "the pin {pattern:?} matches no node's name"
+                )));
             }
             Ok((matcher, engine.site_named(device)?.index))
         };
@@ -113,9 +121,17 @@ impl Compiled {
         (pins, saved): (Pins, Option<Arc<Plan>>),
         ordinal: u64,
     ) -> Arc<Self> {
-        let names = program.0.outputs().iter().map(|output| output.name.clone()).collect();
+        let names = program
+            .0
+            .outputs()
+            .iter()
+            .map(|output| output.name.clone())
+            .collect();
         let compiled = Arc::new(Self {
-            labels: Arc::new(Labels { engine: engine.clone(), names }),
+            labels: Arc::new(Labels {
+                engine: engine.clone(),
+                names,
+            }),
             start: Position::new(None, program.0.clone(), Cursor::default()),
             cache: Mutex::new(Cache::new(engine.settings.cached_plans)),
             widening: Mutex::default(),
@@ -145,7 +161,9 @@ impl Compiled {
         if positions.len() == positions.capacity() {
             positions.retain(|_, position| position.strong_count() > 0);
         }
-        let known = positions.entry((from.routine, body.is_some(), cursor.clone())).or_default();
+        let known = positions
+            .entry((from.routine, body.is_some(), cursor.clone()))
+            .or_default();
         known.upgrade().unwrap_or_else(|| {
             let new = match body {
                 Some(body) => Position::new(None, body.clone(), Cursor::default()),

@@ -47,7 +47,11 @@ pub(super) struct Stage {
 pub(super) enum Next {
     Finished,
     Continue(Arc<Position>),
-    Loop { repeat: Box<Loop>, body: Arc<Position>, after: Arc<Position> },
+    Loop {
+        repeat: Box<Loop>,
+        body: Arc<Position>,
+        after: Arc<Position>,
+    },
     Foreign(ForeignStep),
 }
 
@@ -70,7 +74,12 @@ pub(super) struct Manner<'a> {
 impl From<LowerError> for Failure {
     fn from(error: LowerError) -> Self {
         let is_memory = matches!(error.cause, placewise_program::ProgramError::TooLarge { .. });
-        if is_memory { Error::too_large(error) } else { Error::input(error) }.into()
+        if is_memory {
+            Error::too_large(error)
+        } else {
+            Error::input(error)
+        }
+        .into()
     }
 }
 
@@ -104,7 +113,11 @@ impl Compiled {
             let prepared = decided.prepare(&self.engine, &stage.task)?;
             note(EventKind::Prepare, "prepare");
             if let Some(prepared) = prepared {
-                break Arc::new(Entry { stage, prepared, is_stopgap });
+                break Arc::new(Entry {
+                    stage,
+                    prepared,
+                    is_stopgap,
+                });
             }
         };
         let mut cache = lock(&self.cache);
@@ -130,20 +143,41 @@ impl Compiled {
     ) -> Result<(Decided, bool)> {
         let (engine, task) = (&*self.engine, &stage.task);
         let is_steady = is_ahead_of_time && engine.settings.expected_calls.is_none();
-        let calls = self.expected_calls(&stage.position, stage.trips).filter(|_| !is_steady);
+        let calls = self
+            .expected_calls(&stage.position, stage.trips)
+            .filter(|_| !is_steady);
         let may_widen = !(engine.settings.is_frozen || is_ahead_of_time || needs_own_plan);
-        let range = may_widen.then(|| lock(&self.widening).find(task, calls)).flatten();
-        if let Some(decided) =
-            range.and_then(|range| range.apply(engine, task)).filter(|near| !self.is_worth_deferring(near))
+        let range = may_widen
+            .then(|| lock(&self.widening).find(task, calls))
+            .flatten();
+        if let Some(decided) = range
+            .and_then(|range| range.apply(engine, task))
+            .filter(|near| !self.is_worth_deferring(near))
         {
             engine.tallies.plans_widened.add(1);
             return Ok((decided, false));
         }
-        let best = decide(engine, task, &Wish { calls, learns: true, ..Wish::default() })?;
+        let best = decide(
+            engine,
+            task,
+            &Wish {
+                calls,
+                learns: true,
+                ..Wish::default()
+            },
+        )?;
         let now = Some(stage.trips.max(1));
         if !is_ahead_of_time && calls != now && self.is_worth_deferring(&best) {
             let being_prepared = Some(best.decision.clone());
-            let stopgap = decide(engine, task, &Wish { calls: now, being_prepared, ..Wish::default() })?;
+            let stopgap = decide(
+                engine,
+                task,
+                &Wish {
+                    calls: now,
+                    being_prepared,
+                    ..Wish::default()
+                },
+            )?;
             if stopgap.decision != best.decision {
                 return Ok((stopgap, true));
             }
@@ -163,14 +197,24 @@ impl Compiled {
 
     fn lower(&self, visit: &Visit<'_>, key: &[u64]) -> Result<Stage, Failure> {
         let (engine, position) = (&*self.engine, visit.position);
-        let layouts = visit.arguments.iter().map(Input::layout).collect::<Result<Vec<_>>>()?;
+        let layouts = visit
+            .arguments
+            .iter()
+            .map(Input::layout)
+            .collect::<Result<Vec<_>>>()?;
         if position.id == self.start.id {
             position.program.check_inputs(&layouts).map_err(Error::input)?;
         }
         // Before lowering, which may fetch some of them to the host.
         let arguments = visit.arguments.iter().map(|argument| {
-            let holders = argument.tensor().map_or(Ok(1 << HOST), |tensor| visit.holders(engine, tensor))?;
-            Ok(Argument { role: argument.role(), holders, is_accessible: argument.is_accessible() })
+            let holders = argument
+                .tensor()
+                .map_or(Ok(1 << HOST), |tensor| visit.holders(engine, tensor))?;
+            Ok(Argument {
+                role: argument.role(),
+                holders,
+                is_accessible: argument.is_accessible(),
+            })
         });
         let arguments = arguments.collect::<Result<_, Failure>>()?;
         let mut read = |at: usize| {
@@ -179,19 +223,31 @@ impl Compiled {
                 TensorView::dense(layouts[at].dtype, buffer, &[layouts[at].buffer_len])?.to_constant()?,
             )
         };
-        let source::Stage { graph, guards, results, end } =
-            position.program.lower(&position.cursor, &layouts, &mut read)?;
+        let source::Stage {
+            graph,
+            guards,
+            results,
+            end,
+        } = position.program.lower(&position.cursor, &layouts, &mut read)?;
         let plan_key = PlanKey::new(
             position.fingerprint(),
             hash_of((
                 &key[1..],
-                guards.iter().map(|(_, read)| hash_of(read.bytes())).fold(0, u64::wrapping_add),
+                guards
+                    .iter()
+                    .map(|(_, read)| hash_of(read.bytes()))
+                    .fold(0, u64::wrapping_add),
             )),
         );
         let (level, operators) = (engine.settings.optimization, self.program.1.clone());
-        let plan_key = plan_key.with_policy(self.ordinal).with_provider(engine.machine_id);
+        let plan_key = plan_key
+            .with_policy(self.ordinal)
+            .with_provider(engine.machine_id);
         let mut task = Task::new(plan_key, graph, level, &self.pins, operators);
-        task.key.signature = task.facts.iter().fold(task.key.signature, |key, fact| hash_of((key, fact.1)));
+        task.key.signature = task
+            .facts
+            .iter()
+            .fold(task.key.signature, |key, fact| hash_of((key, fact.1)));
         (task.arguments, task.excluded, task.saved) = (arguments, visit.excluded, self.saved.clone());
         self.set_goals(&mut task, visit, &results, &end);
         let in_order = results
@@ -215,18 +271,34 @@ impl Compiled {
     fn set_goals(&self, task: &mut Task, visit: &Visit<'_>, results: &[Place], end: &End) {
         let position = visit.position;
         if position.id != self.start.id {
-            let part = if position.routine == self.start.routine { "the program" } else { "a loop's body" };
+            let part = if position.routine == self.start.routine {
+                "the program"
+            } else {
+                "a loop's body"
+            };
             task.label = Some(format!("{part}, from operator {}", position.cursor.position()).into());
         }
-        let output = |place: &Place| if let Place::Output(output) = place { Some(*output) } else { None };
+        let output = |place: &Place| {
+            if let Place::Output(output) = place {
+                Some(*output)
+            } else {
+                None
+            }
+        };
         task.goals.fill(Goal::Anywhere);
         let on_host: Vec<&Place> = match end {
             End::Loop(repeat) => repeat.trips.iter().chain(&repeat.condition).collect(),
             End::Foreign(call) => call.inputs.iter().collect(),
             End::Continue(_) | End::Finished => Vec::new(),
         };
-        on_host.into_iter().filter_map(output).for_each(|output| task.goals[output] = Goal::In(HOST));
-        let finished = results.iter().enumerate().filter(|_| matches!(end, End::Finished));
+        on_host
+            .into_iter()
+            .filter_map(output)
+            .for_each(|output| task.goals[output] = Goal::In(HOST));
+        let finished = results
+            .iter()
+            .enumerate()
+            .filter(|_| matches!(end, End::Finished));
         for (at, output) in finished.filter_map(|(at, place)| Some((at, output(place)?))) {
             let is_usable = |site: usize| {
                 visit.excluded & 1 << site == 0 && lock(&self.engine.sites[site].state).out.is_none()
@@ -269,12 +341,13 @@ impl Compiled {
             excluded: 0,
         };
         let mut key = Vec::new();
-        visit.write_key(&self.engine, &mut key).and_then(|()| act(&visit, &key)).map_err(|failure| {
-            match failure {
+        visit
+            .write_key(&self.engine, &mut key)
+            .and_then(|()| act(&visit, &key))
+            .map_err(|failure| match failure {
                 Failure::Final(error) => error,
                 Failure::Device { site, fault } => device_error(&self.engine.sites[site].name, &fault),
-            }
-        })
+            })
     }
 
     pub(super) fn first_stage(&self, request: &Request<'_>) -> Result<Stage> {
@@ -283,7 +356,15 @@ impl Compiled {
 
     pub(super) fn prepare(self: &Arc<Self>, request: &Request<'_>) -> Result<()> {
         self.at_start(request, |visit, key| {
-            self.miss(visit, key, Manner { is_ahead_of_time: true, events: None }).map(drop)
+            self.miss(
+                visit,
+                key,
+                Manner {
+                    is_ahead_of_time: true,
+                    events: None,
+                },
+            )
+            .map(drop)
         })
     }
 
@@ -292,7 +373,9 @@ impl Compiled {
         let engine = &*self.engine;
         let cached = self.at_start(request, |visit, key| {
             let mut cache = lock(&self.cache);
-            Ok(cache.find(key, |stage| stage.holds(engine, visit.arguments))?.map(|line| line.entry.clone()))
+            Ok(cache
+                .find(key, |stage| stage.holds(engine, visit.arguments))?
+                .map(|line| line.entry.clone()))
         })?;
         let (stage, solved, remarks) = match cached
             .as_ref()
@@ -307,14 +390,20 @@ impl Compiled {
                     .filter(|_| !engine.settings.is_imagined)
                     .for_each(|site| drop(engine.start(site)));
                 let stage = Arc::new(self.first_stage(request)?);
-                let wish =
-                    Wish { calls: self.expected_calls(&self.start, 1), is_thorough: true, ..Wish::default() };
+                let wish = Wish {
+                    calls: self.expected_calls(&self.start, 1),
+                    is_thorough: true,
+                    ..Wish::default()
+                };
                 let decided = decide(engine, &stage.task, &wish)?;
                 (stage, decided.plan, decided.remarks)
             }
         };
-        let mut plan =
-            planning::describe(&solved.expect("a solved decision has a plan"), &stage.task, &remarks)?;
+        let mut plan = planning::describe(
+            &solved.expect("a solved decision has a plan"),
+            &stage.task,
+            &remarks,
+        )?;
         if !matches!(stage.next, Next::Finished) {
             plan.notes.push(
                 "this is the first stage; later ones depend on its results, and are planned when they run"
@@ -331,11 +420,19 @@ fn leave_unread_state(task: &mut Task) -> Vec<usize> {
         return Vec::new();
     }
     let mut is_read = vec![false; task.values.len()];
-    task.regions.iter().flat_map(|region| task.reads(region)).for_each(|value| is_read[value] = true);
-    for (argument, _) in
-        task.arguments.iter_mut().zip(is_read).filter(|(argument, is_read)| argument.settles() && !is_read)
+    task.regions
+        .iter()
+        .flat_map(|region| task.reads(region))
+        .for_each(|value| is_read[value] = true);
+    for (argument, _) in task
+        .arguments
+        .iter_mut()
+        .zip(is_read)
+        .filter(|(argument, is_read)| argument.settles() && !is_read)
     {
         *argument = Argument::BORROWED;
     }
-    (0..task.arguments.len()).filter(|&at| task.arguments[at].settles()).collect()
+    (0..task.arguments.len())
+        .filter(|&at| task.arguments[at].settles())
+        .collect()
 }

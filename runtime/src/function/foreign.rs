@@ -49,7 +49,11 @@ pub(super) struct Ran {
 
 impl ForeignStep {
     pub fn new(call: Box<ForeignCall>, after: Arc<Position>) -> Self {
-        Self { call, after, loaded: OnceLock::new() }
+        Self {
+            call,
+            after,
+            loaded: OnceLock::new(),
+        }
     }
 
     /// `inputs` has one value for each of the call's.
@@ -61,7 +65,10 @@ impl ForeignStep {
                 self.loaded.get_or_init(|| loaded)
             }
         };
-        let open = inputs.iter().zip(&self.call.inputs).filter(|(_, place)| weight(place).is_none());
+        let open = inputs
+            .iter()
+            .zip(&self.call.inputs)
+            .filter(|(_, place)| weight(place).is_none());
         let (mut views, mut copies) = (Vec::new(), Vec::new());
         for (input, _) in open {
             contents(&compiled.engine, input)?;
@@ -70,31 +77,50 @@ impl ForeignStep {
             views.push(view);
         }
         let given = views.iter().zip(&copies).map(|(view, copy)| {
-            let bytes = copy.as_ref().map_or_else(|| view.as_bytes(), |copy| Ok(copy.bytes()))?;
-            Ok(ForeignInput { dtype: view.dtype(), shape: view.shape(), bytes })
+            let bytes = copy
+                .as_ref()
+                .map_or_else(|| view.as_bytes(), |copy| Ok(copy.bytes()))?;
+            Ok(ForeignInput {
+                dtype: view.dtype(),
+                shape: view.shape(),
+                bytes,
+            })
         });
         let began_ns = compiled.engine.now_ns();
-        let results = loaded.executable.run(&given.collect::<Result<Vec<_>>>()?).map_err(|fault| {
-            let place = format!("{} on {}", self.place(), compiled.engine.sites[loaded.site].name);
-            match fault {
-                // Nothing has checked these inputs' shapes and contents but the provider.
-                Fault::Failed(cause) => Error::input(format_args!("{place}: {cause}")),
-                fault => device_error(&place, &fault),
-            }
-        })?;
-        Ok(Ran { results, site: loaded.site, times_ns: (began_ns, compiled.engine.now_ns()) })
+        let results = loaded
+            .executable
+            .run(&given.collect::<Result<Vec<_>>>()?)
+            .map_err(|fault| {
+                let place = format!("{} on {}", self.place(), compiled.engine.sites[loaded.site].name);
+                match fault {
+                    // Nothing has checked these inputs' shapes and contents but the provider.
+                    Fault::Failed(cause) => Error::input(format_args!("{place}: {cause}")),
+                    fault => device_error(&place, &fault),
+                }
+            })?;
+        Ok(Ran {
+            results,
+            site: loaded.site,
+            times_ns: (began_ns, compiled.engine.now_ns()),
+        })
     }
 
     fn load(&self, compiled: &Compiled, inputs: &[Input<'_>]) -> Result<Arc<Loaded>> {
-        let (operator, given) = (&self.call.operator, inputs.iter().map(Input::dtype).zip(&self.call.inputs));
-        let types = given.clone().map(|(dtype, place)| (dtype, weight(place).map(internal::Tensor::id)));
+        let (operator, given) = (
+            &self.call.operator,
+            inputs.iter().map(Input::dtype).zip(&self.call.inputs),
+        );
+        let types = given
+            .clone()
+            .map(|(dtype, place)| (dtype, weight(place).map(internal::Tensor::id)));
         let identity = (Arc::as_ptr(operator).addr(), types.collect());
         let mut models = lock(&compiled.foreign_models.0);
         if let Some(loaded) = models.get(&identity).and_then(Weak::upgrade) {
             return Ok(loaded);
         }
-        let bindings: Vec<_> =
-            given.map(|(dtype, place)| weight(place).map_or(Binding::Open(dtype), Binding::Weight)).collect();
+        let bindings: Vec<_> = given
+            .map(|(dtype, place)| weight(place).map_or(Binding::Open(dtype), Binding::Weight))
+            .collect();
         let loaded = Arc::new(self.load_on_first_able(compiled, &operator.to_model(&bindings))?);
         models.retain(|_, known| known.strong_count() > 0);
         models.insert(identity, Arc::downgrade(&loaded));
@@ -105,11 +131,23 @@ impl ForeignStep {
     fn load_on_first_able(&self, compiled: &Compiled, model: &[u8]) -> Result<Loaded> {
         let (engine, mut causes) = (&*compiled.engine, Vec::new());
         let mut pins = compiled.pins.0.iter().rev();
-        let pin =
-            pins.find(|(pattern, _)| pattern.matches(self.call.operator.label())).map(|&(_, site)| site);
-        for site in engine.foreign_sites().filter(|site| pin.is_none_or(|pinned| pinned == site.index)) {
-            match engine.start(site).map(|started| started.device.prepare_foreign(model)) {
-                Ok(Ok(executable)) => return Ok(Loaded { site: site.index, executable }),
+        let pin = pins
+            .find(|(pattern, _)| pattern.matches(self.call.operator.label()))
+            .map(|&(_, site)| site);
+        for site in engine
+            .foreign_sites()
+            .filter(|site| pin.is_none_or(|pinned| pinned == site.index))
+        {
+            match engine
+                .start(site)
+                .map(|started| started.device.prepare_foreign(model))
+            {
+                Ok(Ok(executable)) => {
+                    return Ok(Loaded {
+                        site: site.index,
+                        executable,
+                    });
+                }
                 Ok(Err(fault)) => causes.push(format!("{} {fault}", site.name)),
                 Err(_) => {}
             }
@@ -119,7 +157,10 @@ impl ForeignStep {
             None if causes.is_empty() => "this engine has no ONNX Runtime to run it".into(),
             _ => causes.join("; "),
         };
-        Err(Error::new(ErrorKind::Program, format_args!("placewise lacks {}, and {cause}", self.place())))
+        Err(Error::new(
+            ErrorKind::Program,
+            format_args!("placewise lacks {}, and {cause}", self.place()),
+        ))
     }
 
     fn place(&self) -> String {
@@ -129,8 +170,13 @@ impl ForeignStep {
     /// A run as an event and as a plan of one step.
     pub fn describe(&self, engine: &Shared, ran: &Ran) -> (Event, Option<Plan>) {
         let (operator, device) = (&self.call.operator, &engine.sites[ran.site].name);
-        let event =
-            Event::new(EventKind::Step, operator.label().into(), device, ran.times_ns.0, ran.times_ns.1);
+        let event = Event::new(
+            EventKind::Step,
+            operator.label().into(),
+            device,
+            ran.times_ns.0,
+            ran.times_ns.1,
+        );
         let plan = plan_of(operator, device, event.duration_ns);
         (event, plan)
     }
@@ -152,12 +198,18 @@ fn plan_of(operator: &Foreign, device: &Arc<str>, measured_ns: u64) -> Option<Pl
     region.unsupported.push(Unsupported::new(DeviceId::HOST, lack));
     let mut cost = Cost::execution(measured_ns).with_confidence(Confidence::Low);
     cost.source = CostSource::Observation;
-    let candidate =
-        Candidate::new("foreign", builder.add_region(region), CandidateKind::ProviderLibrary, cost);
+    let candidate = Candidate::new(
+        "foreign",
+        builder.add_region(region),
+        CandidateKind::ProviderLibrary,
+        cost,
+    );
     builder.add_candidate(candidate.on(device, MemoryId::HOST));
     let mut plan = solve(&builder.build().ok()?).ok()?;
     plan.stage = Some(format!("the foreign operator {}", operator.name()).into());
     plan.measured_ns = Some(measured_ns);
-    plan.steps.iter_mut().for_each(|step| step.measured_ns = Some(measured_ns));
+    plan.steps
+        .iter_mut()
+        .for_each(|step| step.measured_ns = Some(measured_ns));
     Some(plan)
 }

@@ -11,7 +11,10 @@ impl Visit<'_> {
     #[inline]
     pub fn write_key(&self, engine: &Shared, key: &mut Vec<u64>) -> Result<(), Failure> {
         key.clear();
-        key.extend([self.position.id, u64::from(self.excluded) << 32 | self.arguments.len() as u64]);
+        key.extend([
+            self.position.id,
+            u64::from(self.excluded) << 32 | self.arguments.len() as u64,
+        ]);
         for argument in self.arguments {
             let (shape, strided) = (argument.shape(), argument.strided());
             let holders = match (argument.tensor(), argument.role()) {
@@ -52,7 +55,10 @@ impl Visit<'_> {
 
 /// The bytes of an argument's whole buffer, fetched to the host if need be.
 pub(super) fn contents<'a>(engine: &Shared, argument: &'a Input<'_>) -> Result<&'a [u8], Failure> {
-    argument.tensor().map(|tensor| tensor.settle_in(&engine.host)).transpose()?;
+    argument
+        .tensor()
+        .map(|tensor| tensor.settle_in(&engine.host))
+        .transpose()?;
     Ok(argument.contents()?.bytes)
 }
 
@@ -65,19 +71,30 @@ impl Stage {
                 return Ok(false);
             }
         }
-        Ok(self.task.facts.iter().all(|(fact, revision)| fact.revision() == *revision))
+        Ok(self
+            .task
+            .facts
+            .iter()
+            .all(|(fact, revision)| fact.revision() == *revision))
     }
 
     /// The first of this stage's guards that fails for the call that `new` was made for.
     pub fn failed_guard(&self, new: &Self, engine: &Shared) -> String {
         let places = |holders| {
-            members(holders).map(|memory| &*engine.sites[memory].name).collect::<Vec<_>>().join(" and ")
+            members(holders)
+                .map(|memory| &*engine.sites[memory].name)
+                .collect::<Vec<_>>()
+                .join(" and ")
         };
         for (position, (was, is)) in self.layouts.iter().zip(&new.layouts).enumerate() {
             let name = new.task.graph.name_of(new.task.graph.inputs[position]);
             let (held, holds) = (self.task.arguments[position], new.task.arguments[position]);
             let read = |stage: &Self| {
-                stage.contents.iter().find(|(at, _)| *at == position).map(|(_, read)| read.bytes().to_vec())
+                stage
+                    .contents
+                    .iter()
+                    .find(|(at, _)| *at == position)
+                    .map(|(_, read)| read.bytes().to_vec())
             };
             let change = if was.dtype != is.dtype {
                 format!("has type {}, not {}", is.dtype, was.dtype)
@@ -96,7 +113,12 @@ impl Stage {
             };
             return format!("input {name:?} {change}");
         }
-        match self.task.facts.iter().find(|(fact, revision)| fact.revision() != *revision) {
+        match self
+            .task
+            .facts
+            .iter()
+            .find(|(fact, revision)| fact.revision() != *revision)
+        {
             Some((fact, _)) => format!("the fact {:?} has changed", fact.name()),
             None if self.task.excluded != new.task.excluded => {
                 "the devices that are working have changed".into()

@@ -47,7 +47,10 @@ impl Interrupts<'_> {
             return Err(Error::new(ErrorKind::Cancelled, "the call was cancelled"));
         }
         if self.deadline.is_some_and(|deadline| Instant::now() >= deadline) {
-            return Err(Error::new(ErrorKind::DeadlineExceeded, "the call's deadline passed"));
+            return Err(Error::new(
+                ErrorKind::DeadlineExceeded,
+                "the call's deadline passed",
+            ));
         }
         Ok(())
     }

@@ -90,11 +90,17 @@ impl Function {
     pub fn prepare_range(&self, smallest: &[Input<'_>], largest: &[Input<'_>]) -> Result<()> {
         let pairs = || smallest.iter().zip(largest);
         if smallest.len() != largest.len() || pairs().any(|(a, b)| a.shape().len() != b.shape().len()) {
-            return Err(Error::input("the two ends of a range need as many inputs, each with as many axes"));
+            return Err(Error::input(
+                "the two ends of a range need as many inputs, each with as many axes",
+            ));
         }
         let growth = |small: usize, large: usize| large.max(1) as f64 / small.max(1) as f64;
         let sizes = |(a, b): (&Input<'_>, &Input<'_>)| {
-            a.shape().iter().zip(b.shape()).map(|(&a, &b)| growth(a, b)).product()
+            a.shape()
+                .iter()
+                .zip(b.shape())
+                .map(|(&a, &b)| growth(a, b))
+                .product()
         };
         let steps = pairs().map(sizes).fold(1.0, f64::max).log2().ceil().max(1.0);
         (0..=steps as u32).try_for_each(|step| {
@@ -106,7 +112,10 @@ impl Function {
                 }
             };
             let between = |(a, b): (&Input<'_>, &Input<'_>)| {
-                Input::placeholder(a.dtype(), &a.shape().iter().zip(b.shape()).map(size).collect::<Vec<_>>())
+                Input::placeholder(
+                    a.dtype(),
+                    &a.shape().iter().zip(b.shape()).map(size).collect::<Vec<_>>(),
+                )
             };
             self.prepare(&pairs().map(between).collect::<Vec<_>>())
         })
@@ -135,7 +144,11 @@ impl Function {
 
     pub(crate) fn blockers(&self, site: &Site, inputs: &[Input<'_>]) -> Result<Vec<Blocker>> {
         let compiled = self.compiled();
-        Ok(planning::blockers(&compiled.engine, &compiled.first_stage(&Request::new(inputs))?.task, site))
+        Ok(planning::blockers(
+            &compiled.engine,
+            &compiled.first_stage(&Request::new(inputs))?.task,
+            site,
+        ))
     }
 }
 

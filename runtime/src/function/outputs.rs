@@ -74,7 +74,9 @@ impl Outputs {
     /// The devices that really ran steps of this call.
     pub fn devices(&self) -> Vec<DeviceInfo> {
         let started = members(self.sites).filter_map(|site| self.labels.engine.sites[site].running());
-        started.map(|started| DeviceInfo::of(started.device.info())).collect()
+        started
+            .map(|started| DeviceInfo::of(started.device.info()))
+            .collect()
     }
 
     /// Whether a device failed, and the call was finished without it. [`Engine::take_warnings`](crate::Engine::take_warnings)
@@ -107,7 +109,8 @@ impl<'a, K: Into<PortKey<'a>>> Index<K> for Outputs {
     #[inline]
     fn index(&self, output: K) -> &Tensor {
         let key = output.into();
-        self.get(key).unwrap_or_else(|| panic!("the call returned no output {key}"))
+        self.get(key)
+            .unwrap_or_else(|| panic!("the call returned no output {key}"))
     }
 }
 

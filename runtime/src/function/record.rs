@@ -69,9 +69,14 @@ pub(super) struct Record {
 impl Record {
     /// Adds the run whose marks are in the frame.
     pub fn add(&mut self, engine: &Shared, entry: &Arc<Entry>, frame: &mut Frame) -> Result<()> {
-        let Some(solved) = &entry.prepared.plan else { return Ok(()) };
+        let Some(solved) = &entry.prepared.plan else {
+            return Ok(());
+        };
         let script = &entry.prepared.script;
-        let known = self.stages.iter().rposition(|(known, ..)| Arc::ptr_eq(known, entry));
+        let known = self
+            .stages
+            .iter()
+            .rposition(|(known, ..)| Arc::ptr_eq(known, entry));
         let (_, plan, runs) = match known {
             Some(position) => &mut self.stages[position],
             None => self.stages.push_mut((
@@ -98,20 +103,34 @@ impl Record {
 
     /// Adds the run of the foreign operator that follows an entry's stage. Its plan is that of its last run.
     pub fn add_foreign(&mut self, entry: &Arc<Entry>, event: Event, plan: Option<Plan>) {
-        if let Some((_, stage, _)) = self.stages.iter_mut().rfind(|(known, ..)| Arc::ptr_eq(known, entry)) {
+        if let Some((_, stage, _)) = self
+            .stages
+            .iter_mut()
+            .rfind(|(known, ..)| Arc::ptr_eq(known, entry))
+        {
             stage.other_stages = plan.into_iter().collect();
         }
-        self.events.extend((self.events.len() < MOST_EVENTS).then_some(event));
+        self.events
+            .extend((self.events.len() < MOST_EVENTS).then_some(event));
     }
 
     /// Ends a call that began at this time of the engine's.
     pub fn finish(&mut self, began_ns: u64) {
-        self.events.iter_mut().for_each(|event| event.start_ns = event.start_ns.saturating_sub(began_ns));
+        self.events
+            .iter_mut()
+            .for_each(|event| event.start_ns = event.start_ns.saturating_sub(began_ns));
         let mut plans = self.stages.drain(..).flat_map(|(_, mut plan, runs)| {
             if runs > 1 {
                 let steps = plan.steps.iter_mut().map(|step| &mut step.measured_ns);
-                let transfers = plan.transfers.iter_mut().map(|transfer| &mut transfer.measured_ns);
-                steps.chain(transfers).chain([&mut plan.measured_ns]).flatten().for_each(|ns| *ns /= runs);
+                let transfers = plan
+                    .transfers
+                    .iter_mut()
+                    .map(|transfer| &mut transfer.measured_ns);
+                steps
+                    .chain(transfers)
+                    .chain([&mut plan.measured_ns])
+                    .flatten()
+                    .for_each(|ns| *ns /= runs);
                 plan.notes.push(
                     format!("it ran {runs} times in the call, and its times are those of one run").into(),
                 );

@@ -34,7 +34,9 @@ pub(super) struct Schedule {
 
 impl Schedule {
     pub fn new(engine: &Shared, entry: &Entry) -> Self {
-        let Prepared { plan, predicted_ns, .. } = &entry.prepared;
+        let Prepared {
+            plan, predicted_ns, ..
+        } = &entry.prepared;
         let is_fixed = engine.settings.is_frozen
             || entry.stage.task.saved.is_some()
             || entry.stage.task.regions.is_empty();
@@ -44,7 +46,15 @@ impl Schedule {
             // A borrowed decision is solved for its own shape once that is a small part of its running time.
             None => (entry.stage.task.regions.len() as u64 * 200_000 / predicted_ns.max(&1)).max(QUIET_CALLS),
         };
-        Self { calls: 0, due_at, reviewed_at: 0, samples: 0, spent_ns: 0, weighed_at_ns: 0, is_fixed }
+        Self {
+            calls: 0,
+            due_at,
+            reviewed_at: 0,
+            samples: 0,
+            spent_ns: 0,
+            weighed_at_ns: 0,
+            is_fixed,
+        }
     }
 
     /// Counts a call, and says whether it is the one to time. If so, that call must review or resume.
@@ -67,31 +77,55 @@ impl Compiled {
     /// Learns from the timed run whose marks are in the frame.
     #[cold]
     pub(super) fn review(self: &Arc<Self>, entry: &Arc<Entry>, frame: &mut Frame) {
-        let (engine, Prepared { script, plan, rival_setup_ns, .. }) = (&self.engine, &entry.prepared);
-        let Some(plan) = plan else { return self.improve(entry, true) };
+        let (
+            engine,
+            Prepared {
+                script,
+                plan,
+                rival_setup_ns,
+                ..
+            },
+        ) = (&self.engine, &entry.prepared);
+        let Some(plan) = plan else {
+            return self.improve(entry, true);
+        };
         engine.tallies.calls_sampled.add(1);
         let elapsed_ns = script.share_out_times(frame, plan, false) + CALL_NS;
-        frame.step_ns.iter_mut().take(1).for_each(|first| *first += CALL_NS);
+        frame
+            .step_ns
+            .iter_mut()
+            .take(1)
+            .for_each(|first| *first += CALL_NS);
         let Some(calls) = self.with_schedule(entry, |schedule| {
             schedule.calls - std::mem::replace(&mut schedule.reviewed_at, schedule.calls)
         }) else {
             return;
         };
-        let observation =
-            Observation::call(elapsed_ns).with_steps(&frame.step_ns).with_transfers(&frame.transfer_ns);
+        let observation = Observation::call(elapsed_ns)
+            .with_steps(&frame.step_ns)
+            .with_transfers(&frame.transfer_ns);
         // Another thread may be solving, and a sample is not worth waiting for.
-        let (advice, is_settled) = engine.session.try_lock().map_or((Advice::Keep, false), |mut session| {
-            let key = entry.stage.task.key;
-            (session.observe(key, observation.standing_for(calls)), session.is_settled(key))
-        });
+        let (advice, is_settled) = engine
+            .session
+            .try_lock()
+            .map_or((Advice::Keep, false), |mut session| {
+                let key = entry.stage.task.key;
+                (
+                    session.observe(key, observation.standing_for(calls)),
+                    session.is_settled(key),
+                )
+            });
         let is_growing = engine.settings.expected_calls.is_none();
         let replans = self.with_schedule(entry, |schedule| {
             schedule.samples += 1;
             schedule.spent_ns = schedule.spent_ns.saturating_add(elapsed_ns.saturating_mul(calls));
             // As with renting or buying: a set-up is weighed again once as much time has been spent without it.
             let solving_ns = script.sampling_ns() * PARTS_OF_RUNNING_TIME / 4;
-            let threshold = rival_setup_ns
-                .map(|setup_ns| setup_ns.max(schedule.weighed_at_ns.saturating_mul(2)).max(solving_ns));
+            let threshold = rival_setup_ns.map(|setup_ns| {
+                setup_ns
+                    .max(schedule.weighed_at_ns.saturating_mul(2))
+                    .max(solving_ns)
+            });
             let is_repaid = is_growing && threshold.is_some_and(|threshold| schedule.spent_ns >= threshold);
             if is_repaid {
                 schedule.weighed_at_ns = schedule.spent_ns;
@@ -99,8 +133,12 @@ impl Compiled {
             let gap = (script.sampling_ns() * PARTS_OF_RUNNING_TIME / elapsed_ns.max(1)).max(1);
             let replans = is_repaid || advice == Advice::Replan;
             if !replans {
-                schedule.due_at =
-                    schedule.calls + if is_settled || schedule.samples > EAGER_SAMPLES { gap } else { 1 };
+                schedule.due_at = schedule.calls
+                    + if is_settled || schedule.samples > EAGER_SAMPLES {
+                        gap
+                    } else {
+                        1
+                    };
             }
             replans
         });
@@ -110,7 +148,9 @@ impl Compiled {
     }
 
     pub(super) fn with_schedule<T>(&self, entry: &Entry, act: impl FnOnce(&mut Schedule) -> T) -> Option<T> {
-        lock(&self.cache).line_of(&entry.stage).map(|line| act(&mut line.schedule))
+        lock(&self.cache)
+            .line_of(&entry.stage)
+            .map(|line| act(&mut line.schedule))
     }
 
     /// Plans an entry's stage again, and puts the result in its place. A call leaves slow preparing to another thread.
@@ -158,15 +198,24 @@ impl Compiled {
 
     pub(super) fn replace(&self, old: &Entry, prepared: Prepared) -> Arc<Entry> {
         let is_new = !Arc::ptr_eq(&prepared.script, &old.prepared.script);
-        let entry = Arc::new(Entry { stage: old.stage.clone(), prepared, is_stopgap: false });
+        let entry = Arc::new(Entry {
+            stage: old.stage.clone(),
+            prepared,
+            is_stopgap: false,
+        });
         if let Some(line) = lock(&self.cache).line_of(&entry.stage) {
             let schedule = &mut line.schedule;
             if is_new || old.prepared.plan.is_none() {
                 schedule.samples = 0;
             }
             if !schedule.is_fixed {
-                schedule.due_at =
-                    schedule.calls + 1 + if is_new { entry.prepared.script.warming_calls() } else { 0 };
+                schedule.due_at = schedule.calls
+                    + 1
+                    + if is_new {
+                        entry.prepared.script.warming_calls()
+                    } else {
+                        0
+                    };
             }
             line.entry = entry.clone();
         }
@@ -174,8 +223,9 @@ impl Compiled {
     }
 
     pub(super) fn is_settled(&self) -> bool {
-        let newest =
-            lock(&self.cache).newest(|_| true).map(|line| (line.entry.clone(), line.schedule.is_fixed));
+        let newest = lock(&self.cache)
+            .newest(|_| true)
+            .map(|line| (line.entry.clone(), line.schedule.is_fixed));
         let is_judged = |(entry, is_fixed): (Arc<Entry>, bool)| {
             let is_own = entry.prepared.plan.is_some() && !entry.is_stopgap;
             is_fixed || is_own && lock(&self.engine.session).is_settled(entry.stage.task.key)

@@ -31,9 +31,9 @@ impl Held<'_> {
     /// A tensor takes this role; other values are borrowed.
     fn as_input(&self, role: Role) -> Input<'_> {
         match self {
-            Self::Given(input) => {
-                input.tensor().map_or_else(|| input.reborrow(), |tensor| Input(Source::Tensor(tensor, role)))
-            }
+            Self::Given(input) => input
+                .tensor()
+                .map_or_else(|| input.reborrow(), |tensor| Input(Source::Tensor(tensor, role))),
             Self::Made(tensor) => Input(Source::Tensor(tensor, role)),
             Self::Constant(tensor) => TensorView::of_constant(tensor).into(),
         }
@@ -45,7 +45,11 @@ impl<'a> Attempt<'a> {
     #[cold]
     pub fn run_later_stages(&mut self, first: Arc<Entry>, outputs: &mut Tensors) -> Result<(), Failure> {
         let request = self.request;
-        let arguments = request.inputs.iter().map(|input| Held::Given(input.reborrow())).collect();
+        let arguments = request
+            .inputs
+            .iter()
+            .map(|input| Held::Given(input.reborrow()))
+            .collect();
         let results = self.finish_routine(first, arguments, std::mem::take(outputs), (request.goals, 1))?;
         for (position, result) in results.into_iter().enumerate() {
             let tensor = self.own(result)?;
@@ -85,7 +89,11 @@ impl<'a> Attempt<'a> {
                 Next::Foreign(step) => {
                     let held: Vec<_> = step.call.inputs.iter().map(fetch).collect();
                     let inputs: Vec<_> = held.iter().map(|held| held.as_input(Role::Kept)).collect();
-                    results.extend(self.run_foreign(&entry, step, &inputs)?.into_iter().map(Held::Constant));
+                    results.extend(
+                        self.run_foreign(&entry, step, &inputs)?
+                            .into_iter()
+                            .map(Held::Constant),
+                    );
                     &step.after
                 }
             };
@@ -105,8 +113,12 @@ impl<'a> Attempt<'a> {
         fetch: &dyn Fn(&Place) -> Held<'a>,
         outer_trips: u64,
     ) -> Result<Vec<Held<'a>>, Failure> {
-        let most_trips =
-            repeat.trips.as_ref().map(|place| self.first_element(&fetch(place))).transpose()?.flatten();
+        let most_trips = repeat
+            .trips
+            .as_ref()
+            .map(|place| self.first_element(&fetch(place)))
+            .transpose()?
+            .flatten();
         let most_trips = most_trips.map_or(i64::MAX, |trips| trips.to_i128() as i64);
         let holds = |element: Option<Scalar>| element.is_some_and(|element| element.bits() != 0);
         let mut goes_on = repeat
@@ -120,24 +132,46 @@ impl<'a> Attempt<'a> {
             most_trips.clamp(1, 1 << 40) as u64
         });
         let movable = |places: &[Place]| {
-            places.iter().map(|place| self.movable(fetch(place))).collect::<Result<Vec<_>>>()
+            places
+                .iter()
+                .map(|place| self.movable(fetch(place)))
+                .collect::<Result<Vec<_>>>()
         };
         let (mut carried, captured) = (movable(&repeat.carried)?, movable(&repeat.captured)?);
         let mut goals = vec![Goal::Anywhere; body.program.outputs().len()];
         goals[1..=carried.len()].fill(Goal::WithState);
-        goals[0] = if repeat.condition.is_some() { Goal::In(HOST) } else { Goal::Anywhere };
+        goals[0] = if repeat.condition.is_some() {
+            Goal::In(HOST)
+        } else {
+            Goal::Anywhere
+        };
         let mut scans = Vec::new();
         let mut trip = 0;
         while goes_on && trip < most_trips {
             let counters = [Held::Given(trip.into()), Held::Given(true.into())];
-            let arguments: Vec<_> =
-                counters.into_iter().chain(carried).chain(captured.iter().cloned()).collect();
-            let role =
-                |position| if position < 2 + repeat.carried.len() { Role::State } else { Role::Invariant };
-            let inputs = arguments.iter().enumerate().map(|(position, held)| held.as_input(role(position)));
+            let arguments: Vec<_> = counters
+                .into_iter()
+                .chain(carried)
+                .chain(captured.iter().cloned())
+                .collect();
+            let role = |position| {
+                if position < 2 + repeat.carried.len() {
+                    Role::State
+                } else {
+                    Role::Invariant
+                }
+            };
+            let inputs = arguments
+                .iter()
+                .enumerate()
+                .map(|(position, held)| held.as_input(role(position)));
             let mut made = Tensors::new();
-            let first =
-                self.run_stage((body, &inputs.collect::<Vec<_>>()), (&goals, &[]), trips, &mut made)?;
+            let first = self.run_stage(
+                (body, &inputs.collect::<Vec<_>>()),
+                (&goals, &[]),
+                trips,
+                &mut made,
+            )?;
             carried = self.finish_routine(first, arguments, made, (&goals, trips))?;
             let condition = carried.remove(0);
             goes_on = repeat.condition.is_none() || holds(self.first_element(&condition)?);
@@ -150,15 +184,21 @@ impl<'a> Attempt<'a> {
 
     fn first_element(&self, held: &Held<'_>) -> Result<Option<Scalar>, Failure> {
         let input = held.as_input(Role::Kept);
-        let (bytes, offset) =
-            (contents(&self.compiled.engine, &input)?, input.strided().map_or(0, |(view, _)| view.offset));
+        let (bytes, offset) = (
+            contents(&self.compiled.engine, &input)?,
+            input.strided().map_or(0, |(view, _)| view.offset),
+        );
         Ok((!bytes.is_empty()).then(|| Scalar::read(input.dtype(), bytes, offset)))
     }
 
     /// A value as a tensor, if there is a device that a loop could keep it on.
     fn movable(&self, held: Held<'a>) -> Result<Held<'a>> {
-        let has_device =
-            self.compiled.engine.sites.iter().any(|site| site.memory != HOST && self.is_usable(site.index));
+        let has_device = self
+            .compiled
+            .engine
+            .sites
+            .iter()
+            .any(|site| site.memory != HOST && self.is_usable(site.index));
         let input = held.as_input(Role::Kept);
         if !has_device || input.tensor().is_some() {
             drop(input);

@@ -15,34 +15,50 @@ pub(crate) struct Buffer {
 
 enum Owner {
     /// Only the vector's capacity is used.
-    Heap {
-        _words: Vec<u64>,
-    },
+    Heap { _words: Vec<u64> },
     Pooled {
         memory: Arc<Memory>,
         block: Option<Block>,
     },
     /// Host memory that a device reaches directly.
-    Accessible {
-        _allocation: Box<dyn Allocation>,
-    },
+    Accessible { _allocation: Box<dyn Allocation> },
 }
 
 impl Buffer {
     #[inline]
     pub fn on_heap(bytes: usize) -> Result<Self, Fault> {
         let mut words = Vec::<u64>::new();
-        words.try_reserve_exact(bytes.div_ceil(8)).map_err(|_| Fault::OutOfMemory { bytes })?;
-        let span = Span { base: words.as_mut_ptr().expose_provenance(), offset: 0, bytes };
-        Ok(Self { span, owner: Owner::Heap { _words: words } })
+        words
+            .try_reserve_exact(bytes.div_ceil(8))
+            .map_err(|_| Fault::OutOfMemory { bytes })?;
+        let span = Span {
+            base: words.as_mut_ptr().expose_provenance(),
+            offset: 0,
+            bytes,
+        };
+        Ok(Self {
+            span,
+            owner: Owner::Heap { _words: words },
+        })
     }
 
     pub(super) fn pooled(memory: Arc<Memory>, block: Block, bytes: usize) -> Self {
-        Self { span: block.span.part(0, bytes), owner: Owner::Pooled { memory, block: Some(block) } }
+        Self {
+            span: block.span.part(0, bytes),
+            owner: Owner::Pooled {
+                memory,
+                block: Some(block),
+            },
+        }
     }
 
     pub fn accessible(allocation: Box<dyn Allocation>, bytes: usize) -> Self {
-        Self { span: allocation.span().part(0, bytes), owner: Owner::Accessible { _allocation: allocation } }
+        Self {
+            span: allocation.span().part(0, bytes),
+            owner: Owner::Accessible {
+                _allocation: allocation,
+            },
+        }
     }
 
     #[inline]

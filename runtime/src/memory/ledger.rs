@@ -34,14 +34,25 @@ pub(super) struct Block {
 
 impl Block {
     pub fn new(allocation: Box<dyn Allocation>, capacity: usize) -> Self {
-        Self { span: allocation.span(), capacity, _allocation: allocation }
+        Self {
+            span: allocation.span(),
+            capacity,
+            _allocation: allocation,
+        }
     }
 }
 
 /// Sizes are rounded up by an eighth at most, so that a stream of new shapes finds idle buffers that fit.
 pub(crate) fn capacity_for(bytes: usize, is_tight: bool) -> usize {
-    let step = if is_tight { 0 } else { bytes.checked_next_power_of_two().unwrap_or(0) / 16 };
-    bytes.max(1).checked_next_multiple_of(step.max(Span::ALIGNMENT)).unwrap_or(usize::MAX)
+    let step = if is_tight {
+        0
+    } else {
+        bytes.checked_next_power_of_two().unwrap_or(0) / 16
+    };
+    bytes
+        .max(1)
+        .checked_next_multiple_of(step.max(Span::ALIGNMENT))
+        .unwrap_or(usize::MAX)
 }
 
 #[derive(Default)]
@@ -77,7 +88,9 @@ impl Ledger {
 
     /// Counts new bytes if they fit under the limit, freeing idle blocks to make them fit.
     pub fn reserve(&mut self, bytes: usize, limit: usize) -> bool {
-        let Some(room) = limit.checked_sub(self.used_bytes.saturating_add(bytes)) else { return false };
+        let Some(room) = limit.checked_sub(self.used_bytes.saturating_add(bytes)) else {
+            return false;
+        };
         // Idle blocks were passed over, so the shapes have moved on: keep no more than was once needed.
         self.shrink(room.min(self.peak_used_bytes));
         self.count(bytes);

@@ -93,8 +93,14 @@ impl Memory {
         // Under a limit, a buffer must take no more than the plan gave it.
         let is_tight = self.limit.is_some();
         let capacity = ledger::capacity_for(bytes, is_tight);
-        let idle =
-            lock(&self.ledger).reuse(capacity, if is_tight { capacity } else { capacity + capacity / 2 });
+        let idle = lock(&self.ledger).reuse(
+            capacity,
+            if is_tight {
+                capacity
+            } else {
+                capacity + capacity / 2
+            },
+        );
         let block = idle.map_or_else(|| self.allocate(capacity), Ok)?;
         Ok(Buffer::pooled(self.clone(), block, bytes))
     }
@@ -105,17 +111,31 @@ impl Memory {
             Fault::OutOfMemory { .. } if self.trim() => self.device.allocate(bytes),
             fault => Err(fault),
         });
-        allocation.map(|allocation| Block::new(allocation, bytes)).inspect_err(|fault| {
-            self.release(bytes);
-            self.witness(fault);
-        })
+        allocation
+            .map(|allocation| Block::new(allocation, bytes))
+            .inspect_err(|fault| {
+                self.release(bytes);
+                self.witness(fault);
+            })
     }
 
     /// Counts bytes against the limit, freeing idle buffers to make room.
     fn reserve(&self, bytes: usize) -> Result<(), Fault> {
-        let installed = self.device.info().memory_bytes.and_then(|bytes| usize::try_from(bytes).ok());
-        let limit = self.limit.into_iter().chain(installed).min().unwrap_or(usize::MAX);
-        lock(&self.ledger).reserve(bytes, limit).then_some(()).ok_or(Fault::OutOfMemory { bytes })
+        let installed = self
+            .device
+            .info()
+            .memory_bytes
+            .and_then(|bytes| usize::try_from(bytes).ok());
+        let limit = self
+            .limit
+            .into_iter()
+            .chain(installed)
+            .min()
+            .unwrap_or(usize::MAX);
+        lock(&self.ledger)
+            .reserve(bytes, limit)
+            .then_some(())
+            .ok_or(Fault::OutOfMemory { bytes })
     }
 
     fn release(&self, bytes: usize) {
@@ -139,7 +159,9 @@ impl Memory {
     pub fn upload(self: &Arc<Self>, bytes: &[u8]) -> Result<Buffer, Fault> {
         let buffer = self.take(bytes.len())?;
         // SAFETY: the buffer is new and as long as the slice, and both outlive the wait.
-        self.copy(bytes.len(), |queue| unsafe { queue.upload(Span::of(bytes), buffer.span()) })?;
+        self.copy(bytes.len(), |queue| unsafe {
+            queue.upload(Span::of(bytes), buffer.span())
+        })?;
         self.uploaded_bytes.fetch_add(bytes.len() as u64, Relaxed);
         Ok(buffer)
     }
@@ -149,7 +171,9 @@ impl Memory {
         let bytes = from.span().bytes;
         let buffer = self.host().take_to_keep(bytes)?;
         // SAFETY: the target is new and as long as the source, which is borrowed until the wait is over.
-        self.copy(bytes, |queue| unsafe { queue.download(from.span(), buffer.span()) })?;
+        self.copy(bytes, |queue| unsafe {
+            queue.download(from.span(), buffer.span())
+        })?;
         self.downloaded_bytes.fetch_add(bytes as u64, Relaxed);
         Ok(buffer)
     }
@@ -163,12 +187,15 @@ impl Memory {
             return Ok(());
         }
         let mut kept = lock(&self.queue);
-        let outcome = kept.take().map_or_else(|| self.device.queue(), Ok).and_then(|queue| {
-            let queue = kept.insert(queue);
-            let outcome = enqueue(queue.as_mut()).and(queue.wait());
-            queue.end_call();
-            outcome
-        });
+        let outcome = kept
+            .take()
+            .map_or_else(|| self.device.queue(), Ok)
+            .and_then(|queue| {
+                let queue = kept.insert(queue);
+                let outcome = enqueue(queue.as_mut()).and(queue.wait());
+                queue.end_call();
+                outcome
+            });
         outcome.inspect_err(|fault| self.witness(fault))
     }
 }

@@ -46,18 +46,25 @@ impl Drop for Resident {
 
 impl Memory {
     pub fn holds(&self, key: ResidentKey) -> bool {
-        lock(&self.residents).get(&key).is_some_and(|resident| resident.strong_count() > 0)
+        lock(&self.residents)
+            .get(&key)
+            .is_some_and(|resident| resident.strong_count() > 0)
     }
 
     /// The weight's copy on this device, uploaded now if there is none.
     pub fn weight(self: &Arc<Self>, tensor: &Tensor) -> Result<Arc<Resident>, Fault> {
-        self.share(ResidentKey::Weight(tensor.id()), || self.upload(tensor.bytes()).map(Resident::Weight))
+        self.share(ResidentKey::Weight(tensor.id()), || {
+            self.upload(tensor.bytes()).map(Resident::Weight)
+        })
     }
 
     /// Counts what a set-up leaves here.
     pub fn reserve_for(self: &Arc<Self>, setup: SetupKey, bytes: usize) -> Result<Arc<Resident>, Fault> {
         self.share(ResidentKey::Setup(setup), || {
-            self.reserve(bytes).map(|()| Resident::Reserved { memory: self.clone(), bytes })
+            self.reserve(bytes).map(|()| Resident::Reserved {
+                memory: self.clone(),
+                bytes,
+            })
         })
     }
 

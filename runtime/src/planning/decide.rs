@@ -64,24 +64,38 @@ pub(crate) fn decide(engine: &Shared, task: &Task, wish: &Wish) -> Result<Decide
             None => draft.offer_graphs()?,
         }
         let decided = draft.solve(wish)?;
-        let Some((memory, excess, room)) = decided.outline.excess(engine) else { return Ok(decided) };
+        let Some((memory, excess, room)) = decided.outline.excess(engine) else {
+            return Ok(decided);
+        };
         if margins[memory] > room {
             let (name, bytes) = (&engine.sites[memory].name, decided.outline.bytes[memory]);
             let cause = format_args!("the program needs {bytes} bytes on {name}, which has room for {room}");
             return Err(Error::too_large(cause));
         }
-        margins[memory] = margins[memory].saturating_mul(2).saturating_add(excess.max(room / 256));
+        margins[memory] = margins[memory]
+            .saturating_mul(2)
+            .saturating_add(excess.max(room / 256));
     }
 }
 
 impl Outline {
     /// A memory that it does not fit in, by how many bytes, and that memory's room.
     pub(super) fn excess(&self, engine: &Shared) -> Option<(usize, u64, u64)> {
-        engine.sites.iter().filter(|site| self.bytes[site.index] > 0).find_map(|site| {
-            let installed = lock(&site.state).installed_bytes.map(usable_bytes);
-            let room = site.limit.into_iter().chain(installed).min()?;
-            Some((site.index, self.bytes[site.index].checked_sub(room).filter(|&excess| excess > 0)?, room))
-        })
+        engine
+            .sites
+            .iter()
+            .filter(|site| self.bytes[site.index] > 0)
+            .find_map(|site| {
+                let installed = lock(&site.state).installed_bytes.map(usable_bytes);
+                let room = site.limit.into_iter().chain(installed).min()?;
+                Some((
+                    site.index,
+                    self.bytes[site.index]
+                        .checked_sub(room)
+                        .filter(|&excess| excess > 0)?,
+                    room,
+                ))
+            })
     }
 }
 
@@ -93,11 +107,18 @@ impl Draft<'_> {
         }
         let ways = &self.menu.ways;
         let mut leaves_host = vec![false; self.task.regions.len()];
-        ways.iter().for_each(|way| leaves_host[way.region] |= way.site != HOST && way.ruled_out.is_none());
+        ways.iter()
+            .for_each(|way| leaves_host[way.region] |= way.site != HOST && way.ruled_out.is_none());
         let is_broken = |way: &&Way| way.site != HOST && way.own.is_none() && !leaves_host[way.region];
-        if let Some(way) = ways.iter().find(is_broken).filter(|_| self.engine.mode == Mode::Required) {
-            let (device, region) =
-                (&self.engine.sites[way.site].name, region_name(&self.task.regions[way.region]));
+        if let Some(way) = ways
+            .iter()
+            .find(is_broken)
+            .filter(|_| self.engine.mode == Mode::Required)
+        {
+            let (device, region) = (
+                &self.engine.sites[way.site].name,
+                region_name(&self.task.regions[way.region]),
+            );
             let cause = way.ruled_out.clone().unwrap_or_default();
             return Err(Error::new(
                 ErrorKind::DeviceFailed,
@@ -109,11 +130,16 @@ impl Draft<'_> {
             const PENALTY_NS: u64 = 1 << 30;
             let mut reluctant = self.builder.clone();
             on_host().for_each(|(index, _)| {
-                reluctant.candidate_mut(CandidateId::new(index)).cost.downstream_ns = PENALTY_NS
+                reluctant
+                    .candidate_mut(CandidateId::new(index))
+                    .cost
+                    .downstream_ns = PENALTY_NS
             });
             let plan = solve(&build(reluctant)?).map_err(no_plan)?;
             let chosen = plan.steps.iter().map(|step| &ways[step.candidate.index()]);
-            leaves_host = chosen.flat_map(|way| way.regions().map(|_| way.site != HOST)).collect();
+            leaves_host = chosen
+                .flat_map(|way| way.regions().map(|_| way.site != HOST))
+                .collect();
         }
         for (index, way) in on_host() {
             if leaves_host[way.region] && self.task.pins.get(way.region) != Some(&Some(HOST)) {
@@ -134,8 +160,11 @@ impl Draft<'_> {
         for home in self.memories.clone() {
             self.set_home(home);
             if let Ok(plan) = solve(&self.problem()?) {
-                best = best
-                    .min((plan.objective_ns.saturating_add(wish.share(Some(self.moving_ns(wish)))), home));
+                best = best.min((
+                    plan.objective_ns
+                        .saturating_add(wish.share(Some(self.moving_ns(wish)))),
+                    home,
+                ));
             }
         }
         self.set_home(best.1);
@@ -152,12 +181,17 @@ impl Draft<'_> {
             .filter(|(argument, _)| argument.settles());
         let each = state.map(|(argument, &value)| {
             let (holders, bytes) = (
-                wish.home.map_or(argument.holders, |home| argument.starts_in(home)),
+                wish.home
+                    .map_or(argument.holders, |home| argument.starts_in(home)),
                 self.task.graph[value].bytes() as u64,
             );
             let (is_there, holder) = (holders & 1 << self.home != 0, holders.trailing_zeros() as usize);
             let download = self.state(holder).rates.download.nanoseconds(bytes);
-            if is_there { 0.0 } else { download + self.state(self.home).rates.upload.nanoseconds(bytes) }
+            if is_there {
+                0.0
+            } else {
+                download + self.state(self.home).rates.upload.nanoseconds(bytes)
+            }
         });
         each.sum::<f64>() as u64
     }
@@ -181,8 +215,10 @@ impl Draft<'_> {
             }
         }
         let ways: Vec<_> = chosen.iter().flat_map(|&index| offered[index].spread()).collect();
-        let chosen: Vec<_> =
-            chosen.iter().flat_map(|&index| offered[index].regions().map(move |_| index)).collect();
+        let chosen: Vec<_> = chosen
+            .iter()
+            .flat_map(|&index| offered[index].regions().map(move |_| index))
+            .collect();
         let moves = plan.transfers.iter().map(|transfer| Move {
             value: transfer.value.index(),
             from: self.memories[transfer.from.index()],
@@ -191,7 +227,11 @@ impl Draft<'_> {
         });
         let decision = Decision {
             choices: ways.iter().map(|way| (way.site, way.offer.name)).collect(),
-            steps: plan.steps.iter().map(|step| plan.problem[step.candidate].regions()).collect(),
+            steps: plan
+                .steps
+                .iter()
+                .map(|step| plan.problem[step.candidate].regions())
+                .collect(),
             moves: moves.collect(),
             home: self.home,
         };
@@ -199,8 +239,11 @@ impl Draft<'_> {
         let rivals = rivals.filter(|&(index, (way, &unpaid))| {
             unpaid > 0 && chosen[way.region] != index && way.ruled_out.is_none()
         });
-        let captures =
-            self.graphs.first().map(|_| 0).filter(|_| plan.steps.iter().all(|step| step.span == 1));
+        let captures = self
+            .graphs
+            .first()
+            .map(|_| 0)
+            .filter(|_| plan.steps.iter().all(|step| step.span == 1));
         let outline = Outline::new(self.engine, self.task, &decision, &ways);
         let peaks = self
             .memories
@@ -211,7 +254,10 @@ impl Draft<'_> {
             outline,
             decision: Arc::new(decision),
             ways,
-            remarks: Remarks { notes: self.menu.notes.clone(), peaks },
+            remarks: Remarks {
+                notes: self.menu.notes.clone(),
+                peaks,
+            },
             predicted_ns: plan.predicted_ns,
             unpaid_ns: plan
                 .setups
@@ -231,5 +277,9 @@ impl Draft<'_> {
 fn no_plan(error: SolveError) -> Error {
     let is_memory =
         matches!(&error, SolveError::Infeasible(proof) if matches!(proof.limit, Limit::Memory(_)));
-    if is_memory { Error::too_large(error) } else { Error::new(ErrorKind::NoPlan, error) }
+    if is_memory {
+        Error::too_large(error)
+    } else {
+        Error::new(ErrorKind::NoPlan, error)
+    }
 }

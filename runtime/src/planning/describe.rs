@@ -37,19 +37,31 @@ pub(crate) fn region_name(region: &Region) -> Arc<str> {
 pub(crate) fn describe(plan: &Plan, task: &Task, remarks: &Remarks) -> Result<Plan> {
     let mut builder = plan.problem.clone().into_builder();
     for (index, region) in task.regions.iter().enumerate() {
-        let operators = region.sources().into_iter().map(|source| task.graph[source].name.clone().into());
+        let operators = region
+            .sources()
+            .into_iter()
+            .map(|source| task.graph[source].name.clone().into());
         builder.region_mut(RegionId::new(index)).operators = operators.collect();
     }
-    for (index, stated) in
-        plan.problem.candidates().iter().enumerate().filter(|(_, candidate)| candidate.span == 1)
+    for (index, stated) in plan
+        .problem
+        .candidates()
+        .iter()
+        .enumerate()
+        .filter(|(_, candidate)| candidate.span == 1)
     {
         let region = &task.regions[stated.region.index()];
-        let inputs =
-            task.reads(region).zip(0..).flat_map(|(value, input)| input_guards(task, region, value, input));
-        let places = (0..task.reads(region).count() as u32)
-            .map(|input| Guard::Residency { input, memory: stated.reads });
-        let guarded =
-            inputs.chain(places).fold(stated.clone(), |candidate, guard| candidate.with_guard(guard));
+        let inputs = task
+            .reads(region)
+            .zip(0..)
+            .flat_map(|(value, input)| input_guards(task, region, value, input));
+        let places = (0..task.reads(region).count() as u32).map(|input| Guard::Residency {
+            input,
+            memory: stated.reads,
+        });
+        let guarded = inputs
+            .chain(places)
+            .fold(stated.clone(), |candidate, guard| candidate.with_guard(guard));
         *builder.candidate_mut(CandidateId::new(index)) = guarded;
     }
     if let Some(Ok(analysis)) = remarks.peaks.first().map(|_| Analysis::new(plan)) {
@@ -70,10 +82,18 @@ pub(crate) fn describe(plan: &Plan, task: &Task, remarks: &Remarks) -> Result<Pl
         .sum();
     if weights >= 1 << 20 {
         described.notes.push(
-            format!("the host's memory leaves out the program's own {} MiB of weights", weights >> 20).into(),
+            format!(
+                "the host's memory leaves out the program's own {} MiB of weights",
+                weights >> 20
+            )
+            .into(),
         );
     }
-    if plan.steps.iter().any(|step| plan.problem[step.candidate].cost.source == CostSource::Prior) {
+    if plan
+        .steps
+        .iter()
+        .any(|step| plan.problem[step.candidate].cost.source == CostSource::Prior)
+    {
         described
             .notes
             .push("some costs are built-in priors; `placewise calibrate` measures this machine".into());
@@ -87,10 +107,22 @@ fn input_guards(task: &Task, region: &Region, value: usize, input: u32) -> [Guar
     let (value, elements) = (&task.graph[id], task.graph[id].len() as u64);
     let operands = region.nodes.iter().flat_map(|&node| &task.graph[node].operands);
     let is_in_order = |view: &View| view.is_contiguous() || view.distinct_len() < view.len();
-    let is_dense = operands.filter(|operand| operand.value == id).all(|operand| is_in_order(&operand.view));
+    let is_dense = operands
+        .filter(|operand| operand.value == id)
+        .all(|operand| is_in_order(&operand.view));
     [
-        Guard::ElementType { input, name: value.dtype.name().into() },
-        Guard::SizeRange { input, min: elements / 2, max: elements.saturating_mul(2) },
-        Guard::Layout { input, name: if is_dense { "row_major" } else { "strided" }.into() },
+        Guard::ElementType {
+            input,
+            name: value.dtype.name().into(),
+        },
+        Guard::SizeRange {
+            input,
+            min: elements / 2,
+            max: elements.saturating_mul(2),
+        },
+        Guard::Layout {
+            input,
+            name: if is_dense { "row_major" } else { "strided" }.into(),
+        },
     ]
 }

@@ -66,14 +66,20 @@ impl<'a> Draft<'a> {
         draft.check_memories()?;
         draft.add_program();
         let mut setups = Setups::default();
-        menu.ways.iter().for_each(|way| draft.add_candidate(way, &mut setups, wish));
+        menu.ways
+            .iter()
+            .for_each(|way| draft.add_candidate(way, &mut setups, wish));
         draft.add_pins()?;
         draft.set_home(HOST);
         Ok(draft)
     }
 
     pub fn device(&self, site: usize) -> Option<DeviceId> {
-        self.menu.sites.iter().position(|(listed, _)| listed.index == site).map(DeviceId::new)
+        self.menu
+            .sites
+            .iter()
+            .position(|(listed, _)| listed.index == site)
+            .map(DeviceId::new)
     }
 
     pub fn state(&self, site: usize) -> &'a SiteState {
@@ -82,7 +88,10 @@ impl<'a> Draft<'a> {
 
     /// A memory that is not in the problem stands for the host's.
     pub fn memory(&self, memory: usize) -> MemoryId {
-        self.memories.iter().position(|&listed| listed == memory).map_or(MemoryId::HOST, MemoryId::new)
+        self.memories
+            .iter()
+            .position(|&listed| listed == memory)
+            .map_or(MemoryId::HOST, MemoryId::new)
     }
 
     pub fn problem(&self) -> Result<Problem> {
@@ -96,9 +105,16 @@ impl<'a> Draft<'a> {
                 memory = self.builder.add_memory(Memory::new(site.name.clone()));
                 self.memories.push(site.memory);
                 let is_direct = self.task.is_mostly_accessible() && !state.rates.pinned_upload.0.is_empty();
-                let upload = if is_direct { &state.rates.pinned_upload } else { &state.rates.upload };
+                let upload = if is_direct {
+                    &state.rates.pinned_upload
+                } else {
+                    &state.rates.upload
+                };
                 let up = links(upload, MemoryId::HOST, memory);
-                for link in up.into_iter().chain(links(&state.rates.download, memory, MemoryId::HOST)) {
+                for link in up
+                    .into_iter()
+                    .chain(links(&state.rates.download, memory, MemoryId::HOST))
+                {
                     self.builder.add_link(link);
                 }
             }
@@ -113,16 +129,25 @@ impl<'a> Draft<'a> {
             }
             if site.memory == site.index && (site.index != HOST || site.limit.is_some()) {
                 let padding = placement::Setup::new("padding between values", 0);
-                self.padding[site.index] =
-                    Some(self.builder.add_setup(padding.with_resident(memory, margins[site.index])));
+                self.padding[site.index] = Some(
+                    self.builder
+                        .add_setup(padding.with_resident(memory, margins[site.index])),
+                );
             }
         }
     }
 
     /// Another thread may have set a device aside since the task was made.
     fn check_memories(&self) -> Result<()> {
-        let listed = self.memories.iter().fold(0, |listed, memory| listed | 1u32 << memory);
-        let is_stranded = self.task.arguments.iter().any(|argument| argument.starts_in(HOST) & listed == 0);
+        let listed = self
+            .memories
+            .iter()
+            .fold(0, |listed, memory| listed | 1u32 << memory);
+        let is_stranded = self
+            .task
+            .arguments
+            .iter()
+            .any(|argument| argument.starts_in(HOST) & listed == 0);
         let mut goals = self.task.goals.iter().filter_map(|goal| goal.memory(HOST));
         if is_stranded || goals.any(|memory| listed & 1 << memory == 0) {
             return Err(Error::new(
@@ -140,15 +165,23 @@ impl<'a> Draft<'a> {
             let inputs: usize = graph.inputs.iter().map(|&input| graph[input].bytes()).sum();
             return site.limit.map(|limit| limit.saturating_add(inputs as u64));
         }
-        let everything = graph.values.iter().map(|value| value.bytes() as u64).fold(0, u64::saturating_add);
-        let usable = state.installed_bytes.map(usable_bytes).filter(|&usable| usable / 2 < everything);
+        let everything = graph
+            .values
+            .iter()
+            .map(|value| value.bytes() as u64)
+            .fold(0, u64::saturating_add);
+        let usable = state
+            .installed_bytes
+            .map(usable_bytes)
+            .filter(|&usable| usable / 2 < everything);
         site.limit.into_iter().chain(usable).min()
     }
 
     fn add_program(&mut self) {
         let (task, graph) = (self.task, &self.task.graph);
         for &value in &task.values {
-            self.builder.add_value(Value::new(graph.name_of(value), graph[value].bytes() as u64));
+            self.builder
+                .add_value(Value::new(graph.name_of(value), graph[value].bytes() as u64));
         }
         for (&output, name) in graph.outputs.iter().zip(&task.output_names) {
             if let Some((position, name)) = task.position(output).zip(name.clone()) {
@@ -159,13 +192,19 @@ impl<'a> Draft<'a> {
             let outputs = region.outputs.iter().filter_map(|&output| task.position(output));
             let named = placement::Region::new(region_name(region));
             self.builder.add_region(
-                named.reading(task.reads(region).map(ValueId::new)).writing(outputs.map(ValueId::new)),
+                named
+                    .reading(task.reads(region).map(ValueId::new))
+                    .writing(outputs.map(ValueId::new)),
             );
         }
         for (region, site, reason) in &self.menu.unsupported {
-            let unsupported =
-                self.device(*site).map(|device| placement::Unsupported::new(device, reason.clone()));
-            self.builder.region_mut(RegionId::new(*region)).unsupported.extend(unsupported);
+            let unsupported = self
+                .device(*site)
+                .map(|device| placement::Unsupported::new(device, reason.clone()));
+            self.builder
+                .region_mut(RegionId::new(*region))
+                .unsupported
+                .extend(unsupported);
         }
     }
 
@@ -177,15 +216,26 @@ impl<'a> Draft<'a> {
             let starts_in: MemorySet = listed.map(|memory| self.memory(memory)).collect();
             let value = self.builder.value_mut(ValueId::new(position));
             value.starts_in = starts_in;
-            value.lifetime =
-                if argument.role == Role::Borrowed { Lifetime::Transient } else { Lifetime::State };
+            value.lifetime = if argument.role == Role::Borrowed {
+                Lifetime::Transient
+            } else {
+                Lifetime::State
+            };
         }
         for (&output, goal) in self.task.graph.outputs.iter().zip(&self.task.goals) {
-            let Some(position) = self.task.position(output) else { continue };
-            let ends_in = goal.memory(home).map_or(MemorySet::EMPTY, |memory| self.memory(memory).into());
+            let Some(position) = self.task.position(output) else {
+                continue;
+            };
+            let ends_in = goal
+                .memory(home)
+                .map_or(MemorySet::EMPTY, |memory| self.memory(memory).into());
             let value = self.builder.value_mut(ValueId::new(position));
             value.ends_in = ends_in;
-            value.lifetime = if *goal == Goal::Anywhere { Lifetime::State } else { Lifetime::Transient };
+            value.lifetime = if *goal == Goal::Anywhere {
+                Lifetime::State
+            } else {
+                Lifetime::Transient
+            };
         }
     }
 
@@ -193,7 +243,10 @@ impl<'a> Draft<'a> {
         let (site, offer) = (&self.engine.sites[way.site], &way.offer);
         let cost = with_call(way.cost, way.region);
         let mut candidate = Candidate::new(offer.name, RegionId::new(way.region), offer.kind, cost)
-            .on(self.device(way.site).unwrap_or(DeviceId::HOST), self.memory(site.resolve(offer.reads)))
+            .on(
+                self.device(way.site).unwrap_or(DeviceId::HOST),
+                self.memory(site.resolve(offer.reads)),
+            )
             .writing(self.memory(site.resolve(offer.writes)))
             .covering(way.regions().len());
         candidate.ruled_out = way.ruled_out.clone();
@@ -216,24 +269,31 @@ impl<'a> Draft<'a> {
                     candidate.with_guard(Guard::DeviceCapability { name: name.into() })
                 }
                 Assumption::ExactShapes => {
-                    self.task.reads(region).zip(0..).fold(candidate, |candidate, (value, input)| {
-                        let dimensions = region.graph[self.task.values[value]]
-                            .shape
-                            .iter()
-                            .map(|&size| size as u64)
-                            .collect();
-                        candidate.with_guard(Guard::Shape { input, dimensions })
-                    })
+                    self.task
+                        .reads(region)
+                        .zip(0..)
+                        .fold(candidate, |candidate, (value, input)| {
+                            let dimensions = region.graph[self.task.values[value]]
+                                .shape
+                                .iter()
+                                .map(|&size| size as u64)
+                                .collect();
+                            candidate.with_guard(Guard::Shape { input, dimensions })
+                        })
                 }
             };
         }
         if offer.precision != Precision::F32 {
-            let guard = Guard::DeviceCapability { name: offer.precision.name().into() };
-            candidate =
-                candidate.with_guard(guard).with_note(format!("precision: {}", offer.precision.name()));
+            let guard = Guard::DeviceCapability {
+                name: offer.precision.name().into(),
+            };
+            candidate = candidate
+                .with_guard(guard)
+                .with_note(format!("precision: {}", offer.precision.name()));
         }
         let facts = way.own.iter().flat_map(|own| own.assumed_facts());
-        self.builder.add_candidate(facts.fold(candidate, Candidate::with_guard));
+        self.builder
+            .add_candidate(facts.fold(candidate, Candidate::with_guard));
     }
 
     /// Names a way's set-ups, and returns what is left to pay for its code and for its weights.
@@ -258,21 +318,38 @@ impl<'a> Draft<'a> {
         }
         for setup in &way.offer.setups {
             let make = || (setup_ns(engine, site, state, setup), setup.resident_bytes);
-            code_ns = code_ns
-                .saturating_add(need(Some(ResidentKey::Setup(setup.key)), &make, &|| setup.label.into()));
+            code_ns = code_ns.saturating_add(need(Some(ResidentKey::Setup(setup.key)), &make, &|| {
+                setup.label.into()
+            }));
         }
         let graph = &self.task.graph;
-        for &input in self.task.regions[way.region].inputs.iter().filter(|_| site.memory != HOST) {
-            let Some(key) = graph[input].constant().map(|tensor| ResidentKey::Weight(tensor.id())) else {
+        for &input in self.task.regions[way.region]
+            .inputs
+            .iter()
+            .filter(|_| site.memory != HOST)
+        {
+            let Some(key) = graph[input]
+                .constant()
+                .map(|tensor| ResidentKey::Weight(tensor.id()))
+            else {
                 continue;
             };
             let make = || {
                 let is_there = site.running().is_some_and(|started| started.memory.holds(key))
                     && !engine.settings.is_frozen;
                 let bytes = graph[input].bytes() as u64;
-                (if is_there { 0 } else { state.rates.upload.nanoseconds(bytes) as u64 }, bytes)
+                (
+                    if is_there {
+                        0
+                    } else {
+                        state.rates.upload.nanoseconds(bytes) as u64
+                    },
+                    bytes,
+                )
             };
-            weights_ns += need(Some(key), &make, &|| format!("upload of {}", graph.name_of(input)).into());
+            weights_ns += need(Some(key), &make, &|| {
+                format!("upload of {}", graph.name_of(input)).into()
+            });
         }
         (code_ns, weights_ns)
     }
@@ -285,8 +362,12 @@ impl<'a> Draft<'a> {
         for way in self.menu.ways.iter().filter(|way| way.ruled_out.is_none()) {
             is_served[way.region] |= self.task.pins[way.region] == Some(way.site);
         }
-        for (region, site) in
-            self.task.pins.iter().enumerate().filter_map(|(region, site)| Some((region, (*site)?)))
+        for (region, site) in self
+            .task
+            .pins
+            .iter()
+            .enumerate()
+            .filter_map(|(region, site)| Some((region, (*site)?)))
         {
             match self.device(site).filter(|_| is_served[region]) {
                 Some(device) => self.builder.pin(RegionId::new(region), Pin::Device(device)),
@@ -303,14 +384,30 @@ impl<'a> Draft<'a> {
             Some(_) => (ErrorKind::NoPlan, self.obstacle(region, site)),
         };
         let reason = reason.unwrap_or_else(|| "it failed".into());
-        Error::new(kind, format_args!("{name:?} is pinned to {}, which cannot run it: {reason}", device.name))
+        Error::new(
+            kind,
+            format_args!(
+                "{name:?} is pinned to {}, which cannot run it: {reason}",
+                device.name
+            ),
+        )
     }
 
     /// Why a site has no valid way to run a region.
     pub fn obstacle(&self, region: usize, site: usize) -> Option<Name> {
-        let unsupported = self.menu.unsupported.iter().find(|(at, by, _)| (*at, *by) == (region, site));
-        let mut ways = self.menu.ways.iter().filter(|way| (way.region, way.site) == (region, site));
-        unsupported.map(|(.., reason)| reason.clone()).or_else(|| ways.find_map(|way| way.ruled_out.clone()))
+        let unsupported = self
+            .menu
+            .unsupported
+            .iter()
+            .find(|(at, by, _)| (*at, *by) == (region, site));
+        let mut ways = self
+            .menu
+            .ways
+            .iter()
+            .filter(|way| (way.region, way.site) == (region, site));
+        unsupported
+            .map(|(.., reason)| reason.clone())
+            .or_else(|| ways.find_map(|way| way.ruled_out.clone()))
     }
 
     pub fn candidate_mut(&mut self, way: usize) -> &mut Candidate {
@@ -324,5 +421,7 @@ pub(super) fn usable_bytes(installed: u64) -> u64 {
 }
 
 pub(super) fn build(builder: ProblemBuilder) -> Result<Problem> {
-    builder.build().map_err(|error| Error::new(ErrorKind::NoPlan, error))
+    builder
+        .build()
+        .map_err(|error| Error::new(ErrorKind::NoPlan, error))
 }

@@ -23,8 +23,16 @@ impl Draft<'_> {
             hopeful.candidate_mut(CandidateId::new(way)).cost = self.replayed_cost(way);
         }
         // If there is no plan, solving the real problem says why.
-        let Ok(plan) = solve(&build(hopeful)?) else { return Ok(()) };
-        self.offer_runs(&plan.steps.iter().map(|step| Some(step.candidate.index())).collect::<Vec<_>>());
+        let Ok(plan) = solve(&build(hopeful)?) else {
+            return Ok(());
+        };
+        self.offer_runs(
+            &plan
+                .steps
+                .iter()
+                .map(|step| Some(step.candidate.index()))
+                .collect::<Vec<_>>(),
+        );
         // Feedback may yet move work to a device that the estimates pass over, and it should find graphs there.
         for (site, _) in &self.menu.sites[1..] {
             self.offer_runs(&self.cheapest_capturable(site.index));
@@ -44,7 +52,12 @@ impl Draft<'_> {
     }
 
     fn launches(&self, way: usize) -> u32 {
-        self.menu.ways[way].offer.work.iter().map(|work| work.launches).sum()
+        self.menu.ways[way]
+            .offer
+            .work
+            .iter()
+            .map(|work| work.launches)
+            .sum()
     }
 
     /// A way's cost as one of many in a graph.
@@ -53,7 +66,12 @@ impl Draft<'_> {
         let way = &self.menu.ways[index];
         let mut cost = way.cost;
         if let Some(replay) = self.engine.sites[way.site].provider.replay(TYPICAL_LAUNCHES) {
-            let whole = self.state(way.site).rates.price(&[replay.each_call]).total_ns().unwrap_or(u64::MAX);
+            let whole = self
+                .state(way.site)
+                .rates
+                .price(&[replay.each_call])
+                .total_ns()
+                .unwrap_or(u64::MAX);
             let share = (whole / u64::from(TYPICAL_LAUNCHES)).saturating_mul(self.launches(index).into());
             cost.queue_ns = cost.queue_ns.min(share);
         }
@@ -69,20 +87,34 @@ impl Draft<'_> {
                 best[way.region] = Some(best[way.region].map_or(offered, |known| known.min(offered)));
             }
         }
-        best.into_iter().map(|best| best.map(|(_, index)| index)).collect()
+        best.into_iter()
+            .map(|best| best.map(|(_, index)| index))
+            .collect()
     }
 
     /// Offers the longest capturable runs of a choice of one way, or none, for each region.
     fn offer_runs(&mut self, chosen: &[Option<usize>]) {
         let site_of = |way: &Option<usize>| {
-            way.filter(|&way| self.is_capturable(way)).map(|way| self.menu.ways[way].site)
+            way.filter(|&way| self.is_capturable(way))
+                .map(|way| self.menu.ways[way].site)
         };
         let runs = chosen.chunk_by(|a, b| site_of(a).is_some() && site_of(a) == site_of(b));
-        let runs: Vec<Vec<_>> =
-            runs.filter(|run| run.len() > 1).map(|run| run.iter().flatten().copied().collect()).collect();
-        let extent = |run: &[usize]| (self.menu.ways[run[0]].site, self.menu.ways[run[0]].region, run.len());
+        let runs: Vec<Vec<_>> = runs
+            .filter(|run| run.len() > 1)
+            .map(|run| run.iter().flatten().copied().collect())
+            .collect();
+        let extent = |run: &[usize]| {
+            (
+                self.menu.ways[run[0]].site,
+                self.menu.ways[run[0]].region,
+                run.len(),
+            )
+        };
         let known: rustc_hash::FxHashSet<_> = self.graphs.iter().map(|run| extent(run)).collect();
-        let new: Vec<_> = runs.into_iter().filter(|run| !known.contains(&extent(run))).collect();
+        let new: Vec<_> = runs
+            .into_iter()
+            .filter(|run| !known.contains(&extent(run)))
+            .collect();
         new.into_iter().for_each(|run| _ = self.offer_run(run));
     }
 
@@ -91,17 +123,27 @@ impl Draft<'_> {
         let ways = &self.menu.ways;
         let (first, rates) = (&ways[run[0]], &self.state(ways[run[0]].site).rates);
         let site = &self.engine.sites[first.site];
-        let replay = site.provider.replay(run.iter().map(|&way| self.launches(way)).sum())?;
-        let mut cost = rates.price(&[replay.each_call]).with_scratch(self.inner_bytes(&run));
-        cost.execution_ns =
-            run.iter().map(|&way| ways[way].cost.execution_ns).fold(cost.execution_ns, u64::saturating_add);
+        let replay = site
+            .provider
+            .replay(run.iter().map(|&way| self.launches(way)).sum())?;
+        let mut cost = rates
+            .price(&[replay.each_call])
+            .with_scratch(self.inner_bytes(&run));
+        cost.execution_ns = run
+            .iter()
+            .map(|&way| ways[way].cost.execution_ns)
+            .fold(cost.execution_ns, u64::saturating_add);
         let cost = super::with_call(cost, first.region);
         let capture = Setup::new("capture a graph", rates.price(&[replay.capture]).total_ns()?);
-        let mut graph =
-            Candidate::new(GRAPH, RegionId::new(first.region), CandidateKind::ProviderGraph, cost)
-                .on(self.device(first.site)?, self.memory(site.memory))
-                .covering(run.len())
-                .with_setup(self.builder.add_setup(capture));
+        let mut graph = Candidate::new(
+            GRAPH,
+            RegionId::new(first.region),
+            CandidateKind::ProviderGraph,
+            cost,
+        )
+        .on(self.device(first.site)?, self.memory(site.memory))
+        .covering(run.len())
+        .with_setup(self.builder.add_setup(capture));
         for &way in &run {
             let member = self.candidate_mut(way);
             graph.setups.extend(&member.setups);
@@ -128,7 +170,9 @@ impl Draft<'_> {
             last_readers.extend(region.inputs.iter().map(|&input| (input, index)));
         }
         // Finding the values that do leave takes a look at the whole task, which only a limit is worth.
-        let later = task.regions[first + run.len()..].iter().take_while(|_| self.has_capacity);
+        let later = task.regions[first + run.len()..]
+            .iter()
+            .take_while(|_| self.has_capacity);
         for value in later.flat_map(|region| &region.inputs).chain(&task.graph.outputs) {
             last_readers.remove(value);
         }
@@ -137,8 +181,10 @@ impl Draft<'_> {
             for output in &task.regions[first + offset].outputs {
                 if let Some(&last) = last_readers.get(output) {
                     let bytes = task.graph[*output].bytes() as u64;
-                    (held, freed_after[last - first]) =
-                        (bytes.saturating_add(held), bytes.saturating_add(freed_after[last - first]));
+                    (held, freed_after[last - first]) = (
+                        bytes.saturating_add(held),
+                        bytes.saturating_add(freed_after[last - first]),
+                    );
                 }
             }
             peak = peak.max(held.saturating_add(self.menu.ways[way].cost.scratch_bytes));

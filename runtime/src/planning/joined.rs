@@ -66,7 +66,10 @@ impl Way {
             region,
             offer: Offer::new(RUN, self.offer.kind, self.offer.reads, []),
             cost: Cost::default(),
-            joining: Joining { is_absorbed: true, ..Joining::default() },
+            joining: Joining {
+                is_absorbed: true,
+                ..Joining::default()
+            },
             ..self.clone()
         };
         std::iter::once(self.clone()).chain(self.regions().skip(1).map(stand_in))
@@ -76,31 +79,49 @@ impl Way {
 impl Menu<'_> {
     /// Adds the runs of the site that was asked last, whose ways begin at `first`, and times what is worth it.
     pub(super) fn join_and_time(&mut self, engine: &Shared, task: &Task, wish: &Wish, first: usize) {
-        let Some((site, state)) =
-            self.sites.last().filter(|(site, _)| site.provider.joins_regions()).cloned()
+        let Some((site, state)) = self
+            .sites
+            .last()
+            .filter(|(site, _)| site.provider.joins_regions())
+            .cloned()
         else {
             return;
         };
         if engine.settings.optimization == Optimization::Full {
             let (runs, readers) = (longest_runs(task, site, &self.ways[first..]), last_readers(task));
-            self.ways.extend(runs.into_iter().filter_map(|run| run_way(task, site, &state, run, &readers)));
+            self.ways.extend(
+                runs.into_iter()
+                    .filter_map(|run| run_way(task, site, &state, run, &readers)),
+            );
         }
         let mut host_ns = vec![u64::MAX; task.regions.len()];
-        for way in self.ways.iter().filter(|way| way.site == HOST && way.ruled_out.is_none()) {
+        for way in self
+            .ways
+            .iter()
+            .filter(|way| way.site == HOST && way.ruled_out.is_none())
+        {
             host_ns[way.region] = host_ns[way.region].min(way.cost.total_ns().unwrap_or(u64::MAX));
         }
         let sum = |regions: Range<usize>| host_ns[regions].iter().copied().fold(0, u64::saturating_add);
         let least_ns = LEAST_TIMED_NS.max(sum(0..host_ns.len()) / MOST_TIMED);
         // A plan that is only to be read, or that must run at once, runs nothing.
         let may_time = wish.learns && task.saved.is_none() && !engine.settings.is_imagined;
-        for way in self.ways[first..].iter_mut().filter(|way| way.ruled_out.is_none() && way.own.is_none()) {
+        for way in self.ways[first..]
+            .iter_mut()
+            .filter(|way| way.ruled_out.is_none() && way.own.is_none())
+        {
             let (key, host_ns) = ((site.index, way.regions()), sum(way.regions()));
             let known = lock(&task.timings.0).get(&key).copied();
             let is_worth_it = || {
-                let setups = way.offer.setups.iter().map(|setup| setup_ns(engine, site, &state, setup));
+                let setups = way
+                    .offer
+                    .setups
+                    .iter()
+                    .map(|setup| setup_ns(engine, site, &state, setup));
                 let timing_ns = host_ns.saturating_mul(TIMED_RUNS);
-                let once_ns =
-                    setups.chain([start_up_ns(engine, site, &state)]).try_fold(timing_ns, u64::checked_add);
+                let once_ns = setups
+                    .chain([start_up_ns(engine, site, &state)])
+                    .try_fold(timing_ns, u64::checked_add);
                 wish.share(once_ns) <= host_ns / HOPED_GAIN
             };
             if let Some(cost) = known {
@@ -137,17 +158,29 @@ fn run_way(
     run: Range<usize>,
     last_readers: &[usize],
 ) -> Option<Way> {
-    let region = Region::joined(&task.regions[run.clone()], |value| last_readers[value.index()] >= run.end);
+    let region = Region::joined(&task.regions[run.clone()], |value| {
+        last_readers[value.index()] >= run.end
+    });
     let mut offers = Vec::new();
     site.provider.offer(&region, &mut offers).ok()?;
-    let offer = Offer { name: RUN, ..offers.pop()? };
+    let offer = Offer {
+        name: RUN,
+        ..offers.pop()?
+    };
     Some(Way {
         site: site.index,
         region: run.start,
         own: None,
-        cost: state.rates.price(&offer.work).with_scratch(offer.scratch_bytes as u64),
+        cost: state
+            .rates
+            .price(&offer.work)
+            .with_scratch(offer.scratch_bytes as u64),
         ruled_out: ban(state, &region, &offer).map(Name::from),
-        joining: Joining { region: Some(Arc::new(region)), more: run.len() - 1, ..Joining::default() },
+        joining: Joining {
+            region: Some(Arc::new(region)),
+            more: run.len() - 1,
+            ..Joining::default()
+        },
         offer,
     })
 }
@@ -156,16 +189,24 @@ fn run_way(
 fn last_readers(task: &Task) -> Vec<usize> {
     let mut readers = vec![0; task.graph.values.len()];
     for (index, region) in task.regions.iter().enumerate() {
-        region.inputs.iter().for_each(|input| readers[input.index()] = index);
+        region
+            .inputs
+            .iter()
+            .for_each(|input| readers[input.index()] = index);
     }
-    task.graph.outputs.iter().for_each(|output| readers[output.index()] = usize::MAX);
+    task.graph
+        .outputs
+        .iter()
+        .for_each(|output| readers[output.index()] = usize::MAX);
     readers
 }
 
 /// Gives a way its measured cost, or says why it cannot run.
 fn time(engine: &Shared, task: &Task, site: &Site, way: &mut Way) -> Result<(), Name> {
     let device = &engine.start(site).map_err(|fault| fault.to_string())?.device;
-    let Some(region) = way.work(task) else { return Ok(()) };
+    let Some(region) = way.work(task) else {
+        return Ok(());
+    };
     let timed = device
         .prepare(region, &way.offer)
         .and_then(|prepared| Ok((prepared.measure().transpose()?, prepared)));

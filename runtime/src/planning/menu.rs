@@ -34,7 +34,9 @@ impl<'a> Menu<'a> {
         };
         menu.ask(engine, task, &engine.sites[HOST], engine.sites[HOST].snapshot());
         if wish.learns && task.saved.is_none() && !engine.settings.is_frozen {
-            menu.ways.chunk_by_mut(|a, b| a.region == b.region).for_each(retire_reference);
+            menu.ways
+                .chunk_by_mut(|a, b| a.region == b.region)
+                .for_each(retire_reference);
         }
         let is_free =
             matches!(engine.mode, Mode::Auto | Mode::Listed { has_host: true }) && !wish.is_thorough;
@@ -49,7 +51,8 @@ impl<'a> Menu<'a> {
                         format_args!("{} is not usable: {cause}", site.name),
                     ));
                 }
-                menu.notes.push(format!("{} is left out: {cause}", site.name).into());
+                menu.notes
+                    .push(format!("{} is left out: {cause}", site.name).into());
             } else if !(is_free
                 && involved & 1 << site.index == 0
                 && menu.skips(engine, site, &state, host_ns, wish))
@@ -67,9 +70,15 @@ impl<'a> Menu<'a> {
         let rates = &self.sites[HOST].1.rates;
         let mut best = vec![u64::MAX; task.regions.len()];
         for way in self.ways.iter().filter(|way| way.ruled_out.is_none()) {
-            let setups =
-                way.offer.setups.iter().map(|setup| wish.share(rates.price(&[setup.work]).total_ns()));
-            let total = setups.fold(way.cost.risk_adjusted_ns().unwrap_or(u64::MAX), u64::saturating_add);
+            let setups = way
+                .offer
+                .setups
+                .iter()
+                .map(|setup| wish.share(rates.price(&[setup.work]).total_ns()));
+            let total = setups.fold(
+                way.cost.risk_adjusted_ns().unwrap_or(u64::MAX),
+                u64::saturating_add,
+            );
             best[way.region] = best[way.region].min(total);
         }
         best.into_iter().fold(0, u64::saturating_add)
@@ -82,15 +91,23 @@ impl<'a> Menu<'a> {
         let start_ns = start_up_ns(engine, site, state);
         let round_trip_ns = (state.rates.upload.nanoseconds(0) + state.rates.download.nanoseconds(0)) as u64;
         let reason = if wish.share(Some(start_ns)) > host_ns {
-            self.skipped_start_ns = Some(self.skipped_start_ns.map_or(start_ns, |least| least.min(start_ns)));
+            self.skipped_start_ns = Some(
+                self.skipped_start_ns
+                    .map_or(start_ns, |least| least.min(start_ns)),
+            );
             "starting it would cost more than the whole plan on the host"
         } else if host_ns.saturating_mul(DOUBT) < round_trip_ns {
             "a copy there and back takes far longer than the whole plan on the host"
         } else {
             return false;
         };
-        let verdict = if site.running().is_some() { "is left out" } else { "was not looked for" };
-        self.notes.push(format!("{} {verdict}: {reason}", site.name).into());
+        let verdict = if site.running().is_some() {
+            "is left out"
+        } else {
+            "was not looked for"
+        };
+        self.notes
+            .push(format!("{} {verdict}: {reason}", site.name).into());
         true
     }
 
@@ -116,9 +133,15 @@ fn retire_reference(ways: &mut [Way]) {
     let is_plain = |way: &Way| way.own.is_none() && is_reference(&way.offer);
     let price = |way: &Way| way.cost.risk_adjusted_ns().unwrap_or(u64::MAX);
     let is_ready = |way: &&Way| !is_plain(way) && way.ruled_out.is_none() && way.offer.setups.is_empty();
-    let Some(tuned_ns) = ways.iter().filter(is_ready).map(price).min() else { return };
-    for way in ways.iter_mut().filter(|way| is_plain(way) && price(way) >= tuned_ns) {
-        way.ruled_out.get_or_insert("tuned code costs no more, and allocates nothing".into());
+    let Some(tuned_ns) = ways.iter().filter(is_ready).map(price).min() else {
+        return;
+    };
+    for way in ways
+        .iter_mut()
+        .filter(|way| is_plain(way) && price(way) >= tuned_ns)
+    {
+        way.ruled_out
+            .get_or_insert("tuned code costs no more, and allocates nothing".into());
     }
 }
 
@@ -136,31 +159,44 @@ pub(super) fn offer(
         return operator.offer(site, task, index, ways);
     }
     offers.clear();
-    site.provider.offer(region, offers).map_err(|unsupported| Name::from(unsupported.0))?;
+    site.provider
+        .offer(region, offers)
+        .map_err(|unsupported| Name::from(unsupported.0))?;
     let is_plain = site.index == HOST && engine.settings.optimization == Optimization::None;
     // The reference allocates its own temporaries, which no limit could hold it to.
     if site.index == HOST && site.limit.is_some() && !is_plain && offers.len() > 1 {
         offers.retain(|offer| !is_reference(offer));
     }
-    ways.extend(offers.drain(..).filter(|offer| !is_plain || is_reference(offer)).map(|offer| {
-        let cost = state.rates.price(&offer.work).with_scratch(offer.scratch_bytes as u64);
-        let ruled_out = ban(state, region, &offer).map(Name::from);
-        Way {
-            site: site.index,
-            region: index,
-            offer,
-            own: None,
-            cost,
-            ruled_out,
-            joining: Default::default(),
-        }
-    }));
+    ways.extend(
+        offers
+            .drain(..)
+            .filter(|offer| !is_plain || is_reference(offer))
+            .map(|offer| {
+                let cost = state
+                    .rates
+                    .price(&offer.work)
+                    .with_scratch(offer.scratch_bytes as u64);
+                let ruled_out = ban(state, region, &offer).map(Name::from);
+                Way {
+                    site: site.index,
+                    region: index,
+                    offer,
+                    own: None,
+                    cost,
+                    ruled_out,
+                    joining: Default::default(),
+                }
+            }),
+    );
     Ok(())
 }
 
 pub(super) fn own_operator<'a>(task: &'a Task, region: &Region) -> Option<&'a Operator> {
     match region.body {
-        Body::Single { primitive: Primitive::Opaque(id), .. } => task.operators.get(id as usize),
+        Body::Single {
+            primitive: Primitive::Opaque(id),
+            ..
+        } => task.operators.get(id as usize),
         _ => None,
     }
 }
@@ -169,7 +205,11 @@ pub(super) fn ban(state: &SiteState, region: &Region, offer: &Offer) -> Option<A
     if state.bans.is_empty() {
         return None;
     }
-    let mut keys = offer.setups.iter().map(|setup| setup.key).chain([fingerprint(region, offer)]);
+    let mut keys = offer
+        .setups
+        .iter()
+        .map(|setup| setup.key)
+        .chain([fingerprint(region, offer)]);
     keys.find_map(|key| state.bans.get(&key).cloned())
 }
 
@@ -177,10 +217,23 @@ pub(super) fn ban(state: &SiteState, region: &Region, offer: &Offer) -> Option<A
 pub(super) fn fingerprint(region: &Region, offer: &Offer) -> SetupKey {
     let mut hasher = rustc_hash::FxHasher::default();
     (offer.name, region.body.name()).hash(&mut hasher);
-    region.body.kernels().iter().for_each(|kernel| kernel.code.hash(&mut hasher));
-    for value in region.inputs.iter().chain(&region.outputs).map(|&value| &region.graph[value]) {
+    region
+        .body
+        .kernels()
+        .iter()
+        .for_each(|kernel| kernel.code.hash(&mut hasher));
+    for value in region
+        .inputs
+        .iter()
+        .chain(&region.outputs)
+        .map(|&value| &region.graph[value])
+    {
         let size_class = value.bytes().checked_ilog2().filter(|&bits| bits >= 26);
-        (value.dtype, size_class, (offer.kind == CandidateKind::ProviderLibrary).then_some(&value.shape))
+        (
+            value.dtype,
+            size_class,
+            (offer.kind == CandidateKind::ProviderLibrary).then_some(&value.shape),
+        )
             .hash(&mut hasher);
     }
     SetupKey(hasher.finish())
@@ -188,13 +241,20 @@ pub(super) fn fingerprint(region: &Region, offer: &Offer) -> SetupKey {
 
 /// What is left to pay for starting a site.
 pub(super) fn start_up_ns(engine: &Shared, site: &Site, state: &SiteState) -> u64 {
-    let work = site.provider.start_up().filter(|_| site.running().is_none() || engine.settings.is_frozen);
-    work.map_or(0, |work| state.rates.price(&[work]).total_ns().unwrap_or(u64::MAX))
+    let work = site
+        .provider
+        .start_up()
+        .filter(|_| site.running().is_none() || engine.settings.is_frozen);
+    work.map_or(0, |work| {
+        state.rates.price(&[work]).total_ns().unwrap_or(u64::MAX)
+    })
 }
 
 /// What is left to pay for a set-up. A frozen engine's plans do not depend on what has run before.
 pub(super) fn setup_ns(engine: &Shared, site: &Site, state: &SiteState, setup: &Setup) -> u64 {
-    let is_done = site.running().is_some_and(|started| started.device.has_done(setup.key));
+    let is_done = site
+        .running()
+        .is_some_and(|started| started.device.has_done(setup.key));
     if is_done && !engine.settings.is_frozen {
         0
     } else {
@@ -204,14 +264,20 @@ pub(super) fn setup_ns(engine: &Shared, site: &Site, state: &SiteState, setup: &
 
 /// Why a site cannot run each region that it cannot, one entry for each reason.
 pub(crate) fn blockers(engine: &Shared, task: &Task, site: &Site) -> Vec<Blocker> {
-    let absence = if engine.settings.is_imagined { None } else { engine.start(site).err() };
+    let absence = if engine.settings.is_imagined {
+        None
+    } else {
+        engine.start(site).err()
+    };
     for fault in site.running().iter().flat_map(|started| started.device.missing()) {
         if let placewise_providers::contract::Fault::Unavailable { setup: Some(key), .. } = fault {
             engine.ban(site, key, &fault);
         }
     }
     let state = site.snapshot();
-    let out = absence.map(|fault| fault.to_string()).or(state.out.as_deref().map(str::to_owned));
+    let out = absence
+        .map(|fault| fault.to_string())
+        .or(state.out.as_deref().map(str::to_owned));
     let mut blockers: Vec<Blocker> = Vec::new();
     for (index, region) in task.regions.iter().enumerate() {
         let mut ways = Vec::new();
@@ -221,13 +287,22 @@ pub(crate) fn blockers(engine: &Shared, task: &Task, site: &Site) -> Vec<Blocker
             .map(|way| way.ruled_out.clone())
             .collect::<Option<Vec<_>>>()
             .and_then(|mut all| all.pop());
-        let Some(reason) = out.clone().or(refusal.or(ruled_out).map(|reason| reason.to_string())) else {
+        let Some(reason) = out
+            .clone()
+            .or(refusal.or(ruled_out).map(|reason| reason.to_string()))
+        else {
             continue;
         };
-        let operators = region.sources().into_iter().map(|source| region.graph[source].name.to_string());
+        let operators = region
+            .sources()
+            .into_iter()
+            .map(|source| region.graph[source].name.to_string());
         match blockers.iter_mut().find(|blocker| blocker.reason == reason) {
             Some(blocker) => blocker.operators.extend(operators),
-            None => blockers.push(Blocker { operators: operators.collect(), reason }),
+            None => blockers.push(Blocker {
+                operators: operators.collect(),
+                reason,
+            }),
         }
     }
     blockers

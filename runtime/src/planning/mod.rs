@@ -121,17 +121,39 @@ impl Decided {
 
     /// With a script that was prepared for an equal decision.
     pub fn with_script(self, script: Arc<Script>) -> Prepared {
-        let Self { decision, plan, remarks, predicted_ns, rival_setup_ns, .. } = self;
-        Prepared { script, decision, plan, remarks, predicted_ns, rival_setup_ns }
+        let Self {
+            decision,
+            plan,
+            remarks,
+            predicted_ns,
+            rival_setup_ns,
+            ..
+        } = self;
+        Prepared {
+            script,
+            decision,
+            plan,
+            remarks,
+            predicted_ns,
+            rival_setup_ns,
+        }
     }
 
     /// Whether any had not been started.
     fn start_devices(&self, engine: &Shared) -> bool {
-        let Decision { choices, moves, home, .. } = &*self.decision;
-        let used =
-            choices.iter().map(|choice| choice.0).chain(moves.iter().map(|copy| copy.from.max(copy.to)));
+        let Decision {
+            choices, moves, home, ..
+        } = &*self.decision;
+        let used = choices
+            .iter()
+            .map(|choice| choice.0)
+            .chain(moves.iter().map(|copy| copy.from.max(copy.to)));
         let sites =
             members(used.fold(1 << home, |sites, site| sites | 1 << site)).map(|index| &engine.sites[index]);
-        sites.filter(|site| site.running().is_none()).map(|site| drop(engine.start(site))).count() > 0
+        sites
+            .filter(|site| site.running().is_none())
+            .map(|site| drop(engine.start(site)))
+            .count()
+            > 0
     }
 }

@@ -18,7 +18,11 @@ impl Draft<'_> {
             )));
         };
         let mut ways_of = vec![Vec::new(); self.task.regions.len()];
-        self.menu.ways.iter().enumerate().for_each(|(index, way)| ways_of[way.region].push(index));
+        self.menu
+            .ways
+            .iter()
+            .enumerate()
+            .for_each(|(index, way)| ways_of[way.region].push(index));
         for step in &plan.steps {
             let regions = plan.problem[step.candidate].regions();
             let candidate = self.counterpart(plan, step, &ways_of[regions.start])?;
@@ -37,17 +41,33 @@ impl Draft<'_> {
                 values.0, values.1
             ));
         }
-        let renamed = problem.regions().iter().zip(&task.regions).find_map(|(saved, own)| {
-            let name = region_name(own);
-            (*saved.name != *name)
-                .then(|| format!("it has the region {:?} where the program has {name:?}", saved.name))
-        });
+        let renamed = problem
+            .regions()
+            .iter()
+            .zip(&task.regions)
+            .find_map(|(saved, own)| {
+                let name = region_name(own);
+                (*saved.name != *name).then(|| {
+                    format!(
+                        "it has the region {:?} where the program has {name:?}",
+                        saved.name
+                    )
+                })
+            });
         renamed.or_else(|| {
-            problem.values().iter().zip(&task.values).find_map(|(saved, &own)| {
-                let bytes = task.graph[own].bytes() as u64;
-                (saved.bytes != bytes)
-                    .then(|| format!("{:?} has {} bytes in it, and {bytes} here", saved.name, saved.bytes))
-            })
+            problem
+                .values()
+                .iter()
+                .zip(&task.values)
+                .find_map(|(saved, &own)| {
+                    let bytes = task.graph[own].bytes() as u64;
+                    (saved.bytes != bytes).then(|| {
+                        format!(
+                            "{:?} has {} bytes in it, and {bytes} here",
+                            saved.name, saved.bytes
+                        )
+                    })
+                })
         })
     }
 
@@ -60,10 +80,20 @@ impl Draft<'_> {
                 "the saved plan runs {region:?} as {identity:?} on {device:?}, but {reason}"
             ))
         };
-        let site = self.menu.sites.iter().map(|(site, _)| site).find(|site| *site.name == *step.device);
-        let site = site.ok_or_else(|| refuse(&"that device is missing or not allowed"))?.index;
+        let site = self
+            .menu
+            .sites
+            .iter()
+            .map(|(site, _)| site)
+            .find(|site| *site.name == *step.device);
+        let site = site
+            .ok_or_else(|| refuse(&"that device is missing or not allowed"))?
+            .index;
         let found = if saved.kind == CandidateKind::ProviderGraph {
-            let members = self.cheapest_capturable(site).drain(saved.regions()).collect::<Option<_>>();
+            let members = self
+                .cheapest_capturable(site)
+                .drain(saved.regions())
+                .collect::<Option<_>>();
             members.and_then(|members| self.offer_run(members))
         } else {
             let is_it = |way: &super::Way| {

@@ -71,7 +71,11 @@ pub(crate) enum Goal {
 }
 
 impl Argument {
-    pub const BORROWED: Self = Self { role: Role::Borrowed, holders: 1 << HOST, is_accessible: false };
+    pub const BORROWED: Self = Self {
+        role: Role::Borrowed,
+        holders: 1 << HOST,
+        is_accessible: false,
+    };
 
     /// The memories that hold it when a run starts.
     pub fn starts_in(self, home: usize) -> u32 {
@@ -113,7 +117,11 @@ pub(crate) struct Pins(pub Vec<(WildMatch, usize)>);
 
 impl Pins {
     fn site_of(&self, source: &Source) -> Option<usize> {
-        self.0.iter().rev().find(|(pattern, _)| pattern.matches(&source.name)).map(|&(_, site)| site)
+        self.0
+            .iter()
+            .rev()
+            .find(|(pattern, _)| pattern.matches(&source.name))
+            .map(|&(_, site)| site)
     }
 }
 
@@ -128,8 +136,12 @@ impl Task {
     ) -> Self {
         let graph = Arc::new(graph);
         let is_pinned = !pins.0.is_empty();
-        let sites: Vec<_> =
-            graph.sources.iter().take_while(|_| is_pinned).map(|source| pins.site_of(source)).collect();
+        let sites: Vec<_> = graph
+            .sources
+            .iter()
+            .take_while(|_| is_pinned)
+            .map(|source| pins.site_of(source))
+            .collect();
         let class_of = |source: SourceId| sites[source.0 as usize].map_or(0, |site| site as u32 + 1);
         let options = FusionOptions {
             keep_separate: level < Optimization::Full,
@@ -139,11 +151,21 @@ impl Task {
         let made = regions.iter().flat_map(|region| &region.outputs);
         let values: Vec<_> = graph.inputs.iter().chain(made).copied().collect();
         let mut positions = vec![None; graph.values.len()];
-        values.iter().zip(0..).for_each(|(value, position)| positions[value.index()] = Some(position));
+        values
+            .iter()
+            .zip(0..)
+            .for_each(|(value, position)| positions[value.index()] = Some(position));
         let pin_of = |region: &Region| {
-            region.nodes.iter().rev().find_map(|&node| sites[graph[node].source.0 as usize])
+            region
+                .nodes
+                .iter()
+                .rev()
+                .find_map(|&node| sites[graph[node].source.0 as usize])
         };
-        let facts = operators.iter().flat_map(Operator::facts).map(|fact| (fact.clone(), fact.revision()));
+        let facts = operators
+            .iter()
+            .flat_map(Operator::facts)
+            .map(|fact| (fact.clone(), fact.revision()));
         Self {
             facts: facts.collect(),
             key,
@@ -193,10 +215,14 @@ impl Task {
 
     /// The sites that the caller's values or wishes involve, whatever the costs.
     pub fn involved_sites(&self) -> u32 {
-        let holders = self.arguments.iter().fold(0, |sites, argument| sites | argument.holders);
+        let holders = self
+            .arguments
+            .iter()
+            .fold(0, |sites, argument| sites | argument.holders);
         let goals = self.goals.iter().filter_map(|goal| goal.memory(HOST));
-        let named =
-            goals.chain(self.pins.iter().flatten().copied()).fold(holders, |sites, site| sites | 1 << site);
+        let named = goals
+            .chain(self.pins.iter().flatten().copied())
+            .fold(holders, |sites, site| sites | 1 << site);
         if self.saved.is_some() { u32::MAX } else { named }
     }
 }

@@ -35,28 +35,48 @@ pub(crate) struct Range {
 impl Widening {
     /// Remembers a decision that was made for `calls` expected calls.
     pub fn widen(&mut self, task: &Task, decided: &Decided, calls: Option<u64>) {
-        if task.saved.is_some() || task.regions.iter().any(|region| own_operator(task, region).is_some()) {
+        if task.saved.is_some()
+            || task
+                .regions
+                .iter()
+                .any(|region| own_operator(task, region).is_some())
+        {
             return;
         }
         let structure = structure(task);
-        let mut bounds: Vec<_> = sizes(task).map(|size| (size / REACH, size.saturating_mul(REACH))).collect();
+        let mut bounds: Vec<_> = sizes(task)
+            .map(|size| (size / REACH, size.saturating_mul(REACH)))
+            .collect();
         self.0.retain(|known| {
             let pairs = known.bounds.iter().zip(&bounds);
             let joins = known.structure == structure
                 && known.decision == decided.decision
                 && pairs.into_iter().all(|(a, b)| a.0 <= b.1 && b.0 <= a.1);
             if joins {
-                bounds.iter_mut().zip(&known.bounds).for_each(|(a, b)| *a = (a.0.min(b.0), a.1.max(b.1)));
+                bounds
+                    .iter_mut()
+                    .zip(&known.bounds)
+                    .for_each(|(a, b)| *a = (a.0.min(b.0), a.1.max(b.1)));
             }
             !joins
         });
         if self.0.len() == MOST_RANGES {
             self.0.pop_front();
         }
-        let doubted_from =
-            calls.filter(|_| decided.rival_setup_ns.is_some()).map(|calls| calls.saturating_mul(8));
-        let (decision, manners) = (decided.decision.clone(), decided.ways.iter().map(manner).collect());
-        self.0.push_back(Arc::new(Range { structure, bounds, decision, manners, doubted_from }));
+        let doubted_from = calls
+            .filter(|_| decided.rival_setup_ns.is_some())
+            .map(|calls| calls.saturating_mul(8));
+        let (decision, manners) = (
+            decided.decision.clone(),
+            decided.ways.iter().map(manner).collect(),
+        );
+        self.0.push_back(Arc::new(Range {
+            structure,
+            bounds,
+            decision,
+            manners,
+            doubted_from,
+        }));
     }
 
     /// The newest range that a task lies in.
@@ -64,10 +84,15 @@ impl Widening {
         let (structure, sizes) = (structure(task), sizes(task).collect::<Vec<_>>());
         let holds = |range: &&Arc<Range>| {
             range.structure == structure
-                && sizes.iter().zip(&range.bounds).all(|(size, (least, most))| (least..=most).contains(&size))
+                && sizes
+                    .iter()
+                    .zip(&range.bounds)
+                    .all(|(size, (least, most))| (least..=most).contains(&size))
         };
         let is_trusted = |range: &&Arc<Range>| {
-            range.doubted_from.is_none_or(|from| calls.is_some_and(|calls| calls < from))
+            range
+                .doubted_from
+                .is_none_or(|from| calls.is_some_and(|calls| calls < from))
         };
         self.0.iter().rev().find(holds).filter(is_trusted).cloned()
     }
@@ -86,9 +111,14 @@ impl Range {
             (Vec::new(), Vec::new(), Vec::with_capacity(task.regions.len()));
         let mut unpaid_ns = 0u64;
         for (index, &(site, name)) in self.decision.choices.iter().enumerate() {
-            let (site, state) = (&engine.sites[site], states.get(site).filter(|state| state.out.is_none())?);
+            let (site, state) = (
+                &engine.sites[site],
+                states.get(site).filter(|state| state.out.is_none())?,
+            );
             offer(engine, task, index, (site, state), &mut offers, &mut offered).ok()?;
-            let way = offered.drain(..).find(|way| way.offer.name == name && way.ruled_out.is_none())?;
+            let way = offered
+                .drain(..)
+                .find(|way| way.offer.name == name && way.ruled_out.is_none())?;
             unpaid_ns = way
                 .offer
                 .setups
@@ -98,7 +128,10 @@ impl Range {
             ways.push((manner(&way) == self.manners[index]).then_some(way)?);
         }
         let outline = Outline::new(engine, task, &self.decision, &ways);
-        let predicted_ns = ways.iter().filter_map(|way| way.cost.total_ns()).fold(0, u64::saturating_add);
+        let predicted_ns = ways
+            .iter()
+            .filter_map(|way| way.cost.total_ns())
+            .fold(0, u64::saturating_add);
         outline.excess(engine).is_none().then(|| Decided {
             decision: self.decision.clone(),
             ways,
@@ -118,19 +151,37 @@ fn manner(way: &Way) -> (MemorySpace, MemorySpace, bool) {
 
 /// Everything about a task that a plan's validity rests on, but for sizes.
 fn structure(task: &Task) -> Vec<u64> {
-    let mut words =
-        vec![task.key.program, task.excluded.into(), task.arguments.len() as u64, task.regions.len() as u64];
+    let mut words = vec![
+        task.key.program,
+        task.excluded.into(),
+        task.arguments.len() as u64,
+        task.regions.len() as u64,
+    ];
     for argument in &task.arguments {
-        words.extend([argument.role as u64, if argument.settles() { 0 } else { argument.holders.into() }]);
+        words.extend([
+            argument.role as u64,
+            if argument.settles() {
+                0
+            } else {
+                argument.holders.into()
+            },
+        ]);
     }
     for region in &task.regions {
         words.extend([region.outputs.len() as u64, region.body.name().len() as u64]);
         words.extend(task.reads(region).map(|value| value as u64).chain([u64::MAX]));
     }
     for (&output, goal) in task.graph.outputs.iter().zip(&task.goals) {
-        words.extend([task.position(output).map_or(u64::MAX, |position| position as u64), goal.word()]);
+        words.extend([
+            task.position(output).map_or(u64::MAX, |position| position as u64),
+            goal.word(),
+        ]);
     }
-    words.extend(task.pins.iter().map(|pin| pin.map_or(u64::MAX, |site| site as u64)));
+    words.extend(
+        task.pins
+            .iter()
+            .map(|pin| pin.map_or(u64::MAX, |site| site as u64)),
+    );
     words
 }
 
@@ -138,5 +189,8 @@ fn structure(task: &Task) -> Vec<u64> {
 fn sizes(task: &Task) -> impl Iterator<Item = u64> {
     let bytes = |&value: &placewise_program::graph::ValueId| task.graph[value].bytes() as u64;
     let (arguments, made) = task.values.split_at(task.arguments.len());
-    arguments.iter().map(bytes).chain([made.iter().map(bytes).fold(0, u64::saturating_add)])
+    arguments
+        .iter()
+        .map(bytes)
+        .chain([made.iter().map(bytes).fold(0, u64::saturating_add)])
 }

@@ -71,7 +71,8 @@ impl ProgramBuilder {
 
     /// A number, rounded to a type.
     pub fn number(&mut self, dtype: DType, value: f64) -> Var {
-        self.inner.constant(Tensor::from_scalar(Scalar::from_f64(dtype, value)))
+        self.inner
+            .constant(Tensor::from_scalar(Scalar::from_f64(dtype, value)))
     }
 
     /// A copy of an array, as a constant.
@@ -112,9 +113,15 @@ impl ProgramBuilder {
         operands: &[Var],
         results: &[(DType, &[Dim])],
     ) -> Result<Vec<Var>> {
-        let results: Vec<_> = results.iter().map(|&(dtype, dims)| (dtype, dims.to_vec())).collect();
+        let results: Vec<_> = results
+            .iter()
+            .map(|&(dtype, dims)| (dtype, dims.to_vec()))
+            .collect();
         let made =
-            built(self.inner.opaque(self.operators.len() as u32, operator.name(), operands, &results))?;
+            built(
+                self.inner
+                    .opaque(self.operators.len() as u32, operator.name(), operands, &results),
+            )?;
         self.operators.push(operator.clone());
         Ok(made)
     }

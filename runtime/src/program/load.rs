@@ -19,17 +19,23 @@ impl Engine {
 
     /// The same for a model that holds all its weights.
     pub fn load_bytes(&self, bytes: &[u8]) -> Result<Program> {
-        load(Some(&self.0), None, &mut |options| source::Program::from_onnx_bytes(bytes, options))
+        load(Some(&self.0), None, &mut |options| {
+            source::Program::from_onnx_bytes(bytes, options)
+        })
     }
 }
 
 pub(super) fn from_path(engine: Option<&Shared>, path: &Path) -> Result<Program> {
-    load(engine, Some(path), &mut |options| source::Program::from_onnx_path(path, options))
+    load(engine, Some(path), &mut |options| {
+        source::Program::from_onnx_path(path, options)
+    })
 }
 
 pub(super) fn from_bytes(bytes: Vec<u8>) -> Result<Program> {
     let loaded = source::Program::from_onnx_bytes(bytes, &ImportOptions::default());
-    loaded.map(Program::plain).map_err(|error| refusal(None, &error, &way_out()))
+    loaded
+        .map(Program::plain)
+        .map_err(|error| refusal(None, &error, &way_out()))
 }
 
 /// ONNX Runtime is loaded only for a model that needs it.
@@ -43,8 +49,9 @@ fn load(
         Err(error) => error,
     };
     let engine = engine.filter(|_| matches!(error, LoadError::Unsupported { .. }));
-    let starts =
-        engine.into_iter().flat_map(|engine| engine.foreign_sites().map(|site| engine.start(site).map(drop)));
+    let starts = engine
+        .into_iter()
+        .flat_map(|engine| engine.foreign_sites().map(|site| engine.start(site).map(drop)));
     let mut first_fault = None;
     for start in starts {
         if let Err(fault) = start {
@@ -53,15 +60,22 @@ fn load(
         }
         let loaded = import(&ImportOptions { keep_foreign: true });
         let advice = "ONNX Runtime can take over only where a model's inputs and outputs have types that placewise has";
-        return loaded.map(Program::plain).map_err(|error| refusal(path, &error, advice));
+        return loaded
+            .map(Program::plain)
+            .map_err(|error| refusal(path, &error, advice));
     }
-    let advice =
-        first_fault.map_or_else(way_out, |fault| format!("ONNX Runtime could run these, but {fault}"));
+    let advice = first_fault.map_or_else(way_out, |fault| {
+        format!("ONNX Runtime could run these, but {fault}")
+    });
     Err(refusal(path, &error, &advice))
 }
 
 fn way_out() -> String {
-    let build = if cfg!(feature = "ort") { "" } else { "build with the cargo feature `ort`, " };
+    let build = if cfg!(feature = "ort") {
+        ""
+    } else {
+        "build with the cargo feature `ort`, "
+    };
     format!(
         "ONNX Runtime can run these in their place: {build}name its library (--ort-library, or \
          `EngineBuilder::ort_library` with `Engine::load`), and allow the device `ort`"
@@ -70,7 +84,9 @@ fn way_out() -> String {
 
 fn refusal(path: Option<&Path>, error: &LoadError, advice: &str) -> Error {
     let path = path.filter(|_| !matches!(error, LoadError::Io { .. }));
-    let place = path.map(|path| format!("{}: ", path.display())).unwrap_or_default();
+    let place = path
+        .map(|path| format!("{}: ", path.display()))
+        .unwrap_or_default();
     match error {
         LoadError::Unsupported { .. } => {
             Error::new(ErrorKind::Program, format_args!("{place}{error}\n{advice}"))

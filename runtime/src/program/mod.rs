@@ -66,24 +66,35 @@ impl Program {
 
     /// The model's own entries, and its `producer`, `graph`, `description` and `opset` where it has them.
     pub fn metadata(&self) -> impl Iterator<Item = (&str, &str)> {
-        self.0.metadata().iter().map(|(key, value)| (key.as_str(), value.as_str()))
+        self.0
+            .metadata()
+            .iter()
+            .map(|(key, value)| (key.as_str(), value.as_str()))
     }
 
     /// The named weights.
     pub fn parameters(&self) -> impl Iterator<Item = (&str, TensorView<'_>)> {
-        self.0.parameters().map(|(name, tensor)| (name, TensorView::of_constant(tensor)))
+        self.0
+            .parameters()
+            .map(|(name, tensor)| (name, TensorView::of_constant(tensor)))
     }
 
     /// Replaces a named weight with a copy of `value`, which has its type and shape. Functions that were compiled
     /// before keep the old one.
     pub fn set_parameter(&mut self, name: &str, value: &TensorView<'_>) -> Result<()> {
-        self.0 = self.0.with_parameter(name, value.to_constant()?).map_err(Error::input)?;
+        self.0 = self
+            .0
+            .with_parameter(name, value.to_constant()?)
+            .map_err(Error::input)?;
         Ok(())
     }
 
     /// The program with these optional inputs appended to its required ones.
     pub fn with_supplied(&self, names: &[&str]) -> Result<Self> {
-        Ok(Self(self.0.with_supplied(names).map_err(Error::input)?, self.1.clone()))
+        Ok(Self(
+            self.0.with_supplied(names).map_err(Error::input)?,
+            self.1.clone(),
+        ))
     }
 }
 

@@ -26,16 +26,27 @@ pub(super) fn lay_out(tenants: &[Tenant], largest_block: usize) -> Layout {
     // Fitting the largest first packs best, and takes time in the square of the count.
     const MOST_FITTED_BY_SIZE: usize = 256;
     if let [only] = tenants {
-        return Layout { blocks: vec![aligned(only)], places: vec![(0, 0)] };
+        return Layout {
+            blocks: vec![aligned(only)],
+            places: vec![(0, 0)],
+        };
     }
-    let offsets = if tenants.len() <= MOST_FITTED_BY_SIZE { by_size(tenants) } else { by_time(tenants) };
-    let ends = tenants.iter().zip(&offsets).map(|(tenant, offset)| offset.saturating_add(aligned(tenant)));
+    let offsets = if tenants.len() <= MOST_FITTED_BY_SIZE {
+        by_size(tenants)
+    } else {
+        by_time(tenants)
+    };
+    let ends = tenants
+        .iter()
+        .zip(&offsets)
+        .map(|(tenant, offset)| offset.saturating_add(aligned(tenant)));
     match ends.max() {
         None => Layout::default(),
         Some(total) if total > largest_block => one_to_a_block(tenants),
-        Some(total) => {
-            Layout { blocks: vec![total], places: offsets.into_iter().map(|at| (0, at)).collect() }
-        }
+        Some(total) => Layout {
+            blocks: vec![total],
+            places: offsets.into_iter().map(|at| (0, at)).collect(),
+        },
     }
 }
 
@@ -52,15 +63,19 @@ fn by_size(tenants: &[Tenant]) -> Vec<usize> {
     for index in order {
         let tenant = tenants[index];
         let mut offset = 0usize;
-        for (start, other) in
-            placed.iter().filter(|(_, other)| other.first <= tenant.last && tenant.first <= other.last)
+        for (start, other) in placed
+            .iter()
+            .filter(|(_, other)| other.first <= tenant.last && tenant.first <= other.last)
         {
             if offset.saturating_add(aligned(&tenant)) <= *start {
                 break;
             }
             offset = offset.max(start.saturating_add(aligned(other)));
         }
-        placed.insert(placed.partition_point(|(start, _)| *start < offset), (offset, tenant));
+        placed.insert(
+            placed.partition_point(|(start, _)| *start < offset),
+            (offset, tenant),
+        );
         offsets[index] = offset;
     }
     offsets
@@ -69,7 +84,10 @@ fn by_size(tenants: &[Tenant]) -> Vec<usize> {
 /// Each tenant as it arrives (`true`) and leaves, in order of time.
 fn comings_and_goings(tenants: &[Tenant]) -> impl Iterator<Item = (usize, bool)> {
     let both = |(index, tenant): (usize, &Tenant)| {
-        [(tenant.first, true, Reverse(tenant.bytes), index), (tenant.last + 1, false, Reverse(0), index)]
+        [
+            (tenant.first, true, Reverse(tenant.bytes), index),
+            (tenant.last + 1, false, Reverse(0), index),
+        ]
     };
     let mut events: Vec<_> = tenants.iter().enumerate().flat_map(both).collect();
     events.sort_unstable();
@@ -95,7 +113,9 @@ impl Holes {
     }
 
     fn take(&mut self, bytes: usize) -> usize {
-        let Some(&(size, offset)) = self.by_size.range((bytes, 0)..).next() else { return usize::MAX };
+        let Some(&(size, offset)) = self.by_size.range((bytes, 0)..).next() else {
+            return usize::MAX;
+        };
         self.remove(offset);
         if size > bytes {
             self.insert(offset + bytes, size - bytes);
@@ -104,10 +124,15 @@ impl Holes {
     }
 
     fn free(&mut self, offset: usize, bytes: usize) {
-        let Some(end) = offset.checked_add(bytes) else { return };
+        let Some(end) = offset.checked_add(bytes) else {
+            return;
+        };
         let after = self.remove(end);
-        let before =
-            self.by_offset.range(..offset).next_back().filter(|&(start, size)| start + size == offset);
+        let before = self
+            .by_offset
+            .range(..offset)
+            .next_back()
+            .filter(|&(start, size)| start + size == offset);
         let start = before.map_or(offset, |(&start, _)| start);
         self.remove(start);
         self.insert(start, end + after - start);
@@ -115,7 +140,10 @@ impl Holes {
 }
 
 fn by_time(tenants: &[Tenant]) -> Vec<usize> {
-    let mut holes = Holes { by_offset: BTreeMap::new(), by_size: BTreeSet::new() };
+    let mut holes = Holes {
+        by_offset: BTreeMap::new(),
+        by_size: BTreeSet::new(),
+    };
     holes.insert(0, usize::MAX);
     let mut offsets = vec![0; tenants.len()];
     for (index, arrives) in comings_and_goings(tenants) {
@@ -129,7 +157,10 @@ fn by_time(tenants: &[Tenant]) -> Vec<usize> {
 }
 
 fn one_to_a_block(tenants: &[Tenant]) -> Layout {
-    let mut layout = Layout { blocks: Vec::new(), places: vec![(0, 0); tenants.len()] };
+    let mut layout = Layout {
+        blocks: Vec::new(),
+        places: vec![(0, 0); tenants.len()],
+    };
     let mut free = BTreeSet::<(usize, usize)>::new();
     for (index, arrives) in comings_and_goings(tenants) {
         let bytes = aligned(&tenants[index]);
@@ -153,7 +184,11 @@ mod tests {
     use super::*;
 
     fn random_tenants(rng: &mut fastrand::Rng, count: usize) -> Vec<Tenant> {
-        let tenant = |first| Tenant { bytes: rng.usize(0..5000), first, last: first + rng.usize(0..6) };
+        let tenant = |first| Tenant {
+            bytes: rng.usize(0..5000),
+            first,
+            last: first + rng.usize(0..6),
+        };
         (0..count).map(|index| index / 2).map(tenant).collect()
     }
 
@@ -177,8 +212,13 @@ mod tests {
     #[test]
     fn a_chain_needs_room_for_two_values() {
         for count in [10, 1000] {
-            let chain: Vec<_> =
-                (0..count).map(|first| Tenant { bytes: 1024, first, last: first + 1 }).collect();
+            let chain: Vec<_> = (0..count)
+                .map(|first| Tenant {
+                    bytes: 1024,
+                    first,
+                    last: first + 1,
+                })
+                .collect();
             assert_eq!(lay_out(&chain, usize::MAX).blocks, [2048]);
             assert_eq!(lay_out(&chain, 0).blocks, [1024, 1024]);
         }

@@ -63,7 +63,10 @@ impl Queues {
 
 /// The frames that no call is using.
 #[derive(Default)]
-#[allow(clippy::vec_box, reason = "a frame is large, and is moved twice in every call")]
+#[allow(
+    clippy::vec_box,
+    reason = "a frame is large, and is moved twice in every call"
+)]
 pub(crate) struct Frames(Mutex<Vec<Box<Frame>>>);
 
 impl Frames {

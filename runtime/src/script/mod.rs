@@ -120,7 +120,11 @@ impl Launch {
     #[inline]
     fn buffers<'a>(&self, spans: &'a [Span]) -> Buffers<'a> {
         let (inputs, rest) = spans[self.slots.clone()].split_at(self.inputs);
-        Buffers { inputs, outputs: &rest[..rest.len() - 1], scratch: rest[rest.len() - 1] }
+        Buffers {
+            inputs,
+            outputs: &rest[..rest.len() - 1],
+            scratch: rest[rest.len() - 1],
+        }
     }
 }
 

@@ -67,7 +67,11 @@ impl Outline {
             task,
             home: decision.home,
             outline,
-            copies: vec![Copy { memory: HOST, bytes: 0, base: Some(0) }],
+            copies: vec![Copy {
+                memory: HOST,
+                bytes: 0,
+                base: Some(0),
+            }],
             copies_of: vec![SmallVec::new(); task.graph.values.len()],
             slots: Vec::new(),
             output_positions: task.graph.outputs.iter().copied().zip(0..).collect(),
@@ -76,7 +80,12 @@ impl Outline {
         };
         writer.write_ops(decision, ways);
         if engine.settings.concurrent_regions > 1 && engine.sites[HOST].limit.is_none() {
-            side_by_side::group(&mut writer.outline, &writer.slots, ways, engine.settings.concurrent_regions);
+            side_by_side::group(
+                &mut writer.outline,
+                &writer.slots,
+                ways,
+                engine.settings.concurrent_regions,
+            );
         }
         writer.count_setups(ways);
         writer.lay_out()
@@ -90,7 +99,9 @@ impl Writer<'_> {
             while let Some((transfer, next)) = moves.next_if(|(_, next)| next.before_step <= step) {
                 self.transfer(transfer, next);
             }
-            regions.clone().for_each(|region| self.launch(step, &ways[region]));
+            regions
+                .clone()
+                .for_each(|region| self.launch(step, &ways[region]));
             self.busy |= 1 << ways[regions.start].site;
             let is_alone = regions.len() == 1 || ways[regions.start].run().is_some();
             self.outline.ops.push(if is_alone {
@@ -102,10 +113,17 @@ impl Writer<'_> {
         moves.for_each(|(transfer, next)| self.transfer(transfer, next));
         members(self.busy & !(1 << HOST)).for_each(|site| self.wait(site));
         let graph = &self.task.graph;
-        for (position, _) in
-            graph.outputs.iter().enumerate().filter(|(_, value)| graph[**value].constant().is_some())
+        for (position, _) in graph
+            .outputs
+            .iter()
+            .enumerate()
+            .filter(|(_, value)| graph[**value].constant().is_some())
         {
-            self.outline.bases.push(Base::Output { position, memory: HOST, bytes: 0 });
+            self.outline.bases.push(Base::Output {
+                position,
+                memory: HOST,
+                bytes: 0,
+            });
         }
     }
 
@@ -113,7 +131,12 @@ impl Writer<'_> {
         let value = self.task.values[value];
         let (source, target) = (self.read(value, from), self.copy_of(value, to));
         let (site, is_upload) = (from.max(to), from == HOST);
-        self.outline.ops.push(Op::Copy { transfer, site, is_upload, slot: self.slots.len() });
+        self.outline.ops.push(Op::Copy {
+            transfer,
+            site,
+            is_upload,
+            slot: self.slots.len(),
+        });
         self.slots.extend([source, target]);
         self.busy |= 1 << site;
         if !is_upload {
@@ -135,9 +158,17 @@ impl Writer<'_> {
             let copy = self.copy_of(output, writes);
             self.slots.push(copy);
         }
-        self.slots.push(if way.offer.scratch_bytes == 0 { 0 } else { self.copies.len() });
+        self.slots.push(if way.offer.scratch_bytes == 0 {
+            0
+        } else {
+            self.copies.len()
+        });
         if way.offer.scratch_bytes > 0 {
-            self.copies.push(Copy { memory: site.memory, bytes: way.offer.scratch_bytes, base: None });
+            self.copies.push(Copy {
+                memory: site.memory,
+                bytes: way.offer.scratch_bytes,
+                base: None,
+            });
         }
         let (slots, inputs) = (first..self.slots.len(), inputs.len());
         self.outline.launches.push(Launch {
@@ -167,8 +198,9 @@ impl Writer<'_> {
     }
 
     fn copy_of(&mut self, id: ValueId, memory: usize) -> usize {
-        if let Some(&copy) =
-            self.copies_of[id.index()].iter().find(|&&copy| self.copies[copy].memory == memory)
+        if let Some(&copy) = self.copies_of[id.index()]
+            .iter()
+            .find(|&&copy| self.copies[copy].memory == memory)
         {
             return copy;
         }
@@ -186,12 +218,22 @@ impl Writer<'_> {
                 } else {
                     // A copy that stayed would change the next call's guards, and so perhaps its plan.
                     let stays = argument.role == Role::Kept && !self.engine.settings.is_frozen;
-                    stays.then_some(Base::ArgumentCopy { position, memory, bytes })
+                    stays.then_some(Base::ArgumentCopy {
+                        position,
+                        memory,
+                        bytes,
+                    })
                 }
             }
             Origin::Node(_) => self.output_positions.get(&id).and_then(|&position| {
-                let is_kept = self.task.goals[position].memory(self.home).is_none_or(|goal| goal == memory);
-                is_kept.then_some(Base::Output { position, memory, bytes })
+                let is_kept = self.task.goals[position]
+                    .memory(self.home)
+                    .is_none_or(|goal| goal == memory);
+                is_kept.then_some(Base::Output {
+                    position,
+                    memory,
+                    bytes,
+                })
             }),
         };
         let is_the_callers = memory == HOST && matches!(base, Some(Base::Fixed(_) | Base::Argument { .. }));
@@ -199,13 +241,20 @@ impl Writer<'_> {
             self.count_buffer(memory, bytes);
         }
         self.outline.bases.extend(base);
-        self.copies.push(Copy { memory, bytes, base: base.map(|_| index) });
+        self.copies.push(Copy {
+            memory,
+            bytes,
+            base: base.map(|_| index),
+        });
         self.copies_of[id.index()].push(self.copies.len() - 1);
         self.copies.len() - 1
     }
 
     fn count_buffer(&mut self, memory: usize, bytes: usize) {
-        self.count(memory, capacity_for(bytes, self.engine.sites[memory].limit.is_some()));
+        self.count(
+            memory,
+            capacity_for(bytes, self.engine.sites[memory].limit.is_some()),
+        );
     }
 
     fn count(&mut self, memory: usize, bytes: usize) {
@@ -213,10 +262,13 @@ impl Writer<'_> {
     }
 
     fn count_setups(&mut self, ways: &[Way]) {
-        let setups = ways.iter().flat_map(|way| way.offer.setups.iter().map(move |setup| (way.site, setup)));
+        let setups = ways
+            .iter()
+            .flat_map(|way| way.offer.setups.iter().map(move |setup| (way.site, setup)));
         let resident = setups.filter(|(_, setup)| setup.resident_bytes > 0);
-        let distinct: FxHashMap<_, _> =
-            resident.map(|(site, setup)| ((site, setup.key), setup.resident_bytes)).collect();
+        let distinct: FxHashMap<_, _> = resident
+            .map(|(site, setup)| ((site, setup.key), setup.resident_bytes))
+            .collect();
         for ((site, _), bytes) in distinct {
             self.count(self.engine.sites[site].memory, bytes as usize);
         }
@@ -237,7 +289,12 @@ impl Writer<'_> {
             match *op {
                 Op::Wait(site) => next_wait[site] = time,
                 // A device may touch the host's side of a copy until it is waited for.
-                Op::Copy { site, is_upload, slot, .. } => {
+                Op::Copy {
+                    site,
+                    is_upload,
+                    slot,
+                    ..
+                } => {
                     need(slot, time, if is_upload { next_wait[site] } else { time });
                     need(slot + 1, time, if is_upload { time } else { next_wait[site] });
                 }
@@ -258,7 +315,11 @@ impl Writer<'_> {
 
     fn lay_out(mut self) -> Outline {
         let lifetimes = self.lifetimes();
-        let mut places: Vec<_> = self.copies.iter().map(|copy| (copy.base.unwrap_or(0), 0)).collect();
+        let mut places: Vec<_> = self
+            .copies
+            .iter()
+            .map(|copy| (copy.base.unwrap_or(0), 0))
+            .collect();
         let in_arenas = self.copies.iter().filter(|copy| copy.base.is_none());
         for memory in members(in_arenas.fold(0, |memories, copy| memories | 1 << copy.memory)) {
             let is_here =

@@ -34,15 +34,26 @@ struct Variant {
 
 impl Captures {
     fn run_of(&mut self, script: u64, first_region: usize) -> &mut Run {
-        let known =
-            self.0.iter().rposition(|(id, _)| *id == script).and_then(|position| self.0.remove(position));
+        let known = self
+            .0
+            .iter()
+            .rposition(|(id, _)| *id == script)
+            .and_then(|position| self.0.remove(position));
         if self.0.len() == MOST_SCRIPTS {
             self.0.pop_front();
         }
         let (_, runs) = self.0.push_back_mut(known.unwrap_or((script, Vec::new())));
-        let position =
-            runs.binary_search_by_key(&first_region, |run| run.first_region).unwrap_or_else(|position| {
-                runs.insert(position, Run { first_region, variants: VecDeque::new(), is_refused: false });
+        let position = runs
+            .binary_search_by_key(&first_region, |run| run.first_region)
+            .unwrap_or_else(|position| {
+                runs.insert(
+                    position,
+                    Run {
+                        first_region,
+                        variants: VecDeque::new(),
+                        is_refused: false,
+                    },
+                );
                 position
             });
         &mut runs[position]
@@ -51,10 +62,17 @@ impl Captures {
 
 impl Run {
     fn remember(&mut self, spans: &[Span]) {
-        let oldest = if self.variants.len() == MOST_VARIANTS { self.variants.pop_front() } else { None };
+        let oldest = if self.variants.len() == MOST_VARIANTS {
+            self.variants.pop_front()
+        } else {
+            None
+        };
         let mut kept = oldest.map(|oldest| oldest.spans).unwrap_or_default();
         spans.clone_into(&mut kept);
-        self.variants.push_back(Variant { spans: kept, executable: None });
+        self.variants.push_back(Variant {
+            spans: kept,
+            executable: None,
+        });
     }
 }
 
@@ -68,7 +86,12 @@ impl Script {
         frame: &mut Frame,
         regions: Range<usize>,
     ) -> Result<(), Fault> {
-        let Frame { spans, captures, queues, .. } = frame;
+        let Frame {
+            spans,
+            captures,
+            queues,
+            ..
+        } = frame;
         let (first, last) = (&self.launches[regions.start], &self.launches[regions.end - 1]);
         let queue = queues.of(engine, first.site)?;
         let mut launch_each = |queue: &mut dyn Queue| {
@@ -77,8 +100,10 @@ impl Script {
                 |at: usize| unsafe { self.executables[at].run(queue, self.launches[at].buffers(spans)) };
             regions.clone().try_for_each(launch)
         };
-        let (run, used) =
-            (captures.run_of(self.id, regions.start), &spans[first.slots.start..last.slots.end]);
+        let (run, used) = (
+            captures.run_of(self.id, regions.start),
+            &spans[first.slots.start..last.slots.end],
+        );
         if run.is_refused {
             return launch_each(queue);
         }

@@ -63,12 +63,17 @@ impl Script {
             && attention != Attention::Verified
             && interrupts.is_empty()
             && self.fits(targets);
-        let mut running = Running { frame, is_finished: false };
+        let mut running = Running {
+            frame,
+            is_finished: false,
+        };
         let frame = &mut *running.frame;
         self.bind(engine, frame, arguments, if is_direct { targets } else { &[] })?;
         if is_plain {
             // SAFETY: the spans are bound, and `running` keeps them valid until the queues have been waited for.
-            self.ops.iter().try_for_each(|op| unsafe { self.perform(engine, frame, op) })?;
+            self.ops
+                .iter()
+                .try_for_each(|op| unsafe { self.perform(engine, frame, op) })?;
         } else {
             // SAFETY: as above.
             unsafe { self.run_watched(engine, frame, attention, interrupts) }?;
@@ -77,7 +82,10 @@ impl Script {
         running.is_finished = true;
         for &(memory, uploaded, downloaded) in &self.traffic {
             engine.memory(memory).uploaded_bytes.fetch_add(uploaded, Relaxed);
-            engine.memory(memory).downloaded_bytes.fetch_add(downloaded, Relaxed);
+            engine
+                .memory(memory)
+                .downloaded_bytes
+                .fetch_add(downloaded, Relaxed);
         }
         Ok(())
     }
@@ -112,11 +120,11 @@ impl Script {
             let span = match base {
                 Base::Fixed(span) => span,
                 Base::Argument { position, memory } => argument_span(engine, &arguments[position], memory)?,
-                Base::Output { position, memory: HOST, .. }
-                    if let Some(&Some((_, target))) = targets.get(position) =>
-                {
-                    target
-                }
+                Base::Output {
+                    position,
+                    memory: HOST,
+                    ..
+                } if let Some(&Some((_, target))) = targets.get(position) => target,
                 Base::Output { memory, bytes, .. } | Base::ArgumentCopy { memory, bytes, .. } => {
                     keep(memory, engine.memory(memory).take_to_keep(bytes))?
                 }
@@ -126,7 +134,11 @@ impl Script {
         }
         let Frame { bases, spans, .. } = frame;
         spans.clear();
-        spans.extend(self.slots.iter().map(|slot| bases[slot.base].part(slot.offset, slot.bytes)));
+        spans.extend(
+            self.slots
+                .iter()
+                .map(|slot| bases[slot.base].part(slot.offset, slot.bytes)),
+        );
         Ok(())
     }
 
@@ -139,7 +151,9 @@ impl Script {
                 Base::Output { position, .. } => {
                     let (dtype, shape) = &self.outputs[position];
                     let output = &mut outputs[first + position];
-                    output.get_or_insert_with(|| Tensor::without_copies(*dtype, shape)).adopt(buffer);
+                    output
+                        .get_or_insert_with(|| Tensor::without_copies(*dtype, shape))
+                        .adopt(buffer);
                 }
                 Base::ArgumentCopy { position, .. } if let Some(tensor) = arguments[position].tensor() => {
                     tensor.add_copy(buffer);
@@ -167,7 +181,11 @@ impl Script {
                 Op::Copy { slot, .. } if spans[slot].bytes == 0 => Ok(()),
                 Op::Copy { is_upload, slot, .. } => queues.of(engine, site).and_then(|queue| {
                     let (from, to) = (spans[slot], spans[slot + 1]);
-                    if is_upload { queue.upload(from, to) } else { queue.download(from, to) }
+                    if is_upload {
+                        queue.upload(from, to)
+                    } else {
+                        queue.download(from, to)
+                    }
                 }),
                 Op::Wait(_) => queues.of(engine, site).and_then(|queue| queue.wait()),
                 Op::Replay(ref regions) => self.replay(engine, frame, regions.clone()),
@@ -183,7 +201,11 @@ impl Script {
             Fault::Program { operator, cause }
                 if let Some(source) = self.task.graph.sources.get(operator.0 as usize) =>
             {
-                Error::input(format_args!("node {:?} ({}): {cause}", source.name, source.operator)).into()
+                Error::input(format_args!(
+                    "node {:?} ({}): {cause}",
+                    source.name, source.operator
+                ))
+                .into()
             }
             fault => Failure::on(site, fault),
         }

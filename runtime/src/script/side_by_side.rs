@@ -25,8 +25,12 @@ pub(super) fn group(outline: &mut Outline, copies: &[usize], ways: &[Way], most:
             continue;
         }
         for wave in waves(stretch.iter().flat_map(Op::regions), launches, copies) {
-            let is_long =
-                |&region: &usize| ways[region].cost.total_ns().is_none_or(|ns| ns >= LEAST_SHARED_NS);
+            let is_long = |&region: &usize| {
+                ways[region]
+                    .cost
+                    .total_ns()
+                    .is_none_or(|ns| ns >= LEAST_SHARED_NS)
+            };
             let (long, short): (Vec<_>, Vec<_>) = wave.into_iter().partition(is_long);
             ops.extend(short.into_iter().map(Op::Launch));
             ops.extend(long.chunks(most).map(|regions| match regions {
@@ -44,7 +48,11 @@ fn waves(regions: impl Iterator<Item = usize>, launches: &[Launch], copies: &[us
     for region in regions {
         let launch = &launches[region];
         let (inputs, rest) = copies[launch.slots.clone()].split_at(launch.inputs);
-        let wave = inputs.iter().filter_map(|copy| ready_at.get(copy).copied()).max().unwrap_or(0);
+        let wave = inputs
+            .iter()
+            .filter_map(|copy| ready_at.get(copy).copied())
+            .max()
+            .unwrap_or(0);
         ready_at.extend(rest[..rest.len() - 1].iter().map(|&copy| (copy, wave + 1)));
         waves.resize_with(waves.len().max(wave + 1), Vec::new);
         waves[wave].push(region);
@@ -66,18 +74,21 @@ impl Script {
             frame.side_queues.push(engine.host.device.queue()?);
         }
         let (spans, first_fault) = (&frame.spans, &Mutex::new(None));
-        let mut jobs = regions.iter().zip(&mut frame.side_queues).map(|(&region, queue)| {
-            move || {
-                // SAFETY: the caller's promise. The regions' buffers were laid out as if they all ran at once.
-                let outcome = unsafe {
-                    self.executables[region].run(queue.as_mut(), self.launches[region].buffers(spans))
-                };
-                queue.end_call();
-                if let Err(fault) = outcome {
-                    lock(first_fault).get_or_insert(fault);
+        let mut jobs = regions
+            .iter()
+            .zip(&mut frame.side_queues)
+            .map(|(&region, queue)| {
+                move || {
+                    // SAFETY: the caller's promise. The regions' buffers were laid out as if they all ran at once.
+                    let outcome = unsafe {
+                        self.executables[region].run(queue.as_mut(), self.launches[region].buffers(spans))
+                    };
+                    queue.end_call();
+                    if let Err(fault) = outcome {
+                        lock(first_fault).get_or_insert(fault);
+                    }
                 }
-            }
-        });
+            });
         match engine.registry.pool() {
             None => jobs.for_each(|mut job| job()),
             Some(pool) => pool.in_place_scope(|scope| {

@@ -26,26 +26,46 @@ impl Script {
         // SAFETY: the caller's promise.
         unsafe { self.perform(engine, frame, &Op::Launch(index)) }?;
         self.finish(engine, frame, launch.site).map_err(failure)?;
-        if region.nodes.iter().any(|&node| matches!(graph[node].primitive, Primitive::Opaque(_))) {
+        if region
+            .nodes
+            .iter()
+            .any(|&node| matches!(graph[node].primitive, Primitive::Opaque(_)))
+        {
             return Ok(());
         }
         let spans = frame.spans[launch.slots.clone()].to_vec();
         let mut contents: Vec<(ValueId, Vec<u8>)> = Vec::new();
         for (position, (&value, span)) in region.inputs.iter().chain(&region.outputs).zip(spans).enumerate() {
-            let memory = if position < launch.inputs { launch.reads } else { launch.writes };
+            let memory = if position < launch.inputs {
+                launch.reads
+            } else {
+                launch.writes
+            };
             if graph[value].constant().is_none() {
                 // SAFETY: the span is bound and has been written, and its queue is idle.
-                contents.push((value, unsafe { read(engine, frame, memory, span) }.map_err(failure)?));
+                contents.push((
+                    value,
+                    unsafe { read(engine, frame, memory, span) }.map_err(failure)?,
+                ));
             }
         }
-        let found = |value| contents.iter().find(|(id, _)| *id == value).map_or(&[][..], |(_, bytes)| bytes);
+        let found = |value| {
+            contents
+                .iter()
+                .find(|(id, _)| *id == value)
+                .map_or(&[][..], |(_, bytes)| bytes)
+        };
         let expected =
             reference::evaluate_nodes(graph, region.nodes.iter().copied(), found).map_err(|error| {
-                failure(Fault::Program { operator: graph[error.node].source, cause: error.cause })
+                failure(Fault::Program {
+                    operator: graph[error.node].source,
+                    cause: error.cause,
+                })
             })?;
         let site = &engine.sites[launch.site];
-        let is_tf32 =
-            site.running().is_some_and(|started| started.device.info().precision == Precision::Tf32);
+        let is_tf32 = site
+            .running()
+            .is_some_and(|started| started.device.info().precision == Precision::Tf32);
         for &output in &region.outputs {
             if let Some(difference) = difference(&expected[&output], found(output), is_tf32) {
                 let (name, value, device) = (region_name(region), graph.name_of(output), &site.name);
@@ -78,7 +98,10 @@ unsafe fn read(engine: &Shared, frame: &mut Frame, memory: usize, span: Span) ->
 /// rounds in other places.
 fn difference(expected: &Tensor, found: &[u8], is_tf32: bool) -> Option<String> {
     let dtype = expected.dtype();
-    let magnitudes = expected.scalars().map(|element| element.to_f64().abs()).filter(|size| size.is_finite());
+    let magnitudes = expected
+        .scalars()
+        .map(|element| element.to_f64().abs())
+        .filter(|size| size.is_finite());
     let tolerance = magnitudes.fold(f64::MIN_POSITIVE, f64::max)
         * match dtype {
             DType::F64 => 1e-9,
@@ -89,8 +112,10 @@ fn difference(expected: &Tensor, found: &[u8], is_tf32: bool) -> Option<String> 
         let (a, b) = (wanted.to_f64(), got.to_f64());
         wanted == got || dtype.is_float() && ((a - b).abs() <= tolerance || a.is_nan() && b.is_nan())
     };
-    let pairs =
-        expected.scalars().enumerate().map(|(at, wanted)| (at, wanted, Scalar::read(dtype, found, at)));
+    let pairs = expected
+        .scalars()
+        .enumerate()
+        .map(|(at, wanted)| (at, wanted, Scalar::read(dtype, found, at)));
     let mut wrong = pairs.filter(|pair| !agrees(pair));
     let (at, wanted, got) = wrong.next()?;
     Some(format!(

@@ -89,7 +89,11 @@ impl Input<'_> {
 
     #[inline]
     pub(crate) fn role(&self) -> Role {
-        if let Source::Tensor(_, role) = self.0 { role } else { Role::Borrowed }
+        if let Source::Tensor(_, role) = self.0 {
+            role
+        } else {
+            Role::Borrowed
+        }
     }
 
     #[inline]
@@ -100,7 +104,11 @@ impl Input<'_> {
     pub(crate) fn layout(&self) -> Result<InputLayout> {
         byte_count(self.dtype(), self.shape())?;
         Ok(match self.strided() {
-            Some((view, buffer_len)) => InputLayout { dtype: self.dtype(), view: view.clone(), buffer_len },
+            Some((view, buffer_len)) => InputLayout {
+                dtype: self.dtype(),
+                view: view.clone(),
+                buffer_len,
+            },
             None => InputLayout::dense(self.dtype(), self.shape()),
         })
     }
@@ -124,9 +132,9 @@ impl Input<'_> {
             Source::Borrowed(view) => Ok((*view).clone()),
             Source::Tensor(tensor, _) => tensor.view(),
             Source::Number(dtype, word) => TensorView::dense(*dtype, &word.0[..dtype.size()], &[]),
-            Source::Placeholder(..) => {
-                Err(Error::input("an input is a placeholder, and its elements are needed"))
-            }
+            Source::Placeholder(..) => Err(Error::input(
+                "an input is a placeholder, and its elements are needed",
+            )),
         }
     }
 }

@@ -52,12 +52,16 @@ fn check_type<T: Element>(dtype: DType) -> Result<()> {
     if asked == dtype {
         Ok(())
     } else {
-        Err(Error::input(format_args!("the tensor holds {dtype}, not {asked}")))
+        Err(Error::input(format_args!(
+            "the tensor holds {dtype}, not {asked}"
+        )))
     }
 }
 
 fn not_elements(dtype: DType) -> Error {
-    Error::input(format_args!("the bytes are not valid {dtype} elements, or are not aligned for them"))
+    Error::input(format_args!(
+        "the bytes are not valid {dtype} elements, or are not aligned for them"
+    ))
 }
 
 pub(crate) fn elements<T: Element>(dtype: DType, bytes: &[u8]) -> Result<&[T]> {

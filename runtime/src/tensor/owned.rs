@@ -42,7 +42,11 @@ impl Tensor {
     /// Zeros, on the host.
     pub fn zeros(dtype: DType, shape: &[usize]) -> Result<Self> {
         let buffer = Buffer::on_heap(byte_count(dtype, shape)?);
-        Ok(Self::zeroed(dtype, shape, buffer.map_err(|fault| Error::new(ErrorKind::OutOfMemory, fault))?))
+        Ok(Self::zeroed(
+            dtype,
+            shape,
+            buffer.map_err(|fault| Error::new(ErrorKind::OutOfMemory, fault))?,
+        ))
     }
 
     pub(crate) fn zeroed(dtype: DType, shape: &[usize], host: Buffer) -> Self {
@@ -56,7 +60,12 @@ impl Tensor {
     /// It must be given a copy before it is used.
     #[inline]
     pub(crate) fn without_copies(dtype: DType, shape: &[usize]) -> Self {
-        Self { dtype, shape: Shape::from_slice(shape), host: OnceLock::new(), devices: Mutex::default() }
+        Self {
+            dtype,
+            shape: Shape::from_slice(shape),
+            host: OnceLock::new(),
+            devices: Mutex::default(),
+        }
     }
 
     /// The type of its elements.
@@ -72,7 +81,10 @@ impl Tensor {
     /// The same elements under another shape. Nothing moves.
     pub fn reshaped(mut self, shape: &[usize]) -> Result<Self> {
         if byte_count(self.dtype, shape)? != self.byte_len() {
-            return Err(Error::input(format_args!("shape {:?} cannot be reshaped to {shape:?}", self.shape)));
+            return Err(Error::input(format_args!(
+                "shape {:?} cannot be reshaped to {shape:?}",
+                self.shape
+            )));
         }
         self.shape = Shape::from_slice(shape);
         Ok(self)
@@ -81,9 +93,15 @@ impl Tensor {
     /// The devices whose memories hold it now, such as `cpu` and `cuda:0`. Empty if it is lost.
     pub fn residency(&self) -> Vec<String> {
         let devices = lock(&self.devices);
-        let memories = devices.iter().filter_map(Buffer::device_memory).filter(|memory| !memory.is_lost());
+        let memories = devices
+            .iter()
+            .filter_map(Buffer::device_memory)
+            .filter(|memory| !memory.is_lost());
         let host = self.host.get().map(|_| "cpu");
-        host.into_iter().chain(memories.map(|memory| memory.name())).map(str::to_owned).collect()
+        host.into_iter()
+            .chain(memories.map(|memory| memory.name()))
+            .map(str::to_owned)
+            .collect()
     }
 
     /// Its elements, which must have the type `T`. They are fetched from a device if the host has no copy.
@@ -139,7 +157,10 @@ impl Tensor {
         if memory.index == 0 {
             return self.host_span();
         }
-        lock(&self.devices).iter().find(|copy| is_in(copy, memory)).map(Buffer::span)
+        lock(&self.devices)
+            .iter()
+            .find(|copy| is_in(copy, memory))
+            .map(Buffer::span)
     }
 
     /// A bit for each memory of the engine with this host that holds it.
@@ -147,7 +168,9 @@ impl Tensor {
         let devices = lock(&self.devices);
         let memories = devices.iter().filter_map(Buffer::device_memory);
         let own = memories.filter(|memory| !memory.is_lost() && Arc::ptr_eq(memory.host(), host));
-        own.fold(u32::from(self.host.get().is_some()), |holders, memory| holders | 1 << memory.index)
+        own.fold(u32::from(self.host.get().is_some()), |holders, memory| {
+            holders | 1 << memory.index
+        })
     }
 
     /// Takes a buffer that holds its current elements.
@@ -161,7 +184,9 @@ impl Tensor {
 
     /// As [`adopt`](Self::adopt), unless another thread has put a copy in that memory meanwhile.
     pub(crate) fn add_copy(&self, copy: Buffer) {
-        let Some(memory) = copy.device_memory() else { return drop(self.host.set(copy)) };
+        let Some(memory) = copy.device_memory() else {
+            return drop(self.host.set(copy));
+        };
         let mut devices = lock(&self.devices);
         if !devices.iter().any(|held| is_in(held, memory)) {
             devices.push(copy);
@@ -180,7 +205,11 @@ impl Tensor {
             })?;
         }
         if memory.index != 0 {
-            self.add_copy(memory.upload(self.as_bytes()?).map_err(|fault| Failure::on(memory.index, fault))?);
+            self.add_copy(
+                memory
+                    .upload(self.as_bytes()?)
+                    .map_err(|fault| Failure::on(memory.index, fault))?,
+            );
         }
         Ok(self.span_in(memory).unwrap_or_default())
     }
@@ -221,9 +250,15 @@ impl Tensor {
             if let Some(span) = self.host_span() {
                 return Ok(span);
             }
-            let Some(memory) = copy.device_memory() else { continue };
+            let Some(memory) = copy.device_memory() else {
+                continue;
+            };
             let gone = || Fault::Lost(format!("{} is gone", memory.name()));
-            match if memory.is_lost() { Err(gone()) } else { memory.download(copy) } {
+            match if memory.is_lost() {
+                Err(gone())
+            } else {
+                memory.download(copy)
+            } {
                 Ok(buffer) => return Ok(self.host.get_or_init(|| buffer).span()),
                 Err(fault) => last = (Some(memory.clone()), fault),
             }
@@ -248,11 +283,18 @@ impl Tensor {
 }
 
 fn is_in(copy: &Buffer, memory: &Arc<Memory>) -> bool {
-    copy.device_memory().is_some_and(|holder| Arc::ptr_eq(holder, memory))
+    copy.device_memory()
+        .is_some_and(|holder| Arc::ptr_eq(holder, memory))
 }
 
 impl fmt::Debug for Tensor {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(formatter, "{}{:?} on {:?}", self.dtype, self.shape(), self.residency())
+        write!(
+            formatter,
+            "{}{:?} on {:?}",
+            self.dtype,
+            self.shape(),
+            self.residency()
+        )
     }
 }

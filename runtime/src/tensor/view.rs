@@ -48,9 +48,15 @@ impl<'a> TensorView<'a> {
         let needed = byte_count(dtype, shape)?;
         if needed != bytes.len() {
             let (needed, given) = (needed / dtype.size(), bytes.len() as f64 / dtype.size() as f64);
-            return Err(Error::input(format_args!("shape {shape:?} needs {needed} elements, not {given}")));
+            return Err(Error::input(format_args!(
+                "shape {shape:?} needs {needed} elements, not {given}"
+            )));
         }
-        Ok(Self { dtype, bytes, view: View::dense(shape) })
+        Ok(Self {
+            dtype,
+            bytes,
+            view: View::dense(shape),
+        })
     }
 
     /// An array whose element at `coordinates` is `elements[offset + Σ coordinate × stride]`. A stride of 0
@@ -63,7 +69,11 @@ impl<'a> TensorView<'a> {
     ) -> Result<Self> {
         let dtype = dtype_of::<T>();
         byte_count(dtype, shape)?;
-        let view = View { shape: shape.into(), strides: strides.into(), offset };
+        let view = View {
+            shape: shape.into(),
+            strides: strides.into(),
+            offset,
+        };
         if strides.len() != shape.len() || !view.fits(elements.len()) {
             return Err(Error::input(format_args!(
                 "shape {shape:?} with strides {strides:?} from offset {offset} does not lie within {} elements",
@@ -77,9 +87,15 @@ impl<'a> TensorView<'a> {
         let reaches = || view.axes().map(|(size, stride)| (size as isize - 1) * stride);
         let lowest = offset.wrapping_add_signed(reaches().filter(|&reach| reach < 0).sum());
         let highest = offset.wrapping_add_signed(reaches().filter(|&reach| reach > 0).sum());
-        let axes = view.axes().map(|(size, stride)| (size, if size == 1 { 0 } else { stride }));
+        let axes = view
+            .axes()
+            .map(|(size, stride)| (size, if size == 1 { 0 } else { stride }));
         let view = View::from_axes(offset - lowest, axes);
-        Ok(Self { dtype, bytes: bytemuck::cast_slice(&elements[lowest..=highest]), view })
+        Ok(Self {
+            dtype,
+            bytes: bytemuck::cast_slice(&elements[lowest..=highest]),
+            view,
+        })
     }
 
     /// Reads the elements of a view from [`new`](Self::new) or [`from_bytes`](Self::from_bytes) with the first axis
@@ -113,7 +129,11 @@ impl<'a> TensorView<'a> {
 
     /// Its elements' bytes, if it is row-major.
     pub fn as_bytes(&self) -> Result<&'a [u8]> {
-        if self.is_row_major() { Ok(self.bytes) } else { Err(Error::input("the view is not row-major")) }
+        if self.is_row_major() {
+            Ok(self.bytes)
+        } else {
+            Err(Error::input("the view is not row-major"))
+        }
     }
 
     /// A row-major copy.
@@ -124,7 +144,11 @@ impl<'a> TensorView<'a> {
     }
 
     pub(crate) fn of_constant(tensor: &'a internal::Tensor) -> Self {
-        Self { dtype: tensor.dtype(), bytes: tensor.bytes(), view: View::dense(tensor.shape()) }
+        Self {
+            dtype: tensor.dtype(),
+            bytes: tensor.bytes(),
+            view: View::dense(tensor.shape()),
+        }
     }
 
     pub(crate) fn to_constant(&self) -> Result<internal::Tensor> {
@@ -144,6 +168,12 @@ impl<'a> TensorView<'a> {
 
 impl fmt::Debug for TensorView<'_> {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(formatter, "{}{:?} with strides {:?}", self.dtype, self.shape(), self.view.strides)
+        write!(
+            formatter,
+            "{}{:?} with strides {:?}",
+            self.dtype,
+            self.shape(),
+            self.view.strides
+        )
     }
 }

@@ -31,8 +31,15 @@ pub struct CaseBuilder {
 impl CaseBuilder {
     pub fn new(seed: u64) -> Self {
         static FOLDS: LazyLock<FoldCache> = LazyLock::new(FoldCache::default);
-        let sources = Arc::new([Source { name: "test".into(), operator: "Test".into() }]);
-        Self { graph: GraphBuilder::new(sources, &FOLDS), rng: Rng::with_seed(seed), inputs: Vec::new() }
+        let sources = Arc::new([Source {
+            name: "test".into(),
+            operator: "Test".into(),
+        }]);
+        Self {
+            graph: GraphBuilder::new(sources, &FOLDS),
+            rng: Rng::with_seed(seed),
+            inputs: Vec::new(),
+        }
     }
 
     /// Floats in -1..1, and small integers.
@@ -68,8 +75,13 @@ impl CaseBuilder {
 
     /// An input of indices that are valid for an axis, negative ones among them.
     pub fn indices(&mut self, shape: &[usize], extent: usize) -> Operand {
-        let (dtype, extent) = (if self.rng.bool() { DType::I64 } else { DType::I32 }, extent as i128);
-        let contents = tensor(dtype, shape, |_| Scalar::from_i128(dtype, self.rng.i128(-extent..extent)));
+        let (dtype, extent) = (
+            if self.rng.bool() { DType::I64 } else { DType::I32 },
+            extent as i128,
+        );
+        let contents = tensor(dtype, shape, |_| {
+            Scalar::from_i128(dtype, self.rng.i128(-extent..extent))
+        });
         self.given(contents)
     }
 
@@ -79,7 +91,12 @@ impl CaseBuilder {
 
     pub fn finish(self, name: impl Into<String>, outputs: &[Operand]) -> Case {
         let graph = Arc::new(self.graph.finish(outputs).expect("the outputs are small"));
-        Case { name: name.into(), graph, inputs: self.inputs, is_compared_by_element: false }
+        Case {
+            name: name.into(),
+            graph,
+            inputs: self.inputs,
+            is_compared_by_element: false,
+        }
     }
 }
 

@@ -21,24 +21,43 @@ struct Generator {
 }
 
 pub fn random_case(seed: u64) -> Case {
-    let dtype =
-        [DType::F32, DType::F32, DType::F32, DType::F64, DType::F32, DType::I32, DType::F32, DType::I64];
-    let mut generator =
-        Generator { case: CaseBuilder::new(seed), dtype: dtype[seed as usize % 8], made: Vec::new() };
+    let dtype = [
+        DType::F32,
+        DType::F32,
+        DType::F32,
+        DType::F64,
+        DType::F32,
+        DType::I32,
+        DType::F32,
+        DType::I64,
+    ];
+    let mut generator = Generator {
+        case: CaseBuilder::new(seed),
+        dtype: dtype[seed as usize % 8],
+        made: Vec::new(),
+    };
     let shape = generator.shape();
     generator.made.push(generator.case.input(generator.dtype, &shape));
     for _ in 0..generator.case.rng.usize(2..14) {
-        let back = if generator.chance(4) { generator.below(generator.made.len()) } else { 0 };
+        let back = if generator.chance(4) {
+            generator.below(generator.made.len())
+        } else {
+            0
+        };
         let operand = generator.made[generator.made.len() - 1 - back].clone();
-        let made = generator.step(&operand).unwrap_or_else(|error| panic!("seed {seed}: {error}"));
+        let made = generator
+            .step(&operand)
+            .unwrap_or_else(|error| panic!("seed {seed}: {error}"));
         if made.view.len() <= 4 * MOST_ELEMENTS {
             generator.made.push(made);
         }
     }
     let Generator { mut case, made, .. } = generator;
     let last = made.len() - 1;
-    let outputs: Vec<_> =
-        (0..=last).filter(|&at| at == last || case.rng.u8(..6) == 0).map(|at| made[at].clone()).collect();
+    let outputs: Vec<_> = (0..=last)
+        .filter(|&at| at == last || case.rng.u8(..6) == 0)
+        .map(|at| made[at].clone())
+        .collect();
     case.finish(format!("seed {seed}"), &outputs)
 }
 
@@ -65,7 +84,11 @@ impl Generator {
         } else {
             self.pick(&[Neg, Abs, Sign, Not])
         };
-        let bounded = if matches!(op, Sin | Cos) { self.case.graph.unary(Atan, x)? } else { x.clone() };
+        let bounded = if matches!(op, Sin | Cos) {
+            self.case.graph.unary(Atan, x)?
+        } else {
+            x.clone()
+        };
         self.case.graph.unary(op, &bounded)
     }
 
@@ -73,10 +96,17 @@ impl Generator {
         use BinaryOp::{Add, Div, Max, Min, Mul, Rem, Sub, Xor};
         let ops = [Add, Sub, Mul, Min, Max, Div, Rem, Xor];
         let op = self.pick(&ops[..if self.dtype.is_float() { 5 } else { 8 }]);
-        let same_shape: Vec<_> =
-            self.made.iter().filter(|other| other.shape() == x.shape()).cloned().collect();
-        let other =
-            if self.chance(3) { same_shape[self.below(same_shape.len())].clone() } else { self.partner(x) };
+        let same_shape: Vec<_> = self
+            .made
+            .iter()
+            .filter(|other| other.shape() == x.shape())
+            .cloned()
+            .collect();
+        let other = if self.chance(3) {
+            same_shape[self.below(same_shape.len())].clone()
+        } else {
+            self.partner(x)
+        };
         if self.chance(2) {
             self.case.graph.binary(op, x, &other)
         } else {
@@ -85,7 +115,11 @@ impl Generator {
     }
 
     fn select(&mut self, x: &Operand) -> Built {
-        let (left, right, other) = (self.case.input(self.dtype, x.shape()), self.partner(x), self.partner(x));
+        let (left, right, other) = (
+            self.case.input(self.dtype, x.shape()),
+            self.partner(x),
+            self.partner(x),
+        );
         let op = self.pick(&[BinaryOp::Less, BinaryOp::LessOrEqual, BinaryOp::Equal]);
         let condition = self.case.graph.binary(op, &left, &right)?;
         self.case.graph.select(&condition, &other, x)
@@ -99,10 +133,18 @@ impl Generator {
 
     /// The shape of a softmax or a normalisation: a reduction that its own elements then read.
     fn centre(&mut self, x: &Operand) -> Built {
-        let first = if self.chance(3) { self.below(x.rank()) } else { x.rank() - 1 };
+        let first = if self.chance(3) {
+            self.below(x.rank())
+        } else {
+            x.rank() - 1
+        };
         let axes: Vec<_> = (first..if self.chance(4) { first + 1 } else { x.rank() }).collect();
         let reduced = self.average_or_extreme(x, &axes, true)?;
-        let reduced = if self.chance(2) { self.unary(&reduced)? } else { reduced };
+        let reduced = if self.chance(2) {
+            self.unary(&reduced)?
+        } else {
+            reduced
+        };
         self.case.graph.binary(BinaryOp::Sub, x, &reduced)
     }
 
@@ -132,14 +174,19 @@ impl Generator {
                 self.case.rng.shuffle(&mut order);
                 x.view.permuted(&order)
             }
-            2 => x.view.sliced(axis, size - 1, size.div_ceil(2), self.pick(&[-1, -2])),
+            2 => x
+                .view
+                .sliced(axis, size - 1, size.div_ceil(2), self.pick(&[-1, -2])),
             3 => x.view.sliced(axis, size / 3, size - size / 3, 1),
             4 if x.rank() < 4 => View::from_axes(x.view.offset, x.view.axes().chain([(3, 0)])),
             _ => {
                 let (mut shape, mut left) = (Shape::new(), x.view.len());
                 for _ in 0..self.below(4) {
                     let size = self.pick(
-                        &SIZES.into_iter().filter(|&size| left.is_multiple_of(size)).collect::<Vec<_>>(),
+                        &SIZES
+                            .into_iter()
+                            .filter(|&size| left.is_multiple_of(size))
+                            .collect::<Vec<_>>(),
                     );
                     left /= size;
                     shape.push(size);
@@ -153,7 +200,11 @@ impl Generator {
 
     fn matmul(&mut self, x: &Operand) -> Built {
         let (depth, columns) = (x.shape()[x.rank() - 1], self.pick(&SIZES));
-        let batch = if self.chance(2) { &x.shape()[..x.rank() - 2] } else { &[] };
+        let batch = if self.chance(2) {
+            &x.shape()[..x.rank() - 2]
+        } else {
+            &[]
+        };
         let right = if self.chance(3) {
             let transposed = self.fresh(&[batch, &[columns, depth]].concat());
             let order: Vec<_> = (0..batch.len()).chain([batch.len() + 1, batch.len()]).collect();
@@ -162,7 +213,11 @@ impl Generator {
             self.fresh(&[batch, &[depth, columns]].concat())
         };
         let product = self.case.graph.matmul(x, &right)?;
-        if depth > 12 { self.divide(&product, depth.isqrt()) } else { Ok(product) }
+        if depth > 12 {
+            self.divide(&product, depth.isqrt())
+        } else {
+            Ok(product)
+        }
     }
 
     /// A convolution or a pool.
@@ -170,10 +225,23 @@ impl Generator {
         let space = &x.shape()[2..];
         let mut each = |choices: &[usize]| -> Shape { space.iter().map(|_| self.pick(choices)).collect() };
         let (size, strides, dilations) = (each(&[1, 2, 3, 3]), each(&[1, 1, 2]), each(&[1, 1, 2]));
-        let pads_before: Shape =
-            size.iter().zip(&dilations).map(|(size, dilation)| size / 2 * dilation).collect();
-        let output = space.iter().zip(&strides).map(|(size, &stride)| size.div_ceil(stride)).collect();
-        let window = Window { size, strides, dilations, pads_before, output };
+        let pads_before: Shape = size
+            .iter()
+            .zip(&dilations)
+            .map(|(size, dilation)| size / 2 * dilation)
+            .collect();
+        let output = space
+            .iter()
+            .zip(&strides)
+            .map(|(size, &stride)| size.div_ceil(stride))
+            .collect();
+        let window = Window {
+            size,
+            strides,
+            dilations,
+            pads_before,
+            output,
+        };
         if self.dtype == DType::I64 || self.chance(3) {
             return self.case.graph.pool(
                 self.case.rng.choice([ReduceOp::Sum, ReduceOp::Max]).unwrap(),
@@ -204,14 +272,19 @@ impl Generator {
             }
             2 => {
                 let (updates, indices) = (self.fresh(&shape), self.case.indices(&shape, extent));
-                let mut base = View { shape, ..View::dense(x.shape()) };
+                let mut base = View {
+                    shape,
+                    ..View::dense(x.shape())
+                };
                 let stride = std::mem::take(&mut base.strides[axis]);
                 let combine = self.pick(&[None, Some(ReduceOp::Sum), Some(ReduceOp::Max)]);
                 let indexed = [(indices, placewise_program::graph::IndexedAxis { extent, stride })];
                 self.case.graph.scatter(x, &updates, base, &indexed, combine)
             }
             _ => {
-                let indices = self.case.indices(&[2, shape[axis]][usize::from(x.rank() > 2)..], extent);
+                let indices = self
+                    .case
+                    .indices(&[2, shape[axis]][usize::from(x.rank() > 2)..], extent);
                 self.case.graph.take(x, axis, &indices)
             }
         }
@@ -220,16 +293,25 @@ impl Generator {
     /// A new operand that broadcasts to `x`.
     fn partner(&mut self, x: &Operand) -> Operand {
         let kept = &x.shape()[self.below(x.rank() + 1)..];
-        let shape: Shape = kept.iter().map(|&size| if self.chance(4) { 1 } else { size }).collect();
+        let shape: Shape = kept
+            .iter()
+            .map(|&size| if self.chance(4) { 1 } else { size })
+            .collect();
         self.fresh(&shape)
     }
 
     fn fresh(&mut self, shape: &[usize]) -> Operand {
-        if self.chance(2) { self.case.input(self.dtype, shape) } else { self.case.weight(self.dtype, shape) }
+        if self.chance(2) {
+            self.case.input(self.dtype, shape)
+        } else {
+            self.case.weight(self.dtype, shape)
+        }
     }
 
     fn shape(&mut self) -> Shape {
-        let mut shape: Shape = (0..self.pick(&[1, 2, 2, 3, 3, 4])).map(|_| self.pick(&SIZES)).collect();
+        let mut shape: Shape = (0..self.pick(&[1, 2, 2, 3, 3, 4]))
+            .map(|_| self.pick(&SIZES))
+            .collect();
         while shape.iter().product::<usize>() > MOST_ELEMENTS {
             let axis = self.below(shape.len());
             shape[axis] = shape[axis].div_ceil(2);

@@ -36,9 +36,18 @@ pub(super) fn allocate(device: &Simulated, bytes: usize) -> Result<Box<dyn Alloc
     counters.allocations += 1;
     counters.live_bytes += bytes;
     counters.peak_bytes = counters.peak_bytes.max(counters.live_bytes);
-    let span = Span { base: FIRST_HANDLE + counters.allocations * Span::ALIGNMENT, offset: 0, bytes };
-    state.blocks.insert(span.base, Arc::new(Mutex::new(vec![POISON; bytes])));
-    Ok(Box::new(Owned { device: device.clone(), span }))
+    let span = Span {
+        base: FIRST_HANDLE + counters.allocations * Span::ALIGNMENT,
+        offset: 0,
+        bytes,
+    };
+    state
+        .blocks
+        .insert(span.base, Arc::new(Mutex::new(vec![POISON; bytes])));
+    Ok(Box::new(Owned {
+        device: device.clone(),
+        span,
+    }))
 }
 
 // SAFETY: the span is the memory that this owns, which is freed only on drop.
@@ -58,13 +67,19 @@ impl Drop for Owned {
 
 impl Place {
     pub fn on_host(span: Span) -> Self {
-        assert!(span.base < FIRST_HANDLE, "device memory was given where the host's was due");
+        assert!(
+            span.base < FIRST_HANDLE,
+            "device memory was given where the host's was due"
+        );
         Self::Host(span)
     }
 
     pub fn on_device(device: &Simulated, span: Span) -> Self {
         let block = device.state().blocks.get(&span.base).cloned();
-        Self::Device(block.expect("the span is not live memory of the simulated device"), span)
+        Self::Device(
+            block.expect("the span is not live memory of the simulated device"),
+            span,
+        )
     }
 
     pub fn read(&self) -> Vec<u8> {

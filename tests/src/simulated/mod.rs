@@ -116,7 +116,11 @@ impl Simulated {
             precision: Precision::F32,
             is_software: false,
         };
-        Self(Arc::new(Shared { settings, info, state: Mutex::default() }))
+        Self(Arc::new(Shared {
+            settings,
+            info,
+            state: Mutex::default(),
+        }))
     }
 
     pub fn counters(&self) -> Counters {
@@ -181,12 +185,27 @@ unsafe impl Provider for Simulated {
     }
 
     fn offer(&self, region: &Region, offers: &mut Vec<Offer>) -> Result<(), Unsupported> {
-        let is_opaque = matches!(region.body, Body::Single { primitive: Primitive::Opaque(_), .. });
+        let is_opaque = matches!(
+            region.body,
+            Body::Single {
+                primitive: Primitive::Opaque(_),
+                ..
+            }
+        );
         if is_opaque || !(self.0.settings.supports)(region) {
-            return Err(Unsupported("the simulated device does not take this region".into()));
+            return Err(Unsupported(
+                "the simulated device does not take this region".into(),
+            ));
         }
-        let results = region.nodes.iter().map(|&node| region.graph[region.graph[node].result()].len());
-        let work = Work::new("kernel", results.sum::<usize>() as f64, region.boundary_bytes() as u64);
+        let results = region
+            .nodes
+            .iter()
+            .map(|&node| region.graph[region.graph[node].result()].len());
+        let work = Work::new(
+            "kernel",
+            results.sum::<usize>() as f64,
+            region.boundary_bytes() as u64,
+        );
         let compile = |kernel: &placewise_program::region::Kernel| Setup {
             key: SetupKey::of(&kernel.code),
             label: "compile kernel",
@@ -196,18 +215,35 @@ unsafe impl Provider for Simulated {
         let fused = Offer {
             setups: region.body.kernels().iter().take(1).map(compile).collect(),
             is_capturable: self.0.settings.captures,
-            ..Offer::new("fused", CandidateKind::ProviderFusion, MemorySpace::Device, [work])
+            ..Offer::new(
+                "fused",
+                CandidateKind::ProviderFusion,
+                MemorySpace::Device,
+                [work],
+            )
         };
         if self.0.settings.maps_host_memory {
-            let work = Work { uploaded_bytes: work.bytes, synchronizes: true, ..work };
-            offers.push(Offer::new("mapped", CandidateKind::ProviderFusion, MemorySpace::Host, [work]));
+            let work = Work {
+                uploaded_bytes: work.bytes,
+                synchronizes: true,
+                ..work
+            };
+            offers.push(Offer::new(
+                "mapped",
+                CandidateKind::ProviderFusion,
+                MemorySpace::Host,
+                [work],
+            ));
         }
         offers.push(fused);
         Ok(())
     }
 
     fn replay(&self, _launches: u32) -> Option<Replay> {
-        let replay = Replay { each_call: Work::new("replay", 0.0, 0), capture: Work::new("compile", 0.0, 0) };
+        let replay = Replay {
+            each_call: Work::new("replay", 0.0, 0),
+            capture: Work::new("compile", 0.0, 0),
+        };
         self.0.settings.captures.then_some(replay)
     }
 
@@ -233,7 +269,10 @@ unsafe impl Device for Simulated {
         for setup in &offer.setups {
             state.counters.compiles += usize::from(state.compiled.insert(setup.key));
         }
-        Ok(Box::new(queue::Launcher { region: Arc::new(region.clone()), memory: offer.reads }))
+        Ok(Box::new(queue::Launcher {
+            region: Arc::new(region.clone()),
+            memory: offer.reads,
+        }))
     }
 
     fn allocate(&self, bytes: usize) -> Result<Box<dyn Allocation>, Fault> {

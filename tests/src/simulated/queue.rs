@@ -16,8 +16,15 @@ pub(super) struct Deferred {
 }
 
 enum Task {
-    Copy { from: Place, to: Place },
-    Evaluate { region: Arc<Region>, inputs: Vec<Place>, outputs: Vec<Place> },
+    Copy {
+        from: Place,
+        to: Place,
+    },
+    Evaluate {
+        region: Arc<Region>,
+        inputs: Vec<Place>,
+        outputs: Vec<Place>,
+    },
 }
 
 #[derive(Clone)]
@@ -37,7 +44,11 @@ struct Recording(Vec<Launch>);
 
 impl Deferred {
     pub fn new(device: Simulated) -> Self {
-        Self { device, queued: Vec::new(), recording: None }
+        Self {
+            device,
+            queued: Vec::new(),
+            recording: None,
+        }
     }
 
     fn queue_copy(&mut self, from: Place, to: Place) {
@@ -45,14 +56,24 @@ impl Deferred {
         self.queued.push(Task::Copy { from, to });
     }
 
-    fn queue_launch(&mut self, Launch { launcher: Launcher { region, memory }, inputs, outputs }: &Launch) {
+    fn queue_launch(
+        &mut self,
+        Launch {
+            launcher: Launcher { region, memory },
+            inputs,
+            outputs,
+        }: &Launch,
+    ) {
         let place = |(&span, &value): (&Span, &placewise_program::graph::ValueId)| {
             let value = &region.graph[value];
             assert_eq!(span.bytes, value.bytes(), "a span must hold its whole value");
             if *memory == MemorySpace::Host && value.constant().is_none() {
                 return Place::on_host(span);
             }
-            assert!(span.offset.is_multiple_of(Span::ALIGNMENT), "device spans must be aligned");
+            assert!(
+                span.offset.is_multiple_of(Span::ALIGNMENT),
+                "device spans must be aligned"
+            );
             Place::on_device(&self.device, span)
         };
         for (position, output) in outputs.iter().enumerate() {
@@ -68,7 +89,11 @@ impl Deferred {
         }
         let inputs = inputs.iter().zip(&region.inputs).map(place).collect();
         let outputs = outputs.iter().zip(&region.outputs).map(place).collect();
-        self.queued.push(Task::Evaluate { region: region.clone(), inputs, outputs });
+        self.queued.push(Task::Evaluate {
+            region: region.clone(),
+            inputs,
+            outputs,
+        });
     }
 }
 
@@ -76,7 +101,11 @@ impl Task {
     fn run(&self) -> Result<(), Fault> {
         match self {
             Self::Copy { from, to } => to.write(&from.read()),
-            Self::Evaluate { region, inputs, outputs } => {
+            Self::Evaluate {
+                region,
+                inputs,
+                outputs,
+            } => {
                 let contents: Vec<_> = inputs.iter().map(Place::read).collect();
                 for (bytes, &input) in contents.iter().zip(&region.inputs) {
                     let weight = region.graph[input].constant();
@@ -124,7 +153,10 @@ unsafe impl Queue for Deferred {
 
     unsafe fn copy(&mut self, from: Span, to: Span) -> Result<(), Fault> {
         drop(self.device.fault_point()?);
-        self.queue_copy(Place::on_device(&self.device, from), Place::on_device(&self.device, to));
+        self.queue_copy(
+            Place::on_device(&self.device, from),
+            Place::on_device(&self.device, to),
+        );
         Ok(())
     }
 
@@ -164,7 +196,11 @@ unsafe impl Executable for Launcher {
             Some(launches) => launches.push(launch),
             None => queue.queue_launch(&launch),
         }
-        if self.memory == MemorySpace::Host { queue.wait() } else { Ok(()) }
+        if self.memory == MemorySpace::Host {
+            queue.wait()
+        } else {
+            Ok(())
+        }
     }
 }
 

@@ -10,7 +10,10 @@ use placewise_tests::patterns;
 use placewise_tests::random::{Case, CaseBuilder, random_case};
 
 fn bodies(case: Case) -> Vec<&'static str> {
-    partition(case.graph).iter().map(|region| region.body.name()).collect()
+    partition(case.graph)
+        .iter()
+        .map(|region| region.body.name())
+        .collect()
 }
 
 #[test]
@@ -25,7 +28,10 @@ fn patterns_of_models_fuse() {
 #[test]
 fn long_rows_are_read_again_and_never_stored() {
     let regions = partition(patterns::normalisation(2, 50_000).graph);
-    let written: Vec<usize> = regions.iter().map(|region| region.graph[region.outputs[0]].len()).collect();
+    let written: Vec<usize> = regions
+        .iter()
+        .map(|region| region.graph[region.outputs[0]].len())
+        .collect();
     assert_eq!(written, [2, 2, 100_000]);
     assert!(regions.iter().all(|region| region.outputs.len() == 1));
 }
@@ -53,14 +59,22 @@ fn kernels_stay_within_their_bounds() {
 #[test]
 fn code_does_not_depend_on_sizes() {
     let code = |case: Case| partition(case.graph)[0].body.kernels()[0].code.clone();
-    assert_eq!(code(patterns::pooled_lookup(4, 3, 8)), code(patterns::pooled_lookup(9, 5, 32)));
+    assert_eq!(
+        code(patterns::pooled_lookup(4, 3, 8)),
+        code(patterns::pooled_lookup(9, 5, 32))
+    );
 }
 
 #[test]
 fn fusion_can_be_switched_off() {
     let graph = patterns::attention(2, 3, 5, 7, 4).graph;
-    let regions =
-        partition_with(graph.clone(), FusionOptions { keep_separate: true, ..FusionOptions::default() });
+    let regions = partition_with(
+        graph.clone(),
+        FusionOptions {
+            keep_separate: true,
+            ..FusionOptions::default()
+        },
+    );
     assert_eq!(regions.len(), graph.nodes.len());
 }
 
@@ -76,37 +90,79 @@ fn random_divisions_are_well_formed() {
                     .iter()
                     .all(|&input| ready.contains(&input) || graph[input].constant().is_some())
             );
-            assert!(region.outputs.iter().all(|&output| ready.insert(output)), "{}", case.name);
+            assert!(
+                region.outputs.iter().all(|&output| ready.insert(output)),
+                "{}",
+                case.name
+            );
             for part in region.operations().iter().chain([&region]) {
-                part.body.kernels().iter().for_each(|kernel| check_kernel(&case.name, part, kernel));
+                part.body
+                    .kernels()
+                    .iter()
+                    .for_each(|kernel| check_kernel(&case.name, part, kernel));
             }
         }
-        assert!(graph.outputs.iter().all(|output| ready.contains(output)), "{}", case.name);
+        assert!(
+            graph.outputs.iter().all(|output| ready.contains(output)),
+            "{}",
+            case.name
+        );
     }
 }
 
 fn check_kernel(name: &str, region: &Region, kernel: &Kernel) {
     let code = &kernel.code;
-    let reduces = code.instructions.iter().any(|instruction| matches!(instruction.op, Op::Reduce(_)));
+    let reduces = code
+        .instructions
+        .iter()
+        .any(|instruction| matches!(instruction.op, Op::Reduce(_)));
     assert_eq!(reduces, kernel.row_axes > 0, "{name}");
-    assert!(code.schedule().passes.len() == 1 || kernel.row_len() <= Kernel::LONGEST_REVISITED_ROW, "{name}");
+    assert!(
+        code.schedule().passes.len() == 1 || kernel.row_len() <= Kernel::LONGEST_REVISITED_ROW,
+        "{name}"
+    );
     for instruction in &code.instructions {
-        let finest = instruction.arguments.iter().map(|&argument| code[argument].level).max();
+        let finest = instruction
+            .arguments
+            .iter()
+            .map(|&argument| code[argument].level)
+            .max();
         match instruction.op {
             Op::Reduce(_) => {
-                assert_eq!((instruction.level, finest), (Level::Row, Some(Level::Element)), "{name}")
+                assert_eq!(
+                    (instruction.level, finest),
+                    (Level::Row, Some(Level::Element)),
+                    "{name}"
+                )
             }
             _ => assert!(finest <= Some(instruction.level), "{name}"),
         }
-        let (Op::Load(access) | Op::Store(access)) = instruction.op else { continue };
+        let (Op::Load(access) | Op::Store(access)) = instruction.op else {
+            continue;
+        };
         let access = &kernel.accesses[usize::from(access)];
-        let len = region.value(access.slot).map_or(kernel.elements(), |value| value.len());
-        assert!(access.view.shape == kernel.shape && access.view.fits(len), "{name}");
-        assert!(access.slot != Slot::Product || access.view.is_whole(len), "{name}");
+        let len = region
+            .value(access.slot)
+            .map_or(kernel.elements(), |value| value.len());
+        assert!(
+            access.view.shape == kernel.shape && access.view.fits(len),
+            "{name}"
+        );
+        assert!(
+            access.slot != Slot::Product || access.view.is_whole(len),
+            "{name}"
+        );
         let along_row = &access.view.strides[kernel.shape.len() - kernel.row_axes..];
-        assert!(instruction.level == Level::Element || along_row.iter().all(|&stride| stride == 0), "{name}");
+        assert!(
+            instruction.level == Level::Element || along_row.iter().all(|&stride| stride == 0),
+            "{name}"
+        );
         if matches!(instruction.op, Op::Store(_)) {
-            let count = if instruction.level == Level::Row { kernel.rows() } else { kernel.elements() };
+            let count = if instruction.level == Level::Row {
+                kernel.rows()
+            } else {
+                kernel.elements()
+            };
             assert_eq!(access.view.distinct_len(), count, "{name}");
         }
     }

@@ -33,8 +33,15 @@ const USES: [Use; 9] = [
         case.graph.take(x, 2, &indices)
     },
     |case, x| {
-        let indexed = [(case.indices(&[1, 4, 4], 16), IndexedAxis { extent: 16, stride: 1 })];
-        case.graph.scatter(x, x, View::from_axes(0, [(1, 0), (4, 0), (4, 0)]), &indexed, None)
+        let indexed = [(
+            case.indices(&[1, 4, 4], 16),
+            IndexedAxis {
+                extent: 16,
+                stride: 1,
+            },
+        )];
+        case.graph
+            .scatter(x, x, View::from_axes(0, [(1, 0), (4, 0), (4, 0)]), &indexed, None)
     },
     |case, x| case.graph.concat(&[x.clone(), x.clone()], 1),
     |case, x| case.graph.arg_sort(x, 2, true),
@@ -43,17 +50,26 @@ const USES: [Use; 9] = [
 fn window(size: usize, output: usize) -> Window {
     let [size, strides, dilations, pads_before, output] =
         [size, 1, 1, 0, output].map(|entry| Shape::from_slice(&[entry]));
-    Window { size, strides, dilations, pads_before, output }
+    Window {
+        size,
+        strides,
+        dilations,
+        pads_before,
+        output,
+    }
 }
 
 fn cases() -> Vec<Case> {
     let built = |dtype: DType, build: Use| {
         let mut case = CaseBuilder::new(0);
         let x = case.input(dtype, &[1, 4, 4]);
-        build(&mut case, &x).ok().map(|result| case.finish("one primitive", &[result]))
+        build(&mut case, &x)
+            .ok()
+            .map(|result| case.finish("one primitive", &[result]))
     };
-    let uses =
-        DTYPES.into_iter().flat_map(|dtype| USES.into_iter().filter_map(move |build| built(dtype, build)));
+    let uses = DTYPES
+        .into_iter()
+        .flat_map(|dtype| USES.into_iter().filter_map(move |build| built(dtype, build)));
     patterns::edges().into_iter().chain(uses).collect()
 }
 
@@ -62,18 +78,32 @@ fn answers(provider: &dyn Provider, cases: &[Case]) -> Vec<(Primitive, DType, bo
     let regions = cases.iter().flat_map(|case| partition(case.graph.clone()));
     let answer = |single: placewise_program::region::Region| {
         let node = &single.graph[single.nodes[0]];
-        (node.primitive.clone(), node.operands[0].dtype, provider.offer(&single, &mut Vec::new()).is_ok())
+        (
+            node.primitive.clone(),
+            node.operands[0].dtype,
+            provider.offer(&single, &mut Vec::new()).is_ok(),
+        )
     };
-    regions.flat_map(|region| region.operations()).map(answer).collect()
+    regions
+        .flat_map(|region| region.operations())
+        .map(answer)
+        .collect()
 }
 
 fn cell(answers: &[(Primitive, DType, bool)], primitive: &str) -> String {
     let has = |dtype: DType, is_offered: bool| {
-        answers.iter().any(|answer| (answer.0.name(), answer.1, answer.2) == (primitive, dtype, is_offered))
+        answers
+            .iter()
+            .any(|answer| (answer.0.name(), answer.1, answer.2) == (primitive, dtype, is_offered))
     };
     let lacking = |is_partly: bool| {
-        let dtypes = DTYPES.into_iter().filter(|&dtype| has(dtype, false) && has(dtype, true) == is_partly);
-        dtypes.map(|dtype| dtype.to_string()).collect::<Vec<_>>().join(", ")
+        let dtypes = DTYPES
+            .into_iter()
+            .filter(|&dtype| has(dtype, false) && has(dtype, true) == is_partly);
+        dtypes
+            .map(|dtype| dtype.to_string())
+            .collect::<Vec<_>>()
+            .join(", ")
     };
     match (lacking(false), lacking(true)) {
         (never, partly) if never.is_empty() && partly.is_empty() => "all".into(),
@@ -102,10 +132,18 @@ fn tables() -> Result<String, std::fmt::Error> {
         )?;
     }
 
-    let options = OrtOptions { library: "unused".into(), threads: 1, optimization: Optimization::Full };
+    let options = OrtOptions {
+        library: "unused".into(),
+        threads: 1,
+        optimization: Optimization::Full,
+    };
     let ort = OrtProvider::new(ExecutionProvider::Cpu, options);
-    let providers: [&dyn Provider; 4] =
-        [&CpuProvider::new(Default::default()), &CudaProvider::default(), &WgpuProvider::default(), &ort];
+    let providers: [&dyn Provider; 4] = [
+        &CpuProvider::new(Default::default()),
+        &CudaProvider::default(),
+        &WgpuProvider::default(),
+        &ort,
+    ];
     let cases = cases();
     let answers = providers.map(|provider| answers(provider, &cases));
     let mut primitives: Vec<_> = answers[0].iter().map(|answer| answer.0.name()).collect();
@@ -122,7 +160,9 @@ fn tables() -> Result<String, std::fmt::Error> {
     writeln!(
         text,
         "| Primitive | {} |",
-        providers.map(|provider| format!("`{}`", provider.name())).join(" | ")
+        providers
+            .map(|provider| format!("`{}`", provider.name()))
+            .join(" | ")
     )?;
     writeln!(text, "{}|", "| --- ".repeat(providers.len() + 1))?;
     for primitive in primitives {
@@ -139,5 +179,8 @@ fn the_page_is_current() {
     if std::env::var_os("UPDATE_DOCS").is_some() {
         std::fs::write(PAGE, &current).unwrap();
     }
-    assert!(std::fs::read_to_string(PAGE).unwrap() == current, "run this test with UPDATE_DOCS=1");
+    assert!(
+        std::fs::read_to_string(PAGE).unwrap() == current,
+        "run this test with UPDATE_DOCS=1"
+    );
 }

@@ -9,14 +9,19 @@ const SCHEMA: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/schemas/profi
 fn a_version_1_profile_opens_whole() {
     let stored = std::fs::read_to_string(SAMPLE).unwrap();
     let profile = Profile::from_json(&stored).unwrap();
-    assert_eq!(profile.devices().map(|device| device.name()).collect::<Vec<_>>(), ["cpu", "cuda:0"]);
+    assert_eq!(
+        profile.devices().map(|device| device.name()).collect::<Vec<_>>(),
+        ["cpu", "cuda:0"]
+    );
     assert!(profile.devices().all(|device| device.fit().is_some()));
     assert!(profile.to_json().lines().eq(stored.lines()));
 }
 
 #[test]
 fn a_profile_from_a_later_release_is_refused_by_its_version() {
-    let later = std::fs::read_to_string(SAMPLE).unwrap().replacen("\"version\": 1", "\"version\": 99", 1);
+    let later = std::fs::read_to_string(SAMPLE)
+        .unwrap()
+        .replacen("\"version\": 1", "\"version\": 99", 1);
     assert!(Profile::from_json(later).unwrap_err().to_string().contains("99"));
 }
 
@@ -34,7 +39,10 @@ fn measuring_one_device_again_keeps_the_others_rates() {
         json["devices"].as_array_mut().unwrap().truncate(1);
     });
     assert_eq!(host_only.completed_from(&edited(&|_| {})), edited(&remeasure));
-    assert_eq!(host_only.completed_from(&edited(&|json| json["threads"] = 3.into())), host_only);
+    assert_eq!(
+        host_only.completed_from(&edited(&|json| json["threads"] = 3.into())),
+        host_only
+    );
 }
 
 #[test]
@@ -43,5 +51,8 @@ fn the_published_schema_is_current() {
         std::fs::write(SCHEMA, Profile::json_schema()).unwrap();
     }
     let published = std::fs::read_to_string(SCHEMA).unwrap();
-    assert!(published.lines().eq(Profile::json_schema().lines()), "run this test with UPDATE_DOCS=1");
+    assert!(
+        published.lines().eq(Profile::json_schema().lines()),
+        "run this test with UPDATE_DOCS=1"
+    );
 }

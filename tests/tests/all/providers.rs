@@ -37,8 +37,19 @@ macro_rules! provider_suite {
     };
 }
 
-provider_suite!(simulated, Simulated::new(Settings { maps_host_memory: true, ..Settings::default() }), 40);
-provider_suite!(cpu, placewise_providers::cpu::CpuProvider::new(Default::default()), 300);
+provider_suite!(
+    simulated,
+    Simulated::new(Settings {
+        maps_host_memory: true,
+        ..Settings::default()
+    }),
+    40
+);
+provider_suite!(
+    cpu,
+    placewise_providers::cpu::CpuProvider::new(Default::default()),
+    300
+);
 provider_suite!(
     #[ignore = "needs a GPU"]
     cuda_gpu,

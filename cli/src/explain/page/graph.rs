@@ -47,8 +47,13 @@ impl<'a> Graph<'a> {
             copies: HashMap::new(),
         };
         let reasoned = regions_worth_reasons(account);
-        let mut transfers: Vec<_> =
-            account.plan.transfers.iter().enumerate().filter(|(_, transfer)| transfer.count > 0).collect();
+        let mut transfers: Vec<_> = account
+            .plan
+            .transfers
+            .iter()
+            .enumerate()
+            .filter(|(_, transfer)| transfer.count > 0)
+            .collect();
         transfers.sort_by_key(|(_, transfer)| transfer.before_step);
         let mut transfers = transfers.into_iter().peekable();
         for position in 0..=account.plan.steps.len() {
@@ -57,20 +62,26 @@ impl<'a> Graph<'a> {
             {
                 graph.transfer_nodes[index] = Some(graph.add_transfer(transfer));
             }
-            let covered =
-                account.plan.steps.get(position).map(|step| account.problem[step.candidate].regions());
+            let covered = account
+                .plan
+                .steps
+                .get(position)
+                .map(|step| account.problem[step.candidate].regions());
             for region in covered.unwrap_or_default().map(RegionId::new) {
                 graph.add_region(region, reasoned.contains(&region));
             }
         }
-        (0..account.problem.values().len()).map(ValueId::new).for_each(|value| graph.add_output(value));
+        (0..account.problem.values().len())
+            .map(ValueId::new)
+            .for_each(|value| graph.add_output(value));
         graph
     }
 
     fn add(&mut self, node: Node<'a>, sources: impl IntoIterator<Item = usize>) -> usize {
         let index = self.nodes.len();
         self.nodes.push(node);
-        self.edges.extend(sources.into_iter().map(|source| (source, index)));
+        self.edges
+            .extend(sources.into_iter().map(|source| (source, index)));
         index
     }
 
@@ -80,7 +91,10 @@ impl<'a> Graph<'a> {
             return Some(node);
         }
         let input = Some(&self.account.problem[value]).filter(|input| input.lifetime != Lifetime::Weight)?;
-        let node = self.add(self.value_node("input", value, input.starts_in.iter().next()?), None);
+        let node = self.add(
+            self.value_node("input", value, input.starts_in.iter().next()?),
+            None,
+        );
         self.origins.insert(value, node);
         Some(node)
     }
@@ -116,9 +130,16 @@ impl<'a> Graph<'a> {
 
     fn add_region(&mut self, id: RegionId, with_reasons: bool) {
         let account = self.account;
-        let (region, chosen, ns) = (&account.problem[id], account.chosen(id), account.region_ns[id.index()]);
-        let sources: Vec<_> =
-            region.inputs.iter().filter_map(|&value| self.source(value, chosen.reads)).collect();
+        let (region, chosen, ns) = (
+            &account.problem[id],
+            account.chosen(id),
+            account.region_ns[id.index()],
+        );
+        let sources: Vec<_> = region
+            .inputs
+            .iter()
+            .filter_map(|&value| self.source(value, chosen.reads))
+            .collect();
         let node = Node {
             kind: "region",
             label: text::clipped(&region.name, 200),
@@ -135,7 +156,8 @@ impl<'a> Graph<'a> {
             detail: Detail::of_region(account, id, with_reasons),
         };
         let node = self.add(node, sources);
-        self.origins.extend(region.outputs.iter().map(|&value| (value, node)));
+        self.origins
+            .extend(region.outputs.iter().map(|&value| (value, node)));
         self.region_nodes.push(node);
     }
 
@@ -149,7 +171,12 @@ impl<'a> Graph<'a> {
 
 /// A memory is drawn in the lane of its first device.
 pub fn lane_of(account: &Account<'_>, memory: MemoryId) -> usize {
-    account.problem.devices().iter().position(|device| device.memory == memory).unwrap_or(0)
+    account
+        .problem
+        .devices()
+        .iter()
+        .position(|device| device.memory == memory)
+        .unwrap_or(0)
 }
 
 /// Reasons take a solve each, so a large plan has them only for its costliest regions.

@@ -33,19 +33,26 @@ pub fn render(title: &str, accounts: &[Account<'_>]) -> String {
 fn stage(position: usize, account: &Account<'_>) -> Value {
     let graph = Graph::new(account);
     let plan = account.plan;
-    let steps = plan
-        .steps
-        .iter()
-        .map(|step| (Some(graph.region_nodes[step.region.index()]), step.predicted_ns, step.measured_ns));
+    let steps = plan.steps.iter().map(|step| {
+        (
+            Some(graph.region_nodes[step.region.index()]),
+            step.predicted_ns,
+            step.measured_ns,
+        )
+    });
     let copies = plan
         .transfers
         .iter()
         .zip(&graph.transfer_nodes)
         .map(|(copy, &node)| (node, copy.predicted_ns, copy.measured_ns));
-    let timings = steps.chain(copies).filter_map(|(node, predicted_ns, measured_ns)| {
-        Some(json!({ "node": node?, "predicted_ns": predicted_ns, "measured_ns": measured_ns? }))
-    });
-    let costliest = account.regions().max_by_key(|region| account.region_ns[region.index()]);
+    let timings = steps
+        .chain(copies)
+        .filter_map(|(node, predicted_ns, measured_ns)| {
+            Some(json!({ "node": node?, "predicted_ns": predicted_ns, "measured_ns": measured_ns? }))
+        });
+    let costliest = account
+        .regions()
+        .max_by_key(|region| account.region_ns[region.index()]);
     json!({
         "name": plan.stage.as_ref().map_or_else(|| format!("stage {}", position + 1), |name| text::clipped(name, 80)),
         "lanes": account.devices().map(|(_, device)| text::clipped(&device.name, 24)).collect::<Vec<_>>(),
@@ -69,7 +76,8 @@ fn placements(account: &Account<'_>) -> Vec<Value> {
         Ok(totals) => bar(&placement.label, totals.objective_ns),
         Err(cause) => json!({ "label": format!("{}: {}", placement.label, text::clipped(cause, 200)), "ns": 0, "figure": "" }),
     });
-    bars.chain([bar("lower bound", account.plan.lower_bound_ns)]).collect()
+    bars.chain([bar("lower bound", account.plan.lower_bound_ns)])
+        .collect()
 }
 
 fn memories(account: &Account<'_>) -> Vec<Value> {

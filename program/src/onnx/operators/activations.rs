@@ -40,12 +40,20 @@ pub(super) const FAMILY: Family = Family {
             let (alpha, beta) = (node.float("alpha", 0.2), node.float("beta", 0.5));
             formula(move |cx, x| hard_sigmoid(cx, x, alpha, beta))
         }),
-        ("HardSwish", 14, |_| formula(|cx, x| cx.mul(x, &hard_sigmoid(cx, x, 1.0 / 6.0, 0.5)?))),
-        ("Mish", 18, |_| formula(|cx, x| cx.mul(x, &cx.tanh(&softplus(cx, x)?)?))),
-        ("Swish", 24, |node| {
-            with_alpha(node, 1.0, |cx, x, alpha| cx.mul(x, &cx.sigmoid(&cx.scaled(x, alpha)?)?))
+        ("HardSwish", 14, |_| {
+            formula(|cx, x| cx.mul(x, &hard_sigmoid(cx, x, 1.0 / 6.0, 0.5)?))
         }),
-        ("ThresholdedRelu", 10, |node| with_alpha(node, 1.0, thresholded_relu)),
+        ("Mish", 18, |_| {
+            formula(|cx, x| cx.mul(x, &cx.tanh(&softplus(cx, x)?)?))
+        }),
+        ("Swish", 24, |node| {
+            with_alpha(node, 1.0, |cx, x, alpha| {
+                cx.mul(x, &cx.sigmoid(&cx.scaled(x, alpha)?)?)
+            })
+        }),
+        ("ThresholdedRelu", 10, |node| {
+            with_alpha(node, 1.0, thresholded_relu)
+        }),
         ("Shrink", 9, |node| {
             let (bias, threshold) = (node.float("bias", 0.0), node.float("lambd", 0.5));
             formula(move |cx, x| {
@@ -79,7 +87,11 @@ pub(super) fn leaky_relu(cx: &Context<'_>, x: &Operand, alpha: f64) -> Lowered {
 }
 
 pub(super) fn elu(cx: &Context<'_>, x: &Operand, alpha: f64) -> Lowered {
-    cx.select(&cx.less(x, 0.0)?, &cx.scaled(&cx.unary(UnaryOp::Expm1, x)?, alpha)?, x)
+    cx.select(
+        &cx.less(x, 0.0)?,
+        &cx.scaled(&cx.unary(UnaryOp::Expm1, x)?, alpha)?,
+        x,
+    )
 }
 
 pub(super) fn thresholded_relu(cx: &Context<'_>, x: &Operand, alpha: f64) -> Lowered {
@@ -92,7 +104,10 @@ pub(super) fn hard_sigmoid(cx: &Context<'_>, x: &Operand, alpha: f64, beta: f64)
 
 /// In a form whose exponential cannot overflow.
 pub(super) fn softplus(cx: &Context<'_>, x: &Operand) -> Lowered {
-    cx.add(&cx.max(x, 0.0)?, &cx.unary(UnaryOp::Log1p, &cx.exp(&cx.neg(&cx.abs(x)?)?)?)?)
+    cx.add(
+        &cx.max(x, 0.0)?,
+        &cx.unary(UnaryOp::Log1p, &cx.exp(&cx.neg(&cx.abs(x)?)?)?)?,
+    )
 }
 
 pub(super) fn softsign(cx: &Context<'_>, x: &Operand) -> Lowered {
@@ -100,7 +115,10 @@ pub(super) fn softsign(cx: &Context<'_>, x: &Operand) -> Lowered {
 }
 
 fn gelu(cx: &Context<'_>, x: &Operand) -> Lowered {
-    cx.mul(&cx.mul(x, 0.5)?, &cx.add(&cx.unary(UnaryOp::Erf, &cx.mul(x, FRAC_1_SQRT_2)?)?, 1.0)?)
+    cx.mul(
+        &cx.mul(x, 0.5)?,
+        &cx.add(&cx.unary(UnaryOp::Erf, &cx.mul(x, FRAC_1_SQRT_2)?)?, 1.0)?,
+    )
 }
 
 /// `(1 + tanh(u)) / 2` is `sigmoid(2u)`.

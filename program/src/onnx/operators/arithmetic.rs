@@ -21,7 +21,9 @@ pub(super) const FAMILY: Family = Family {
         ("Log", 1, |_| unary(UnaryOp::Log)),
         ("Expm1", 29, |_| unary(UnaryOp::Expm1)),
         ("Log1p", 29, |_| unary(UnaryOp::Log1p)),
-        ("Erf", 9, |_| single(|cx| in_floats(cx, cx.input(0)?, |x| cx.unary(UnaryOp::Erf, x)))),
+        ("Erf", 9, |_| {
+            single(|cx| in_floats(cx, cx.input(0)?, |x| cx.unary(UnaryOp::Erf, x)))
+        }),
         ("Sin", 7, |_| unary(UnaryOp::Sin)),
         ("Cos", 7, |_| unary(UnaryOp::Cos)),
         ("Tan", 7, |_| unary(UnaryOp::Tan)),
@@ -45,13 +47,17 @@ pub(super) const FAMILY: Family = Family {
         ("Min", 1, |_| single(|cx| fold(cx, BinaryOp::Min, 1))),
         ("Max", 1, |_| single(|cx| fold(cx, BinaryOp::Max, 1))),
         ("Sum", 1, |_| single(|cx| fold(cx, BinaryOp::Add, 1))),
-        ("Mean", 1, |_| single(|cx| fold(cx, BinaryOp::Add, cx.input_count()))),
+        ("Mean", 1, |_| {
+            single(|cx| fold(cx, BinaryOp::Add, cx.input_count()))
+        }),
         ("Clip", 1, clip),
         ("Equal", 1, |_| binary(BinaryOp::Equal)),
         ("Less", 1, |_| binary(BinaryOp::Less)),
         ("LessOrEqual", 12, |_| binary(BinaryOp::LessOrEqual)),
         ("Greater", 1, |_| single(|cx| cx.less(cx.input(1)?, cx.input(0)?))),
-        ("GreaterOrEqual", 12, |_| single(|cx| cx.less_or_equal(cx.input(1)?, cx.input(0)?))),
+        ("GreaterOrEqual", 12, |_| {
+            single(|cx| cx.less_or_equal(cx.input(1)?, cx.input(0)?))
+        }),
         ("And", 1, |_| binary(BinaryOp::And)),
         ("Or", 1, |_| binary(BinaryOp::Or)),
         ("Xor", 1, |_| binary(BinaryOp::Xor)),
@@ -61,7 +67,9 @@ pub(super) const FAMILY: Family = Family {
         ("BitwiseOr", 18, |_| binary(BinaryOp::Or)),
         ("BitwiseXor", 18, |_| binary(BinaryOp::Xor)),
         ("BitwiseNot", 18, |_| unary(UnaryOp::Not)),
-        ("Where", 9, |_| single(|cx| cx.select(cx.input(0)?, cx.input(1)?, cx.input(2)?))),
+        ("Where", 9, |_| {
+            single(|cx| cx.select(cx.input(0)?, cx.input(1)?, cx.input(2)?))
+        }),
         ("Cast", 6, cast),
         ("CastLike", 15, |node| {
             node.ignore(FLOAT8_ATTRIBUTES);
@@ -83,12 +91,19 @@ fn binary<'a>(op: BinaryOp) -> Defined<'a> {
 
 /// Applies a real function. Integers go through `F64`, and are truncated.
 pub(super) fn in_floats(cx: &Context<'_>, x: &Operand, formula: impl FnOnce(&Operand) -> Lowered) -> Lowered {
-    let real = if x.dtype.is_float() { cx.widened(x)? } else { cx.cast(x, DType::F64)? };
+    let real = if x.dtype.is_float() {
+        cx.widened(x)?
+    } else {
+        cx.cast(x, DType::F64)?
+    };
     cx.cast(&formula(&real)?, x.dtype)
 }
 
 fn is_inf<'a>(node: &Attributes<'a>) -> Defined<'a> {
-    let signs = (node.flag("detect_negative", true), node.flag("detect_positive", true));
+    let signs = (
+        node.flag("detect_negative", true),
+        node.flag("detect_positive", true),
+    );
     single(move |cx| {
         let x = cx.input(0)?;
         match signs {
@@ -140,28 +155,40 @@ fn fold(cx: &Context<'_>, op: BinaryOp, divisor: usize) -> Lowered {
     cx.in_wide(cx.input(0)?, |first| {
         let join = |total, index| cx.binary(op, &total, &cx.widened(cx.input(index)?)?);
         let total = (1..cx.input_count()).try_fold(first.clone(), join)?;
-        if divisor == 1 { Ok(total) } else { cx.div(&total, divisor as f64) }
+        if divisor == 1 {
+            Ok(total)
+        } else {
+            cx.div(&total, divisor as f64)
+        }
     })
 }
 
 fn clip<'a>(node: &Attributes<'a>) -> Defined<'a> {
-    let bounds = [(BinaryOp::Max, node.optional_float("min")), (BinaryOp::Min, node.optional_float("max"))];
+    let bounds = [
+        (BinaryOp::Max, node.optional_float("min")),
+        (BinaryOp::Min, node.optional_float("max")),
+    ];
     single(move |cx| {
         cx.in_wide(cx.input(0)?, |x| {
-            (1..).zip(bounds).try_fold(x.clone(), |x, (index, (op, attribute))| {
-                match (cx.optional(index), attribute) {
-                    (Some(bound), _) => cx.binary(op, &x, &cx.widened(&cx.reshape(bound, &[])?)?),
-                    (None, Some(bound)) => cx.binary(op, &x, &cx.literal(x.dtype, bound)),
-                    (None, None) => Ok(x),
-                }
-            })
+            (1..)
+                .zip(bounds)
+                .try_fold(x.clone(), |x, (index, (op, attribute))| {
+                    match (cx.optional(index), attribute) {
+                        (Some(bound), _) => cx.binary(op, &x, &cx.widened(&cx.reshape(bound, &[])?)?),
+                        (None, Some(bound)) => cx.binary(op, &x, &cx.literal(x.dtype, bound)),
+                        (None, None) => Ok(x),
+                    }
+                })
         })
     })
 }
 
 fn bit_shift<'a>(node: &Attributes<'a>) -> Defined<'a> {
     node.require("direction", Attributes::text)?;
-    let op = node.choice("direction", &[("LEFT", BinaryOp::ShiftLeft), ("RIGHT", BinaryOp::ShiftRight)])?;
+    let op = node.choice(
+        "direction",
+        &[("LEFT", BinaryOp::ShiftLeft), ("RIGHT", BinaryOp::ShiftRight)],
+    )?;
     single(move |cx| {
         let (x, amount) = (cx.input(0)?, cx.input(1)?);
         let unsigned = match x.dtype {
@@ -173,7 +200,10 @@ fn bit_shift<'a>(node: &Attributes<'a>) -> Defined<'a> {
             dtype => invalid!("{dtype} has no bits to shift"),
         };
         let shift = |x: &Operand| {
-            cx.cast(&cx.binary(op, &cx.cast(x, unsigned)?, &cx.cast(amount, unsigned)?)?, x.dtype)
+            cx.cast(
+                &cx.binary(op, &cx.cast(x, unsigned)?, &cx.cast(amount, unsigned)?)?,
+                x.dtype,
+            )
         };
         if op == BinaryOp::ShiftLeft {
             return shift(x);
@@ -185,7 +215,9 @@ fn bit_shift<'a>(node: &Attributes<'a>) -> Defined<'a> {
 
 fn cast<'a>(node: &Attributes<'a>) -> Defined<'a> {
     node.ignore(FLOAT8_ATTRIBUTES);
-    let dtype = node.dtype("to")?.ok_or_else(|| Refusal::invalid("it lacks the attribute `to`"))?;
+    let dtype = node
+        .dtype("to")?
+        .ok_or_else(|| Refusal::invalid("it lacks the attribute `to`"))?;
     single(move |cx| convert(cx, cx.input(0)?, dtype))
 }
 

@@ -42,11 +42,15 @@ struct Attention {
 /// `[batch, heads, sequence, depth]`, from that or from `[batch, sequence, heads × depth]`.
 fn by_heads(cx: &Context<'_>, x: &Operand, heads: usize) -> Lowered {
     match *x.shape() {
-        [batch, len, width] if heads > 0 => {
-            cx.permute(&cx.reshape(x, &[batch, len, heads, width / heads])?, &[0, 2, 1, 3])
-        }
+        [batch, len, width] if heads > 0 => cx.permute(
+            &cx.reshape(x, &[batch, len, heads, width / heads])?,
+            &[0, 2, 1, 3],
+        ),
         [_, _, _, _] => Ok(x.clone()),
-        _ => invalid!("shape {:?} needs four axes, or three and a number of heads", x.shape()),
+        _ => invalid!(
+            "shape {:?} needs four axes, or three and a number of heads",
+            x.shape()
+        ),
     }
 }
 
@@ -69,7 +73,10 @@ fn grouped_product(cx: &Context<'_>, left: &Operand, right: &Operand) -> Lowered
         return cx.matmul(left, &right);
     }
     let left = cx.reshape(left, &[batch, groups, heads / groups, rows, depth])?;
-    cx.reshape(&cx.matmul(&left, &cx.unsqueeze(&right, 2))?, &[batch, heads, rows, columns])
+    cx.reshape(
+        &cx.matmul(&left, &cx.unsqueeze(&right, 2))?,
+        &[batch, heads, rows, columns],
+    )
 }
 
 impl Attention {
@@ -83,7 +90,14 @@ impl Attention {
             key_heads: to_size(node.int("kv_num_heads", 0))?,
             scale: node.optional_float("scale"),
             soft_cap: node.float("softcap", 0.0),
-            reach: [before, if node.flag("is_causal", false) { Some(0) } else { after }],
+            reach: [
+                before,
+                if node.flag("is_causal", false) {
+                    Some(0)
+                } else {
+                    after
+                },
+            ],
             shown: to_size(node.int("qk_matmul_output_mode", 0))?.min(3),
             pads_any_mask: node.opset >= 24,
         })
@@ -92,7 +106,8 @@ impl Attention {
     fn lower(&self, cx: &Context<'_>) -> Lowered<Outputs> {
         let with_past = |new: usize, past: usize| {
             let new = by_heads(cx, cx.input(new)?, self.key_heads)?;
-            cx.optional(past).map_or(Ok(new.clone()), |past| cx.concat(&[past.clone(), new], 2))
+            cx.optional(past)
+                .map_or(Ok(new.clone()), |past| cx.concat(&[past.clone(), new], 2))
         };
         let (keys, values) = (with_past(1, PAST_KEYS)?, with_past(2, PAST_VALUES)?);
         let queries = by_heads(cx, &cx.widened(cx.input(0)?)?, self.query_heads)?;
@@ -104,15 +119,17 @@ impl Attention {
             scores.clone()
         };
         let bias = self.bias(cx, &scores)?;
-        let biased = bias
-            .as_ref()
-            .map_or(Ok(capped.clone()), |bias| cx.add(&capped, &cx.broadcast(bias, scores.shape())?))?;
+        let biased = bias.as_ref().map_or(Ok(capped.clone()), |bias| {
+            cx.add(&capped, &cx.broadcast(bias, scores.shape())?)
+        })?;
         let mut weights = cx.softmax(&biased, &[3])?;
         let may_hide_all =
             cx.optional(MASK).or(cx.optional(VALID_LENGTHS)).is_some() || self.reach[0].is_some();
         if let Some(bias) = bias.filter(|bias| may_hide_all && bias.rank() > 0) {
-            let sees_nothing =
-                cx.equal(&cx.reduce(ReduceOp::Max, &bias, &[bias.rank() - 1], true)?, f64::NEG_INFINITY)?;
+            let sees_nothing = cx.equal(
+                &cx.reduce(ReduceOp::Max, &bias, &[bias.rank() - 1], true)?,
+                f64::NEG_INFINITY,
+            )?;
             weights = cx.choose(&sees_nothing, 0.0, &weights)?;
         }
         let result = in_form_of(cx, &grouped_product(cx, &weights, &values)?, cx.input(0)?)?;
@@ -126,24 +143,41 @@ impl Attention {
         let (mut added, mut conditions) = (None, self.visibility(cx, queries, keys)?);
         if let Some(mask) = cx.optional(MASK) {
             let is_bool = mask.dtype == DType::Bool;
-            let mut mask = if is_bool { mask.clone() } else { cx.cast(mask, scores.dtype)? };
-            if let Some(&len) =
-                mask.shape().last().filter(|&&len| len < keys && (len != 1 || self.pads_any_mask))
+            let mut mask = if is_bool {
+                mask.clone()
+            } else {
+                cx.cast(mask, scores.dtype)?
+            };
+            if let Some(&len) = mask
+                .shape()
+                .last()
+                .filter(|&&len| len < keys && (len != 1 || self.pads_any_mask))
             {
                 let hidden = cx.literal(mask.dtype, if is_bool { 0.0 } else { f64::NEG_INFINITY });
                 mask = cx.pad(&mask, mask.rank() - 1, 0, keys - len, &hidden)?;
             }
-            if is_bool { conditions.push(mask) } else { added = Some(mask) }
+            if is_bool {
+                conditions.push(mask)
+            } else {
+                added = Some(mask)
+            }
         }
-        let Some((first, rest)) = conditions.split_first() else { return Ok(added) };
-        let is_seen = rest.iter().try_fold(first.clone(), |all, condition| cx.and(&all, condition))?;
+        let Some((first, rest)) = conditions.split_first() else {
+            return Ok(added);
+        };
+        let is_seen = rest
+            .iter()
+            .try_fold(first.clone(), |all, condition| cx.and(&all, condition))?;
         let added = added.unwrap_or_else(|| cx.literal(scores.dtype, 0.0));
         cx.choose(&is_seen, &added, f64::NEG_INFINITY).map(Some)
     }
 
     /// The conditions that position puts on whether a query sees a key.
     fn visibility(&self, cx: &Context<'_>, queries: usize, keys: usize) -> Lowered<Vec<Operand>> {
-        let lengths = cx.optional(VALID_LENGTHS).map(|lengths| cx.along(lengths, 0, 4)).transpose()?;
+        let lengths = cx
+            .optional(VALID_LENGTHS)
+            .map(|lengths| cx.along(lengths, 0, 4))
+            .transpose()?;
         let mut conditions = Vec::new();
         if let Some(lengths) = &lengths {
             conditions.push(cx.less(&cx.positions(keys)?, lengths)?);
@@ -168,22 +202,32 @@ impl Attention {
 }
 
 fn rotary_embedding<'a>(node: &Attributes<'a>) -> Defined<'a> {
-    let (heads, turned) = (to_size(node.int("num_heads", 0))?, to_size(node.int("rotary_embedding_dim", 0))?);
+    let (heads, turned) = (
+        to_size(node.int("num_heads", 0))?,
+        to_size(node.int("rotary_embedding_dim", 0))?,
+    );
     let is_interleaved = node.flag("interleaved", false);
     single(move |cx| {
         let x = by_heads(cx, &cx.widened(cx.input(0)?)?, heads)?;
         let [batch, heads, len, depth] = sizes(&x)?;
         let turned = if turned == 0 { depth } else { turned };
         let table = |index| {
-            let rows = cx
-                .optional(3)
-                .map_or(cx.input(index).cloned(), |positions| cx.take(cx.input(index)?, 0, positions))?;
+            let rows = cx.optional(3).map_or(cx.input(index).cloned(), |positions| {
+                cx.take(cx.input(index)?, 0, positions)
+            })?;
             sizes::<3>(&rows)?;
             cx.widened(&cx.unsqueeze(&cx.narrow(&rows, 2, 0, turned / 2)?, 1))
         };
         let (cosines, sines) = (table(1)?, table(2)?);
-        let (pair_axis, split) = if is_interleaved { (4, [turned / 2, 2]) } else { (3, [2, turned / 2]) };
-        let pairs = cx.reshape(&cx.narrow(&x, 3, 0, turned)?, &[batch, heads, len, split[0], split[1]])?;
+        let (pair_axis, split) = if is_interleaved {
+            (4, [turned / 2, 2])
+        } else {
+            (3, [2, turned / 2])
+        };
+        let pairs = cx.reshape(
+            &cx.narrow(&x, 3, 0, turned)?,
+            &[batch, heads, len, split[0], split[1]],
+        )?;
         // Each element is mixed with its partner in one map, so that nothing is concatenated.
         let signs = cx.along(&cx.constant(Tensor::from_slice(&[2], &[-1i8, 1])), pair_axis, 5)?;
         let sines = cx.mul(&cx.unsqueeze(&sines, pair_axis), &cx.cast(&signs, x.dtype)?)?;
@@ -191,8 +235,10 @@ fn rotary_embedding<'a>(node: &Attributes<'a>) -> Defined<'a> {
             &cx.mul(&pairs, &cx.unsqueeze(&cosines, pair_axis))?,
             &cx.mul(&cx.flip(&pairs, pair_axis), &sines)?,
         )?;
-        let parts =
-            [cx.reshape(&mixed, &[batch, heads, len, turned])?, cx.narrow(&x, 3, turned, depth - turned)?];
+        let parts = [
+            cx.reshape(&mixed, &[batch, heads, len, turned])?,
+            cx.narrow(&x, 3, turned, depth - turned)?,
+        ];
         in_form_of(cx, &cx.concat(&parts, 3)?, cx.input(0)?)
     })
 }

@@ -34,7 +34,10 @@ pub(super) struct Convolution {
 
 impl Convolution {
     pub fn read(node: &Attributes<'_>) -> Parsed<Self> {
-        Ok(Self { geometry: Geometry::read(node)?, groups: to_size(node.int("group", 1))? })
+        Ok(Self {
+            geometry: Geometry::read(node)?,
+            groups: to_size(node.int("group", 1))?,
+        })
     }
 
     pub fn apply(&self, cx: &Context<'_>, x: &Operand, weights: &Operand) -> Lowered {
@@ -50,44 +53,67 @@ fn kernel_of(weights: &Operand) -> &[usize] {
 /// Adds one number to each channel.
 pub(super) fn with_bias(cx: &Context<'_>, x: &Operand, bias: Option<&Operand>) -> Lowered {
     let Some(bias) = bias else { return Ok(x.clone()) };
-    cx.add(x, &cx.broadcast(&cx.along(&cx.widened(bias)?, 1, x.rank())?, x.shape())?)
+    cx.add(
+        x,
+        &cx.broadcast(&cx.along(&cx.widened(bias)?, 1, x.rank())?, x.shape())?,
+    )
 }
 
 /// An ordinary convolution with a filter for each position within a stride, whose results are then interleaved.
 /// No zeros are put between the input's elements.
 fn transposed<'a>(node: &Attributes<'a>) -> Defined<'a> {
     let Convolution { geometry, groups } = Convolution::read(node)?;
-    let (extra, asked) = (size_list(node, "output_padding")?, size_list(node, "output_shape")?);
+    let (extra, asked) = (
+        size_list(node, "output_padding")?,
+        size_list(node, "output_shape")?,
+    );
     let memo = Memo::default();
     single(move |cx| {
         let (x, weights) = (cx.input(0)?, cx.input(1)?);
         let axes = geometry.axes(x, kernel_of(weights))?;
         let kept = kept_ranges(&axes, geometry.padding, extra.as_deref(), asked.as_deref())?;
-        let filters =
-            cx.remembered(&memo, &[Some(weights)], &|| phase_filters(cx, weights, &axes, groups))?;
+        let filters = cx.remembered(&memo, &[Some(weights)], &|| {
+            phase_filters(cx, weights, &axes, groups)
+        })?;
         let phase_axis = |(axis, &taps): (&Axis, &usize)| {
             let dilation = if axis.stride == 1 { axis.dilation } else { 1 };
-            Axis { kernel: taps, stride: 1, dilation, before: (taps - 1) * dilation, ..*axis }
+            Axis {
+                kernel: taps,
+                stride: 1,
+                dilation,
+                before: (taps - 1) * dilation,
+                ..*axis
+            }
         };
         let phase_axes: Vec<_> = axes.iter().zip(kernel_of(&filters)).map(phase_axis).collect();
-        let cells: Shape =
-            axes.iter().zip(&kept).map(|(axis, (start, len))| (start + len).div_ceil(axis.stride)).collect();
+        let cells: Shape = axes
+            .iter()
+            .zip(&kept)
+            .map(|(axis, (start, len))| (start + len).div_ceil(axis.stride))
+            .collect();
         cx.in_wide(x, |x| {
             let phases = cx.conv(x, &filters, window_of(&phase_axes, cells.clone()), groups)?;
             let outer = [x.shape()[0], weights.shape()[1] * groups];
             let strides = axes.iter().map(|axis| axis.stride);
-            let split: Shape =
-                outer.into_iter().chain(strides.clone()).chain(cells.iter().copied()).collect();
+            let split: Shape = outer
+                .into_iter()
+                .chain(strides.clone())
+                .chain(cells.iter().copied())
+                .collect();
             let phases = with_bias(cx, &cx.reshape(&phases, &split)?, cx.optional(2))?;
             let rank = axes.len();
-            let order: Shape =
-                [0, 1].into_iter().chain((0..rank).flat_map(|at| [2 + rank + at, 2 + at])).collect();
-            let whole: Shape =
-                outer.into_iter().chain(strides.zip(&cells).map(|(stride, cells)| stride * cells)).collect();
+            let order: Shape = [0, 1]
+                .into_iter()
+                .chain((0..rank).flat_map(|at| [2 + rank + at, 2 + at]))
+                .collect();
+            let whole: Shape = outer
+                .into_iter()
+                .chain(strides.zip(&cells).map(|(stride, cells)| stride * cells))
+                .collect();
             let whole = cx.reshape(&cx.permute(&phases, &order)?, &whole)?;
-            (2..)
-                .zip(&kept)
-                .try_fold(whole, |result, (axis, &(start, len))| cx.narrow(&result, axis, start, len))
+            (2..).zip(&kept).try_fold(whole, |result, (axis, &(start, len))| {
+                cx.narrow(&result, axis, start, len)
+            })
         })
     })
 }
@@ -100,15 +126,28 @@ fn kept_ranges(
     asked: Option<&[usize]>,
 ) -> Lowered<Vec<(usize, usize)>> {
     // Some exporters put the batch and the channels in `output_shape`.
-    let asked = asked.map(|asked| if asked.len() == axes.len() + 2 { &asked[2..] } else { asked });
-    if [extra, asked].iter().flatten().any(|list| list.len() != axes.len()) {
+    let asked = asked.map(|asked| {
+        if asked.len() == axes.len() + 2 {
+            &asked[2..]
+        } else {
+            asked
+        }
+    });
+    if [extra, asked]
+        .iter()
+        .flatten()
+        .any(|list| list.len() != axes.len())
+    {
         invalid!("its output_padding and output_shape need {} entries", axes.len());
     }
     let range = |(at, axis): (usize, &Axis)| {
         let full =
             axis.input.saturating_sub(1) * axis.stride + axis.span() + extra.map_or(0, |extra| extra[at]);
         let same = (padding != Padding::Explicit).then_some(axis.input * axis.stride);
-        match (asked.map(|asked| asked[at]).or(same), full.checked_sub(axis.before + axis.after)) {
+        match (
+            asked.map(|asked| asked[at]).or(same),
+            full.checked_sub(axis.before + axis.after),
+        ) {
             (Some(len), _) => Ok((padding.before(full.saturating_sub(len)), len)),
             (None, Some(len)) => Ok((axis.before, len)),
             (None, None) => invalid!("its pads are larger than its result"),
@@ -131,7 +170,13 @@ fn phase_filters(cx: &Context<'_>, weights: &Operand, axes: &[Axis], groups: usi
             let mut shape = weights.view.shape.clone();
             shape[at] *= axis.dilation;
             weights = cx.reshape(
-                &cx.pad(&cx.unsqueeze(&weights, at + 1), at + 1, 0, axis.dilation - 1, &zero)?,
+                &cx.pad(
+                    &cx.unsqueeze(&weights, at + 1),
+                    at + 1,
+                    0,
+                    axis.dilation - 1,
+                    &zero,
+                )?,
                 &shape,
             )?;
         }
@@ -140,13 +185,22 @@ fn phase_filters(cx: &Context<'_>, weights: &Operand, axes: &[Axis], groups: usi
         split.extend([len.div_ceil(axis.stride), axis.stride]);
     }
     let (tap_axes, phase_axes) = ((3..split.len()).step_by(2), (4..split.len()).step_by(2));
-    let flipped =
-        tap_axes.clone().fold(cx.reshape(&weights, &split)?, |weights, axis| cx.flip(&weights, axis));
-    let order: Shape =
-        [0, 2].into_iter().chain(phase_axes.clone()).chain([1]).chain(tap_axes.clone()).collect();
+    let flipped = tap_axes
+        .clone()
+        .fold(cx.reshape(&weights, &split)?, |weights, axis| {
+            cx.flip(&weights, axis)
+        });
+    let order: Shape = [0, 2]
+        .into_iter()
+        .chain(phase_axes.clone())
+        .chain([1])
+        .chain(tap_axes.clone())
+        .collect();
     let count = groups * filters * phase_axes.map(|axis| split[axis]).product::<usize>();
-    let shape: Shape =
-        [count, channels / groups].into_iter().chain(tap_axes.map(|axis| split[axis])).collect();
+    let shape: Shape = [count, channels / groups]
+        .into_iter()
+        .chain(tap_axes.map(|axis| split[axis]))
+        .collect();
     cx.dense(&cx.reshape(&cx.permute(&flipped, &order)?, &shape)?)
 }
 
@@ -162,13 +216,27 @@ fn causal_with_state<'a>(node: &Attributes<'a>) -> Defined<'a> {
             None => cx.pad(x, 2, history, 0, &cx.literal(x.dtype, 0.0))?,
         };
         let window = window_of(
-            &[Axis { input: len, kernel, stride: 1, dilation, before: 0, after: 0 }],
+            &[Axis {
+                input: len,
+                kernel,
+                stride: 1,
+                dilation,
+                before: 0,
+                after: 0,
+            }],
             smallvec![len],
         );
         let result = cx.in_wide(&samples, |samples| {
-            let sums =
-                with_bias(cx, &cx.conv(samples, &cx.widened(weights)?, window, channels)?, cx.optional(2))?;
-            if is_gated { cx.mul(&sums, &cx.sigmoid(&sums)?) } else { Ok(sums) }
+            let sums = with_bias(
+                cx,
+                &cx.conv(samples, &cx.widened(weights)?, window, channels)?,
+                cx.optional(2),
+            )?;
+            if is_gated {
+                cx.mul(&sums, &cx.sigmoid(&sums)?)
+            } else {
+                Ok(sums)
+            }
         })?;
         Ok(smallvec![result, cx.narrow(&samples, 2, len, history)?])
     })

@@ -62,7 +62,10 @@ fn range(cx: &Context<'_>) -> Lowered {
         ((limit.to_f64() - start.to_f64()) / step.to_f64()).ceil() as usize
     } else {
         let (span, step) = (limit.to_i128() - start.to_i128(), step.cast(DType::I64).to_i128());
-        (span * step.signum()).max(0).unsigned_abs().div_ceil(step.unsigned_abs().max(1)) as usize
+        (span * step.signum())
+            .max(0)
+            .unsigned_abs()
+            .div_ceil(step.unsigned_abs().max(1)) as usize
     };
     let scalar = |number: Scalar| cx.varying(Tensor::from_scalar(number.cast(wide)));
     let mut result = cx.cast(&cx.positions(count)?, wide)?;
@@ -78,14 +81,20 @@ fn range(cx: &Context<'_>) -> Lowered {
 fn one_hot<'a>(node: &Attributes<'a>) -> Defined<'a> {
     let (axis, wraps) = (node.int("axis", -1), node.opset >= 11);
     single(move |cx| {
-        let (mut indices, values) = (cx.cast(cx.input(0)?, DType::I64)?, cx.reshape(cx.input(2)?, &[2])?);
+        let (mut indices, values) = (
+            cx.cast(cx.input(0)?, DType::I64)?,
+            cx.reshape(cx.input(2)?, &[2])?,
+        );
         let depth = to_size(cx.number(1)?.cast(DType::I64).to_i128() as i64)?;
         let (axis, rank) = (resolve_axis(axis, indices.rank() + 1)?, indices.rank() + 1);
         if wraps {
             let from_end = cx.add(&indices, &cx.sized(DType::I64, depth as f64))?;
             indices = cx.select(&cx.less(&indices, 0.0)?, &from_end, &indices)?;
         }
-        let is_on = cx.equal(&cx.unsqueeze(&indices, axis), &cx.along(&cx.positions(depth)?, axis, rank)?)?;
+        let is_on = cx.equal(
+            &cx.unsqueeze(&indices, axis),
+            &cx.along(&cx.positions(depth)?, axis, rank)?,
+        )?;
         cx.select(&is_on, &cx.pick(&values, 0, 1)?, &cx.pick(&values, 0, 0)?)
     })
 }
@@ -101,9 +110,12 @@ fn trilu<'a>(node: &Attributes<'a>) -> Defined<'a> {
     let is_upper = node.flag("upper", true);
     single(move |cx| {
         let x = cx.input(0)?;
-        let Some(&[rows, columns]) = x.shape().last_chunk() else { invalid!("its input is not a matrix") };
-        let first =
-            cx.optional(1).map_or_else(|| Ok(cx.literal(DType::I64, 0.0)), |first| cx.reshape(first, &[]))?;
+        let Some(&[rows, columns]) = x.shape().last_chunk() else {
+            invalid!("its input is not a matrix")
+        };
+        let first = cx
+            .optional(1)
+            .map_or_else(|| Ok(cx.literal(DType::I64, 0.0)), |first| cx.reshape(first, &[]))?;
         let diagonals = diagonals(cx, rows, columns)?;
         let is_kept = if is_upper {
             cx.less_or_equal(&first, &diagonals)
@@ -119,6 +131,9 @@ fn eye_like<'a>(node: &Attributes<'a>) -> Defined<'a> {
     single(move |cx| {
         let x = cx.input(0)?;
         let [rows, columns] = sizes(x)?;
-        cx.cast(&cx.equal(&diagonals(cx, rows, columns)?, diagonal as f64)?, dtype.unwrap_or(x.dtype))
+        cx.cast(
+            &cx.equal(&diagonals(cx, rows, columns)?, diagonal as f64)?,
+            dtype.unwrap_or(x.dtype),
+        )
     })
 }

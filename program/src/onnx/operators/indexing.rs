@@ -11,12 +11,23 @@ pub(super) const FAMILY: Family = Family {
     rows: &[
         ("Gather", 1, |node| {
             let axis = node.int("axis", 0);
-            single(move |cx| cx.index(cx.input(0)?, resolve_axis(axis, cx.input(0)?.rank())?, cx.input(1)?))
+            single(move |cx| {
+                cx.index(
+                    cx.input(0)?,
+                    resolve_axis(axis, cx.input(0)?.rank())?,
+                    cx.input(1)?,
+                )
+            })
         }),
         ("GatherElements", 11, |node| {
             let axis = node.int("axis", 0);
             single(move |cx| {
-                take_along(cx, cx.input(0)?, resolve_axis(axis, cx.input(0)?.rank())?, cx.input(1)?)
+                take_along(
+                    cx,
+                    cx.input(0)?,
+                    resolve_axis(axis, cx.input(0)?.rank())?,
+                    cx.input(1)?,
+                )
             })
         }),
         ("GatherND", 11, gather_nd),
@@ -35,11 +46,27 @@ type Addressing = (View, Vec<(Operand, IndexedAxis)>);
 fn by_elements(data: &View, axis: usize, indices: &Operand) -> Lowered<Addressing> {
     let fits = |(at, (size, own)): (usize, (&usize, &usize))| at == axis || size <= own;
     if indices.rank() != data.rank() || !indices.shape().iter().zip(&data.shape).enumerate().all(fits) {
-        invalid!("indices of shape {:?} do not fit data of shape {:?}", indices.shape(), data.shape);
+        invalid!(
+            "indices of shape {:?} do not fit data of shape {:?}",
+            indices.shape(),
+            data.shape
+        );
     }
-    let mut base = View { shape: indices.view.shape.clone(), ..data.clone() };
+    let mut base = View {
+        shape: indices.view.shape.clone(),
+        ..data.clone()
+    };
     let stride = std::mem::take(&mut base.strides[axis]);
-    Ok((base, vec![(indices.clone(), IndexedAxis { extent: data.shape[axis], stride })]))
+    Ok((
+        base,
+        vec![(
+            indices.clone(),
+            IndexedAxis {
+                extent: data.shape[axis],
+                stride,
+            },
+        )],
+    ))
 }
 
 /// The last axis of `indices` holds coordinates in the axes of `data` that follow its `batch` first ones.
@@ -48,18 +75,33 @@ fn by_tuples(cx: &Context<'_>, data: &View, batch: usize, indices: &Operand) -> 
         batch <= outer.len() && batch + depth <= data.rank() && outer[..batch] == data.shape[..batch]
     };
     let Some((&depth, outer)) = indices.shape().split_last().filter(fits) else {
-        invalid!("indices of shape {:?} do not fit data of shape {:?}", indices.shape(), data.shape)
+        invalid!(
+            "indices of shape {:?} do not fit data of shape {:?}",
+            indices.shape(),
+            data.shape
+        )
     };
     let slice = data.axes().skip(batch + depth);
-    let axes =
-        data.axes().take(batch).chain(outer[batch..].iter().map(|&size| (size, 0))).chain(slice.clone());
+    let axes = data
+        .axes()
+        .take(batch)
+        .chain(outer[batch..].iter().map(|&size| (size, 0)))
+        .chain(slice.clone());
     let coordinate = |(position, (extent, stride))| {
         let index = cx.pick(indices, outer.len(), position)?;
         let spread = index.view.axes().chain(slice.clone().map(|(size, _)| (size, 0)));
-        Ok((index.with_view(View::from_axes(index.view.offset, spread)), IndexedAxis { extent, stride }))
+        Ok((
+            index.with_view(View::from_axes(index.view.offset, spread)),
+            IndexedAxis { extent, stride },
+        ))
     };
-    let coordinates =
-        data.axes().skip(batch).take(depth).enumerate().map(coordinate).collect::<Lowered<_>>()?;
+    let coordinates = data
+        .axes()
+        .skip(batch)
+        .take(depth)
+        .enumerate()
+        .map(coordinate)
+        .collect::<Lowered<_>>()?;
     Ok((View::from_axes(data.offset, axes), coordinates))
 }
 
@@ -104,14 +146,22 @@ fn scatter_elements<'a>(node: &Attributes<'a>) -> Defined<'a> {
     let (axis, joining) = (node.int("axis", 0), joining(node)?);
     single(move |cx| {
         let result = View::dense(cx.input(0)?.shape());
-        scatter(cx, by_elements(&result, resolve_axis(axis, result.rank())?, cx.input(1)?)?, joining)
+        scatter(
+            cx,
+            by_elements(&result, resolve_axis(axis, result.rank())?, cx.input(1)?)?,
+            joining,
+        )
     })
 }
 
 fn scatter_nd<'a>(node: &Attributes<'a>) -> Defined<'a> {
     let joining = joining(node)?;
     single(move |cx| {
-        scatter(cx, by_tuples(cx, &View::dense(cx.input(0)?.shape()), 0, cx.input(1)?)?, joining)
+        scatter(
+            cx,
+            by_tuples(cx, &View::dense(cx.input(0)?.shape()), 0, cx.input(1)?)?,
+            joining,
+        )
     })
 }
 
@@ -143,8 +193,10 @@ fn scatter_mean(cx: &Context<'_>, data: &Operand, updates: &Operand, (base, indi
         cx.scatter(data, updates, base.clone(), &indices, Some(ReduceOp::Sum))
     };
     let ones = |like: &Operand| cx.filled(Scalar::from_i128(wide, 1), like.shape());
-    let (totals, counts) =
-        (add(&cx.cast(data, wide)?, &cx.cast(updates, wide)?)?, add(&ones(data)?, &ones(updates)?)?);
+    let (totals, counts) = (
+        add(&cx.cast(data, wide)?, &cx.cast(updates, wide)?)?,
+        add(&ones(data)?, &ones(updates)?)?,
+    );
     let mut mean = cx.div(&totals, &counts)?;
     if wide == DType::I64 {
         mean = cx.sub(&mean, &cx.cast(&cx.less(&cx.rem(&totals, &counts)?, 0.0)?, wide)?)?;
@@ -154,21 +206,29 @@ fn scatter_mean(cx: &Context<'_>, data: &Operand, updates: &Operand, (base, indi
 
 /// Writes a run of positions into each batch entry of a cache.
 fn tensor_scatter<'a>(node: &Attributes<'a>) -> Defined<'a> {
-    let (axis, wraps) =
-        (node.int("axis", -2), node.choice("mode", &[("linear", false), ("circular", true)])?);
+    let (axis, wraps) = (
+        node.int("axis", -2),
+        node.choice("mode", &[("linear", false), ("circular", true)])?,
+    );
     single(move |cx| {
         let (cache, update) = (cx.input(0)?, cx.input(1)?);
         let (axis, rank) = (resolve_axis(axis, cache.rank())?, cache.rank());
-        let mut positions =
-            cx.along(&cx.positions(update.shape().get(axis).copied().unwrap_or(0))?, axis, rank)?;
+        let mut positions = cx.along(
+            &cx.positions(update.shape().get(axis).copied().unwrap_or(0))?,
+            axis,
+            rank,
+        )?;
         if let Some(starts) = cx.optional(2) {
             positions = cx.add(&positions, &cx.along(starts, 0, rank)?)?;
         }
         if wraps {
             positions = cx.rem(&positions, &cx.sized(DType::I64, cache.shape()[axis] as f64))?;
         }
-        let (base, indices) =
-            by_elements(&View::dense(cache.shape()), axis, &cx.broadcast(&positions, update.shape())?)?;
+        let (base, indices) = by_elements(
+            &View::dense(cache.shape()),
+            axis,
+            &cx.broadcast(&positions, update.shape())?,
+        )?;
         cx.scatter(cache, update, base, &indices, None)
     })
 }
@@ -185,7 +245,10 @@ fn reverse_sequence<'a>(node: &Attributes<'a>) -> Defined<'a> {
             cx,
             x,
             time,
-            &cx.broadcast(&cx.select(&cx.less(&steps, &lengths)?, &mirrored, &steps)?, x.shape())?,
+            &cx.broadcast(
+                &cx.select(&cx.less(&steps, &lengths)?, &mirrored, &steps)?,
+                x.shape(),
+            )?,
         )
     })
 }

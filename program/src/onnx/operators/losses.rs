@@ -44,9 +44,14 @@ struct Loss {
 
 impl Loss {
     fn read(node: &Attributes<'_>) -> Parsed<Self> {
-        let total =
-            node.choice("reduction", &[("mean", Total::Mean), ("sum", Total::Sum), ("none", Total::None)])?;
-        Ok(Self { total, ignored: node.optional_int("ignore_index") })
+        let total = node.choice(
+            "reduction",
+            &[("mean", Total::Mean), ("sum", Total::Sum), ("none", Total::None)],
+        )?;
+        Ok(Self {
+            total,
+            ignored: node.optional_int("ignore_index"),
+        })
     }
 
     fn of(&self, cx: &Context<'_>, log_odds: &Operand) -> Lowered {

@@ -10,7 +10,9 @@ pub(super) const FAMILY: Family = Family {
     name: "Matrix products",
     primitives: &["matmul", "map", "reduce"],
     rows: &[
-        ("MatMul", 1, |_| single(|cx| product(cx, cx.input(0)?, cx.input(1)?))),
+        ("MatMul", 1, |_| {
+            single(|cx| product(cx, cx.input(0)?, cx.input(1)?))
+        }),
         ("Gemm", 1, gemm),
         ("Einsum", 12, super::einsum::define),
     ],
@@ -22,7 +24,10 @@ pub(super) fn product(cx: &Context<'_>, left: &Operand, right: &Operand) -> Lowe
         invalid!("{} and {} cannot be multiplied", left.dtype, right.dtype);
     }
     if left.dtype.is_integer() && left.dtype.size() < 4 {
-        return cx.cast(&cx.dot(&cx.cast(left, DType::I32)?, &cx.cast(right, DType::I32)?)?, left.dtype);
+        return cx.cast(
+            &cx.dot(&cx.cast(left, DType::I32)?, &cx.cast(right, DType::I32)?)?,
+            left.dtype,
+        );
     }
     cx.dot(left, right)
 }
@@ -34,14 +39,25 @@ fn gemm<'a>(node: &Attributes<'a>) -> Defined<'a> {
     single(move |cx| {
         let matrix = |index: usize| {
             let matrix = cx.widened(cx.input(index)?)?;
-            if transposed[index] && matrix.rank() > 1 { cx.transpose(&matrix) } else { Ok(matrix) }
+            if transposed[index] && matrix.rank() > 1 {
+                cx.transpose(&matrix)
+            } else {
+                Ok(matrix)
+            }
         };
         let scaled = |x: &Operand, factor| {
-            if factor == 1.0 { Ok(x.clone()) } else { in_floats(cx, x, |x| cx.mul(x, factor)) }
+            if factor == 1.0 {
+                Ok(x.clone())
+            } else {
+                in_floats(cx, x, |x| cx.mul(x, factor))
+            }
         };
         let mut result = scaled(&product(cx, &matrix(0)?, &matrix(1)?)?, alpha)?;
         if let Some(bias) = cx.optional(2).filter(|_| beta != 0.0) {
-            result = cx.add(&result, &cx.broadcast(&scaled(&cx.widened(bias)?, beta)?, result.shape())?)?;
+            result = cx.add(
+                &result,
+                &cx.broadcast(&scaled(&cx.widened(bias)?, beta)?, result.shape())?,
+            )?;
         }
         cx.cast(&result, cx.input(0)?.dtype)
     })

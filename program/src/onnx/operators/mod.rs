@@ -71,9 +71,14 @@ const CONTROL: Family = Family {
     rows: &[
         ("If", 1, |node| {
             let then = node.require("then_branch", Attributes::graph)?;
-            Ok(Definition::If { then, otherwise: node.require("else_branch", Attributes::graph)? })
+            Ok(Definition::If {
+                then,
+                otherwise: node.require("else_branch", Attributes::graph)?,
+            })
         }),
-        ("Loop", 1, |node| node.require("body", Attributes::graph).map(Definition::Loop)),
+        ("Loop", 1, |node| {
+            node.require("body", Attributes::graph).map(Definition::Loop)
+        }),
     ],
 };
 
@@ -113,15 +118,33 @@ pub struct OperatorInfo {
 
 /// Every operator, by family.
 pub fn operators() -> impl Iterator<Item = OperatorInfo> {
-    FAMILIES.iter().flat_map(|&Family { name: family, primitives, rows }| {
-        rows.iter().map(move |&(name, first_opset, _)| OperatorInfo { name, family, first_opset, primitives })
-    })
+    FAMILIES.iter().flat_map(
+        |&Family {
+             name: family,
+             primitives,
+             rows,
+         }| {
+            rows.iter().map(move |&(name, first_opset, _)| OperatorInfo {
+                name,
+                family,
+                first_opset,
+                primitives,
+            })
+        },
+    )
 }
 
 pub(super) fn define<'a>(attributes: &Attributes<'a>) -> Defined<'a> {
-    static ROWS: LazyLock<FxHashMap<&str, &Row>> =
-        LazyLock::new(|| FAMILIES.iter().flat_map(|family| family.rows).map(|row| (row.0, row)).collect());
-    let row = ROWS.get(attributes.node.operator.as_str()).filter(|_| is_standard(&attributes.node.domain));
+    static ROWS: LazyLock<FxHashMap<&str, &Row>> = LazyLock::new(|| {
+        FAMILIES
+            .iter()
+            .flat_map(|family| family.rows)
+            .map(|row| (row.0, row))
+            .collect()
+    });
+    let row = ROWS
+        .get(attributes.node.operator.as_str())
+        .filter(|_| is_standard(&attributes.node.domain));
     let &&(_, first_opset, define) = row.ok_or(Refusal::Form(String::new()))?;
     if attributes.opset < first_opset {
         return Err(Refusal::Form(format!("before opset {first_opset}")));

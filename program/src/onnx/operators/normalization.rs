@@ -36,7 +36,11 @@ struct Moments {
 fn moments(cx: &Context<'_>, x: &Operand, axes: &[usize]) -> Lowered<Moments> {
     let mean = cx.mean(x, axes, true)?;
     let centred = cx.sub(x, &mean)?;
-    Ok(Moments { variance: cx.mean(&cx.mul(&centred, &centred)?, axes, true)?, mean, centred })
+    Ok(Moments {
+        variance: cx.mean(&cx.mul(&centred, &centred)?, axes, true)?,
+        mean,
+        centred,
+    })
 }
 
 fn inverse_deviation(cx: &Context<'_>, variance: &Operand, epsilon: f64) -> Lowered {
@@ -44,7 +48,9 @@ fn inverse_deviation(cx: &Context<'_>, variance: &Operand, epsilon: f64) -> Lowe
 }
 
 fn standardized(cx: &Context<'_>, x: &Operand, axes: &[usize], epsilon: f64) -> Lowered {
-    let Moments { centred, variance, .. } = moments(cx, x, axes)?;
+    let Moments {
+        centred, variance, ..
+    } = moments(cx, x, axes)?;
     cx.mul(&centred, &inverse_deviation(cx, &variance, epsilon)?)
 }
 
@@ -52,7 +58,8 @@ fn standardized(cx: &Context<'_>, x: &Operand, axes: &[usize], epsilon: f64) -> 
 fn affine(cx: &Context<'_>, x: &Operand, arrange: &dyn Fn(&Operand) -> Lowered) -> Lowered {
     let fitted = |parameter| cx.broadcast(&arrange(&cx.cast(parameter, x.dtype)?)?, x.shape());
     let scaled = cx.mul(x, &fitted(cx.input(1)?)?)?;
-    cx.optional(2).map_or(Ok(scaled.clone()), |bias| cx.add(&scaled, &fitted(bias)?))
+    cx.optional(2)
+        .map_or(Ok(scaled.clone()), |bias| cx.add(&scaled, &fitted(bias)?))
 }
 
 fn axes_from(axis: i64, x: &Operand) -> Lowered<Shape> {
@@ -64,9 +71,17 @@ fn layer<'a>(node: &Attributes<'a>) -> Defined<'a> {
     let statistics_type = node.dtype("stash_type")?.unwrap_or(DType::F32);
     several(move |cx| {
         let x = cx.input(0)?;
-        let Moments { mean, centred, variance } = moments(cx, &cx.widened(x)?, &axes_from(axis, x)?)?;
+        let Moments {
+            mean,
+            centred,
+            variance,
+        } = moments(cx, &cx.widened(x)?, &axes_from(axis, x)?)?;
         let factor = inverse_deviation(cx, &variance, epsilon)?;
-        let result = affine(cx, &cx.mul(&centred, &factor)?, &|parameter| Ok(parameter.clone()))?;
+        let result = affine(
+            cx,
+            &cx.mul(&centred, &factor)?,
+            &|parameter| Ok(parameter.clone()),
+        )?;
         Ok(smallvec![
             cx.cast(&result, x.dtype)?,
             cx.cast(&mean, statistics_type)?,
@@ -80,42 +95,65 @@ fn root_mean_square<'a>(node: &Attributes<'a>) -> Defined<'a> {
     let (axis, epsilon) = (node.int("axis", -1), node.float("epsilon", DEFAULT_EPSILON));
     single(move |cx| {
         let x = cx.widened(cx.input(0)?)?;
-        let factor =
-            inverse_deviation(cx, &cx.mean(&cx.mul(&x, &x)?, &axes_from(axis, &x)?, true)?, epsilon)?;
-        cx.cast(&affine(cx, &cx.mul(&x, &factor)?, &|scale| Ok(scale.clone()))?, cx.input(1)?.dtype)
+        let factor = inverse_deviation(
+            cx,
+            &cx.mean(&cx.mul(&x, &x)?, &axes_from(axis, &x)?, true)?,
+            epsilon,
+        )?;
+        cx.cast(
+            &affine(cx, &cx.mul(&x, &factor)?, &|scale| Ok(scale.clone()))?,
+            cx.input(1)?.dtype,
+        )
     })
 }
 
 /// One multiplication and one addition by folded constants, which join the convolution before them.
 fn batch<'a>(node: &Attributes<'a>) -> Defined<'a> {
-    let (epsilon, momentum) = (node.float("epsilon", DEFAULT_EPSILON), node.float("momentum", 0.9));
+    let (epsilon, momentum) = (
+        node.float("epsilon", DEFAULT_EPSILON),
+        node.float("momentum", 0.9),
+    );
     let is_training = node.flag("training_mode", false);
     if !node.flag("spatial", true)
         || (!is_training && node.node.outputs.iter().skip(1).any(|name| !name.is_empty()))
     {
-        return Err(Refusal::Form("with the training outputs or `spatial` of opsets before 14".into()));
+        return Err(Refusal::Form(
+            "with the training outputs or `spatial` of opsets before 14".into(),
+        ));
     }
     several(move |cx| {
         let x = cx.widened(cx.input(0)?)?;
         let per_channel = |index| {
             let parameter = cx.cast(cx.input(index)?, x.dtype)?;
-            if x.rank() == 1 { Ok(parameter) } else { cx.along(&parameter, 1, x.rank()) }
+            if x.rank() == 1 {
+                Ok(parameter)
+            } else {
+                cx.along(&parameter, 1, x.rank())
+            }
         };
         let (mut mean, mut variance) = (per_channel(3)?, per_channel(4)?);
         let mut running = Vec::new();
         if is_training {
-            let seen = moments(cx, &x, &(0..x.rank()).filter(|&axis| axis != 1).collect::<Shape>())?;
+            let seen = moments(
+                cx,
+                &x,
+                &(0..x.rank()).filter(|&axis| axis != 1).collect::<Shape>(),
+            )?;
             for (index, used, seen) in [(3, &mut mean, seen.mean), (4, &mut variance, seen.variance)] {
                 let blend = cx.add(&cx.mul(&*used, momentum)?, &cx.mul(&seen, 1.0 - momentum)?)?;
-                running
-                    .push(cx.cast(&cx.reshape(&blend, cx.input(index)?.shape())?, cx.input(index)?.dtype)?);
+                running.push(cx.cast(
+                    &cx.reshape(&blend, cx.input(index)?.shape())?,
+                    cx.input(index)?.dtype,
+                )?);
                 *used = seen;
             }
         }
         let factor = cx.div(&per_channel(1)?, &cx.sqrt(&cx.add(&variance, epsilon)?)?)?;
         let shift = cx.sub(&per_channel(2)?, &cx.mul(&mean, &factor)?)?;
         let result = cx.broadcast(&cx.add(&cx.mul(&x, &factor)?, &shift)?, x.shape())?;
-        Ok(std::iter::once(cx.cast(&result, cx.input(0)?.dtype)?).chain(running).collect())
+        Ok(std::iter::once(cx.cast(&result, cx.input(0)?.dtype)?)
+            .chain(running)
+            .collect())
     })
 }
 
@@ -123,9 +161,11 @@ fn instance<'a>(node: &Attributes<'a>) -> Defined<'a> {
     let epsilon = node.float("epsilon", DEFAULT_EPSILON);
     single(move |cx| {
         cx.in_wide(cx.input(0)?, |x| {
-            affine(cx, &standardized(cx, x, &spatial_axes(x), epsilon)?, &|parameter| {
-                cx.along(parameter, 1, x.rank())
-            })
+            affine(
+                cx,
+                &standardized(cx, x, &spatial_axes(x), epsilon)?,
+                &|parameter| cx.along(parameter, 1, x.rank()),
+            )
         })
     })
 }
@@ -143,7 +183,10 @@ fn group<'a>(node: &Attributes<'a>) -> Defined<'a> {
             let grouped = cx.reshape(x, &[*batch, groups, channels / groups, space.iter().product()])?;
             let arrange =
                 |parameter: &Operand| cx.reshape(parameter, &[groups, parameter.view.len() / groups, 1]);
-            cx.reshape(&affine(cx, &standardized(cx, &grouped, &[2, 3], epsilon)?, &arrange)?, x.shape())
+            cx.reshape(
+                &affine(cx, &standardized(cx, &grouped, &[2, 3], epsilon)?, &arrange)?,
+                x.shape(),
+            )
         })
     })
 }
@@ -154,7 +197,9 @@ fn mean_variance<'a>(node: &Attributes<'a>) -> Defined<'a> {
     single(move |cx| {
         cx.in_wide(cx.input(0)?, |x| {
             let axes = axes_or_all(Some(&axes[..]).filter(|axes| !axes.is_empty()), x.rank())?;
-            let Moments { centred, variance, .. } = moments(cx, x, &axes)?;
+            let Moments {
+                centred, variance, ..
+            } = moments(cx, x, &axes)?;
             cx.div(&centred, &cx.add(&cx.sqrt(&variance)?, epsilon)?)
         })
     })
@@ -164,8 +209,9 @@ fn lp<'a>(node: &Attributes<'a>) -> Defined<'a> {
     let (axis, order) = (node.int("axis", -1), node.int("p", 2));
     single(move |cx| {
         cx.in_wide(cx.input(0)?, |x| {
-            let norm =
-                norm_from(cx, x, order, &|powers| cx.sum(powers, &[resolve_axis(axis, x.rank())?], true))?;
+            let norm = norm_from(cx, x, order, &|powers| {
+                cx.sum(powers, &[resolve_axis(axis, x.rank())?], true)
+            })?;
             cx.choose(&cx.equal(&norm, 0.0)?, 0.0, &cx.div(x, &norm)?)
         })
     })

@@ -16,7 +16,10 @@ pub(super) const FAMILY: Family = Family {
         ("CumProd", 26, |node| running(node, 1.0, running_product)),
         ("TopK", 1, top),
         ("NonZero", 9, |_| {
-            Ok(Definition::Counted { count: count_set(0), lowering: lower::single(non_zero) })
+            Ok(Definition::Counted {
+                count: count_set(0),
+                lowering: lower::single(non_zero),
+            })
         }),
         ("Compress", 9, compress),
     ],
@@ -36,7 +39,13 @@ fn running<'a>(
         let oriented = |x: Operand| if is_reversed { cx.flip(&x, last) } else { x };
         let mut rows = oriented(cx.move_axis(x, axis, last));
         if is_exclusive && len > 0 {
-            rows = cx.pad(&cx.narrow(&rows, last, 0, len - 1)?, last, 1, 0, &cx.literal(x.dtype, empty))?;
+            rows = cx.pad(
+                &cx.narrow(&rows, last, 0, len - 1)?,
+                last,
+                1,
+                0,
+                &cx.literal(x.dtype, empty),
+            )?;
         }
         Ok(cx.move_axis(&oriented(cx.in_wide(&rows, |rows| scan(cx, rows))?), last, axis))
     })
@@ -46,22 +55,43 @@ fn running<'a>(
 fn running_product(cx: &Context<'_>, x: &Operand) -> Lowered {
     let (last, one) = (x.rank() - 1, cx.literal(x.dtype, 1.0));
     let len = x.shape()[last];
-    let mut distances = (0..usize::BITS).map(|round| 1 << round).take_while(|&distance| distance < len);
+    let mut distances = (0..usize::BITS)
+        .map(|round| 1 << round)
+        .take_while(|&distance| distance < len);
     distances.try_fold(x.clone(), |products, distance| {
-        cx.mul(&products, &cx.pad(&cx.narrow(&products, last, 0, len - distance)?, last, distance, 0, &one)?)
+        cx.mul(
+            &products,
+            &cx.pad(
+                &cx.narrow(&products, last, 0, len - distance)?,
+                last,
+                distance,
+                0,
+                &one,
+            )?,
+        )
     })
 }
 
 fn top<'a>(node: &Attributes<'a>) -> Defined<'a> {
     node.ignore(&["sorted"]);
-    let (axis, is_largest, listed) =
-        (node.int("axis", -1), node.flag("largest", true), node.optional_int("k"));
+    let (axis, is_largest, listed) = (
+        node.int("axis", -1),
+        node.flag("largest", true),
+        node.optional_int("k"),
+    );
     several(move |cx| {
         let x = cx.input(0)?;
-        let count = to_size(if let Some(count) = listed { count } else { cx.number(1)?.to_i128() as i64 })?;
+        let count = to_size(if let Some(count) = listed {
+            count
+        } else {
+            cx.number(1)?.to_i128() as i64
+        })?;
         let (axis, last) = (resolve_axis(axis, x.rank())?, x.rank() - 1);
-        let positions =
-            cx.move_axis(&cx.arg_sort(&cx.move_axis(x, axis, last), count, is_largest)?, last, axis);
+        let positions = cx.move_axis(
+            &cx.arg_sort(&cx.move_axis(x, axis, last), count, is_largest)?,
+            last,
+            axis,
+        );
         Ok(smallvec![take_along(cx, x, axis, &positions)?, positions])
     })
 }
@@ -82,9 +112,21 @@ fn set_positions(cx: &Context<'_>, x: &Operand) -> Lowered {
     // Place 0 takes the positions of the zeros, and is then dropped.
     let places = cx.mul(&cx.scan(&flags)?, &flags)?;
     let (list, len) = (cx.filled(Scalar::of(0i64), &[count + 1])?, x.view.len());
-    let index = [(places, IndexedAxis { extent: count + 1, stride: 1 })];
+    let index = [(
+        places,
+        IndexedAxis {
+            extent: count + 1,
+            stride: 1,
+        },
+    )];
     cx.narrow(
-        &cx.scatter(&list, &cx.positions(len)?, View::from_axes(0, [(len, 0)]), &index, None)?,
+        &cx.scatter(
+            &list,
+            &cx.positions(len)?,
+            View::from_axes(0, [(len, 0)]),
+            &index,
+            None,
+        )?,
         0,
         1,
         count,
@@ -95,10 +137,16 @@ fn non_zero(cx: &Context<'_>) -> Lowered {
     let x = cx.input(0)?;
     let (positions, dense) = (cx.unsqueeze(&set_positions(cx, x)?, 0), View::dense(x.shape()));
     let column = |entry: &dyn Fn(usize) -> i64| {
-        cx.along(&cx.table(DType::I64, x.rank(), &|axis| Scalar::of(entry(axis)))?, 0, 2)
+        cx.along(
+            &cx.table(DType::I64, x.rank(), &|axis| Scalar::of(entry(axis)))?,
+            0,
+            2,
+        )
     };
-    let (strides, sizes) =
-        (column(&|axis| dense.strides[axis] as i64)?, column(&|axis| dense.shape[axis] as i64)?);
+    let (strides, sizes) = (
+        column(&|axis| dense.strides[axis] as i64)?,
+        column(&|axis| dense.shape[axis] as i64)?,
+    );
     cx.rem(&cx.div(&positions, &strides)?, &sizes)
 }
 
@@ -115,5 +163,8 @@ fn compress<'a>(node: &Attributes<'a>) -> Defined<'a> {
             None => cx.take(&cx.reshape(x, &[x.view.len()])?, 0, &positions),
         }
     });
-    Ok(Definition::Counted { count: count_set(1), lowering })
+    Ok(Definition::Counted {
+        count: count_set(1),
+        lowering,
+    })
 }

@@ -33,8 +33,11 @@ fn pad<'a>(node: &Attributes<'a>) -> Defined<'a> {
         ("edge", Some(|position, size| position.clamp(0, size - 1))),
         ("wrap", Some(i64::rem_euclid)),
     ];
-    let (border, listed, value) =
-        (node.choice("mode", &borders)?, node.ints("pads"), node.float("value", 0.0));
+    let (border, listed, value) = (
+        node.choice("mode", &borders)?,
+        node.ints("pads"),
+        node.float("value", 0.0),
+    );
     single(move |cx| {
         let x = cx.input(0)?;
         let axes = axes_or_all(cx.optional_ints(3)?.as_deref(), x.rank())?;
@@ -82,7 +85,11 @@ fn resized(
             cx.take(
                 &kept,
                 axis,
-                &cx.table(DType::I64, size.saturating_add(before).saturating_add(after), &source)?,
+                &cx.table(
+                    DType::I64,
+                    size.saturating_add(before).saturating_add(after),
+                    &source,
+                )?,
             )
         }
         _ => cx.pad(&kept, axis, before, after, fill),
@@ -99,7 +106,14 @@ fn center_crop_pad<'a>(node: &Attributes<'a>) -> Defined<'a> {
         }
         axes.iter().zip(sizes).try_fold(x.clone(), |x, (&axis, size)| {
             let change = size as i64 - x.shape()[axis] as i64;
-            resized(cx, &x, axis, [change / 2, change - change / 2], None, &cx.literal(x.dtype, 0.0))
+            resized(
+                cx,
+                &x,
+                axis,
+                [change / 2, change - change / 2],
+                None,
+                &cx.literal(x.dtype, 0.0),
+            )
         })
     })
 }

@@ -23,8 +23,10 @@ pub(super) const FAMILY: Family = Family {
 
 fn read(node: &Attributes<'_>) -> Parsed<(Geometry, Shape)> {
     let geometry = Geometry::read(node)?;
-    let kernel =
-        geometry.kernel.clone().ok_or_else(|| Refusal::invalid("it lacks the attribute `kernel_shape`"))?;
+    let kernel = geometry
+        .kernel
+        .clone()
+        .ok_or_else(|| Refusal::invalid("it lacks the attribute `kernel_shape`"))?;
     Ok((geometry, kernel))
 }
 
@@ -39,8 +41,11 @@ fn max_pool<'a>(node: &Attributes<'a>) -> Defined<'a> {
             if is_column_major {
                 let order: Shape = [0, 1].into_iter().chain((2..x.rank()).rev()).collect();
                 let numbered = cx.reshape(&cx.positions(x.view.len())?, cx.permute(x, &order)?.shape())?;
-                positions =
-                    cx.take(&cx.reshape(&cx.permute(&numbered, &order)?, &[x.view.len()])?, 0, &positions)?;
+                positions = cx.take(
+                    &cx.reshape(&cx.permute(&numbered, &order)?, &[x.view.len()])?,
+                    0,
+                    &positions,
+                )?;
             }
             outputs.push(positions);
         }
@@ -57,13 +62,25 @@ fn positions_of(
     axes: &[Axis],
 ) -> Lowered {
     let nowhere = cx.filled(Scalar::highest(DType::I64), &[])?;
-    let positions =
-        unfold(cx, &cx.reshape(&cx.positions(x.view.len())?, x.shape())?, window, axes, &nowhere)?;
+    let positions = unfold(
+        cx,
+        &cx.reshape(&cx.positions(x.view.len())?, x.shape())?,
+        window,
+        axes,
+        &nowhere,
+    )?;
     let elements = unfold(cx, x, window, axes, &cx.literal(x.dtype, 0.0))?;
     let taps: Shape = (x.rank()..elements.rank()).collect();
-    let greatest = taps.iter().fold(greatest.clone(), |greatest, &axis| cx.unsqueeze(&greatest, axis));
+    let greatest = taps
+        .iter()
+        .fold(greatest.clone(), |greatest, &axis| cx.unsqueeze(&greatest, axis));
     let is_greatest = cx.or(&cx.equal(&elements, &greatest)?, &cx.is_nan(&elements)?)?;
-    cx.reduce(ReduceOp::Min, &cx.select(&is_greatest, &positions, &nowhere)?, &taps, false)
+    cx.reduce(
+        ReduceOp::Min,
+        &cx.select(&is_greatest, &positions, &nowhere)?,
+        &taps,
+        false,
+    )
 }
 
 /// `[batch, channels, output.., kernel..]`: each window's elements, with `fill` for padding.
@@ -71,7 +88,13 @@ fn unfold(cx: &Context<'_>, x: &Operand, window: &Window, axes: &[Axis], fill: &
     let mut padded = x.clone();
     for (at, (axis, &count)) in (2..).zip(axes.iter().zip(&window.output)) {
         let reach = count.saturating_sub(1) * axis.stride + axis.span();
-        padded = cx.pad(&padded, at, axis.before, reach.saturating_sub(axis.before + axis.input), fill)?;
+        padded = cx.pad(
+            &padded,
+            at,
+            axis.before,
+            reach.saturating_sub(axis.before + axis.input),
+            fill,
+        )?;
     }
     let steps = |counts: &Shape, steps: &Shape| -> Vec<_> {
         let strides = padded.view.strides[2..].iter().zip(steps);
@@ -81,8 +104,15 @@ fn unfold(cx: &Context<'_>, x: &Operand, window: &Window, axes: &[Axis], fill: &
             .zip(strides.map(|(stride, &step)| stride.saturating_mul(step as isize)))
             .collect()
     };
-    let axes = padded.view.axes().take(2).chain(steps(&window.output, &window.strides));
-    let view = View::from_axes(padded.view.offset, axes.chain(steps(&window.size, &window.dilations)));
+    let axes = padded
+        .view
+        .axes()
+        .take(2)
+        .chain(steps(&window.output, &window.strides));
+    let view = View::from_axes(
+        padded.view.offset,
+        axes.chain(steps(&window.size, &window.dilations)),
+    );
     cx.broadcast(&padded.with_view(view.clone()), &view.shape)
 }
 
@@ -115,9 +145,17 @@ fn average_pool<'a>(node: &Attributes<'a>) -> Defined<'a> {
 /// How many of a window's elements along one axis lie in the input, or in the padded input.
 fn counted(axis: &Axis, position: usize, counts_padding: bool) -> usize {
     let end = axis.before + axis.input;
-    let (low, high) = if counts_padding { (0, end + axis.after) } else { (axis.before, end) };
-    let taps_below =
-        |bound: usize| bound.saturating_sub(position * axis.stride).div_ceil(axis.dilation).min(axis.kernel);
+    let (low, high) = if counts_padding {
+        (0, end + axis.after)
+    } else {
+        (axis.before, end)
+    };
+    let taps_below = |bound: usize| {
+        bound
+            .saturating_sub(position * axis.stride)
+            .div_ceil(axis.dilation)
+            .min(axis.kernel)
+    };
     taps_below(high) - taps_below(low)
 }
 
@@ -125,7 +163,9 @@ fn lp_pool<'a>(node: &Attributes<'a>) -> Defined<'a> {
     let ((geometry, kernel), order) = (read(node)?, node.int("p", 2));
     single(move |cx| {
         cx.in_wide(cx.input(0)?, |x| {
-            norm_from(cx, x, order, &|powers| cx.pool(ReduceOp::Sum, powers, geometry.window(x, &kernel)?.0))
+            norm_from(cx, x, order, &|powers| {
+                cx.pool(ReduceOp::Sum, powers, geometry.window(x, &kernel)?.0)
+            })
         })
     })
 }
@@ -133,11 +173,16 @@ fn lp_pool<'a>(node: &Attributes<'a>) -> Defined<'a> {
 /// The sums over neighbouring channels are a pool, with the channels as a spatial axis.
 fn local_response<'a>(node: &Attributes<'a>) -> Defined<'a> {
     let size = to_size(node.require("size", Attributes::optional_int)?)?;
-    let (alpha, beta, bias) =
-        (node.float("alpha", 0.0001), node.float("beta", 0.75), node.float("bias", 1.0));
+    let (alpha, beta, bias) = (
+        node.float("alpha", 0.0001),
+        node.float("beta", 0.75),
+        node.float("bias", 1.0),
+    );
     single(move |cx| {
         cx.in_wide(cx.input(0)?, |x| {
-            let [batch, channels, space @ ..] = x.shape() else { invalid!("its input has no channels") };
+            let [batch, channels, space @ ..] = x.shape() else {
+                invalid!("its input has no channels")
+            };
             let squares = cx.reshape(&cx.mul(x, x)?, &[*batch, 1, *channels, space.iter().product()])?;
             let [_, _, channels, plane] = sizes(&squares)?;
             let axis = |input, kernel: usize| Axis {
@@ -148,7 +193,10 @@ fn local_response<'a>(node: &Attributes<'a>) -> Defined<'a> {
                 before: kernel.saturating_sub(1) / 2,
                 after: kernel / 2,
             };
-            let window = window_of(&[axis(channels, size), axis(plane, 1)], smallvec![channels, plane]);
+            let window = window_of(
+                &[axis(channels, size), axis(plane, 1)],
+                smallvec![channels, plane],
+            );
             let sums = cx.reshape(&cx.pool(ReduceOp::Sum, &squares, window)?, x.shape())?;
             let base = cx.add(&cx.mul(&sums, alpha / size as f64)?, bias)?;
             cx.mul(x, &cx.binary(BinaryOp::Pow, &base, &cx.literal(x.dtype, -beta))?)

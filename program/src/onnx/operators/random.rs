@@ -33,8 +33,12 @@ fn seed_of(node: &Attributes<'_>) -> u64 {
 
 /// A bijection of `U32` in which each bit of the input flips about half of the result's.
 fn scramble(cx: &Context<'_>, x: &Operand) -> Lowered {
-    let folded =
-        |x: &Operand, shift| cx.xor(x, &cx.binary(BinaryOp::ShiftRight, x, &cx.literal(DType::U32, shift))?);
+    let folded = |x: &Operand, shift| {
+        cx.xor(
+            x,
+            &cx.binary(BinaryOp::ShiftRight, x, &cx.literal(DType::U32, shift))?,
+        )
+    };
     let x = cx.mul(&folded(x, 16.0)?, f64::from(0x85eb_ca6b_u32))?;
     folded(&cx.mul(&folded(&x, 13.0)?, f64::from(0xc2b2_ae35_u32))?, 16.0)
 }
@@ -49,9 +53,19 @@ fn draw(cx: &Context<'_>, seed: u64, shape: &[usize]) -> Lowered {
     }
     let len = cx.filled(Scalar::of(false), shape)?.view.len();
     let positions = cx.cast(&cx.deferred(&cx.positions(len)?)?, DType::U32)?;
-    let bits = scramble(cx, &cx.xor(&scramble(cx, &cx.add(&positions, &word(seed)?)?)?, &key)?)?;
-    let top = cx.binary(BinaryOp::ShiftRight, &bits, &cx.literal(DType::U32, f64::from(32 - KEPT_BITS)))?;
-    cx.reshape(&cx.mul(&cx.add(&cx.cast(&top, DType::F32)?, 0.5)?, 2f64.powi(-KEPT_BITS))?, shape)
+    let bits = scramble(
+        cx,
+        &cx.xor(&scramble(cx, &cx.add(&positions, &word(seed)?)?)?, &key)?,
+    )?;
+    let top = cx.binary(
+        BinaryOp::ShiftRight,
+        &bits,
+        &cx.literal(DType::U32, f64::from(32 - KEPT_BITS)),
+    )?;
+    cx.reshape(
+        &cx.mul(&cx.add(&cx.cast(&top, DType::F32)?, 0.5)?, 2f64.powi(-KEPT_BITS))?,
+        shape,
+    )
 }
 
 /// `standard` draws numbers, which are then multiplied by `spread` and moved by `origin`.
@@ -71,8 +85,10 @@ fn generator<'a>(
         if !dtype.is_float() {
             invalid!("it draws floats, not {dtype}");
         }
-        let numbers =
-            cx.cast(&standard(cx, seed, shape)?, if dtype == DType::F16 { DType::F32 } else { dtype })?;
+        let numbers = cx.cast(
+            &standard(cx, seed, shape)?,
+            if dtype == DType::F16 { DType::F32 } else { dtype },
+        )?;
         cx.cast(&cx.add(&cx.scaled(&numbers, spread)?, origin)?, dtype)
     })))
 }
@@ -84,11 +100,16 @@ fn uniform<'a>(node: &Attributes<'a>) -> Defined<'a> {
 
 /// By the Box-Muller transform.
 fn normal<'a>(node: &Attributes<'a>) -> Defined<'a> {
-    generator(node, node.float("scale", 1.0), node.float("mean", 0.0), |cx, seed, shape| {
-        let radius = cx.sqrt(&cx.mul(&cx.log(&draw(cx, seed, shape)?)?, -2.0)?)?;
-        let angle = cx.mul(&draw(cx, Fingerprint::new().number(seed).finish(), shape)?, TAU)?;
-        cx.mul(&radius, &cx.unary(UnaryOp::Cos, &angle)?)
-    })
+    generator(
+        node,
+        node.float("scale", 1.0),
+        node.float("mean", 0.0),
+        |cx, seed, shape| {
+            let radius = cx.sqrt(&cx.mul(&cx.log(&draw(cx, seed, shape)?)?, -2.0)?)?;
+            let angle = cx.mul(&draw(cx, Fingerprint::new().number(seed).finish(), shape)?, TAU)?;
+            cx.mul(&radius, &cx.unary(UnaryOp::Cos, &angle)?)
+        },
+    )
 }
 
 /// Changes nothing unless its third input asks for training.
@@ -101,8 +122,9 @@ fn dropout<'a>(node: &Attributes<'a>) -> Defined<'a> {
             let mask = Scalar::from_i128(if has_bool_mask { DType::Bool } else { x.dtype }, 1);
             return Ok(smallvec![x.clone(), cx.filled(mask, x.shape())?]);
         }
-        let ratio =
-            cx.optional(1).map_or(Ok(cx.literal(DType::F32, 0.5)), |ratio| cx.cast(ratio, DType::F32))?;
+        let ratio = cx.optional(1).map_or(Ok(cx.literal(DType::F32, 0.5)), |ratio| {
+            cx.cast(ratio, DType::F32)
+        })?;
         let is_kept = cx.less(&ratio, &draw(cx, seed, x.shape())?)?;
         let scaled = cx.in_wide(x, |x| cx.div(x, &cx.cast(&cx.sub(1.0, &ratio)?, x.dtype)?))?;
         Ok(smallvec![cx.choose(&is_kept, &scaled, 0.0)?, is_kept])

@@ -16,14 +16,18 @@ pub(super) const FAMILY: Family = Family {
         ("GRU", 7, |node| {
             define(
                 node,
-                Cell::Gru { resets_last: node.flag("linear_before_reset", false) },
+                Cell::Gru {
+                    resets_last: node.flag("linear_before_reset", false),
+                },
                 &["Sigmoid", "Tanh"],
             )
         }),
         ("LSTM", 7, |node| {
             define(
                 node,
-                Cell::Lstm { couples_gates: node.flag("input_forget", false) },
+                Cell::Lstm {
+                    couples_gates: node.flag("input_forget", false),
+                },
                 &["Sigmoid", "Tanh", "Tanh"],
             )
         }),
@@ -73,8 +77,11 @@ struct Pass<'a, 'c> {
 
 fn define<'a>(node: &Attributes<'a>, cell: Cell, defaults: &[&str]) -> Defined<'a> {
     node.ignore(&["hidden_size"]);
-    let choices: [(_, &[bool]); 3] =
-        [("forward", &[false]), ("reverse", &[true]), ("bidirectional", &[false, true])];
+    let choices: [(_, &[bool]); 3] = [
+        ("forward", &[false]),
+        ("reverse", &[true]),
+        ("bidirectional", &[false, true]),
+    ];
     let directions = node.choice("direction", &choices)?;
     let activations = activations(node, defaults, directions.len())?;
     let layer = Layer {
@@ -91,10 +98,18 @@ fn define<'a>(node: &Attributes<'a>, cell: Cell, defaults: &[&str]) -> Defined<'
 fn activations(node: &Attributes<'_>, defaults: &[&str], directions: usize) -> Parsed<Vec<Activation>> {
     let count = defaults.len() * directions;
     let names: Vec<String> = match node.get("activations").filter(|listed| !listed.texts.is_empty()) {
-        Some(listed) => {
-            listed.texts.iter().take(count).map(|name| String::from_utf8_lossy(name).into()).collect()
-        }
-        None => defaults.iter().cycle().take(count).map(|&name| name.into()).collect(),
+        Some(listed) => listed
+            .texts
+            .iter()
+            .take(count)
+            .map(|name| String::from_utf8_lossy(name).into())
+            .collect(),
+        None => defaults
+            .iter()
+            .cycle()
+            .take(count)
+            .map(|&name| name.into())
+            .collect(),
     };
     if names.len() != count {
         return Err(Refusal::invalid(format!("it needs {count} activations")));
@@ -112,14 +127,24 @@ fn activations(node: &Attributes<'_>, defaults: &[&str], directions: usize) -> P
             "thresholdedrelu" => (|cx, x, alpha, _| thresholded_relu(cx, x, alpha), Some(1.0), None),
             "elu" => (|cx, x, alpha, _| elu(cx, x, alpha), Some(1.0), None),
             "hardsigmoid" => (hard_sigmoid, Some(0.2), Some(0.5)),
-            "affine" => (|cx, x, alpha, beta| cx.add(&cx.mul(x, alpha)?, beta), Some(1.0), Some(0.0)),
-            "scaledtanh" => {
-                (|cx, x, alpha, beta| cx.mul(&cx.tanh(&cx.mul(x, beta)?)?, alpha), Some(1.0), Some(1.0))
-            }
+            "affine" => (
+                |cx, x, alpha, beta| cx.add(&cx.mul(x, alpha)?, beta),
+                Some(1.0),
+                Some(0.0),
+            ),
+            "scaledtanh" => (
+                |cx, x, alpha, beta| cx.mul(&cx.tanh(&cx.mul(x, beta)?)?, alpha),
+                Some(1.0),
+                Some(1.0),
+            ),
             _ => return Err(Refusal::Form(format!("with the activation `{name}`"))),
         };
         let alpha = alpha.map_or(0.0, |default| alphas.next().unwrap_or(default));
-        Ok(Activation(formula, alpha, beta.map_or(0.0, |default| betas.next().unwrap_or(default))))
+        Ok(Activation(
+            formula,
+            alpha,
+            beta.map_or(0.0, |default| betas.next().unwrap_or(default)),
+        ))
     };
     names.iter().map(activation).collect()
 }
@@ -128,7 +153,10 @@ impl Layer {
     fn lower(&self, cx: &Context<'_>) -> Lowered<Outputs> {
         let x = self.time_major(cx, cx.input(0)?)?;
         if x.shape()[0] > LONGEST_SEQUENCE {
-            invalid!("the sequence has {} steps, and the limit is {LONGEST_SEQUENCE}", x.shape()[0]);
+            invalid!(
+                "the sequence has {} steps, and the limit is {LONGEST_SEQUENCE}",
+                x.shape()[0]
+            );
         }
         let runs = (0..self.directions.len())
             .map(|direction| self.run(cx, &x, direction))
@@ -138,14 +166,25 @@ impl Layer {
             let axis = usize::from(output == 0);
             let parts: Vec<_> = runs.iter().map(|run| cx.unsqueeze(&run[output], axis)).collect();
             let result = cx.cast(&cx.concat(&parts, axis)?, cx.input(0)?.dtype)?;
-            Ok(if self.is_batch_first { cx.move_axis(&result, axis + 1, 0) } else { result })
+            Ok(if self.is_batch_first {
+                cx.move_axis(&result, axis + 1, 0)
+            } else {
+                result
+            })
         };
         (0..runs[0].len()).map(joined).collect()
     }
 
     /// The input or a first state, with its batch as the second of three axes.
     fn time_major(&self, cx: &Context<'_>, x: &Operand) -> Lowered {
-        cx.permute(&cx.widened(x)?, if self.is_batch_first { &[1, 0, 2] } else { &[0, 1, 2] })
+        cx.permute(
+            &cx.widened(x)?,
+            if self.is_batch_first {
+                &[1, 0, 2]
+            } else {
+                &[0, 1, 2]
+            },
+        )
     }
 
     /// One direction's sequence, then its last states.
@@ -153,16 +192,29 @@ impl Layer {
         let (pass, projected) = Pass::new(cx, self, x, direction)?;
         let ([steps, batch, _], zero) = (sizes(x)?, Scalar::from_i128(x.dtype, 0));
         let first_state = |state| match cx.optional(FIRST_STATE + state) {
-            Some(given) => {
-                cx.broadcast(&cx.pick(&self.time_major(cx, given)?, 0, direction)?, &[batch, pass.hidden])
-            }
+            Some(given) => cx.broadcast(
+                &cx.pick(&self.time_major(cx, given)?, 0, direction)?,
+                &[batch, pass.hidden],
+            ),
             None => cx.filled(zero, &[batch, pass.hidden]),
         };
-        let state_count = if matches!(self.cell, Cell::Lstm { .. }) { 2 } else { 1 };
+        let state_count = if matches!(self.cell, Cell::Lstm { .. }) {
+            2
+        } else {
+            1
+        };
         let mut states = (0..state_count).map(first_state).collect::<Lowered<Vec<_>>>()?;
-        let lengths = cx.optional(LENGTHS).filter(|lengths| !cx.is_all(lengths, steps as f64));
+        let lengths = cx
+            .optional(LENGTHS)
+            .filter(|lengths| !cx.is_all(lengths, steps as f64));
         let mut sequence = vec![cx.filled(zero, &[0, batch, pass.hidden])?; steps.max(1)];
-        for step in (0..steps).map(|step| if self.directions[direction] { steps - 1 - step } else { step }) {
+        for step in (0..steps).map(|step| {
+            if self.directions[direction] {
+                steps - 1 - step
+            } else {
+                step
+            }
+        }) {
             let mut next = pass.step(&cx.pick(&projected, 0, step)?, &states)?;
             let mut shown = next[0].clone();
             if let Some(lengths) = lengths {
@@ -206,10 +258,23 @@ impl<'a, 'c> Pass<'a, 'c> {
         }
         let each = layer.activations.len() / layer.directions.len();
         let activations = &layer.activations[direction * each..][..each];
-        let peepholes =
-            cx.optional(PEEPHOLES).map(|peepholes| cx.reshape(&own(peepholes)?, &[3, hidden])).transpose()?;
+        let peepholes = cx
+            .optional(PEEPHOLES)
+            .map(|peepholes| cx.reshape(&own(peepholes)?, &[3, hidden]))
+            .transpose()?;
         let projected = cx.broadcast(&projected, &[x.shape()[0], x.shape()[1], width])?;
-        Ok((Self { cx, layer, activations, hidden, recurrence, reset_bias, peepholes }, projected))
+        Ok((
+            Self {
+                cx,
+                layer,
+                activations,
+                hidden,
+                recurrence,
+                reset_bias,
+                peepholes,
+            },
+            projected,
+        ))
     }
 
     fn activate(&self, which: usize, x: &Operand) -> Lowered {
@@ -230,16 +295,22 @@ impl<'a, 'c> Pass<'a, 'c> {
     fn recur(&self, state: &Operand, first: usize, count: usize) -> Lowered {
         let weights = self.gates(&self.recurrence, first, count)?;
         if self.cx.is_all(state, 0.0) {
-            return self
-                .cx
-                .filled(Scalar::from_i128(state.dtype, 0), &[state.shape()[0], weights.shape()[1]]);
+            return self.cx.filled(
+                Scalar::from_i128(state.dtype, 0),
+                &[state.shape()[0], weights.shape()[1]],
+            );
         }
         self.cx.matmul(state, &weights)
     }
 
     fn step(&self, input: &Operand, states: &[Operand]) -> Lowered<Vec<Operand>> {
         match self.layer.cell {
-            Cell::Plain => Ok(vec![self.activate(0, &self.cx.add(&self.recur(&states[0], 0, 1)?, input)?)?]),
+            Cell::Plain => {
+                Ok(vec![self.activate(
+                    0,
+                    &self.cx.add(&self.recur(&states[0], 0, 1)?, input)?,
+                )?])
+            }
             Cell::Gru { resets_last } => Ok(vec![self.gru_step(input, &states[0], resets_last)?]),
             Cell::Lstm { couples_gates } => self.lstm_step(input, &states[0], &states[1], couples_gates),
         }
@@ -248,8 +319,12 @@ impl<'a, 'c> Pass<'a, 'c> {
     fn gru_step(&self, input: &Operand, state: &Operand, resets_last: bool) -> Lowered {
         let cx = self.cx;
         let recurred = self.recur(state, 0, if resets_last { 3 } else { 2 })?;
-        let gate =
-            |gate| self.activate(0, &cx.add(&self.gates(&recurred, gate, 1)?, &self.gates(input, gate, 1)?)?);
+        let gate = |gate| {
+            self.activate(
+                0,
+                &cx.add(&self.gates(&recurred, gate, 1)?, &self.gates(input, gate, 1)?)?,
+            )
+        };
         let (update, reset) = (gate(0)?, gate(1)?);
         let remembered = match (resets_last, &self.reset_bias) {
             (true, Some(bias)) => cx.mul(&reset, &cx.add(&self.gates(&recurred, 2, 1)?, bias)?)?,
@@ -257,7 +332,10 @@ impl<'a, 'c> Pass<'a, 'c> {
             (false, _) => self.recur(&cx.mul(&reset, state)?, 2, 1)?,
         };
         let candidate = self.activate(1, &cx.add(&remembered, &self.gates(input, 2, 1)?)?)?;
-        cx.add(&cx.mul(&cx.sub(1.0, &update)?, &candidate)?, &cx.mul(&update, state)?)
+        cx.add(
+            &cx.mul(&cx.sub(1.0, &update)?, &candidate)?,
+            &cx.mul(&update, state)?,
+        )
     }
 
     /// The gates are stored in the order input, output, forget, candidate.
@@ -272,13 +350,22 @@ impl<'a, 'c> Pass<'a, 'c> {
         let sums = cx.add(&self.recur(state, 0, 4)?, input)?;
         let gate = |gate, memory: &Operand| {
             let sum = self.gates(&sums, gate, 1)?;
-            let Some(peepholes) = &self.peepholes else { return self.activate(0, &sum) };
+            let Some(peepholes) = &self.peepholes else {
+                return self.activate(0, &sum);
+            };
             self.activate(0, &cx.add(&sum, &cx.mul(memory, &cx.pick(peepholes, 0, gate)?)?)?)
         };
         let admitted = gate(0, memory)?;
-        let kept = if couples_gates { cx.sub(1.0, &admitted)? } else { gate(2, memory)? };
+        let kept = if couples_gates {
+            cx.sub(1.0, &admitted)?
+        } else {
+            gate(2, memory)?
+        };
         let candidate = self.activate(1, &self.gates(&sums, 3, 1)?)?;
         let memory = cx.add(&cx.mul(&kept, memory)?, &cx.mul(&admitted, &candidate)?)?;
-        Ok(vec![cx.mul(&gate(1, &memory)?, &self.activate(2, &memory)?)?, memory])
+        Ok(vec![
+            cx.mul(&gate(1, &memory)?, &self.activate(2, &memory)?)?,
+            memory,
+        ])
     }
 }

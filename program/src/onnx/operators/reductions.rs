@@ -10,21 +10,35 @@ pub(super) const FAMILY: Family = Family {
     name: "Reductions",
     primitives: &["map", "reduce"],
     rows: &[
-        ("ReduceSum", 1, |node| reduction(node, |cx, x, axes, keep| cx.sum(x, axes, keep))),
-        ("ReduceMean", 1, |node| reduction(node, |cx, x, axes, keep| cx.mean(x, axes, keep))),
-        ("ReduceMax", 1, |node| reduction(node, |cx, x, axes, keep| cx.reduce(ReduceOp::Max, x, axes, keep))),
-        ("ReduceMin", 1, |node| reduction(node, |cx, x, axes, keep| cx.reduce(ReduceOp::Min, x, axes, keep))),
-        ("ReduceProd", 1, |node| {
-            reduction(node, |cx, x, axes, keep| cx.reduce(ReduceOp::Product, x, axes, keep))
+        ("ReduceSum", 1, |node| {
+            reduction(node, |cx, x, axes, keep| cx.sum(x, axes, keep))
         }),
-        ("ReduceL1", 1, |node| reduction(node, |cx, x, axes, keep| cx.sum(&cx.abs(x)?, axes, keep))),
+        ("ReduceMean", 1, |node| {
+            reduction(node, |cx, x, axes, keep| cx.mean(x, axes, keep))
+        }),
+        ("ReduceMax", 1, |node| {
+            reduction(node, |cx, x, axes, keep| cx.reduce(ReduceOp::Max, x, axes, keep))
+        }),
+        ("ReduceMin", 1, |node| {
+            reduction(node, |cx, x, axes, keep| cx.reduce(ReduceOp::Min, x, axes, keep))
+        }),
+        ("ReduceProd", 1, |node| {
+            reduction(node, |cx, x, axes, keep| {
+                cx.reduce(ReduceOp::Product, x, axes, keep)
+            })
+        }),
+        ("ReduceL1", 1, |node| {
+            reduction(node, |cx, x, axes, keep| cx.sum(&cx.abs(x)?, axes, keep))
+        }),
         ("ReduceL2", 1, |node| {
             reduction(node, |cx, x, axes, keep| {
                 in_floats(cx, x, |x| cx.sqrt(&cx.sum(&cx.mul(x, x)?, axes, keep)?))
             })
         }),
         ("ReduceLogSum", 1, |node| {
-            reduction(node, |cx, x, axes, keep| in_floats(cx, x, |x| cx.log(&cx.sum(x, axes, keep)?)))
+            reduction(node, |cx, x, axes, keep| {
+                in_floats(cx, x, |x| cx.log(&cx.sum(x, axes, keep)?))
+            })
         }),
         ("ReduceLogSumExp", 1, |node| reduction(node, log_sum_exp)),
         ("ReduceSumSquare", 1, |node| {
@@ -32,12 +46,18 @@ pub(super) const FAMILY: Family = Family {
         }),
         ("ArgMax", 1, |node| arg_extreme(node, ReduceOp::Max)),
         ("ArgMin", 1, |node| arg_extreme(node, ReduceOp::Min)),
-        ("GlobalAveragePool", 1, |_| single(|cx| cx.mean(cx.input(0)?, &spatial_axes(cx.input(0)?), true))),
+        ("GlobalAveragePool", 1, |_| {
+            single(|cx| cx.mean(cx.input(0)?, &spatial_axes(cx.input(0)?), true))
+        }),
         ("GlobalMaxPool", 1, |_| {
             single(|cx| cx.reduce(ReduceOp::Max, cx.input(0)?, &spatial_axes(cx.input(0)?), true))
         }),
-        ("Softmax", 1, |node| along_rows(node, |cx, x, axes| cx.softmax(x, axes))),
-        ("LogSoftmax", 1, |node| along_rows(node, |cx, x, axes| cx.log_softmax(x, axes))),
+        ("Softmax", 1, |node| {
+            along_rows(node, |cx, x, axes| cx.softmax(x, axes))
+        }),
+        ("LogSoftmax", 1, |node| {
+            along_rows(node, |cx, x, axes| cx.log_softmax(x, axes))
+        }),
         ("Hardmax", 1, |node| along_rows(node, hardmax)),
     ],
 };
@@ -56,7 +76,10 @@ fn reduction<'a>(
     single(move |cx| {
         let x = cx.input(0)?;
         let given = cx.optional_ints(1)?;
-        let mut axes = resolve_axes(given.as_ref().or(listed.as_ref()).map_or(&[], |axes| axes), x.rank())?;
+        let mut axes = resolve_axes(
+            given.as_ref().or(listed.as_ref()).map_or(&[], |axes| axes),
+            x.rank(),
+        )?;
         if axes.is_empty() && none_means_all {
             axes.extend(0..x.rank());
         }
@@ -74,8 +97,11 @@ fn log_sum_exp(cx: &Context<'_>, x: &Operand, axes: &[usize], keep: bool) -> Low
 }
 
 fn arg_extreme<'a>(node: &Attributes<'a>, op: ReduceOp) -> Defined<'a> {
-    let (axis, keep, last) =
-        (node.int("axis", 0), node.flag("keepdims", true), node.flag("select_last_index", false));
+    let (axis, keep, last) = (
+        node.int("axis", 0),
+        node.flag("keepdims", true),
+        node.flag("select_last_index", false),
+    );
     single(move |cx| {
         let x = cx.input(0)?;
         position_of_extreme(cx, op, x, resolve_axis(axis, x.rank())?, last, keep)
@@ -98,7 +124,11 @@ fn position_of_extreme(
     }
     let positions = cx.along(&cx.positions(x.shape()[axis])?, axis, x.rank())?;
     let pick = if last { ReduceOp::Max } else { ReduceOp::Min };
-    let candidates = cx.select(&is_extreme, &positions, &cx.filled(pick.identity(DType::I64), &[])?)?;
+    let candidates = cx.select(
+        &is_extreme,
+        &positions,
+        &cx.filled(pick.identity(DType::I64), &[])?,
+    )?;
     cx.reduce(pick, &candidates, &[axis], keep)
 }
 
@@ -112,7 +142,11 @@ fn along_rows<'a>(
     single(move |cx| {
         let x = cx.input(0)?;
         let first = resolve_axis(axis, x.rank())?;
-        apply(cx, x, &(first..if is_flattened { x.rank() } else { first + 1 }).collect::<Shape>())
+        apply(
+            cx,
+            x,
+            &(first..if is_flattened { x.rank() } else { first + 1 }).collect::<Shape>(),
+        )
     })
 }
 

@@ -84,20 +84,31 @@ impl Resize {
             ("floor", f64::floor),
             ("ceil", f64::ceil),
         ];
-        let policies: [(_, Option<Policy>); 3] =
-            [("stretch", None), ("not_larger", Some(f64::min)), ("not_smaller", Some(f64::max))];
+        let policies: [(_, Option<Policy>); 3] = [
+            ("stretch", None),
+            ("not_larger", Some(f64::min)),
+            ("not_smaller", Some(f64::max)),
+        ];
         let is_old = node.opset < 11 || node.node.operator == "Upsample";
         Ok(Self {
             mode: node.choice(
                 "mode",
-                &[("nearest", Mode::Nearest), ("linear", Mode::Linear), ("cubic", Mode::Cubic)],
+                &[
+                    ("nearest", Mode::Nearest),
+                    ("linear", Mode::Linear),
+                    ("cubic", Mode::Cubic),
+                ],
             )?,
             mapping: if is_old {
                 Mapping::Asymmetric
             } else {
                 node.choice("coordinate_transformation_mode", &mappings)?
             },
-            rounding: if is_old { None } else { Some(node.choice("nearest_mode", &roundings)?) },
+            rounding: if is_old {
+                None
+            } else {
+                Some(node.choice("nearest_mode", &roundings)?)
+            },
             policy: node.choice("keep_aspect_ratio_policy", &policies)?,
             axes: node.ints("axes"),
             listed_scales: node.floats("scales"),
@@ -112,7 +123,9 @@ impl Resize {
         let x = cx.input(0)?;
         let mut stretches = self.stretches(cx, x)?;
         let mut shape = x.view.shape.clone();
-        stretches.iter().for_each(|stretch| shape[stretch.axis] = stretch.output);
+        stretches
+            .iter()
+            .for_each(|stretch| shape[stretch.axis] = stretch.output);
         if x.view.is_empty() || shape.contains(&0) {
             return cx.filled(Scalar::from_i128(x.dtype, 0), &shape);
         }
@@ -126,18 +139,37 @@ impl Resize {
         } else {
             let real = cx.cast(
                 x,
-                if x.dtype == DType::F64 || x.dtype.size() == 8 { DType::F64 } else { DType::F32 },
+                if x.dtype == DType::F64 || x.dtype.size() == 8 {
+                    DType::F64
+                } else {
+                    DType::F32
+                },
             )?;
-            let blended = stretches.iter().try_fold(real, |x, stretch| self.interpolate(cx, &x, stretch))?;
-            cx.cast(&if x.dtype.is_float() { blended } else { cx.unary(UnaryOp::Round, &blended)? }, x.dtype)?
+            let blended = stretches
+                .iter()
+                .try_fold(real, |x, stretch| self.interpolate(cx, &x, stretch))?;
+            cx.cast(
+                &if x.dtype.is_float() {
+                    blended
+                } else {
+                    cx.unary(UnaryOp::Round, &blended)?
+                },
+                x.dtype,
+            )?
         };
-        stretches.iter().filter(|_| self.mapping == Mapping::Crop).try_fold(result, |result, stretch| {
-            let is_inside =
-                |at| Scalar::of((0.0..=(stretch.input - 1) as f64).contains(&self.source(stretch, at)));
-            let is_inside =
-                cx.along(&cx.table(DType::Bool, stretch.output, &is_inside)?, stretch.axis, x.rank())?;
-            cx.choose(&is_inside, &result, self.extrapolation)
-        })
+        stretches
+            .iter()
+            .filter(|_| self.mapping == Mapping::Crop)
+            .try_fold(result, |result, stretch| {
+                let is_inside =
+                    |at| Scalar::of((0.0..=(stretch.input - 1) as f64).contains(&self.source(stretch, at)));
+                let is_inside = cx.along(
+                    &cx.table(DType::Bool, stretch.output, &is_inside)?,
+                    stretch.axis,
+                    x.rank(),
+                )?;
+                cx.choose(&is_inside, &result, self.extrapolation)
+            })
     }
 
     fn stretches(&self, cx: &Context<'_>, x: &Operand) -> Lowered<Vec<Stretch>> {
@@ -147,9 +179,15 @@ impl Resize {
         };
         let axes = axes_or_all(self.axes.as_deref(), x.rank())?;
         let inputs: Vec<_> = axes.iter().map(|&axis| x.shape()[axis] as f64).collect();
-        let region = if self.mapping == Mapping::Crop { reals(1)? } else { Vec::new() };
-        let mut scales =
-            self.listed_scales.clone().map_or_else(|| reals(1 + usize::from(self.rounding.is_some())), Ok)?;
+        let region = if self.mapping == Mapping::Crop {
+            reals(1)?
+        } else {
+            Vec::new()
+        };
+        let mut scales = self
+            .listed_scales
+            .clone()
+            .map_or_else(|| reals(1 + usize::from(self.rounding.is_some())), Ok)?;
         let mut sizes = to_sizes(&cx.optional_ints(3)?.unwrap_or_default())?;
         if sizes.len().max(scales.len()) != axes.len() || ![0, 2 * axes.len()].contains(&region.len()) {
             invalid!(
@@ -158,36 +196,62 @@ impl Resize {
             );
         }
         if sizes.len() == axes.len() {
-            scales = sizes.iter().zip(&inputs).map(|(&size, input)| size as f64 / input).collect();
-            if let Some(scale) = self.policy.and_then(|policy| scales.iter().copied().reduce(policy)) {
+            scales = sizes
+                .iter()
+                .zip(&inputs)
+                .map(|(&size, input)| size as f64 / input)
+                .collect();
+            if let Some(scale) = self
+                .policy
+                .and_then(|policy| scales.iter().copied().reduce(policy))
+            {
                 scales.fill(scale);
-                sizes = inputs.iter().map(|input| (input * scale + 0.5) as usize).collect();
+                sizes = inputs
+                    .iter()
+                    .map(|input| (input * scale + 0.5) as usize)
+                    .collect();
             }
         } else if scales.iter().all(|scale| scale.is_finite() && *scale > 0.0) {
             // The product is rounded to the scales' own precision, so that 10 × 0.7 is 7.
             sizes = inputs
                 .iter()
                 .zip(&scales)
-                .map(
-                    |(input, scale)| {
-                        if *scale == 1.0 { *input as usize } else { (input * scale) as f32 as usize }
-                    },
-                )
+                .map(|(input, scale)| {
+                    if *scale == 1.0 {
+                        *input as usize
+                    } else {
+                        (input * scale) as f32 as usize
+                    }
+                })
                 .collect();
         } else {
             invalid!("its scales {scales:?} must be positive");
         }
         let stretch = |(at, &axis): (usize, &usize)| {
-            let region = if region.is_empty() { [0.0, 1.0] } else { [region[at], region[axes.len() + at]] };
-            Stretch { axis, input: x.shape()[axis], output: sizes[at], scale: scales[at], region }
+            let region = if region.is_empty() {
+                [0.0, 1.0]
+            } else {
+                [region[at], region[axes.len() + at]]
+            };
+            Stretch {
+                axis,
+                input: x.shape()[axis],
+                output: sizes[at],
+                scale: scales[at],
+                region,
+            }
         };
         Ok(axes.iter().enumerate().map(stretch).collect())
     }
 
     /// The place in the input that a position of the result stands for.
     fn source(&self, stretch: &Stretch, position: usize) -> f64 {
-        let (at, input, output, scale) =
-            (position as f64, stretch.input as f64, stretch.output as f64, stretch.scale);
+        let (at, input, output, scale) = (
+            position as f64,
+            stretch.input as f64,
+            stretch.output as f64,
+            stretch.scale,
+        );
         let ([start, end], centred) = (stretch.region, (at + 0.5) / scale - 0.5);
         match (self.mapping, stretch.output) {
             (Mapping::PytorchHalfPixel | Mapping::AlignCorners, 1) => 0.0,
@@ -205,15 +269,33 @@ impl Resize {
     fn nearest(&self, cx: &Context<'_>, x: &Operand, stretches: &[Stretch]) -> Lowered {
         let (mut base, mut indices) = (x.view.clone(), Vec::new());
         for stretch in stretches {
-            let rounding = self.rounding.unwrap_or(if stretch.scale < 1.0 { f64::ceil } else { f64::floor });
+            let rounding = self.rounding.unwrap_or(if stretch.scale < 1.0 {
+                f64::ceil
+            } else {
+                f64::floor
+            });
             // Going through `f32` keeps a tie a tie, although the scale is inexact.
             let pick = |at| stretch.clamped(rounding(f64::from(self.source(stretch, at) as f32)));
-            let index = cx.along(&cx.table(DType::I32, stretch.output, &pick)?, stretch.axis, x.rank())?;
+            let index = cx.along(
+                &cx.table(DType::I32, stretch.output, &pick)?,
+                stretch.axis,
+                x.rank(),
+            )?;
             let stride = std::mem::take(&mut base.strides[stretch.axis]);
             base.shape[stretch.axis] = stretch.output;
-            indices.push((index, IndexedAxis { extent: stretch.input, stride }));
+            indices.push((
+                index,
+                IndexedAxis {
+                    extent: stretch.input,
+                    stride,
+                },
+            ));
         }
-        if indices.is_empty() { Ok(x.clone()) } else { cx.gather(&x.with_view(base), &indices) }
+        if indices.is_empty() {
+            Ok(x.clone())
+        } else {
+            cx.gather(&x.with_view(base), &indices)
+        }
     }
 
     /// The weight of an element at this distance, before the weights are made to sum to 1.
@@ -227,26 +309,40 @@ impl Resize {
     }
 
     fn interpolate(&self, cx: &Context<'_>, x: &Operand, stretch: &Stretch) -> Lowered {
-        let squeeze = if self.antialiases { stretch.scale.min(1.0) } else { 1.0 };
+        let squeeze = if self.antialiases {
+            stretch.scale.min(1.0)
+        } else {
+            1.0
+        };
         let reach = (if self.mode == Mode::Cubic { 2.0 } else { 1.0 } / squeeze).ceil();
         let (taps, axis) = ((2.0 * reach) as usize, stretch.axis);
         let place = |at: usize, tap: usize| self.source(stretch, at).floor() - reach + 1.0 + tap as f64;
         let weight = |at, tap| {
             let is_excluded = self.excludes_outside && !(0.0..stretch.input as f64).contains(&place(at, tap));
-            if is_excluded { 0.0 } else { self.weight((place(at, tap) - self.source(stretch, at)) * squeeze) }
+            if is_excluded {
+                0.0
+            } else {
+                self.weight((place(at, tap) - self.source(stretch, at)) * squeeze)
+            }
         };
         let table = |dtype, entry: &dyn Fn(usize, usize) -> Scalar| {
-            let flat = cx
-                .table(dtype, stretch.output.saturating_mul(taps), &|flat| entry(flat / taps, flat % taps))?;
+            let flat = cx.table(dtype, stretch.output.saturating_mul(taps), &|flat| {
+                entry(flat / taps, flat % taps)
+            })?;
             cx.reshape(&flat, &[stretch.output, taps])
         };
         let indices = table(DType::I32, &|at, tap| stretch.clamped(place(at, tap)))?;
-        let totals: Vec<f64> =
-            (0..stretch.output).map(|at| (0..taps).map(|tap| weight(at, tap)).sum()).collect();
+        let totals: Vec<f64> = (0..stretch.output)
+            .map(|at| (0..taps).map(|tap| weight(at, tap)).sum())
+            .collect();
         let weights = table(x.dtype, &|at, tap| Scalar::of(weight(at, tap) / totals[at]))?;
         if taps > MOST_UNROLLED_TAPS {
             let weights = (axis + 1..x.rank()).fold(weights, |weights, _| cx.unsqueeze(&weights, 2));
-            return cx.sum(&cx.mul(&cx.take(x, axis, &indices)?, &weights)?, &[axis + 1], false);
+            return cx.sum(
+                &cx.mul(&cx.take(x, axis, &indices)?, &weights)?,
+                &[axis + 1],
+                false,
+            );
         }
         let term = |tap| {
             cx.mul(

@@ -41,7 +41,9 @@ pub(super) fn list(cx: &Context<'_>, index: usize, attribute: &Option<Ints>) -> 
 
 /// The sizes of an operand with exactly `RANK` axes.
 pub(super) fn sizes<const RANK: usize>(x: &Operand) -> Lowered<[usize; RANK]> {
-    let Ok(sizes) = x.shape().try_into() else { invalid!("shape {:?} should have {RANK} axes", x.shape()) };
+    let Ok(sizes) = x.shape().try_into() else {
+        invalid!("shape {:?} should have {RANK} axes", x.shape())
+    };
     Ok(sizes)
 }
 
@@ -81,7 +83,11 @@ fn flatten<'a>(node: &Attributes<'a>) -> Defined<'a> {
     let axis = node.int("axis", 1);
     single(move |cx| {
         let x = cx.input(0)?;
-        let axis = if axis == x.rank() as i64 { x.rank() } else { resolve_axis(axis, x.rank())? };
+        let axis = if axis == x.rank() as i64 {
+            x.rank()
+        } else {
+            resolve_axis(axis, x.rank())?
+        };
         let (outer, inner) = x.shape().split_at(axis);
         cx.reshape(x, &[outer.iter().product(), inner.iter().product()])
     })
@@ -107,7 +113,9 @@ fn unsqueeze<'a>(node: &Attributes<'a>) -> Defined<'a> {
     let listed = node.ints("axes");
     single(move |cx| {
         let x = cx.input(0)?;
-        let Some(axes) = list(cx, 1, &listed)? else { invalid!("its axes are missing") };
+        let Some(axes) = list(cx, 1, &listed)? else {
+            invalid!("its axes are missing")
+        };
         if x.rank() + axes.len() > MAX_RANK {
             invalid!("the result has more than {MAX_RANK} axes, which is the limit");
         }
@@ -141,11 +149,22 @@ fn tile(cx: &Context<'_>) -> Lowered {
     if repeats.len() != x.rank() {
         invalid!("{} repeats were given for {} axes", repeats.len(), x.rank());
     }
-    let shape: Shape =
-        x.shape().iter().zip(&repeats).map(|(size, &count)| size.saturating_mul(count)).collect();
-    let axes = x.view.axes().zip(repeats).flat_map(|(axis, count)| [(count, 0), axis]);
+    let shape: Shape = x
+        .shape()
+        .iter()
+        .zip(&repeats)
+        .map(|(size, &count)| size.saturating_mul(count))
+        .collect();
+    let axes = x
+        .view
+        .axes()
+        .zip(repeats)
+        .flat_map(|(axis, count)| [(count, 0), axis]);
     let repeated = View::from_axes(x.view.offset, axes.filter(|&(size, _)| size != 1));
-    cx.reshape(&cx.broadcast(&x.with_view(repeated.clone()), &repeated.shape)?, &shape)
+    cx.reshape(
+        &cx.broadcast(&x.with_view(repeated.clone()), &repeated.shape)?,
+        &shape,
+    )
 }
 
 fn split<'a>(node: &Attributes<'a>) -> Defined<'a> {
@@ -159,14 +178,25 @@ fn split<'a>(node: &Attributes<'a>) -> Defined<'a> {
             Some(counts) => to_sizes(&counts)?,
             None => {
                 let each = size.div_ceil(parts.max(1));
-                (0..parts).map(|part| each.min(size.saturating_sub(part * each))).collect()
+                (0..parts)
+                    .map(|part| each.min(size.saturating_sub(part * each)))
+                    .collect()
             }
         };
-        if counts.iter().try_fold(0usize, |total, &count| total.checked_add(count)) != Some(size) {
+        if counts
+            .iter()
+            .try_fold(0usize, |total, &count| total.checked_add(count))
+            != Some(size)
+        {
             invalid!("parts of {counts:?} do not make up an axis of size {size}");
         }
-        let starts = counts.iter().scan(0, |next, count| Some(std::mem::replace(next, *next + count)));
-        starts.zip(&counts).map(|(start, &count)| cx.narrow(x, axis, start, count)).collect()
+        let starts = counts
+            .iter()
+            .scan(0, |next, count| Some(std::mem::replace(next, *next + count)));
+        starts
+            .zip(&counts)
+            .map(|(start, &count)| cx.narrow(x, axis, start, count))
+            .collect()
     })
 }
 
@@ -178,12 +208,19 @@ fn slice<'a>(node: &Attributes<'a>) -> Defined<'a> {
             invalid!("its starts or ends are missing")
         };
         let axes = list(cx, 3, &listed[2])?.unwrap_or_else(|| (0..starts.len() as i64).collect());
-        let steps = cx.optional_ints(4)?.unwrap_or_else(|| Ints::from_elem(1, starts.len()));
-        if [&ends, &axes, &steps].iter().any(|list| list.len() != starts.len()) {
+        let steps = cx
+            .optional_ints(4)?
+            .unwrap_or_else(|| Ints::from_elem(1, starts.len()));
+        if [&ends, &axes, &steps]
+            .iter()
+            .any(|list| list.len() != starts.len())
+        {
             invalid!("its starts, ends, axes and steps differ in length");
         }
         let axes = resolve_axes(&axes, x.rank())?;
-        (0..axes.len()).try_fold(x.clone(), |x, at| cx.slice(&x, axes[at], starts[at], ends[at], steps[at]))
+        (0..axes.len()).try_fold(x.clone(), |x, at| {
+            cx.slice(&x, axes[at], starts[at], ends[at], steps[at])
+        })
     })
 }
 
@@ -205,9 +242,15 @@ fn depth_to_space<'a>(node: &Attributes<'a>) -> Defined<'a> {
         let [batch, channels, height, width] = sizes(x)?;
         let depth = channels / (block * block);
         let blocks = if is_block_major {
-            cx.permute(&cx.reshape(x, &[batch, block, block, depth, height, width])?, &[0, 3, 4, 1, 5, 2])?
+            cx.permute(
+                &cx.reshape(x, &[batch, block, block, depth, height, width])?,
+                &[0, 3, 4, 1, 5, 2],
+            )?
         } else {
-            cx.permute(&cx.reshape(x, &[batch, depth, block, block, height, width])?, &[0, 1, 4, 2, 5, 3])?
+            cx.permute(
+                &cx.reshape(x, &[batch, depth, block, block, height, width])?,
+                &[0, 1, 4, 2, 5, 3],
+            )?
         };
         cx.reshape(&blocks, &[batch, depth, height * block, width * block])
     })
@@ -220,7 +263,14 @@ fn space_to_depth<'a>(node: &Attributes<'a>) -> Defined<'a> {
         let [batch, channels, height, width] = sizes(x)?;
         let (rows, columns) = (height / block, width / block);
         let blocks = cx.reshape(x, &[batch, channels, rows, block, columns, block])?;
-        let order = if is_block_major { [0, 3, 5, 1, 2, 4] } else { [0, 1, 3, 5, 2, 4] };
-        cx.reshape(&cx.permute(&blocks, &order)?, &[batch, channels * block * block, rows, columns])
+        let order = if is_block_major {
+            [0, 3, 5, 1, 2, 4]
+        } else {
+            [0, 1, 3, 5, 2, 4]
+        };
+        cx.reshape(
+            &cx.permute(&blocks, &order)?,
+            &[batch, channels * block * block, rows, columns],
+        )
     })
 }

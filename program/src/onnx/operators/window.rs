@@ -46,7 +46,11 @@ impl Axis {
 impl Padding {
     /// The share of `total` that goes before the input.
     pub fn before(self, total: usize) -> usize {
-        if self == Self::SameUpper { total / 2 } else { total - total / 2 }
+        if self == Self::SameUpper {
+            total / 2
+        } else {
+            total - total / 2
+        }
     }
 }
 
@@ -54,9 +58,15 @@ impl Padding {
 pub(super) fn size_list(node: &Attributes<'_>, name: &str) -> Parsed<Option<Shape>> {
     let size = |&size: &i64| {
         let out_of_range = || Refusal::invalid(format!("its {name} cannot hold {size}"));
-        usize::try_from(size).ok().filter(|&size| size <= LARGEST).ok_or_else(out_of_range)
+        usize::try_from(size)
+            .ok()
+            .filter(|&size| size <= LARGEST)
+            .ok_or_else(out_of_range)
     };
-    node.ints(name).filter(|list| !list.is_empty()).map(|list| list.iter().map(size).collect()).transpose()
+    node.ints(name)
+        .filter(|list| !list.is_empty())
+        .map(|list| list.iter().map(size).collect())
+        .transpose()
 }
 
 impl Geometry {
@@ -116,7 +126,10 @@ impl Geometry {
     /// The window that slides over `x`, and its axes with their pads worked out.
     pub fn window(&self, x: &Operand, kernel: &[usize]) -> Lowered<(Window, Vec<Axis>)> {
         let mut axes = self.axes(x, kernel)?;
-        let output = axes.iter_mut().map(|axis| self.positions(axis)).collect::<Lowered<_>>()?;
+        let output = axes
+            .iter_mut()
+            .map(|axis| self.positions(axis))
+            .collect::<Lowered<_>>()?;
         Ok((window_of(&axes, output), axes))
     }
 
@@ -131,7 +144,10 @@ impl Geometry {
         let padded = axis.before + axis.input + axis.after;
         let slack = if self.rounds_up { axis.stride - 1 } else { 0 };
         let Some(travel) = (padded + slack + axis.stride).checked_sub(axis.span()) else {
-            invalid!("a window of {} does not fit in a padded axis of {padded}", axis.span())
+            invalid!(
+                "a window of {} does not fit in a padded axis of {padded}",
+                axis.span()
+            )
         };
         let count = travel / axis.stride;
         let last_starts_in_padding =

@@ -18,12 +18,19 @@ pub(super) struct Value {
 
 impl Value {
     pub fn varies(self) -> Varies {
-        Varies { by_line: self.place.line != 0, by_column: self.place.column != 0 }
+        Varies {
+            by_line: self.place.line != 0,
+            by_column: self.place.column != 0,
+        }
     }
 
     /// Whether vector loops can work on it where it is.
     pub fn is_contiguous(self) -> bool {
-        let stride = if self.place.column == 0 { self.place.line } else { self.place.column };
+        let stride = if self.place.column == 0 {
+            self.place.line
+        } else {
+            self.place.column
+        };
         stride == 0 || stride == self.dtype.size() as isize
     }
 }
@@ -64,24 +71,41 @@ impl Assembler {
         let mut bytes = [0; 8];
         scalar.write(&mut bytes, 0);
         self.constants.push(u64::from_ne_bytes(bytes));
-        let place =
-            Place { base: CONSTANTS, offset: 8 * (self.constants.len() as isize - 1), ..Place::default() };
-        Value { place, dtype: scalar.dtype() }
+        let place = Place {
+            base: CONSTANTS,
+            offset: 8 * (self.constants.len() as isize - 1),
+            ..Place::default()
+        };
+        Value {
+            place,
+            dtype: scalar.dtype(),
+        }
     }
 
     /// Dense room for a value, and its size in bytes.
     pub fn dense(&self, base: usize, offset: usize, dtype: DType, varies: Varies) -> (Value, usize) {
         let lines = if varies.by_line { self.tile.0 } else { 1 };
         let line_bytes = dtype.size() * if varies.by_column { self.tile.1 } else { 1 };
-        let (line, column) =
-            (line_bytes * usize::from(varies.by_line), dtype.size() * usize::from(varies.by_column));
-        let place = Place { base, offset: offset as isize, line: line as isize, column: column as isize };
+        let (line, column) = (
+            line_bytes * usize::from(varies.by_line),
+            dtype.size() * usize::from(varies.by_column),
+        );
+        let place = Place {
+            base,
+            offset: offset as isize,
+            line: line as isize,
+            column: column as isize,
+        };
         (Value { place, dtype }, (lines * line_bytes).next_multiple_of(64))
     }
 
     pub fn temporary(&mut self, dtype: DType, varies: Varies) -> Value {
         let (value, bytes) = self.dense(WORKSPACE, self.temporaries.len(), dtype, varies);
-        self.temporaries.push(Temporary { bytes, first_step: usize::MAX, last_step: 0 });
+        self.temporaries.push(Temporary {
+            bytes,
+            first_step: usize::MAX,
+            last_step: 0,
+        });
         value
     }
 
@@ -89,9 +113,18 @@ impl Assembler {
     pub fn push(&mut self, run: Run, detail: Detail, to: Value, from: &[Value]) {
         let is_flat = |value: &Value| value.place.line == value.place.column * self.tile.1 as isize;
         let extent = match to.varies() {
-            Varies { by_line: false, by_column: false } => Extent::One,
-            Varies { by_line: true, by_column: false } => Extent::Lines,
-            Varies { by_line: false, by_column: true } => Extent::Columns,
+            Varies {
+                by_line: false,
+                by_column: false,
+            } => Extent::One,
+            Varies {
+                by_line: true,
+                by_column: false,
+            } => Extent::Lines,
+            Varies {
+                by_line: false,
+                by_column: true,
+            } => Extent::Columns,
             _ if is_flat(&to) && from.iter().all(is_flat) => Extent::Flat,
             _ => Extent::Tile,
         };
@@ -100,20 +133,40 @@ impl Assembler {
 
     pub fn push_over(&mut self, extent: Extent, run: Run, detail: Detail, to: Value, from: &[Value]) {
         let step = self.steps.len();
-        for value in from.iter().chain([&to]).filter(|value| value.place.base == WORKSPACE) {
+        for value in from
+            .iter()
+            .chain([&to])
+            .filter(|value| value.place.base == WORKSPACE)
+        {
             let temporary = &mut self.temporaries[value.place.offset as usize];
             (temporary.first_step, temporary.last_step) = (temporary.first_step.min(step), step);
         }
         let seen = |Value { place, .. }: Value| match extent {
-            Extent::Lines => Place { line: 0, column: place.line, ..place },
+            Extent::Lines => Place {
+                line: 0,
+                column: place.line,
+                ..place
+            },
             _ => place,
         };
         let from = [0, 1, 2].map(|position| seen(*from.get(position).unwrap_or(&from[0])));
-        self.steps.push(Step { run, extent, to: seen(to), from, ahead: None, detail });
+        self.steps.push(Step {
+            run,
+            extent,
+            to: seen(to),
+            from,
+            ahead: None,
+            detail,
+        });
     }
 
     pub fn copy(&mut self, to: Value, from: Value) -> Value {
-        self.push(routines::copy, Detail::Copy(copier(self.processor, to.dtype.size())), to, &[from]);
+        self.push(
+            routines::copy,
+            Detail::Copy(copier(self.processor, to.dtype.size())),
+            to,
+            &[from],
+        );
         to
     }
 
@@ -127,14 +180,21 @@ impl Assembler {
     pub fn map(&mut self, op: Operation, to: Value, arguments: &[Value]) -> Value {
         let varies = to.varies();
         let is_scalar = |value: Value| {
-            if varies.by_column { !value.varies().by_column } else { varies != value.varies() }
+            if varies.by_column {
+                !value.varies().by_column
+            } else {
+                varies != value.varies()
+            }
         };
         let mut from = [0, 1, 2].map(|position| *arguments.get(position).unwrap_or(&arguments[0]));
         let (Operation::Map(MapOp::Binary(first)) | Operation::Chain { first, .. }) = op else {
             return self.map_in_order(op, to, &mut from[..arguments.len()], &is_scalar);
         };
         if is_scalar(from[0])
-            && matches!(first, BinaryOp::Add | BinaryOp::Mul | BinaryOp::Min | BinaryOp::Max)
+            && matches!(
+                first,
+                BinaryOp::Add | BinaryOp::Mul | BinaryOp::Min | BinaryOp::Max
+            )
         {
             from.swap(0, 1);
         }
@@ -152,11 +212,23 @@ impl Assembler {
         let routine = |processor, scalars| routines::vectorized(processor, op, types[2], to.dtype, scalars);
         if let (Operation::Map(op), None) = (op, routine(self.processor, 0)) {
             let types = [0, 1, 2].map(|position| from.get(position).unwrap_or(&from[0]).dtype);
-            self.push(routines::by_reference, Detail::Map { op, from: types, to: to.dtype }, to, from);
+            self.push(
+                routines::by_reference,
+                Detail::Map {
+                    op,
+                    from: types,
+                    to: to.dtype,
+                },
+                to,
+                from,
+            );
             return to;
         }
         // Each scalar that no loop takes as such is spread over a temporary, until one fits.
-        let mut scalars = from.iter().rev().fold(0, |bits, &value| bits << 1 | u8::from(is_scalar(value)));
+        let mut scalars = from
+            .iter()
+            .rev()
+            .fold(0, |bits, &value| bits << 1 | u8::from(is_scalar(value)));
         loop {
             if let Some(run) = routine(self.processor, scalars) {
                 self.push(run, Detail::None, to, from);
@@ -171,7 +243,10 @@ impl Assembler {
     /// Ends steps that are repeated for each tile: what they read from before them must outlast every repeat.
     pub fn end_loop(&mut self, start: usize) {
         let end = self.steps.len();
-        let outer = self.temporaries.iter_mut().filter(|temporary| temporary.first_step < start);
+        let outer = self
+            .temporaries
+            .iter_mut()
+            .filter(|temporary| temporary.first_step < start);
         outer
             .filter(|temporary| temporary.last_step >= start)
             .for_each(|temporary| temporary.last_step = end);
@@ -187,7 +262,11 @@ impl Assembler {
             let temporary = &self.temporaries[number];
             let is_free =
                 |last: &Temporary| last.bytes == temporary.bytes && last.last_step < temporary.first_step;
-            match rooms.iter_mut().filter(|room| is_free(room.1)).max_by_key(|room| room.1.last_step) {
+            match rooms
+                .iter_mut()
+                .filter(|room| is_free(room.1))
+                .max_by_key(|room| room.1.last_step)
+            {
                 Some(room) => (offsets[number], room.1) = (room.0, temporary),
                 None => {
                     rooms.push((workspace_bytes, temporary));
@@ -196,10 +275,17 @@ impl Assembler {
                 }
             }
         }
-        let places = self.steps.iter_mut().flat_map(|step| step.from.iter_mut().chain([&mut step.to]));
+        let places = self
+            .steps
+            .iter_mut()
+            .flat_map(|step| step.from.iter_mut().chain([&mut step.to]));
         for place in places.filter(|place| place.base == WORKSPACE) {
             place.offset = offsets[place.offset as usize] as isize;
         }
-        Assembled { steps: self.steps, constants: self.constants, workspace_bytes }
+        Assembled {
+            steps: self.steps,
+            constants: self.constants,
+            workspace_bytes,
+        }
     }
 }

@@ -79,7 +79,9 @@ pub(super) fn compile(
     };
     compiler.analyse();
     let mut sections = Sections::default();
-    sections.passes.extend(schedule.passes.iter().map(|pass| compiler.pass(pass)));
+    sections
+        .passes
+        .extend(schedule.passes.iter().map(|pass| compiler.pass(pass)));
     if splits_rows {
         compiler.split_totals(&mut sections);
     }
@@ -89,7 +91,9 @@ pub(super) fn compile(
     let is_row_store = |&register: &Register| {
         code[register].level == Level::Row && matches!(code[register].op, Op::Store(_))
     };
-    code.registers().filter(is_row_store).for_each(|store| compiler.instruction(store));
+    code.registers()
+        .filter(is_row_store)
+        .for_each(|store| compiler.instruction(store));
     sections.after = start..compiler.position();
     compiler.fetch_ahead();
     (compiler.assembler.finish(), sections)
@@ -102,24 +106,34 @@ impl Compiler<'_> {
 
     fn access(&self, position: u16) -> Value {
         let access = &self.kernel.accesses[usize::from(position)];
-        let ((line, column), size) =
-            (self.layout.tile_strides(access.slot, &access.view), access.dtype.size() as isize);
+        let ((line, column), size) = (
+            self.layout.tile_strides(access.slot, &access.view),
+            access.dtype.size() as isize,
+        );
         let place = Place {
             base: FIRST_ACCESS + usize::from(position),
             offset: 0,
             line: line * size,
             column: column * size,
         };
-        Value { place, dtype: access.dtype }
+        Value {
+            place,
+            dtype: access.dtype,
+        }
     }
 
     fn value(&self, register: Register) -> Value {
-        self.known[register.index()].value.expect("the schedule puts arguments before their readers")
+        self.known[register.index()]
+            .value
+            .expect("the schedule puts arguments before their readers")
     }
 
     fn each_row(&self) -> Varies {
         let (whole, is_down) = (self.layout.whole_tile(), self.layout.rows == Rows::Down);
-        Varies { by_line: whole.by_line && !is_down, by_column: whole.by_column && is_down }
+        Varies {
+            by_line: whole.by_line && !is_down,
+            by_column: whole.by_column && is_down,
+        }
     }
 
     /// Finds how each register varies, and which pairs of operations become one step.
@@ -134,13 +148,17 @@ impl Compiler<'_> {
                 self.known[argument.index()].uses += 1;
                 varies = varies.or(self.known[argument.index()].varies);
             }
-            self.known[known].varies =
-                if matches!(instruction.op, Op::Reduce(_)) { self.each_row() } else { varies };
+            self.known[known].varies = if matches!(instruction.op, Op::Reduce(_)) {
+                self.each_row()
+            } else {
+                varies
+            };
             self.known[known].value = match instruction.op {
                 Op::Literal(scalar) => Some(self.assembler.constant(scalar)),
-                Op::Parameter(position) => {
-                    Some(self.assembler.constant(self.kernel.parameters[usize::from(position)]))
-                }
+                Op::Parameter(position) => Some(
+                    self.assembler
+                        .constant(self.kernel.parameters[usize::from(position)]),
+                ),
                 _ => None,
             };
         }
@@ -189,7 +207,9 @@ impl Compiler<'_> {
         for Total { register, value, .. } in std::mem::take(&mut self.totals) {
             self.known[register.index()].value = Some(self.cast(value, code[register].dtype));
         }
-        let computed = registers.iter().filter(|&&register| !matches!(code[register].op, Op::Store(_)));
+        let computed = registers
+            .iter()
+            .filter(|&&register| !matches!(code[register].op, Op::Store(_)));
         computed.for_each(|&register| self.instruction(register));
     }
 
@@ -204,7 +224,9 @@ impl Compiler<'_> {
     fn start_total(&mut self, register: Register, op: ReduceOp) {
         let dtype = self.kernel.code[register].dtype;
         let widens = dtype.is_float() && matches!(op, ReduceOp::Sum | ReduceOp::Product);
-        let identity = self.assembler.constant(op.identity(if widens { DType::F64 } else { dtype }));
+        let identity = self
+            .assembler
+            .constant(op.identity(if widens { DType::F64 } else { dtype }));
         let value = self.assembler.spread(identity, self.each_row());
         self.totals.push(Total { register, op, value });
     }
@@ -212,7 +234,11 @@ impl Compiler<'_> {
     fn add_to_total(&mut self, total: usize, part: Value) {
         let Total { op, value, .. } = self.totals[total];
         let part = self.cast(part, value.dtype);
-        self.assembler.map(Operation::Map(MapOp::Binary(op.combiner())), value, &[value, part]);
+        self.assembler.map(
+            Operation::Map(MapOp::Binary(op.combiner())),
+            value,
+            &[value, part],
+        );
     }
 
     fn split_totals(&mut self, sections: &mut Sections) {
@@ -228,13 +254,18 @@ impl Compiler<'_> {
             sections.partial_bytes += bytes;
         }
         sections.save = start..self.position();
-        parts.into_iter().enumerate().for_each(|(total, part)| self.add_to_total(total, part));
+        parts
+            .into_iter()
+            .enumerate()
+            .for_each(|(total, part)| self.add_to_total(total, part));
         sections.join = sections.save.end..self.position();
     }
 
     /// Where a register is to be written.
     fn target(&mut self, register: Register) -> Value {
-        let Known { varies, stored_to, .. } = self.known[register.index()];
+        let Known {
+            varies, stored_to, ..
+        } = self.known[register.index()];
         let stored = stored_to.map(|access| self.access(access));
         let in_place = stored.filter(|stored| stored.is_contiguous() && stored.varies() == varies);
         let in_place = in_place.filter(|_| self.kernel.code[register].level == Level::Element);
@@ -270,12 +301,24 @@ impl Compiler<'_> {
             && let Op::Map(MapOp::Binary(first)) = code[arguments[position]].op
         {
             let inner = &code[arguments[position]].arguments;
-            operation = Operation::Chain { first, second, swapped: position == 1 };
+            operation = Operation::Chain {
+                first,
+                second,
+                swapped: position == 1,
+            };
             arguments = [inner[0], inner[1], arguments[1 - position]].into();
         } else if let Some(power) = work::small_power(code, &code[register]) {
             let mul = BinaryOp::Mul;
-            let cube = Operation::Chain { first: mul, second: mul, swapped: false };
-            operation = if power == 2 { Operation::Map(MapOp::Binary(mul)) } else { cube };
+            let cube = Operation::Chain {
+                first: mul,
+                second: mul,
+                swapped: false,
+            };
+            operation = if power == 2 {
+                Operation::Map(MapOp::Binary(mul))
+            } else {
+                cube
+            };
             arguments = SmallVec::from_elem(arguments[0], power);
         }
         let from: SmallVec<[Value; 3]> = arguments.iter().map(|&argument| self.value(argument)).collect();
@@ -289,7 +332,10 @@ impl Compiler<'_> {
             && to.dtype.is_float()
             && to.varies() == self.layout.whole_tile()
         {
-            self.heavy_steps.push((work::weight(self.processor, code, &code[register]), self.position() - 1));
+            self.heavy_steps.push((
+                work::weight(self.processor, code, &code[register]),
+                self.position() - 1,
+            ));
         }
         to
     }
@@ -299,8 +345,13 @@ impl Compiler<'_> {
         let axes = &self.kernel.indexed[usize::from(first_axis)..];
         for (&argument, &(axis, operator)) in self.kernel.code[register].arguments.iter().zip(axes) {
             let indices = self.value(argument);
-            let moved = self.assembler.temporary(DType::I64, offsets.varies().or(indices.varies()));
-            let in_bytes = IndexedAxis { stride: axis.stride * table.dtype.size() as isize, ..axis };
+            let moved = self
+                .assembler
+                .temporary(DType::I64, offsets.varies().or(indices.varies()));
+            let in_bytes = IndexedAxis {
+                stride: axis.stride * table.dtype.size() as isize,
+                ..axis
+            };
             self.assembler.push(
                 routines::resolve(indices.dtype),
                 Detail::Index(in_bytes, operator),
@@ -310,20 +361,25 @@ impl Compiler<'_> {
             offsets = moved;
         }
         let to = self.target(register);
-        self.assembler.push(routines::fetch(table.dtype), Detail::None, to, &[table, offsets]);
+        self.assembler
+            .push(routines::fetch(table.dtype), Detail::None, to, &[table, offsets]);
         to
     }
 
     /// The result, unless it is known only after further tiles.
     fn reduce(&mut self, register: Register, op: ReduceOp) -> Option<Value> {
-        let (mut elements, whole) =
-            (self.value(self.kernel.code[register].arguments[0]), self.layout.whole_tile());
+        let (mut elements, whole) = (
+            self.value(self.kernel.code[register].arguments[0]),
+            self.layout.whole_tile(),
+        );
         if whole.by_column && !elements.varies().by_column {
             elements = self.assembler.spread(elements, whole);
         }
         let (dtype, is_along) = (elements.dtype, self.layout.rows == Rows::Along);
-        let (part, identity) =
-            (self.assembler.temporary(dtype, self.each_row()), self.assembler.constant(op.identity(dtype)));
+        let (part, identity) = (
+            self.assembler.temporary(dtype, self.each_row()),
+            self.assembler.constant(op.identity(dtype)),
+        );
         let run = routines::fold(self.processor, op, dtype, is_along);
         self.assembler.push_over(
             Extent::Tile,
@@ -349,7 +405,9 @@ impl Compiler<'_> {
         }
         self.heavy_steps.sort_unstable_by_key(|&(weight, _)| weight);
         for instruction in &self.kernel.code.instructions {
-            let (Op::Load(access) | Op::Store(access)) = instruction.op else { continue };
+            let (Op::Load(access) | Op::Store(access)) = instruction.op else {
+                continue;
+            };
             let stream = self.access(access);
             if stream.is_contiguous()
                 && stream.varies() == layout.whole_tile()
@@ -367,7 +425,10 @@ impl Compiler<'_> {
                     column * layout.columns.tile as isize
                 };
                 let step: &mut Step = &mut self.assembler.steps[step];
-                step.ahead = Some(Place { offset, ..stream.place });
+                step.ahead = Some(Place {
+                    offset,
+                    ..stream.place
+                });
             }
         }
     }

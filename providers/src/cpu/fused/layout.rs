@@ -51,12 +51,20 @@ pub(super) struct Layout {
 
 impl Axis {
     fn whole(kernel: &Kernel, axis: usize) -> Self {
-        Self { size: kernel.shape[axis], of: axis, step: 1 }
+        Self {
+            size: kernel.shape[axis],
+            of: axis,
+            step: 1,
+        }
     }
 
     /// In elements.
     pub fn stride(self, view: &View) -> isize {
-        if self.size > 1 { view.strides[self.of] * self.step as isize } else { 0 }
+        if self.size > 1 {
+            view.strides[self.of] * self.step as isize
+        } else {
+            0
+        }
     }
 }
 
@@ -64,14 +72,22 @@ impl Direction {
     fn new(axes: impl IntoIterator<Item = Axis>) -> Self {
         let mut axes: SmallVec<_> = axes.into_iter().collect();
         if axes.is_empty() {
-            axes.push(Axis { size: 1, of: 0, step: 0 });
+            axes.push(Axis {
+                size: 1,
+                of: 0,
+                step: 0,
+            });
         }
         Self { axes, tile: 1 }
     }
 
     /// Some of the kernel's axes in order, but for the one that goes last.
     fn ending_in(kernel: &Kernel, axes: impl Iterator<Item = usize>, last: Option<usize>) -> Self {
-        Self::new(axes.filter(|&axis| Some(axis) != last).chain(last).map(|axis| Axis::whole(kernel, axis)))
+        Self::new(
+            axes.filter(|&axis| Some(axis) != last)
+                .chain(last)
+                .map(|axis| Axis::whole(kernel, axis)),
+        )
     }
 
     pub fn last(&self) -> Axis {
@@ -126,8 +142,9 @@ impl Layout {
     /// The layout whose lines and columns are those of a product with `width` columns, if the kernel's axes can be
     /// divided there. The product comes in blocks whose lines are `pitch` apart.
     pub fn of_product(kernel: &Kernel, width: usize, pitch: usize) -> Option<Self> {
-        let mut lines: SmallVec<[Axis; 4]> =
-            (0..kernel.shape.len()).map(|axis| Axis::whole(kernel, axis)).collect();
+        let mut lines: SmallVec<[Axis; 4]> = (0..kernel.shape.len())
+            .map(|axis| Axis::whole(kernel, axis))
+            .collect();
         let (mut columns, mut left) = (SmallVec::<[Axis; 4]>::new(), width);
         while left > 1 {
             let axis = lines.pop()?;
@@ -141,7 +158,11 @@ impl Layout {
             columns.insert(0, Axis { size: taken, ..axis });
             left /= taken;
         }
-        let rows = if kernel.row_axes == 0 { Rows::None } else { Rows::Along };
+        let rows = if kernel.row_axes == 0 {
+            Rows::None
+        } else {
+            Rows::Along
+        };
         let mut layout = Self {
             lines: Direction::new(lines),
             columns: Direction::new(columns),
@@ -153,11 +174,20 @@ impl Layout {
     }
 
     fn size_tiles(&mut self, kernel: &Kernel, is_transposed: bool, widest: usize) {
-        let by_element =
-            || kernel.code.instructions.iter().filter(|instruction| instruction.level == Level::Element);
+        let by_element = || {
+            kernel
+                .code
+                .instructions
+                .iter()
+                .filter(|instruction| instruction.level == Level::Element)
+        };
         let computes =
             by_element().any(|instruction| matches!(instruction.op, Op::Map(_) | Op::Gather { .. }));
-        let size = by_element().map(|instruction| instruction.dtype.size()).max().unwrap_or(4).max(4);
+        let size = by_element()
+            .map(|instruction| instruction.dtype.size())
+            .max()
+            .unwrap_or(4)
+            .max(4);
         let elements = match self.rows {
             _ if !computes && !is_transposed => LARGE_TILE,
             // More rows at once spread the cost of the work that is done once for each.
@@ -182,7 +212,10 @@ impl Layout {
             )
         };
         let most_lines = if self.rows == Rows::Down { 256 } else { 512 };
-        self.lines.tile = (elements / self.columns.tile).min(most_lines).max(least_lines).min(lines);
+        self.lines.tile = (elements / self.columns.tile)
+            .min(most_lines)
+            .max(least_lines)
+            .min(lines);
     }
 
     pub fn is_one_tile(&self) -> bool {
@@ -191,18 +224,27 @@ impl Layout {
 
     /// The direction in which the rows follow one another, and the one along a row.
     pub fn between_and_along_rows(&self) -> (&Direction, &Direction) {
-        if self.rows == Rows::Down { (&self.columns, &self.lines) } else { (&self.lines, &self.columns) }
+        if self.rows == Rows::Down {
+            (&self.columns, &self.lines)
+        } else {
+            (&self.lines, &self.columns)
+        }
     }
 
     /// An axis along which a tile has one element counts as one along which nothing varies.
     pub fn whole_tile(&self) -> Varies {
-        Varies { by_line: self.lines.tile > 1, by_column: self.columns.tile > 1 }
+        Varies {
+            by_line: self.lines.tile > 1,
+            by_column: self.columns.tile > 1,
+        }
     }
 
     /// An access's stride, in elements, for each of the lines' axes and then each of the columns'.
     pub fn strides<'a>(&'a self, slot: Slot, view: &'a View) -> impl Iterator<Item = isize> + 'a {
-        let (width, pitch) =
-            (self.columns.len() as isize, self.product_pitch.filter(|_| slot == Slot::Product));
+        let (width, pitch) = (
+            self.columns.len() as isize,
+            self.product_pitch.filter(|_| slot == Slot::Product),
+        );
         let repitch = move |stride: isize| pitch.map_or(stride, |pitch| stride / width * pitch as isize);
         let lines = self.lines.axes.iter().map(move |axis| repitch(axis.stride(view)));
         lines.chain(self.columns.axes.iter().map(|axis| axis.stride(view)))
@@ -210,9 +252,15 @@ impl Layout {
 
     /// An access's strides within a tile, in elements: from line to line, and from column to column.
     pub fn tile_strides(&self, slot: Slot, view: &View) -> (isize, isize) {
-        let line = self.strides(slot, view).nth(self.lines.axes.len() - 1).unwrap_or(0);
+        let line = self
+            .strides(slot, view)
+            .nth(self.lines.axes.len() - 1)
+            .unwrap_or(0);
         let whole = self.whole_tile();
-        (line * isize::from(whole.by_line), self.columns.last().stride(view) * isize::from(whole.by_column))
+        (
+            line * isize::from(whole.by_line),
+            self.columns.last().stride(view) * isize::from(whole.by_column),
+        )
     }
 }
 
@@ -222,22 +270,36 @@ pub(super) fn is_strided(stride: isize) -> bool {
 
 /// The size of nearly equal parts of at most about `most`, in whole multiples unless one part is all.
 fn even_part(len: usize, most: usize, multiple: usize) -> usize {
-    len.div_ceil(len.div_ceil(most)).next_multiple_of(multiple).min(len)
+    len.div_ceil(len.div_ceil(most))
+        .next_multiple_of(multiple)
+        .min(len)
 }
 
 /// Roughly, hundredths of a cycle for each element, were vectors to lie along this axis.
 fn column_cost(kernel: &Kernel, axis: usize) -> usize {
-    let strided = kernel.accesses.iter().filter(|access| is_strided(access.view.strides[axis])).count();
+    let strided = kernel
+        .accesses
+        .iter()
+        .filter(|access| is_strided(access.view.strides[axis]))
+        .count();
     let line_overhead = 400 * (1 + kernel.accesses.len()) / kernel.shape[axis];
     // Past a few vectors the overhead no longer counts, and the innermost axis wins ties.
-    100 * strided + if kernel.shape[axis] >= 32 { 0 } else { line_overhead }
+    100 * strided
+        + if kernel.shape[axis] >= 32 {
+            0
+        } else {
+            line_overhead
+        }
 }
 
 /// Whether any element's work needs a reduction of its row.
 pub(super) fn revisits_rows(kernel: &Kernel) -> bool {
     let mut follows_reduction: SmallVec<[bool; 64]> = SmallVec::new();
     kernel.code.instructions.iter().any(|instruction| {
-        let follows = instruction.arguments.iter().any(|argument| follows_reduction[argument.index()]);
+        let follows = instruction
+            .arguments
+            .iter()
+            .any(|argument| follows_reduction[argument.index()]);
         let is_reduction = matches!(instruction.op, Op::Reduce(_));
         follows_reduction.push(follows || is_reduction);
         follows && (is_reduction || instruction.level == Level::Element)

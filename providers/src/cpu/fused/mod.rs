@@ -41,13 +41,21 @@ pub(super) struct Outline {
 impl Outline {
     pub fn new(kernel: &Kernel, processor: Processor) -> Self {
         let layout = Layout::choose(kernel);
-        Self { operations: work::operations(kernel, &layout, processor), layout, parts: (1, 1) }
+        Self {
+            operations: work::operations(kernel, &layout, processor),
+            layout,
+            parts: (1, 1),
+        }
     }
 
     /// The same with its tiles divided among tasks for this many threads.
     pub fn shared(mut self, kernel: &Kernel, threads: usize) -> Self {
         let worthwhile = (self.operations / TASK_OPERATIONS) as usize;
-        let wanted = if threads > 1 { worthwhile.clamp(1, threads * TASKS_FOR_EACH_THREAD) } else { 1 };
+        let wanted = if threads > 1 {
+            worthwhile.clamp(1, threads * TASKS_FOR_EACH_THREAD)
+        } else {
+            1
+        };
         let (between, along) = self.layout.between_and_along_rows();
         self.parts = (between.tiles().min(wanted), 1);
         if between.tiles() < wanted && !layout::revisits_rows(kernel) {
@@ -58,14 +66,18 @@ impl Outline {
 
     pub fn work(&self, kernel: &Kernel, threads: usize) -> Work {
         let work = Work::new(prior::ELEMENTWISE, self.operations, kernel.traffic_bytes() as u64);
-        Work { threads: threads.min(self.parts.0 * self.parts.1) as u32, ..work }
+        Work {
+            threads: threads.min(self.parts.0 * self.parts.1) as u32,
+            ..work
+        }
     }
 
     /// The work without a loop around its steps, if the kernel is one tile.
     pub fn work_as_only_tile(&self, kernel: &Kernel) -> Option<Work> {
-        self.layout
-            .is_one_tile()
-            .then(|| Work { operations: self.operations - work::TILE, ..self.work(kernel, 1) })
+        self.layout.is_one_tile().then(|| Work {
+            operations: self.operations - work::TILE,
+            ..self.work(kernel, 1)
+        })
     }
 }
 
@@ -85,7 +97,13 @@ impl Fused {
         let (between, along) = layout.between_and_along_rows();
         let (tiles, lens) = ((between.tiles(), along.tiles()), (between.len(), along.len()));
         let splits_rows = parts.1 > 1 && layout.rows != Rows::None;
-        Self { program: Program::new(kernel, layout, processor, splits_rows), parts, tiles, lens, threads }
+        Self {
+            program: Program::new(kernel, layout, processor, splits_rows),
+            parts,
+            tiles,
+            lens,
+            threads,
+        }
     }
 
     fn part(&self, task: usize) -> (Range<usize>, Range<usize>) {
@@ -93,7 +111,10 @@ impl Fused {
         let (outer, inner) = (task / self.parts.1, task % self.parts.1);
         let between_at = |part| between.start_of(self.tiles.0 * part / self.parts.0);
         let along_at = |part| along.start_of(self.tiles.1 * part / self.parts.1);
-        (between_at(outer)..between_at(outer + 1), along_at(inner)..along_at(inner + 1))
+        (
+            between_at(outer)..between_at(outer + 1),
+            along_at(inner)..along_at(inner + 1),
+        )
     }
 
     /// # Safety
@@ -101,37 +122,58 @@ impl Fused {
     /// As for [`Executable::run`]. A product is whole, in the scratch.
     pub unsafe fn run_on(&self, queue: &mut CpuQueue, buffers: &Buffers<'_>) -> Result<(), Fault> {
         let (program, tasks) = (&self.program, self.parts.0 * self.parts.1);
-        let memory = |workspace| Memory { buffers, product: start_of(Slot::Product, buffers), workspace };
+        let memory = |workspace| Memory {
+            buffers,
+            product: start_of(Slot::Product, buffers),
+            workspace,
+        };
         let workspace_bytes = program.workspace_bytes();
         if tasks == 1 {
             let memory = memory(queue.workspace(workspace_bytes)?.pointer());
             // SAFETY: the caller's promise.
             return Ok(unsafe { program.run(memory, 0..self.lens.0, 0..self.lens.1, Totals::Finish) }?);
         }
-        let (sharing, partial_bytes) =
-            (Sharing { threads: self.threads, tasks, workspace_bytes }, program.sections.partial_bytes);
+        let (sharing, partial_bytes) = (
+            Sharing {
+                threads: self.threads,
+                tasks,
+                workspace_bytes,
+            },
+            program.sections.partial_bytes,
+        );
         let partials = queue.partials(tasks * partial_bytes)?;
         let partial = |task| partials.part(task * partial_bytes, partial_bytes).pointer();
         queue.share(sharing, &|task, workspace| {
             let (between, along) = self.part(task);
-            let totals = if partial_bytes > 0 { Totals::Save(partial(task)) } else { Totals::Finish };
+            let totals = if partial_bytes > 0 {
+                Totals::Save(partial(task))
+            } else {
+                Totals::Finish
+            };
             // SAFETY: the caller's promise, and each task has its own part of the space and of the partials.
             unsafe { program.run(memory(workspace), between, along, totals) }
         })?;
         // The parts are joined in order, so the result does not depend on who worked out which.
         let groups = if partial_bytes > 0 { self.parts.0 } else { 0 };
-        queue.share(Sharing { threads: 1, tasks: groups, workspace_bytes }, &|group, workspace| {
-            let first = group * self.parts.1;
-            // SAFETY: as above. Rows are split only when each task has a single group of them.
-            unsafe {
-                program.run(
-                    memory(workspace),
-                    self.part(first).0,
-                    0..0,
-                    Totals::Join(partial(first), self.parts.1),
-                )
-            }
-        })
+        queue.share(
+            Sharing {
+                threads: 1,
+                tasks: groups,
+                workspace_bytes,
+            },
+            &|group, workspace| {
+                let first = group * self.parts.1;
+                // SAFETY: as above. Rows are split only when each task has a single group of them.
+                unsafe {
+                    program.run(
+                        memory(workspace),
+                        self.part(first).0,
+                        0..0,
+                        Totals::Join(partial(first), self.parts.1),
+                    )
+                }
+            },
+        )
     }
 }
 
@@ -151,7 +193,9 @@ unsafe impl Executable for Several {
     unsafe fn run(&self, queue: &mut dyn Queue, buffers: Buffers<'_>) -> Result<(), Fault> {
         let queue = own_queue(queue)?;
         // SAFETY: the caller's promise.
-        self.0.iter().try_for_each(|kernel| unsafe { kernel.run_on(queue, &buffers) })
+        self.0
+            .iter()
+            .try_for_each(|kernel| unsafe { kernel.run_on(queue, &buffers) })
     }
 }
 
@@ -161,7 +205,9 @@ pub(super) struct OnlyTile(Program);
 impl OnlyTile {
     pub fn new(kernel: &Kernel, processor: Processor) -> Option<Self> {
         let layout = Layout::choose(kernel);
-        layout.is_one_tile().then(|| Self(Program::new(kernel, layout, processor, false)))
+        layout
+            .is_one_tile()
+            .then(|| Self(Program::new(kernel, layout, processor, false)))
     }
 }
 
@@ -209,6 +255,17 @@ impl Epilogue {
             .start
             .wrapping_offset(-(rows.start as isize * block.line + columns.start as isize * block.column));
         // SAFETY: the caller's promise.
-        unsafe { self.0.run(Memory { buffers, product, workspace }, rows, columns, Totals::Finish) }
+        unsafe {
+            self.0.run(
+                Memory {
+                    buffers,
+                    product,
+                    workspace,
+                },
+                rows,
+                columns,
+                Totals::Finish,
+            )
+        }
     }
 }

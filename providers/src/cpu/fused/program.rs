@@ -45,14 +45,26 @@ pub(super) enum Totals {
 impl Program {
     pub fn new(kernel: &Kernel, layout: Layout, processor: Processor, splits_rows: bool) -> Self {
         let (assembled, sections) = compile(kernel, &layout, processor, splits_rows);
-        let origins =
-            kernel.accesses.iter().map(|access| (access.slot, access.view.offset * access.dtype.size()));
+        let origins = kernel
+            .accesses
+            .iter()
+            .map(|access| (access.slot, access.view.offset * access.dtype.size()));
         let mut strides = Vec::with_capacity(kernel.accesses.len() * (kernel.shape.len() + 2));
         for access in &kernel.accesses {
             let size = access.dtype.size() as isize;
-            strides.extend(layout.strides(access.slot, &access.view).map(|stride| stride * size));
+            strides.extend(
+                layout
+                    .strides(access.slot, &access.view)
+                    .map(|stride| stride * size),
+            );
         }
-        Self { layout, sections, assembled, origins: origins.collect(), strides }
+        Self {
+            layout,
+            sections,
+            assembled,
+            origins: origins.collect(),
+            strides,
+        }
     }
 
     pub fn workspace_bytes(&self) -> usize {
@@ -71,7 +83,11 @@ impl Program {
         for (base, &(slot, offset)) in (FIRST_ACCESS..).zip(&self.origins) {
             frame.set_base(base, start_of(slot, buffers).wrapping_add(offset));
         }
-        frame.set_size(self.layout.lines.tile, self.layout.columns.tile, self.layout.columns.tile);
+        frame.set_size(
+            self.layout.lines.tile,
+            self.layout.columns.tile,
+            self.layout.columns.tile,
+        );
         // SAFETY: the frame is set to the one tile.
         unsafe { frame.run(&self.assembled.steps) };
         frame.outcome()
@@ -136,13 +152,22 @@ impl Program {
 
     /// Sets the frame to a tile, given by its start and length between rows and along them.
     fn enter(&self, frame: &mut Frame, memory: Memory<'_>, group: (usize, usize), tile: (usize, usize)) {
-        let Layout { lines, columns, rows, .. } = &self.layout;
-        let ((line, height), (column, width)) =
-            if *rows == Rows::Down { (tile, group) } else { (group, tile) };
+        let Layout {
+            lines, columns, rows, ..
+        } = &self.layout;
+        let ((line, height), (column, width)) = if *rows == Rows::Down {
+            (tile, group)
+        } else {
+            (group, tile)
+        };
         let strides = self.strides.chunks_exact(lines.axes.len() + columns.axes.len());
         for (base, (&(slot, offset), strides)) in (FIRST_ACCESS..).zip(self.origins.iter().zip(strides)) {
             let (down, across) = strides.split_at(lines.axes.len());
-            let start = if slot == Slot::Product { memory.product } else { start_of(slot, memory.buffers) };
+            let start = if slot == Slot::Product {
+                memory.product
+            } else {
+                start_of(slot, memory.buffers)
+            };
             let reach = reach(lines, down, line) + reach(columns, across, column);
             frame.set_base(base, start.wrapping_add(offset).wrapping_offset(reach));
         }

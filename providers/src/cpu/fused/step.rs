@@ -31,7 +31,10 @@ pub(super) struct Varies {
 
 impl Varies {
     pub fn or(self, other: Self) -> Self {
-        Self { by_line: self.by_line | other.by_line, by_column: self.by_column | other.by_column }
+        Self {
+            by_line: self.by_line | other.by_line,
+            by_column: self.by_column | other.by_column,
+        }
     }
 }
 
@@ -96,7 +99,11 @@ pub(super) struct Frame {
 impl Frame {
     #[inline(always)]
     pub fn new() -> Self {
-        Self { bases: [const { MaybeUninit::uninit() }; _], extents: [(1, 1); 5], fault: Cell::new(None) }
+        Self {
+            bases: [const { MaybeUninit::uninit() }; _],
+            extents: [(1, 1); 5],
+            fault: Cell::new(None),
+        }
     }
 
     #[inline(always)]
@@ -107,7 +114,11 @@ impl Frame {
     /// `pitch` is the width of a full tile.
     #[inline(always)]
     pub fn set_size(&mut self, lines: usize, width: usize, pitch: usize) {
-        let flat = if width == pitch { (1, lines * width) } else { (lines, width) };
+        let flat = if width == pitch {
+            (1, lines * width)
+        } else {
+            (lines, width)
+        };
         self.extents = [(1, 1), (1, lines), (1, width), (lines, width), flat];
     }
 
@@ -124,7 +135,11 @@ impl Frame {
     pub unsafe fn grid(&self, place: &Place) -> Grid {
         // SAFETY: the caller's promise.
         let base = unsafe { self.bases.get_unchecked(place.base).assume_init() };
-        Grid { start: base.wrapping_offset(place.offset), line: place.line, column: place.column }
+        Grid {
+            start: base.wrapping_offset(place.offset),
+            line: place.line,
+            column: place.column,
+        }
     }
 
     /// A step's target and its three sources.

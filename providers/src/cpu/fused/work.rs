@@ -27,14 +27,19 @@ pub(super) fn small_power(code: &Code, instruction: &Instruction) -> Option<usiz
     else {
         return None;
     };
-    let Op::Literal(exponent) = code[*exponent].op else { return None };
+    let Op::Literal(exponent) = code[*exponent].op else {
+        return None;
+    };
     let highest = if instruction.dtype == DType::F32 { 3 } else { 2 };
     (2..=highest).find(|&power| exponent.to_f64() == power as f64)
 }
 
 /// The work of one element of an instruction.
 pub(super) fn weight(processor: Processor, code: &Code, instruction: &Instruction) -> u32 {
-    let from = instruction.arguments.last().map_or(instruction.dtype, |&argument| code[argument].dtype);
+    let from = instruction
+        .arguments
+        .last()
+        .map_or(instruction.dtype, |&argument| code[argument].dtype);
     let width = (from.size().max(instruction.dtype.size()) as u32 / 4).max(1);
     let op = match instruction.op {
         Op::Map(op) => op,
@@ -53,7 +58,12 @@ pub(super) fn weight(processor: Processor, code: &Code, instruction: &Instructio
         _ => 1,
     };
     // Functions need about twice the terms in double precision.
-    width * if from == DType::F64 && single > 5 { single * 8 / 5 } else { single }
+    width
+        * if from == DType::F64 && single > 5 {
+            single * 8 / 5
+        } else {
+            single
+        }
 }
 
 fn unary_weight(op: UnaryOp) -> u32 {
@@ -84,7 +94,9 @@ pub(super) fn operations(kernel: &Kernel, layout: &Layout, processor: Processor)
         let mut varies = instruction
             .arguments
             .iter()
-            .fold(Varies::default(), |all, argument| all.or(variations[argument.index()]));
+            .fold(Varies::default(), |all, argument| {
+                all.or(variations[argument.index()])
+            });
         let (mut each, mut level) = (weight(processor, code, instruction), instruction.level);
         let mut is_flat = instruction
             .arguments
@@ -103,27 +115,44 @@ pub(super) fn operations(kernel: &Kernel, layout: &Layout, processor: Processor)
                     }
                 }
                 Op::Gather { .. } => 2,
-                Op::Store(_) => {
-                    u32::from(matches!(code[instruction.arguments[0]].op, Op::Load(_) | Op::Literal(_)))
-                }
+                Op::Store(_) => u32::from(matches!(
+                    code[instruction.arguments[0]].op,
+                    Op::Load(_) | Op::Literal(_)
+                )),
                 _ => 0,
             };
-            (varies, is_flat) = (varies.or(Varies { by_line: line != 0, by_column: column != 0 }), false);
+            (varies, is_flat) = (
+                varies.or(Varies {
+                    by_line: line != 0,
+                    by_column: column != 0,
+                }),
+                false,
+            );
         }
         variations.push(varies);
         if let Op::Reduce(_) = instruction.op {
             let is_down = layout.rows == Rows::Down;
             variations.pop();
-            variations
-                .push(Varies { by_line: whole.by_line && !is_down, by_column: whole.by_column && is_down });
+            variations.push(Varies {
+                by_line: whole.by_line && !is_down,
+                by_column: whole.by_column && is_down,
+            });
             (varies, level, is_flat) = (whole, Level::Element, is_down);
         }
         if each > 0 {
             let height = if varies.by_line { lines } else { line_tiles };
             let elements = height * if varies.by_column { columns } else { column_tiles };
-            let restarts = if is_flat || !varies.by_column { 0.0 } else { height * column_tiles * LINE };
+            let restarts = if is_flat || !varies.by_column {
+                0.0
+            } else {
+                height * column_tiles * LINE
+            };
             let work = f64::from(each) * elements + restarts + line_tiles * column_tiles * STEP;
-            total += if level == Level::Row { work / tiles_in_row } else { work };
+            total += if level == Level::Row {
+                work / tiles_in_row
+            } else {
+                work
+            };
         }
     }
     total

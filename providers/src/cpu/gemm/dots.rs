@@ -25,7 +25,13 @@ impl Gemm {
         (rows, depth, columns): (usize, usize, usize),
     ) {
         let lines = if rows >= columns {
-            Lines { many: left, few: right.transposed(), result, counts: (rows, columns), depth }
+            Lines {
+                many: left,
+                few: right.transposed(),
+                result,
+                counts: (rows, columns),
+                depth,
+            }
         } else {
             Lines {
                 many: right.transposed(),
@@ -52,7 +58,16 @@ struct Dots<T>(PhantomData<T>);
 
 impl<T: Real> Routine<Lines> for Dots<T> {
     #[inline(always)]
-    unsafe fn run<I: Isa>(&Lines { many, few, result, counts, depth }: &Lines, _: &()) {
+    unsafe fn run<I: Isa>(
+        &Lines {
+            many,
+            few,
+            result,
+            counts,
+            depth,
+        }: &Lines,
+        _: &(),
+    ) {
         for first in (0..counts.0).step_by(AT_ONCE) {
             // The last line stands in for those past the end.
             let lines = [0, 1, 2, 3].map(|line| (first + line).min(counts.0 - 1));

@@ -89,9 +89,15 @@ impl Gemm {
             (DType::F64, _) => Arithmetic::F64,
             (_, 4) => Arithmetic::I32,
             (_, 8) => Arithmetic::I64,
-            _ => Arithmetic::Bytes { left_is_signed: left.is_signed(), right_is_signed: right.is_signed() },
+            _ => Arithmetic::Bytes {
+                left_is_signed: left.is_signed(),
+                right_is_signed: right.is_signed(),
+            },
         };
-        Self { processor, arithmetic }
+        Self {
+            processor,
+            arithmetic,
+        }
     }
 
     fn is_bytes(self) -> bool {
@@ -100,7 +106,11 @@ impl Gemm {
 
     /// The bytes in an element of the result, or of a panel.
     pub fn size(self) -> usize {
-        if matches!(self.arithmetic, Arithmetic::F64 | Arithmetic::I64) { 8 } else { 4 }
+        if matches!(self.arithmetic, Arithmetic::F64 | Arithmetic::I64) {
+            8
+        } else {
+            4
+        }
     }
 
     fn lanes(self) -> usize {
@@ -128,12 +138,22 @@ impl Gemm {
 
     fn stored_panels(self, start: *mut u8, depth: usize) -> Panels {
         let [row, panel] = [1, depth].map(|depth| self.stored_bytes(depth, 1) as isize);
-        Panels { start, row, panel, holds_bytes: self.is_bytes() }
+        Panels {
+            start,
+            row,
+            panel,
+            holds_bytes: self.is_bytes(),
+        }
     }
 
     fn panels(self, start: *mut u8, depth: usize) -> Panels {
         let row = (self.panel() * self.size()) as isize;
-        Panels { start, row, panel: row * self.steps(depth) as isize, holds_bytes: false }
+        Panels {
+            start,
+            row,
+            panel: row * self.steps(depth) as isize,
+            holds_bytes: false,
+        }
     }
 
     /// The method for a right operand that is not packed. Each operand has its strides in elements, by row and column.
@@ -144,7 +164,9 @@ impl Gemm {
         } else if !self.is_bytes() && right.1 == 1 && m <= MOST_ROWS {
             Method::InPlace
         } else {
-            Method::Pack { is_contiguous: right.1 == 1 }
+            Method::Pack {
+                is_contiguous: right.1 == 1,
+            }
         }
     }
 }
@@ -163,7 +185,14 @@ impl Blocked {
         let widest = if method == Method::InPlace { 2048 } else { 512 };
         let block_width = (panels * gemm.panel()).min(widest);
         let copies_left = gemm.is_bytes() || left_step != 1 && depth > 1;
-        Self { gemm, method, depth, block_depth, block_width, copies_left }
+        Self {
+            gemm,
+            method,
+            depth,
+            block_depth,
+            block_width,
+            copies_left,
+        }
     }
 
     fn panel_bytes(&self) -> usize {
@@ -174,12 +203,17 @@ impl Blocked {
             // One more panel's room holds which taps meet the input.
             Method::Patches { .. } => self.block_width + 1,
         };
-        self.gemm.packed_bytes(self.block_depth, columns).next_multiple_of(64)
+        self.gemm
+            .packed_bytes(self.block_depth, columns)
+            .next_multiple_of(64)
     }
 
     pub fn workspace_bytes(&self, rows: usize) -> usize {
-        let left =
-            if self.copies_left { rows * self.gemm.steps(self.block_depth) * self.gemm.size() } else { 0 };
+        let left = if self.copies_left {
+            rows * self.gemm.steps(self.block_depth) * self.gemm.size()
+        } else {
+            0
+        };
         self.panel_bytes() + left.next_multiple_of(64)
     }
 
@@ -204,9 +238,15 @@ impl Blocked {
             Method::Pack { is_contiguous: true } => 5.0,
             Method::Pack { .. } | Method::Patches { .. } => 9.0,
         };
-        let (blocks, sweeps) =
-            (depth.div_ceil(self.block_depth) as f64, columns.div_ceil(self.block_width) as f64);
-        let copying = if self.copies_left { 4.0 * rows * depth as f64 * sweeps } else { 0.0 };
+        let (blocks, sweeps) = (
+            depth.div_ceil(self.block_depth) as f64,
+            columns.div_ceil(self.block_width) as f64,
+        );
+        let copying = if self.copies_left {
+            4.0 * rows * depth as f64 * sweeps
+        } else {
+            0.0
+        };
         weight * width * (depth as f64 * (rows + preparing) + 3.0 * rows * blocks)
             + copying
             + CALL * blocks * sweeps
@@ -239,14 +279,17 @@ impl Blocked {
                 );
             }
             for first in columns.clone().step_by(self.block_width) {
-                let (block, result) =
-                    (first..columns.end.min(first + self.block_width), result.from(0, first - columns.start));
+                let (block, result) = (
+                    first..columns.end.min(first + self.block_width),
+                    result.from(0, first - columns.start),
+                );
                 for start in (0..self.depth).step_by(self.block_depth) {
                     let depth = start..self.depth.min(start + self.block_depth);
                     let mut left = left.from(0, start);
                     if self.copies_left {
                         left =
-                            self.gemm.copy_left(left, rows, depth.len(), workspace.add(self.panel_bytes()));
+                            self.gemm
+                                .copy_left(left, rows, depth.len(), workspace.add(self.panel_bytes()));
                     }
                     self.block(left, right, result, (rows, depth, block.clone()), workspace);
                 }
@@ -267,7 +310,14 @@ impl Blocked {
         // SAFETY: as for `run`.
         unsafe {
             let multiply = |panels, skipped, width, ahead| {
-                gemm.multiply(left, panels, result.from(0, skipped), (rows, steps, width), adds, ahead);
+                gemm.multiply(
+                    left,
+                    panels,
+                    result.from(0, skipped),
+                    (rows, steps, width),
+                    adds,
+                    ahead,
+                );
             };
             match right {
                 Right::Packed(start) => {
@@ -282,7 +332,15 @@ impl Blocked {
                     } else {
                         at(0, columns.end)
                     };
-                    multiply(Panels { start: start.offset(here), ..whole }, 0, columns.len(), next - here);
+                    multiply(
+                        Panels {
+                            start: start.offset(here),
+                            ..whole
+                        },
+                        0,
+                        columns.len(),
+                        next - here,
+                    );
                 }
                 Right::Patches(patches, input) => {
                     patches.pack(gemm, input, depth.clone(), columns.clone(), workspace);
@@ -297,11 +355,26 @@ impl Blocked {
                         0
                     };
                     let panel = (gemm.panel() * gemm.size()) as isize;
-                    let rows = Panels { start: right.start, row: right.line, panel, holds_bytes: false };
+                    let rows = Panels {
+                        start: right.start,
+                        row: right.line,
+                        panel,
+                        holds_bytes: false,
+                    };
                     multiply(rows, 0, in_place, 0);
                     if in_place < columns.len() {
-                        gemm.pack(right.from(0, in_place), depth.len(), columns.len() - in_place, workspace);
-                        multiply(gemm.panels(workspace, depth.len()), in_place, columns.len() - in_place, 0);
+                        gemm.pack(
+                            right.from(0, in_place),
+                            depth.len(),
+                            columns.len() - in_place,
+                            workspace,
+                        );
+                        multiply(
+                            gemm.panels(workspace, depth.len()),
+                            in_place,
+                            columns.len() - in_place,
+                            0,
+                        );
                     }
                 }
             }

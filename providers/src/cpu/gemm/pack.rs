@@ -16,9 +16,18 @@ impl Gemm {
         unsafe {
             let mut first = 0;
             if !self.is_bytes() && from.column == size as isize {
-                let to = Grid { start: to, line: panels.row, column: panels.panel };
+                let to = Grid {
+                    start: to,
+                    line: panels.row,
+                    column: panels.panel,
+                };
                 self.processor.compile::<WholePanels, _, _>()(
-                    &Transfer { to, from, lines: depth, width: columns / panel },
+                    &Transfer {
+                        to,
+                        from,
+                        lines: depth,
+                        width: columns / panel,
+                    },
                     &(),
                 );
                 first = columns / panel;
@@ -31,7 +40,12 @@ impl Gemm {
                 if width < panel {
                     to.start.write_bytes(0, panels.panel as usize);
                 }
-                let transfer = Transfer { to, from: from.from(0, index * panel), lines: depth, width };
+                let transfer = Transfer {
+                    to,
+                    from: from.from(0, index * panel),
+                    lines: depth,
+                    width,
+                };
                 match self.arithmetic {
                     Arithmetic::Bytes { right_is_signed, .. } => {
                         self.processor.compile::<PairRows, _, _>()(&transfer, &right_is_signed)
@@ -55,12 +69,22 @@ impl Gemm {
                 return self.pack(from, depth, columns, to);
             }
             for (index, first) in (0..columns).step_by(panel).enumerate() {
-                let (to, width) =
-                    (Grid::dense(to.add(index * panel_bytes), panel, 2), panel.min(columns - first));
+                let (to, width) = (
+                    Grid::dense(to.add(index * panel_bytes), panel, 2),
+                    panel.min(columns - first),
+                );
                 if width < panel {
                     to.start.write_bytes(0, panel_bytes);
                 }
-                pair_rows(&Transfer { to, from: from.from(0, first), lines: depth, width }, |byte| byte);
+                pair_rows(
+                    &Transfer {
+                        to,
+                        from: from.from(0, first),
+                        lines: depth,
+                        width,
+                    },
+                    |byte| byte,
+                );
             }
         }
     }
@@ -68,7 +92,12 @@ impl Gemm {
     /// Copies part of the left operand so that it is contiguous in depth, and bytes so that they are `i16`.
     pub(super) unsafe fn copy_left(self, from: Grid, rows: usize, depth: usize, to: *mut u8) -> Grid {
         let to = Grid::dense(to, self.steps(depth), self.size());
-        let transfer = Transfer { to, from, lines: rows, width: depth };
+        let transfer = Transfer {
+            to,
+            from,
+            lines: rows,
+            width: depth,
+        };
         // SAFETY: the caller promises the source, and room for the copy.
         unsafe {
             match self.arithmetic {
@@ -87,14 +116,23 @@ struct WholePanels;
 
 impl Routine<Transfer> for WholePanels {
     #[inline(always)]
-    unsafe fn run<I: Isa>(&Transfer { to, from, lines, width }: &Transfer, _: &()) {
+    unsafe fn run<I: Isa>(
+        &Transfer {
+            to,
+            from,
+            lines,
+            width,
+        }: &Transfer,
+        _: &(),
+    ) {
         for line in 0..lines {
             for panel in 0..width {
                 for vector in 0..I::TILE_VECTORS {
                     // SAFETY: the caller promises both blocks. Vectors only move bits, so one type serves all.
                     unsafe {
-                        let source =
-                            from.at::<f32>(line, 0).add((panel * I::TILE_VECTORS + vector) * I::F32::LANES);
+                        let source = from
+                            .at::<f32>(line, 0)
+                            .add((panel * I::TILE_VECTORS + vector) * I::F32::LANES);
                         I::F32::load(source).store(to.at::<f32>(line, panel).add(vector * I::F32::LANES));
                     }
                 }
@@ -114,7 +152,15 @@ struct Widen;
 
 impl Routine<Transfer, bool> for Widen {
     #[inline(always)]
-    unsafe fn run<I: Isa>(&Transfer { to, from, lines, width }: &Transfer, &is_signed: &bool) {
+    unsafe fn run<I: Isa>(
+        &Transfer {
+            to,
+            from,
+            lines,
+            width,
+        }: &Transfer,
+        &is_signed: &bool,
+    ) {
         for line in 0..lines {
             let to = to.at::<i16>(line, 0);
             // SAFETY: the caller promises the source, and an even number of elements in each line of the target.
@@ -122,11 +168,13 @@ impl Routine<Transfer, bool> for Widen {
                 to.add(width.next_multiple_of(2) - 1).write(0);
                 if from.column == 1 {
                     for column in 0..width {
-                        to.add(column).write(widened(from.at::<u8>(line, 0).add(column).read(), is_signed));
+                        to.add(column)
+                            .write(widened(from.at::<u8>(line, 0).add(column).read(), is_signed));
                     }
                 } else {
                     for column in 0..width {
-                        to.add(column).write(widened(from.at::<u8>(line, column).read(), is_signed));
+                        to.add(column)
+                            .write(widened(from.at::<u8>(line, column).read(), is_signed));
                     }
                 }
             }
@@ -146,9 +194,21 @@ impl Routine<Transfer, bool> for PairRows {
 }
 
 #[inline(always)]
-unsafe fn pair_rows<T>(&Transfer { to, from, lines, width }: &Transfer, convert: impl Fn(u8) -> T) {
+unsafe fn pair_rows<T>(
+    &Transfer {
+        to,
+        from,
+        lines,
+        width,
+    }: &Transfer,
+    convert: impl Fn(u8) -> T,
+) {
     const CHUNK: usize = 16;
-    let chunked = if from.column == 1 { width / CHUNK * CHUNK } else { 0 };
+    let chunked = if from.column == 1 {
+        width / CHUNK * CHUNK
+    } else {
+        0
+    };
     for pair in 0..lines.div_ceil(2) {
         // A last row with no partner is paired with itself, and meets the left operand's zero.
         let (first, second, to) = (2 * pair, (2 * pair + 1).min(lines - 1), to.at::<[T; 2]>(pair, 0));
@@ -157,12 +217,15 @@ unsafe fn pair_rows<T>(&Transfer { to, from, lines, width }: &Transfer, convert:
             for start in (0..chunked).step_by(CHUNK) {
                 let [upper, lower] = [first, second].map(|row| from.at::<[u8; CHUNK]>(row, start).read());
                 for column in 0..CHUNK {
-                    to.add(start + column).write([convert(upper[column]), convert(lower[column])]);
+                    to.add(start + column)
+                        .write([convert(upper[column]), convert(lower[column])]);
                 }
             }
             for column in chunked..width {
-                let (upper, lower) =
-                    (from.at::<u8>(first, column).read(), from.at::<u8>(second, column).read());
+                let (upper, lower) = (
+                    from.at::<u8>(first, column).read(),
+                    from.at::<u8>(second, column).read(),
+                );
                 to.add(column).write([convert(upper), convert(lower)]);
             }
         }

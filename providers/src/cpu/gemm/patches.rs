@@ -51,13 +51,23 @@ impl Patches {
         };
         let axes: Vec<_> = input.axes().skip(2).enumerate().map(axis).collect();
         let mut taps = vec![0isize];
-        for &Axis { size, dilation, input_stride, .. } in &axes {
+        for &Axis {
+            size,
+            dilation,
+            input_stride,
+            ..
+        } in &axes
+        {
             let step = dilation.wrapping_mul(input_stride);
             let along =
                 |outer: isize| (0..size as isize).map(move |tap| outer.wrapping_add(tap.wrapping_mul(step)));
             taps = taps.into_iter().flat_map(along).collect();
         }
-        Self { axes, channel_stride: input.strides[1], taps }
+        Self {
+            axes,
+            channel_stride: input.strides[1],
+            taps,
+        }
     }
 
     /// Writes whole channels' rows as panels, and uses one more panel's room after them.
@@ -76,7 +86,17 @@ impl Patches {
             _ => gemm.processor.compile::<Gather<f64>, _, _>(),
         };
         // SAFETY: the caller promises the input's channels, and the room.
-        unsafe { run(self, &Block { input, channels, positions, to }) }
+        unsafe {
+            run(
+                self,
+                &Block {
+                    input,
+                    channels,
+                    positions,
+                    to,
+                },
+            )
+        }
     }
 
     /// For a panel's positions, finds where each window starts, and writes 1 for each tap and position that meets the
@@ -105,8 +125,11 @@ impl Patches {
                     for (lane, first) in firsts[..panel].iter().enumerate() {
                         let is_inside =
                             ((first + tap as isize * axis.dilation) as usize) < axis.input as usize;
-                        meets[(tap * known_taps + known) * panel + lane] =
-                            if is_inside { meets[known * panel + lane] } else { T::default() };
+                        meets[(tap * known_taps + known) * panel + lane] = if is_inside {
+                            meets[known * panel + lane]
+                        } else {
+                            T::default()
+                        };
                     }
                 }
             }
@@ -177,7 +200,9 @@ impl<T: Real> Column<T> {
         unsafe {
             let mask = V::of(0.0).less(V::load(meets.as_ptr()));
             for channel in 0..self.channels {
-                let from = self.from.wrapping_offset(start.wrapping_add(channel as isize * self.from_stride));
+                let from = self
+                    .from
+                    .wrapping_offset(start.wrapping_add(channel as isize * self.from_stride));
                 V::load_where(from, mask).store(self.to.add(channel * self.to_stride));
             }
         }

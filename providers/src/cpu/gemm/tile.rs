@@ -56,20 +56,32 @@ impl Gemm {
         let ((rows, steps, columns), lanes, panel) = (sizes, self.lanes(), self.panel());
         let strips = rows.div_ceil(MOST_ROWS);
         // Each strip fetches its share of the next block.
-        let share = if ahead == 0 { 0 } else { right.row.unsigned_abs().div_ceil(strips).min(CACHE_LINE) };
+        let share = if ahead == 0 {
+            0
+        } else {
+            right.row.unsigned_abs().div_ceil(strips).min(CACHE_LINE)
+        };
         let mut row = 0;
         for strip in 0..strips {
             let (height, mut column) = ((rows - row).div_ceil(strips - strip), 0);
             let ahead = (ahead + (strip * share * steps) as isize, share);
             while column < columns {
-                let (widest, remaining) =
-                    (if height <= THIN { MOST_VECTORS * lanes } else { panel }, columns - column);
+                let (widest, remaining) = (
+                    if height <= THIN {
+                        MOST_VECTORS * lanes
+                    } else {
+                        panel
+                    },
+                    columns - column,
+                );
                 let width = remaining.min(widest);
                 let vectors = width.div_ceil(lanes);
                 let tiles = Tiles {
                     left: left.from(row, 0),
                     right: Panels {
-                        start: right.start.wrapping_offset((column / panel) as isize * right.panel),
+                        start: right
+                            .start
+                            .wrapping_offset((column / panel) as isize * right.panel),
                         ..right
                     },
                     result: result.from(row, column),
@@ -178,10 +190,19 @@ impl<K: Kind, const ROWS: usize, const VECTORS: usize> Routine<Tiles> for Tile<K
 impl<K: Kind, const ROWS: usize, const VECTORS: usize> Tile<K, ROWS, VECTORS> {
     #[inline(always)]
     unsafe fn one<I: Isa>(tiles: &Tiles, lines: [*mut u8; ROWS], tile: usize) {
-        let Tiles { right, result, steps, last_lanes, adds, .. } = *tiles;
+        let Tiles {
+            right,
+            result,
+            steps,
+            last_lanes,
+            adds,
+            ..
+        } = *tiles;
         let (zero, lanes) = (K::In::<I>::splat(Default::default()), K::In::<I>::LANES);
         let mut sums = [[zero; VECTORS]; ROWS];
-        let mut row = right.start.wrapping_offset((tile * VECTORS / I::TILE_VECTORS) as isize * right.panel);
+        let mut row = right
+            .start
+            .wrapping_offset((tile * VECTORS / I::TILE_VECTORS) as isize * right.panel);
         let mut ahead = row.wrapping_offset(tiles.ahead.0);
         // SAFETY: the caller promises `steps` rows of panels and columns of the lines, and this tile of the result.
         unsafe {
@@ -196,14 +217,20 @@ impl<K: Kind, const ROWS: usize, const VECTORS: usize> Tile<K, ROWS, VECTORS> {
             for line in 0..ROWS {
                 for vector in 0..VECTORS {
                     let (to, sum) = (
-                        result.at::<Element<K, I>>(line, 0).add((tile * VECTORS + vector) * lanes),
+                        result
+                            .at::<Element<K, I>>(line, 0)
+                            .add((tile * VECTORS + vector) * lanes),
                         sums[line][vector],
                     );
                     if vector + 1 < VECTORS || last_lanes == lanes {
                         (if adds { sum + K::In::<I>::load(to) } else { sum }).store(to);
                     } else {
-                        (if adds { sum + K::In::<I>::load_first(to, last_lanes, zero) } else { sum })
-                            .store_first(to, last_lanes);
+                        (if adds {
+                            sum + K::In::<I>::load_first(to, last_lanes, zero)
+                        } else {
+                            sum
+                        })
+                        .store_first(to, last_lanes);
                     }
                 }
             }
@@ -221,7 +248,9 @@ impl<K: Kind, const ROWS: usize, const VECTORS: usize> Tile<K, ROWS, VECTORS> {
         // SAFETY: as for `one`.
         unsafe {
             for vector in 0..VECTORS {
-                let panel = right.start.offset((vector / I::TILE_VECTORS) as isize * right.panel);
+                let panel = right
+                    .start
+                    .offset((vector / I::TILE_VECTORS) as isize * right.panel);
                 factors[vector] = K::load::<I>(panel, vector % I::TILE_VECTORS);
             }
             for line in 0..ROWS {

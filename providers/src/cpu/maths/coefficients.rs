@@ -11,7 +11,13 @@ pub(super) struct Series {
 
 /// `(exp(r) - 1 - r) / r²` in `r`, for `|r| ≤ ln(2) / 2`.
 pub(super) const EXP: Series = Series {
-    single: &[4.9999997e-1, 1.6666543e-1, 4.1667204e-2, 8.366564e-3, 1.3882382e-3],
+    single: &[
+        4.9999997e-1,
+        1.6666543e-1,
+        4.1667204e-2,
+        8.366564e-3,
+        1.3882382e-3,
+    ],
     double: &[
         5.0e-1,
         1.6666666666666677e-1,
@@ -121,12 +127,24 @@ pub(super) const LOG_DOUBLE: &[f64] = &[
 ];
 
 /// `erf(x) / x` in `x²` is this over [`ERF_BELOW`], for `|x| ≤ 3.92`.
-pub(super) const ERF_ABOVE: &[f64] =
-    &[1.1283791, 1.9039585e-1, 5.2746475e-2, 3.7649053e-3, 2.8482417e-4, 2.049631e-6];
+pub(super) const ERF_ABOVE: &[f64] = &[
+    1.1283791,
+    1.9039585e-1,
+    5.2746475e-2,
+    3.7649053e-3,
+    2.8482417e-4,
+    2.049631e-6,
+];
 
 /// See [`ERF_ABOVE`].
-pub(super) const ERF_BELOW: &[f64] =
-    &[1.0, 5.020667e-1, 1.1410395e-1, 1.4967858e-2, 1.1622814e-3, 3.8083876e-5];
+pub(super) const ERF_BELOW: &[f64] = &[
+    1.0,
+    5.020667e-1,
+    1.1410395e-1,
+    1.4967858e-2,
+    1.1622814e-3,
+    3.8083876e-5,
+];
 
 /// `tanh(x) / x` in `x²` is this over [`TANH_BELOW`], for `|x| ≤ 9`.
 pub(super) const TANH_ABOVE: &[f64] = &[1.0, 1.3380836e-1, 3.4953642e-3, 2.0605443e-5, 1.3349737e-8];

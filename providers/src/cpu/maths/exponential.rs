@@ -28,7 +28,10 @@ pub(super) fn expm1_near_zero<V: Float>(r: V) -> V {
 fn split<V: Float>(x: V) -> (V, V) {
     let rounded = x.mul_add(V::of(LOG2_E), rounder());
     let (minus_n, (high, low)) = (rounder::<V>() - rounded, ln_2());
-    (rounded, expm1_near_zero(minus_n.mul_add(low, minus_n.mul_add(high, x))))
+    (
+        rounded,
+        expm1_near_zero(minus_n.mul_add(low, minus_n.mul_add(high, x))),
+    )
 }
 
 /// `2ⁿ × factor`, from `n` plus the [`rounder`]. The factor and the result are normal.

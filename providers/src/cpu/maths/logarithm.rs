@@ -22,7 +22,10 @@ fn is_positive_normal<V: Float>(x: V) -> V::Mask {
 /// `e` and `ln m`, such that a positive, normal `x` is `2ᵉ m` with `m` between `√½` and `√2`.
 #[inline(always)]
 fn split<V: Float>(x: V) -> (V, V) {
-    let (one, root_half) = (V::Element::from_f64(1.0).bits(), V::Element::from_f64(FRAC_1_SQRT_2).bits());
+    let (one, root_half) = (
+        V::Element::from_f64(1.0).bits(),
+        V::Element::from_f64(FRAC_1_SQRT_2).bits(),
+    );
     let moved = x.add_bits(V::of_bits(one - root_half));
     let bias = V::of((one >> V::Element::FRACTION) as f64);
     let exponent = (moved.shift_right(V::Element::FRACTION) | rounder()) - (rounder::<V>() + bias);
@@ -34,7 +37,10 @@ fn split<V: Float>(x: V) -> (V, V) {
     // ln(1 + f) = 2 atanh(s), and 2s = f - sf.
     let s = f / (f + V::of(2.0));
     let square = s * s;
-    (exponent, s.mul_add(polynomial(square, LOG_DOUBLE).mul_add(square, f.negated()), f))
+    (
+        exponent,
+        s.mul_add(polynomial(square, LOG_DOUBLE).mul_add(square, f.negated()), f),
+    )
 }
 
 #[inline(always)]
@@ -110,7 +116,12 @@ pub(in crate::cpu) fn asinh<V: Float>(x: V) -> V {
 pub(in crate::cpu) fn acosh<V: Float>(x: V) -> V {
     let excess = x - V::of(1.0);
     let result = log1p(excess + (excess * (x + V::of(1.0))).sqrt());
-    below(constant(1e18, 1e150), UnaryOp::Acosh, x, V::select(x.less(V::of(1.0)), V::of(f64::NAN), result))
+    below(
+        constant(1e18, 1e150),
+        UnaryOp::Acosh,
+        x,
+        V::select(x.less(V::of(1.0)), V::of(f64::NAN), result),
+    )
 }
 
 #[inline(always)]

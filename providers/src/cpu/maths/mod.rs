@@ -81,7 +81,10 @@ fn or_exact<V: Float>(ordinary: V::Mask, result: V, exact: Exact, x: V, y: V) ->
 #[inline(never)]
 fn mend<T: Real>([result, ordinary, x, y]: &mut [[T; MOST_LANES]; 4], count: usize, exact: Exact) {
     for lane in (0..count).filter(|&lane| ordinary[lane] == T::default()) {
-        let (x, y) = (Scalar::of::<f64>(x[lane].into()), Scalar::of::<f64>(y[lane].into()));
+        let (x, y) = (
+            Scalar::of::<f64>(x[lane].into()),
+            Scalar::of::<f64>(y[lane].into()),
+        );
         let value = match exact {
             Exact::Unary(op) => reference::unary(op, x),
             Exact::Binary(op) => reference::binary(op, x, y),
@@ -122,7 +125,11 @@ pub(super) fn remainder<V: Float>(x: V, y: V) -> V {
     let quotient = dividend.mul_add(V::of(1.0) / divisor, V::of(0.25)).floor();
     let difference = quotient.mul_add(divisor.negated(), dividend);
     let left = difference + V::select(difference.less(V::of(0.0)), divisor, V::of(0.0));
-    let largest = if V::FUSES { (1u64 << (V::Element::FRACTION - 3)) as f64 } else { 0.0 };
+    let largest = if V::FUSES {
+        (1u64 << (V::Element::FRACTION - 3)) as f64
+    } else {
+        0.0
+    };
     let ordinary = quotient.less(V::of(largest)) & left.less(divisor);
     or_exact(ordinary, left | x.sign(), Exact::Binary(BinaryOp::Rem), x, y)
 }

@@ -18,15 +18,25 @@ fn odd_series<V: Float>(r: V, coefficients: &Series) -> V {
 /// Three parts of π serve arguments up to this size, given a fused multiply-add.
 #[inline(always)]
 fn reduction_limit<V: Float>() -> V {
-    if V::FUSES { constant(65_536.0, 8_388_608.0) } else { V::of(0.0) }
+    if V::FUSES {
+        constant(65_536.0, 8_388_608.0)
+    } else {
+        V::of(0.0)
+    }
 }
 
 /// `sin(x - turns × π)`, negated where the integer in `rounded` is odd.
 #[inline(always)]
 fn reduced_sin<V: Float>(x: V, turns: V, rounded: V) -> V {
     let r = turns.mul_add(V::of(-PI), x);
-    let r = turns.mul_add(constant(8.742_277_657_347_586e-8, -1.224_646_799_147_353_2e-16), r);
-    let r = turns.mul_add(constant(3.430_249_020_011_763_7e-15, 2.994_769_809_718_339_7e-33), r);
+    let r = turns.mul_add(
+        constant(8.742_277_657_347_586e-8, -1.224_646_799_147_353_2e-16),
+        r,
+    );
+    let r = turns.mul_add(
+        constant(3.430_249_020_011_763_7e-15, 2.994_769_809_718_339_7e-33),
+        r,
+    );
     odd_series(r, &SIN) ^ rounded.shift_left(V::Element::BITS - 1)
 }
 
@@ -54,7 +64,12 @@ pub(in crate::cpu) fn cos<V: Float>(x: V) -> V {
 
 #[inline(always)]
 pub(in crate::cpu) fn tan<V: Float>(x: V) -> V {
-    below(reduction_limit(), UnaryOp::Tan, x, ordinary_sin(x) / ordinary_cos(x))
+    below(
+        reduction_limit(),
+        UnaryOp::Tan,
+        x,
+        ordinary_sin(x) / ordinary_cos(x),
+    )
 }
 
 #[inline(always)]
@@ -69,7 +84,10 @@ pub(in crate::cpu) fn atan<V: Float>(x: V) -> V {
 fn small_arc<V: Float>(x: V) -> (V::Mask, V) {
     let is_small = x.abs().at_most(V::of(0.5));
     let half_chord = x.abs().mul_add(V::of(-0.5), V::of(0.5)).sqrt();
-    (is_small, odd_series(V::select(is_small, x.abs(), half_chord), &ASIN))
+    (
+        is_small,
+        odd_series(V::select(is_small, x.abs(), half_chord), &ASIN),
+    )
 }
 
 #[inline(always)]
@@ -83,5 +101,9 @@ pub(in crate::cpu) fn acos<V: Float>(x: V) -> V {
     let (is_small, arc) = small_arc(x);
     let signed = arc | x.sign();
     let start = V::select(x.less(V::of(0.0)), V::of(PI), V::of(0.0));
-    V::select(is_small, V::of(FRAC_PI_2) - signed, signed.mul_add(V::of(2.0), start))
+    V::select(
+        is_small,
+        V::of(FRAC_PI_2) - signed,
+        signed.mul_add(V::of(2.0), start),
+    )
 }

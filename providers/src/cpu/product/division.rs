@@ -24,7 +24,11 @@ pub(in crate::cpu) struct Cut {
 impl Cut {
     /// As few parts as keep each to about `most`.
     pub fn new(len: usize, unit: usize, most: usize) -> Self {
-        Self { len, unit, parts: len.div_ceil(unit).div_ceil((most / unit).max(1)) }
+        Self {
+            len,
+            unit,
+            parts: len.div_ceil(unit).div_ceil((most / unit).max(1)),
+        }
     }
 
     pub fn of_rows(rows: usize, most: usize) -> Self {
@@ -72,13 +76,24 @@ impl Division {
         let columns = Cut::new(
             sizes.n,
             blocked.gemm.panel(),
-            if whole_rows { usize::MAX } else { blocked.block_width },
+            if whole_rows {
+                usize::MAX
+            } else {
+                blocked.block_width
+            },
         );
         let rows = Cut::of_rows(sizes.m, RESULT_BYTES / blocked.gemm.size() / columns.longest());
-        let mut division = Self { batch: sizes.batch, rows, columns };
+        let mut division = Self {
+            batch: sizes.batch,
+            rows,
+            columns,
+        };
         // Each part of the rows packs the right operand again, unless it is packed already.
-        let tallest =
-            if matches!(blocked.method, Method::Pack { .. } | Method::Patches { .. }) { 8 } else { 1 };
+        let tallest = if matches!(blocked.method, Method::Pack { .. } | Method::Patches { .. }) {
+            8
+        } else {
+            1
+        };
         while !is_balanced(division.tasks(), threads) {
             let Self { rows, columns, .. } = &mut division;
             let splits_columns = !whole_rows && columns.can_refine();
@@ -104,7 +119,11 @@ impl Division {
     /// A task's matrix, rows and columns.
     pub fn task(&self, index: usize) -> (usize, Range<usize>, Range<usize>) {
         let (outer, column) = (index / self.columns.parts, index % self.columns.parts);
-        (outer / self.rows.parts, self.rows.part(outer % self.rows.parts), self.columns.part(column))
+        (
+            outer / self.rows.parts,
+            self.rows.part(outer % self.rows.parts),
+            self.columns.part(column),
+        )
     }
 
     /// The work of all the tasks, with the time that threads stand idle at the end counted as work.

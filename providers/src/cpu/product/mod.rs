@@ -58,13 +58,31 @@ impl<'a> Problem<'a> {
         epilogue: Option<&'a Kernel>,
         machine: Machine,
     ) -> Self {
-        let (mut sizes, mut left, right) =
-            (product.sizes(), Stack::of_matrices(&product.left), Stack::of_matrices(&product.right));
+        let (mut sizes, mut left, right) = (
+            product.sizes(),
+            Stack::of_matrices(&product.left),
+            Stack::of_matrices(&product.right),
+        );
         if let Some(all) = right.is_repeated().then(|| left.as_one(sizes.m)).flatten() {
-            (left, sizes) = (all, MatMulSizes { batch: 1, m: sizes.batch * sizes.m, ..sizes });
+            (left, sizes) = (
+                all,
+                MatMulSizes {
+                    batch: 1,
+                    m: sizes.batch * sizes.m,
+                    ..sizes
+                },
+            );
         }
         let gemm = Gemm::new(machine.processor, product.left.dtype, product.right.dtype);
-        Self { region, gemm, sizes, left, right, patches: None, epilogue }
+        Self {
+            region,
+            gemm,
+            sizes,
+            left,
+            right,
+            patches: None,
+            epilogue,
+        }
     }
 
     /// Each group's filters times its patches. The weights must be evenly spaced within a filter.
@@ -74,9 +92,18 @@ impl<'a> Problem<'a> {
         epilogue: Option<&'a Kernel>,
         machine: Machine,
     ) -> Option<Self> {
-        let Conv { input, weights, window, groups } = conv;
+        let Conv {
+            input,
+            weights,
+            window,
+            groups,
+        } = conv;
         let (images, filters, channels) = (input.view.shape[0], weights.view.shape[0], weights.view.shape[1]);
-        let (m, k, n) = (filters / groups, weights.view.len() / filters, window.output.iter().product());
+        let (m, k, n) = (
+            filters / groups,
+            weights.view.len() / filters,
+            window.output.iter().product(),
+        );
         let matrices = weights.view.reshaped(&[*groups, m, k])?;
         let left = Stack::new(
             weights,
@@ -87,22 +114,49 @@ impl<'a> Problem<'a> {
             && window.pads_before.iter().all(|&pad| pad == 0)
             && window.strides.iter().all(|&stride| stride == 1)
             && window.output[..] == input.view.shape[2..];
-        let plane = View::from_axes(0, input.view.axes().skip(2)).reshaped(&[n]).filter(|_| is_pointwise);
+        let plane = View::from_axes(0, input.view.axes().skip(2))
+            .reshaped(&[n])
+            .filter(|_| is_pointwise);
         let (image_stride, channel_stride) = (input.view.strides[0], input.view.strides[1]);
-        let starts = [(images, image_stride), (*groups, channel_stride * channels as isize)];
-        let right =
-            Stack::new(input, starts, (channel_stride, plane.as_ref().map_or(0, |plane| plane.strides[0])));
+        let starts = [
+            (images, image_stride),
+            (*groups, channel_stride * channels as isize),
+        ];
+        let right = Stack::new(
+            input,
+            starts,
+            (channel_stride, plane.as_ref().map_or(0, |plane| plane.strides[0])),
+        );
         let (gemm, sizes) = (
             Gemm::new(machine.processor, weights.dtype, input.dtype),
-            MatMulSizes { batch: images * groups, m, k, n },
+            MatMulSizes {
+                batch: images * groups,
+                m,
+                k,
+                n,
+            },
         );
-        Some(Self { region, gemm, sizes, left, right, patches: plane.is_none().then_some(conv), epilogue })
+        Some(Self {
+            region,
+            gemm,
+            sizes,
+            left,
+            right,
+            patches: plane.is_none().then_some(conv),
+            epilogue,
+        })
     }
 
     fn unpacked_method(&self) -> Method {
         match self.patches {
-            Some(conv) => Method::Patches { taps: conv.window.size.iter().product() },
-            None => self.gemm.method((self.sizes.m, self.sizes.n), self.left.strides, self.right.strides),
+            Some(conv) => Method::Patches {
+                taps: conv.window.size.iter().product(),
+            },
+            None => self.gemm.method(
+                (self.sizes.m, self.sizes.n),
+                self.left.strides,
+                self.right.strides,
+            ),
         }
     }
 
@@ -111,12 +165,19 @@ impl<'a> Problem<'a> {
         let tensor = self.region.value(self.right.slot)?.constant()?;
         let gains = self.right.is_repeated()
             && matches!(self.unpacked_method(), Method::InPlace | Method::Pack { .. });
-        gains.then(|| (tensor, Recipe::new(tensor, self.gemm, &self.right, self.sizes.k, self.sizes.n)))
+        gains.then(|| {
+            (
+                tensor,
+                Recipe::new(tensor, self.gemm, &self.right, self.sizes.k, self.sizes.n),
+            )
+        })
     }
 
     pub fn packing(&self) -> Option<Setup> {
-        let (key, bytes) =
-            (self.weight()?.1.key(), self.gemm.stored_bytes(self.sizes.k, self.sizes.n) as u64);
+        let (key, bytes) = (
+            self.weight()?.1.key(),
+            self.gemm.stored_bytes(self.sizes.k, self.sizes.n) as u64,
+        );
         Some(Setup {
             key,
             label: "pack weight",
@@ -126,16 +187,30 @@ impl<'a> Problem<'a> {
     }
 
     fn arrange(&self, threads: usize, is_packed: bool) -> (Blocked, Division, Timing) {
-        let method = if is_packed { Method::Packed } else { self.unpacked_method() };
+        let method = if is_packed {
+            Method::Packed
+        } else {
+            self.unpacked_method()
+        };
         let blocked = Blocked::new(self.gemm, method, self.sizes.k, self.left.strides.1);
         let free = Division::new(self.sizes, &blocked, threads, false);
-        let Some(epilogue) = self.epilogue else { return (blocked, free, Timing::Never) };
-        let division =
-            if epilogue.row_axes > 0 { Division::new(self.sizes, &blocked, threads, true) } else { free };
+        let Some(epilogue) = self.epilogue else {
+            return (blocked, free, Timing::Never);
+        };
+        let division = if epilogue.row_axes > 0 {
+            Division::new(self.sizes, &blocked, threads, true)
+        } else {
+            free
+        };
         // Blocks of whole rows may be too few for the threads, or too short to repay reading the right operand.
         let is_tall = division.rows.longest() >= free.rows.longest().min(48);
         let is_spread = division.tasks() >= threads.min(free.tasks());
-        match Epilogue::operations(epilogue, self.sizes.n, division.columns.longest(), self.gemm.processor) {
+        match Epilogue::operations(
+            epilogue,
+            self.sizes.n,
+            division.columns.longest(),
+            self.gemm.processor,
+        ) {
             Some(operations) if is_tall && is_spread => (blocked, division, Timing::EachBlock(operations)),
             _ => (blocked, free, Timing::Afterwards),
         }
@@ -145,13 +220,22 @@ impl<'a> Problem<'a> {
         let ((blocked, division, timing), MatMulSizes { batch, m, n, .. }) =
             (self.arrange(threads, is_packed), self.sizes);
         let sharing = threads.min(division.tasks());
-        let work = Work::new(prior::MATMUL, division.operations(&blocked, threads), self.traffic_bytes());
-        let mut estimate = Estimate::new([Work { threads: sharing as u32, ..work }]);
+        let work = Work::new(
+            prior::MATMUL,
+            division.operations(&blocked, threads),
+            self.traffic_bytes(),
+        );
+        let mut estimate = Estimate::new([Work {
+            threads: sharing as u32,
+            ..work
+        }]);
         match (timing, self.epilogue) {
             (Timing::EachBlock(operations), _) => estimate.add_within(prior::ELEMENTWISE, operations),
             (Timing::Afterwards, Some(kernel)) => {
                 estimate.work.push(
-                    Outline::new(kernel, self.gemm.processor).shared(kernel, threads).work(kernel, threads),
+                    Outline::new(kernel, self.gemm.processor)
+                        .shared(kernel, threads)
+                        .work(kernel, threads),
                 );
                 estimate.scratch_bytes = batch * m * n * self.gemm.size();
             }
@@ -187,16 +271,22 @@ impl<'a> Problem<'a> {
             .and_then(|kernel| Epilogue::new(kernel, self.sizes.n, pitch, machine.processor));
         let afterwards =
             for_timing(matches!(timing, Timing::Afterwards)).map(|kernel| Fused::new(kernel, machine));
-        let block_bytes =
-            if each_block.is_some() { (rows * pitch * self.gemm.size()).next_multiple_of(64) } else { 0 };
-        let own_bytes =
-            blocked.workspace_bytes(rows).max(each_block.as_ref().map_or(0, Epilogue::workspace_bytes));
+        let block_bytes = if each_block.is_some() {
+            (rows * pitch * self.gemm.size()).next_multiple_of(64)
+        } else {
+            0
+        };
+        let own_bytes = blocked
+            .workspace_bytes(rows)
+            .max(each_block.as_ref().map_or(0, Epilogue::workspace_bytes));
         let sharing = Sharing {
             threads: machine.threads,
             tasks: division.tasks(),
             workspace_bytes: block_bytes + own_bytes,
         };
-        let Self { sizes, left, right, .. } = self;
+        let Self {
+            sizes, left, right, ..
+        } = self;
         Ok(Product {
             sizes,
             left,
@@ -239,7 +329,11 @@ impl Product {
         let result = if self.each_block.is_some() {
             Grid::dense(workspace, self.division.columns.longest(), size)
         } else {
-            let slot = if self.afterwards.is_some() { Slot::Product } else { Slot::Output(0) };
+            let slot = if self.afterwards.is_some() {
+                Slot::Product
+            } else {
+                Slot::Output(0)
+            };
             Grid::dense(start_of(slot, buffers), self.sizes.n, size).from(first_row, columns.start)
         };
         let right = match &self.source {
@@ -247,13 +341,24 @@ impl Product {
             Source::Packed(panels) => Right::Packed(panels.span().pointer()),
             Source::Patches(patches) => Right::Patches(patches, self.right.matrix(buffers, matrix).start),
         };
-        let (left, workspace) =
-            (self.left.matrix(buffers, matrix).from(rows.start, 0), workspace.wrapping_add(self.block_bytes));
+        let (left, workspace) = (
+            self.left.matrix(buffers, matrix).from(rows.start, 0),
+            workspace.wrapping_add(self.block_bytes),
+        );
         // SAFETY: the buffers are the region's, each task has its own block, and the workspace was sized for both uses.
         unsafe {
-            self.blocked.run(left, right, result, rows.len(), columns.clone(), workspace);
-            let Some(epilogue) = &self.each_block else { return Ok(()) };
-            epilogue.run(buffers, result, first_row..first_row + rows.len(), columns, workspace)
+            self.blocked
+                .run(left, right, result, rows.len(), columns.clone(), workspace);
+            let Some(epilogue) = &self.each_block else {
+                return Ok(());
+            };
+            epilogue.run(
+                buffers,
+                result,
+                first_row..first_row + rows.len(),
+                columns,
+                workspace,
+            )
         }
     }
 }
@@ -264,8 +369,12 @@ unsafe impl Executable for Product {
         let queue = own_queue::<CpuQueue>(queue)?;
         // SAFETY: the caller's promise.
         unsafe {
-            queue.share(self.sharing, &|task, workspace| self.task(&buffers, task, workspace))?;
-            self.afterwards.as_ref().map_or(Ok(()), |kernel| kernel.run_on(queue, &buffers))
+            queue.share(self.sharing, &|task, workspace| {
+                self.task(&buffers, task, workspace)
+            })?;
+            self.afterwards
+                .as_ref()
+                .map_or(Ok(()), |kernel| kernel.run_on(queue, &buffers))
         }
     }
 }

@@ -21,7 +21,9 @@ pub enum InstructionSet {
 impl InstructionSet {
     /// Those that this processor has, best first. There is always one.
     pub fn available() -> impl Iterator<Item = Self> {
-        [Self::Avx512, Self::Avx2, Self::Neon, Self::Portable].into_iter().filter(|set| set.is_available())
+        [Self::Avx512, Self::Avx2, Self::Neon, Self::Portable]
+            .into_iter()
+            .filter(|set| set.is_available())
     }
 
     /// Such as `avx2`.
@@ -76,7 +78,10 @@ pub(in crate::cpu) trait Isa {
                 // SAFETY: the caller promises both blocks.
                 unsafe {
                     let element = from.offset(column * from_pitch).cast::<u32>().offset(row).read();
-                    to.offset(row * to_pitch).cast::<u32>().offset(column).write(element);
+                    to.offset(row * to_pitch)
+                        .cast::<u32>()
+                        .offset(column)
+                        .write(element);
                 }
             }
         }
@@ -99,7 +104,11 @@ pub(in crate::cpu) struct Processor(InstructionSet);
 impl Processor {
     /// The wanted set if the processor has it, and otherwise its best.
     pub fn new(wanted: Option<InstructionSet>) -> Self {
-        let best = || InstructionSet::available().next().unwrap_or(InstructionSet::Portable);
+        let best = || {
+            InstructionSet::available()
+                .next()
+                .unwrap_or(InstructionSet::Portable)
+        };
         Self(wanted.filter(|set| set.is_available()).unwrap_or_else(best))
     }
 

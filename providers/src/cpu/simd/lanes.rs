@@ -123,7 +123,9 @@ float!(f64, u64);
 
 vector!(i32, false, |a, b, c| a.wrapping_mul(b).wrapping_add(c));
 vector!(i64, false, |a, b, c| a.wrapping_mul(b).wrapping_add(c));
-vector!(i32, true, |a, b, c| c.wrapping_add((a >> 16) * (b >> 16) + (a << 16 >> 16) * (b << 16 >> 16)));
+vector!(i32, true, |a, b, c| c.wrapping_add(
+    (a >> 16) * (b >> 16) + (a << 16 >> 16) * (b << 16 >> 16)
+));
 operators!(i32, false: Add add |a, b| a.wrapping_add(b));
 operators!(i64, false: Add add |a, b| a.wrapping_add(b));
 operators!(i32, true: Add add |a, b| a.wrapping_add(b));

@@ -102,7 +102,11 @@ pub struct PreparedGemm {
 }
 
 fn check(status: u32) -> Result<(), Fault> {
-    if status == 0 { Ok(()) } else { Err(Fault::Failed(format!("cuBLASLt failed with status {status}"))) }
+    if status == 0 {
+        Ok(())
+    } else {
+        Err(Fault::Failed(format!("cuBLASLt failed with status {status}")))
+    }
 }
 
 /// # Safety
@@ -120,7 +124,11 @@ unsafe fn set<O, A, V>(
 
 impl Precision {
     fn data_type(self) -> cudaDataType {
-        if self == Self::F64 { cudaDataType::CUDA_R_64F } else { cudaDataType::CUDA_R_32F }
+        if self == Self::F64 {
+            cudaDataType::CUDA_R_64F
+        } else {
+            cudaDataType::CUDA_R_32F
+        }
     }
 }
 
@@ -129,11 +137,17 @@ impl CublasLt {
     pub fn load(search: &Search) -> Result<Self, Fault> {
         let unavailable = |cause: String| Optional::CublasLt.unavailable(search.cuda, &cause);
         let names = search.versions(|cuda| super::file_name("cublasLt", cuda));
-        let api = super::open(&search.folders, &names).and_then(Functions::resolve).map_err(unavailable)?;
+        let api = super::open(&search.folders, &names)
+            .and_then(Functions::resolve)
+            .map_err(unavailable)?;
         // SAFETY: the functions are a pair.
         let handle = unsafe { Owned::new(api.cublasLtDestroy, |handle| check((api.cublasLtCreate)(handle))) };
         let handle = handle.map_err(|fault| unavailable(fault.to_string()))?;
-        Ok(Self { api, prepared: Mutex::default(), handle })
+        Ok(Self {
+            api,
+            prepared: Mutex::default(),
+            handle,
+        })
     }
 
     pub fn prepare(&self, gemm: &Gemm) -> Result<Arc<PreparedGemm>, Fault> {
@@ -141,7 +155,10 @@ impl CublasLt {
         if let Some(prepared) = kept.get(gemm) {
             return Ok(prepared.clone());
         }
-        let prepared = Arc::new(self.describe(gemm).map_err(|fault| Fault::Prepare(fault.to_string()))?);
+        let prepared = Arc::new(
+            self.describe(gemm)
+                .map_err(|fault| Fault::Prepare(fault.to_string()))?,
+        );
         if kept.len() == MOST_KEPT {
             kept.clear();
         }
@@ -158,31 +175,53 @@ impl CublasLt {
         };
         // SAFETY: the functions are a pair, and each value has its attribute's type.
         let description = unsafe {
-            let create =
-                |made| check((api.cublasLtMatmulDescCreate)(made, compute, gemm.precision.data_type()));
-            let (made, setter) =
-                (Owned::new(api.cublasLtMatmulDescDestroy, create)?, api.cublasLtMatmulDescSetAttribute);
+            let create = |made| {
+                check((api.cublasLtMatmulDescCreate)(
+                    made,
+                    compute,
+                    gemm.precision.data_type(),
+                ))
+            };
+            let (made, setter) = (
+                Owned::new(api.cublasLtMatmulDescDestroy, create)?,
+                api.cublasLtMatmulDescSetAttribute,
+            );
             set(
                 setter,
                 &made,
                 Attribute::CUBLASLT_MATMUL_DESC_TRANSA,
                 i32::from(gemm.right.is_column_major),
             )?;
-            set(setter, &made, Attribute::CUBLASLT_MATMUL_DESC_TRANSB, i32::from(gemm.left.is_column_major))?;
+            set(
+                setter,
+                &made,
+                Attribute::CUBLASLT_MATMUL_DESC_TRANSB,
+                i32::from(gemm.left.is_column_major),
+            )?;
             if gemm.has_bias {
                 let bias = cublasLtEpilogue_t::CUBLASLT_EPILOGUE_BIAS;
                 set(setter, &made, Attribute::CUBLASLT_MATMUL_DESC_EPILOGUE, bias)?;
             }
             made
         };
-        let result = Matrix { is_column_major: false, pitch: n, batch_stride: m * n, alignment: 256 };
+        let result = Matrix {
+            is_column_major: false,
+            pitch: n,
+            batch_stride: m * n,
+            alignment: 256,
+        };
         let layouts = [
             self.layout(gemm, gemm.right, k, n)?,
             self.layout(gemm, gemm.left, m, k)?,
             self.layout(gemm, result, m, n)?,
         ];
         let algorithm = self.choose(gemm, &description, &layouts)?;
-        Ok(PreparedGemm { gemm: *gemm, description: Mutex::new(description), layouts, algorithm })
+        Ok(PreparedGemm {
+            gemm: *gemm,
+            description: Mutex::new(description),
+            layouts,
+            algorithm,
+        })
     }
 
     fn layout(
@@ -193,16 +232,36 @@ impl CublasLt {
         columns: usize,
     ) -> Result<Owned<Layout>, Fault> {
         let (api, data_type) = (&self.api, gemm.precision.data_type());
-        let (inner, outer) = if matrix.is_column_major { (rows, columns) } else { (columns, rows) };
+        let (inner, outer) = if matrix.is_column_major {
+            (rows, columns)
+        } else {
+            (columns, rows)
+        };
         let (inner, outer, pitch) = (inner as u64, outer as u64, matrix.pitch as i64);
         // SAFETY: the functions are a pair, and each value has its attribute's type.
         unsafe {
-            let create = |made| check((api.cublasLtMatrixLayoutCreate)(made, data_type, inner, outer, pitch));
-            let (made, setter) =
-                (Owned::new(api.cublasLtMatrixLayoutDestroy, create)?, api.cublasLtMatrixLayoutSetAttribute);
+            let create = |made| {
+                check((api.cublasLtMatrixLayoutCreate)(
+                    made, data_type, inner, outer, pitch,
+                ))
+            };
+            let (made, setter) = (
+                Owned::new(api.cublasLtMatrixLayoutDestroy, create)?,
+                api.cublasLtMatrixLayoutSetAttribute,
+            );
             let (count, stride) = (gemm.sizes.batch as i32, matrix.batch_stride as i64);
-            set(setter, &made, LayoutAttribute::CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, count)?;
-            set(setter, &made, LayoutAttribute::CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, stride)?;
+            set(
+                setter,
+                &made,
+                LayoutAttribute::CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT,
+                count,
+            )?;
+            set(
+                setter,
+                &made,
+                LayoutAttribute::CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET,
+                stride,
+            )?;
             Ok(made)
         }
     }
@@ -221,8 +280,18 @@ impl CublasLt {
             let create = |made| check((api.cublasLtMatmulPreferenceCreate)(made));
             let wishes = Owned::new(api.cublasLtMatmulPreferenceDestroy, create)?;
             let setter = api.cublasLtMatmulPreferenceSetAttribute;
-            set(setter, &wishes, Preference::CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, gemm.workspace_bytes)?;
-            set(setter, &wishes, Preference::CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, in_workspace)?;
+            set(
+                setter,
+                &wishes,
+                Preference::CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES,
+                gemm.workspace_bytes,
+            )?;
+            set(
+                setter,
+                &wishes,
+                Preference::CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
+                in_workspace,
+            )?;
             set(
                 setter,
                 &wishes,
@@ -248,7 +317,9 @@ impl CublasLt {
                 &raw mut best,
                 &raw mut found,
             ))?;
-            (found > 0).then_some(best.algo).ok_or_else(|| Fault::Failed("cuBLASLt has no algorithm".into()))
+            (found > 0)
+                .then_some(best.algo)
+                .ok_or_else(|| Fault::Failed("cuBLASLt has no algorithm".into()))
         }
     }
 
@@ -269,13 +340,23 @@ impl CublasLt {
                 _ => (&raw const SINGLES[usize::from(one)]).cast(),
             }
         };
-        let description = prepared.description.lock().unwrap_or_else(PoisonError::into_inner);
+        let description = prepared
+            .description
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner);
         let [right, left, result] = prepared.layouts.each_ref().map(Owned::raw);
-        let bias = at.bias.map_or(null(), |bias| pointer::<c_void>(bias).cast_const());
+        let bias = at
+            .bias
+            .map_or(null(), |bias| pointer::<c_void>(bias).cast_const());
         // SAFETY: the caller's promise, and the descriptors are live.
         unsafe {
             let setter = self.api.cublasLtMatmulDescSetAttribute;
-            set(setter, &description, Attribute::CUBLASLT_MATMUL_DESC_BIAS_POINTER, bias)?;
+            set(
+                setter,
+                &description,
+                Attribute::CUBLASLT_MATMUL_DESC_BIAS_POINTER,
+                bias,
+            )?;
             check((self.api.cublasLtMatmul)(
                 self.handle.raw(),
                 description.raw(),

@@ -74,7 +74,11 @@ const FLOAT: cudnnDataType_t = cudnnDataType_t::CUDNN_DATA_FLOAT;
 const CHANNELS_FIRST: cudnnTensorFormat_t = cudnnTensorFormat_t::CUDNN_TENSOR_NCHW;
 
 fn check(status: u32) -> Result<(), Fault> {
-    if status == 0 { Ok(()) } else { Err(Fault::Failed(format!("cuDNN failed with status {status}"))) }
+    if status == 0 {
+        Ok(())
+    } else {
+        Err(Fault::Failed(format!("cuDNN failed with status {status}")))
+    }
 }
 
 impl Cudnn {
@@ -85,34 +89,51 @@ impl Cudnn {
         let library = open("cudnn")?;
         let api = Functions::resolve(library).map_err(unavailable)?;
         // cuDNN loads its parts, and the cuBLASLt of its own CUDA, when it needs them. It aborts if it cannot.
-        for part in ["cudnn_graph", "cudnn_ops", "cudnn_cnn", "cudnn_engines_precompiled", "cudnn_heuristic"]
-        {
+        for part in [
+            "cudnn_graph",
+            "cudnn_ops",
+            "cudnn_cnn",
+            "cudnn_engines_precompiled",
+            "cudnn_heuristic",
+        ] {
             open(part)?;
         }
         // SAFETY: this is the function's signature.
         let version = unsafe {
-            library.get::<unsafe extern "C" fn() -> usize>("cudnnGetCudartVersion").map(|get| get())
+            library
+                .get::<unsafe extern "C" fn() -> usize>("cudnnGetCudartVersion")
+                .map(|get| get())
         };
         let cuda = version.map_err(|error| unavailable(error.to_string()))? as u32 / 1000;
         super::open(&search.folders, &[super::file_name("cublasLt", cuda)]).map_err(unavailable)?;
         // SAFETY: the functions are a pair.
         let handle = unsafe { Owned::new(api.cudnnDestroy, |handle| check((api.cudnnCreate)(handle))) };
-        Ok(Self { api, handle: Mutex::new(handle.map_err(|fault| unavailable(fault.to_string()))?) })
+        Ok(Self {
+            api,
+            handle: Mutex::new(handle.map_err(|fault| unavailable(fault.to_string()))?),
+        })
     }
 
     pub fn prepare(&self, convolution: &Convolution) -> Result<PreparedConvolution, Fault> {
-        let mut prepared = self.describe(convolution).map_err(|fault| Fault::Prepare(fault.to_string()))?;
+        let mut prepared = self
+            .describe(convolution)
+            .map_err(|fault| Fault::Prepare(fault.to_string()))?;
         // Winograd's and Fourier's transforms are left out: they lose digits, and spread infinities.
         for algorithm in [
             Algorithm::CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_PRECOMP_GEMM,
             Algorithm::CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_GEMM,
         ] {
             prepared.algorithm = algorithm;
-            if self.workspace_bytes(&prepared).is_ok_and(|bytes| bytes <= convolution.workspace_bytes) {
+            if self
+                .workspace_bytes(&prepared)
+                .is_ok_and(|bytes| bytes <= convolution.workspace_bytes)
+            {
                 return Ok(prepared);
             }
         }
-        Err(Fault::Prepare("cuDNN has no algorithm for this convolution".into()))
+        Err(Fault::Prepare(
+            "cuDNN has no algorithm for this convolution".into(),
+        ))
     }
 
     fn describe(&self, convolution: &Convolution) -> Result<PreparedConvolution, Fault> {
@@ -137,8 +158,10 @@ impl Cudnn {
                 .map(|()| made)
             };
             let create = |made| check((api.cudnnCreateFilterDescriptor)(made));
-            let (weights, sizes) =
-                (Owned::new(api.cudnnDestroyFilterDescriptor, create)?, &convolution.weights);
+            let (weights, sizes) = (
+                Owned::new(api.cudnnDestroyFilterDescriptor, create)?,
+                &convolution.weights,
+            );
             check((api.cudnnSetFilterNdDescriptor)(
                 weights.raw(),
                 FLOAT,
@@ -157,7 +180,10 @@ impl Cudnn {
                 cudnnConvolutionMode_t::CUDNN_CROSS_CORRELATION,
                 FLOAT,
             ))?;
-            check((api.cudnnSetConvolutionGroupCount)(window.raw(), convolution.groups))?;
+            check((api.cudnnSetConvolutionGroupCount)(
+                window.raw(),
+                convolution.groups,
+            ))?;
             check((api.cudnnSetConvolutionMathType)(window.raw(), math))?;
             Ok(PreparedConvolution {
                 input: tensor(&convolution.input)?,

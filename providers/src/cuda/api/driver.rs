@@ -80,7 +80,11 @@ impl Driver {
             cause: format!("the NVIDIA driver cannot be used: {cause}"),
             remedy: "CUDA needs an NVIDIA GPU and its driver, version 525 or later".into(),
         };
-        let name = if cfg!(windows) { "nvcuda.dll" } else { "libcuda.so.1" };
+        let name = if cfg!(windows) {
+            "nvcuda.dll"
+        } else {
+            "libcuda.so.1"
+        };
         let library = super::open(folders, &[name.into()]).map_err(unavailable)?;
         let api = Functions::resolve(library).map_err(unavailable)?;
         // SAFETY: this is the function's signature, with its enums as numbers.
@@ -89,12 +93,19 @@ impl Driver {
         let mut version = 0;
         // SAFETY: both may be called before anything else, and the pointer is to a live integer.
         let (_, started) = unsafe { ((api.cuDriverGetVersion)(&raw mut version), (api.cuInit)(0)) };
-        let driver = Self { api, describe, version: version as u32 };
+        let driver = Self {
+            api,
+            describe,
+            version: version as u32,
+        };
         if started != 0 {
             return Err(unavailable(driver.describe(started)));
         }
         if driver.major() < OLDEST_CUDA {
-            return Err(unavailable(format!("it is too old, and runs only {}", driver.version_name())));
+            return Err(unavailable(format!(
+                "it is too old, and runs only {}",
+                driver.version_name()
+            )));
         }
         Ok(driver)
     }
@@ -110,7 +121,9 @@ impl Driver {
     pub fn gpus(&self) -> Result<Vec<Gpu>, Fault> {
         let mut count = 0;
         // SAFETY: the pointer is to a live integer.
-        self.check("count the GPUs", unsafe { (self.api.cuDeviceGetCount)(&raw mut count) })?;
+        self.check("count the GPUs", unsafe {
+            (self.api.cuDeviceGetCount)(&raw mut count)
+        })?;
         (0..count).map(|ordinal| self.gpu(ordinal)).collect()
     }
 
@@ -129,14 +142,26 @@ impl Driver {
             check((self.api.cuDeviceGetAttribute)(&raw mut major, MAJOR, handle))?;
             check((self.api.cuDeviceGetAttribute)(&raw mut minor, MINOR, handle))?;
         }
-        let name = CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy().into_owned();
-        Ok(Gpu { handle, name, memory_bytes, architecture: (10 * major + minor) as u32 })
+        let name = CStr::from_bytes_until_nul(&name)
+            .unwrap_or_default()
+            .to_string_lossy()
+            .into_owned();
+        Ok(Gpu {
+            handle,
+            name,
+            memory_bytes,
+            architecture: (10 * major + minor) as u32,
+        })
     }
 
     /// Turns a status into a fault. `action` completes "could not ...".
     #[inline]
     pub fn check(&self, action: &str, status: u32) -> Result<(), Fault> {
-        if status == 0 { Ok(()) } else { Err(self.fault(action, status)) }
+        if status == 0 {
+            Ok(())
+        } else {
+            Err(self.fault(action, status))
+        }
     }
 
     /// As [`Driver::check`], for an allocation of this size.
@@ -150,7 +175,11 @@ impl Driver {
     #[cold]
     fn fault(&self, action: &str, status: u32) -> Fault {
         let message = format!("CUDA could not {action}: {}", self.describe(status));
-        if ends_context(status) { Fault::Lost(message) } else { Fault::Failed(message) }
+        if ends_context(status) {
+            Fault::Lost(message)
+        } else {
+            Fault::Failed(message)
+        }
     }
 
     fn describe(&self, status: u32) -> String {
@@ -158,7 +187,11 @@ impl Driver {
         // SAFETY: the driver leaves either null or a static string.
         let text = unsafe {
             (self.describe)(status, &raw mut text);
-            if text.is_null() { c"unknown error" } else { CStr::from_ptr(text) }
+            if text.is_null() {
+                c"unknown error"
+            } else {
+                CStr::from_ptr(text)
+            }
         };
         format!("{} (error {status})", text.to_string_lossy())
     }

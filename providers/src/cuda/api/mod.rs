@@ -92,7 +92,10 @@ pub struct Search {
 impl Search {
     /// The file names of a library for each CUDA that the driver runs, newest first.
     fn versions(&self, name: impl Fn(u32) -> String) -> Vec<String> {
-        (driver::OLDEST_CUDA..=self.cuda.min(driver::NEWEST_CUDA)).rev().map(name).collect()
+        (driver::OLDEST_CUDA..=self.cuda.min(driver::NEWEST_CUDA))
+            .rev()
+            .map(name)
+            .collect()
     }
 }
 
@@ -100,7 +103,9 @@ impl Search {
 fn open(folders: &[PathBuf], names: &[String]) -> Result<&'static Library, String> {
     const WHEELS: [&str; 5] = ["", "cu13", "cuda_nvrtc", "cublas", "cudnn"];
     let binaries = if cfg!(windows) { "bin" } else { "lib" };
-    let roots = folders.iter().flat_map(|folder| [folder.clone(), folder.join("nvidia")]);
+    let roots = folders
+        .iter()
+        .flat_map(|folder| [folder.clone(), folder.join("nvidia")]);
     let places = roots.flat_map(|root| WHEELS.map(|wheel| root.join(wheel).join(binaries)));
     let places = folders.iter().cloned().chain(places);
     let files = places.flat_map(|place| names.iter().map(move |name| place.join(name)));
@@ -116,11 +121,18 @@ fn open(folders: &[PathBuf], names: &[String]) -> Result<&'static Library, Strin
             }
         }
     }
-    names.iter().find_map(|name| load(name.as_ref()).ok()).ok_or(cause)
+    names
+        .iter()
+        .find_map(|name| load(name.as_ref()).ok())
+        .ok_or(cause)
 }
 
 fn file_name(stem: &str, version: u32) -> String {
-    if cfg!(windows) { format!("{stem}64_{version}.dll") } else { format!("lib{stem}.so.{version}") }
+    if cfg!(windows) {
+        format!("{stem}64_{version}.dll")
+    } else {
+        format!("lib{stem}.so.{version}")
+    }
 }
 
 /// A library's object, destroyed on drop.
@@ -165,7 +177,13 @@ mod tests {
 
     #[test]
     fn a_driver_gets_no_library_of_a_newer_cuda() {
-        let versions = |cuda| Search { folders: Vec::new(), cuda }.versions(|version| version.to_string());
+        let versions = |cuda| {
+            Search {
+                folders: Vec::new(),
+                cuda,
+            }
+            .versions(|version| version.to_string())
+        };
         assert_eq!(versions(12), ["12"]);
         assert_eq!(versions(13), ["13", "12"]);
         assert_eq!(versions(14), ["13", "12"]);
@@ -174,13 +192,22 @@ mod tests {
     #[test]
     fn a_damaged_library_in_a_wheel_is_named() {
         let folder = tempfile::tempdir().unwrap();
-        let wheel = folder.path().join("nvidia/cublas").join(if cfg!(windows) { "bin" } else { "lib" });
+        let wheel = folder
+            .path()
+            .join("nvidia/cublas")
+            .join(if cfg!(windows) { "bin" } else { "lib" });
         let names = [file_name("placewise_test", 1)];
         let folders = [folder.path().to_owned()];
-        assert_eq!(open(&folders, &names).unwrap_err(), format!("{} was not found", names[0]));
+        assert_eq!(
+            open(&folders, &names).unwrap_err(),
+            format!("{} was not found", names[0])
+        );
         std::fs::create_dir_all(&wheel).unwrap();
         std::fs::write(wheel.join(&names[0]), "not a library").unwrap();
         let cause = open(&folders, &names).unwrap_err();
-        assert!(cause.contains("cublas") && cause.contains("does not load"), "{cause}");
+        assert!(
+            cause.contains("cublas") && cause.contains("does not load"),
+            "{cause}"
+        );
     }
 }

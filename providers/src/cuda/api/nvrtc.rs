@@ -22,7 +22,11 @@ super::functions! {
 
 /// The reference rounds after each primitive, so a multiplication and an addition are never contracted. Products
 /// ask for their fused multiply-adds by name.
-const OPTIONS: [&CStr; 3] = [c"--std=c++17", c"--fmad=false", c"--device-as-default-execution-space"];
+const OPTIONS: [&CStr; 3] = [
+    c"--std=c++17",
+    c"--fmad=false",
+    c"--device-as-default-execution-space",
+];
 
 /// The compiler, set to one architecture.
 pub struct Nvrtc {
@@ -37,7 +41,9 @@ impl Nvrtc {
             true => format!("nvrtc64_{cuda}0_0.dll"),
             false => super::file_name("nvrtc", cuda),
         });
-        let api = super::open(&search.folders, &names).and_then(Functions::resolve).map_err(unavailable)?;
+        let api = super::open(&search.folders, &names)
+            .and_then(Functions::resolve)
+            .map_err(unavailable)?;
         let mut count = 0;
         // SAFETY: the list has the length that the library asked for.
         let supported = unsafe {
@@ -51,13 +57,20 @@ impl Nvrtc {
         let target = supported.iter().map(|&known| known as u32).filter(runs).max();
         let target =
             target.ok_or_else(|| unavailable(format!("it does not compile for sm_{architecture}")))?;
-        Ok(Self { api, target: CString::new(format!("--gpu-architecture=sm_{target}")).unwrap_or_default() })
+        Ok(Self {
+            api,
+            target: CString::new(format!("--gpu-architecture=sm_{target}")).unwrap_or_default(),
+        })
     }
 
     /// Returns a cubin.
     pub fn compile(&self, source: &str) -> Result<Vec<u8>, Fault> {
         let source = CString::new(source).map_err(|error| Fault::Prepare(error.to_string()))?;
-        let options: Vec<_> = OPTIONS.into_iter().chain([self.target.as_c_str()]).map(CStr::as_ptr).collect();
+        let options: Vec<_> = OPTIONS
+            .into_iter()
+            .chain([self.target.as_c_str()])
+            .map(CStr::as_ptr)
+            .collect();
         let (api, mut program) = (&self.api, null_mut());
         // SAFETY: the strings outlive the program, which is used only between its creation and its destruction.
         unsafe {
@@ -65,7 +78,9 @@ impl Nvrtc {
             let created =
                 (api.nvrtcCreateProgram)(&raw mut program, source.as_ptr(), name, 0, null(), null());
             if created != 0 {
-                return Err(Fault::Prepare(format!("NVRTC refused the source with error {created}")));
+                return Err(Fault::Prepare(format!(
+                    "NVRTC refused the source with error {created}"
+                )));
             }
             let status = (api.nvrtcCompileProgram)(program, options.len() as c_int, options.as_ptr());
             let result = if status == 0 {

@@ -21,12 +21,21 @@ impl Builder {
     pub(super) fn attention_in_parts(&mut self, attention: &Attention) -> Outcome {
         let weights = self.matmul_to_scratch(&attention.scores)?;
         self.fused(&attention.weights)?;
-        let product = MatMul { left: weights, right: attention.values.clone(), dtype: DType::F32 };
+        let product = MatMul {
+            left: weights,
+            right: attention.values.clone(),
+            dtype: DType::F32,
+        };
         self.matmul_into(&product, &attention.result)
     }
 
     pub(super) fn attention(&mut self, attention: &Attention) -> Outcome {
-        let Attention { scores, weights, values, result } = attention;
+        let Attention {
+            scores,
+            weights,
+            values,
+            result,
+        } = attention;
         let (sizes, rank) = (scores.sizes(), result.view.rank());
         let (MatMulSizes { m, k, n, .. }, d) = (sizes, result.view.shape[rank - 1]);
         // Rows that start four banks apart are transposed with no conflicts.
@@ -36,8 +45,12 @@ impl Builder {
         let fitting = [32, 8]
             .into_iter()
             .filter(|&rows| shared_bytes(rows) <= MOST_SHARED_BYTES && weights.row_axes == 1);
-        let choices =
-            fitting.map(|rows| (rows, cycles(sizes.batch * m.div_ceil(rows), rows, [k, n, d], weight)));
+        let choices = fitting.map(|rows| {
+            (
+                rows,
+                cycles(sizes.batch * m.div_ceil(rows), rows, [k, n, d], weight),
+            )
+        });
         let Some((rows, cycles)) = choices.min_by(|a, b| a.1.total_cmp(&b.1)) else {
             return unsupported("a row of scores does not fit a block");
         };
@@ -50,13 +63,21 @@ impl Builder {
             .define("TILE_ROWS", rows)
             .define("STAGE_BYTES", STAGE_BYTES)
             .define("BATCH_RANK", batch_rank.max(2));
-        launch.size(m).size(n).size(k).size(d).size(pitch).divisor(m.div_ceil(rows));
+        launch
+            .size(m)
+            .size(n)
+            .size(k)
+            .size(d)
+            .size(pitch)
+            .divisor(m.div_ceil(rows));
         launch.axes(batch.iter(), 0..batch_rank, batch_rank.max(2));
         self.matrix(&mut launch, "QUERIES_ALONG_DEPTH", &scores.left, Side::Left);
         self.matrix(&mut launch, "KEYS_ALONG_DEPTH", &scores.right, Side::Right);
         self.matrix(&mut launch, "VALUES_ALONG_DEPTH", values, Side::Right);
         launch.spans(&result.view).pointer(self.place(result));
-        launch.stride(result.view.strides[rank - 2]).stride(result.view.strides[rank - 1]);
+        launch
+            .stride(result.view.strides[rank - 2])
+            .stride(result.view.strides[rank - 1]);
         self.space(&mut launch, weights, pack_width(weight), true);
         let bytes: usize = operands.map(distinct_bytes).iter().sum();
         self.launch(launch, Work::new(TILED, cycles, bytes as u64))

@@ -16,7 +16,10 @@ const FEWEST_TILED_FILTERS: usize = 4;
 
 /// `[images, channels, space..]`.
 pub(super) fn result_shape(input: &Access, channels: usize, window: &Window) -> Shape {
-    [input.view.shape[0], channels].into_iter().chain(window.output.iter().copied()).collect()
+    [input.view.shape[0], channels]
+        .into_iter()
+        .chain(window.output.iter().copied())
+        .collect()
 }
 
 /// The instructions to find the element that meets one tap.
@@ -31,7 +34,11 @@ fn push_window(launch: &mut Launch, input: &View, window: &Window) {
     for (axis, (size, stride)) in input.axes().skip(2).enumerate() {
         let (step, dilation) = (window.strides[axis], window.dilations[axis]);
         launch.reaches(window.output[axis] * step + window.size[axis] * dilation);
-        launch.divisor(window.size[axis]).divisor(window.output[axis]).size(size).stride(stride);
+        launch
+            .divisor(window.size[axis])
+            .divisor(window.output[axis])
+            .size(size)
+            .stride(stride);
         launch.size(step).size(dilation).size(window.pads_before[axis]);
     }
 }
@@ -47,7 +54,12 @@ impl Builder {
         if let Some(product) = as_matmul(conv) {
             return self.matmul(&product, epilogue);
         }
-        let Conv { input, window, groups, .. } = conv;
+        let Conv {
+            input,
+            window,
+            groups,
+            ..
+        } = conv;
         let (filters, depth) = (conv.weights.view.shape[0], conv.weights.view.shape[1]);
         let store = store_product(&output(input.dtype, &result_shape(input, filters, window)));
         let (epilogue, weights) = (epilogue.unwrap_or(&store), self.contiguous(&conv.weights)?);
@@ -56,18 +68,31 @@ impl Builder {
             return self.direct(
                 input,
                 window,
-                &Fold::Weights { weights: &weights, groups: *groups },
+                &Fold::Weights {
+                    weights: &weights,
+                    groups: *groups,
+                },
                 epilogue,
             );
         }
         let positions: usize = window.output.iter().product();
         let left_groups = View::from_axes(0, [(*groups, (m * k) as isize)]);
         let input_groups = View::from_axes(0, [(*groups, depth as isize * input.view.strides[1])]);
-        let left =
-            Access { view: View { offset: weights.view.offset, ..View::dense(&[*groups, m, k]) }, ..weights };
+        let left = Access {
+            view: View {
+                offset: weights.view.offset,
+                ..View::dense(&[*groups, m, k])
+            },
+            ..weights
+        };
         let tiled = Tiled {
             template: Template::ImplicitProduct,
-            sizes: MatMulSizes { batch: *groups, m, k, n: input.view.shape[0] * positions },
+            sizes: MatMulSizes {
+                batch: *groups,
+                m,
+                k,
+                n: input.view.shape[0] * positions,
+            },
             dtype: input.dtype,
             batch: [&left_groups, &input_groups],
             positions,
@@ -76,7 +101,12 @@ impl Builder {
             epilogue,
         };
         self.tiled(&tiled, |builder, launch| {
-            builder.matrix(launch.define_type("LEFT", left.dtype), "LEFT_ALONG_DEPTH", &left, Side::Left);
+            builder.matrix(
+                launch.define_type("LEFT", left.dtype),
+                "LEFT_ALONG_DEPTH",
+                &left,
+                Side::Left,
+            );
             push_window(launch.pointer(builder.place(input)), &input.view, window);
         })
     }
@@ -99,8 +129,14 @@ impl Builder {
         launch
             .define_type("T", input.dtype)
             .define_type("TOTAL", if is_long_sum { DType::F64 } else { input.dtype });
-        launch.size(results).size(taps).divisor(filters).divisor(filters / groups);
-        launch.stride((channels / groups) as isize * input.view.strides[1]).pointer(self.place(input));
+        launch
+            .size(results)
+            .size(taps)
+            .divisor(filters)
+            .divisor(filters / groups);
+        launch
+            .stride((channels / groups) as isize * input.view.strides[1])
+            .pointer(self.place(input));
         match *fold {
             Fold::Pool(op) => launch.define_as("FOLD_OP", Define::Fold(op)),
             Fold::Weights { weights, .. } => launch.spans(&weights.view).pointer(self.place(weights)),

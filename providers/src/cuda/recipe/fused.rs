@@ -40,17 +40,37 @@ impl Division {
         let last = kernel.shape[kernel.shape.len() - 1];
         let is_packed = !is_columnwise && (last >= 3 || kernel.shape.len() == 1);
         let width = if is_packed { pack_width(weight) } else { 1 };
-        let (rows, row_len) =
-            if kernel.row_axes == 0 { (1, kernel.elements()) } else { (kernel.rows(), kernel.row_len()) };
+        let (rows, row_len) = if kernel.row_axes == 0 {
+            (1, kernel.elements())
+        } else {
+            (kernel.rows(), kernel.row_len())
+        };
         let packs = row_len / last * last.div_ceil(width);
-        let passes = if weight.reductions > 0 { kernel.code.schedule().passes.len() } else { 1 };
+        let passes = if weight.reductions > 0 {
+            kernel.code.schedule().passes.len()
+        } else {
+            1
+        };
         let (lanes, segments, segment_packs) = (THREADS, 1, packs);
-        let mut division =
-            Self { weight, width, rows, packs, lanes, is_columnwise, segments, segment_packs, passes };
+        let mut division = Self {
+            weight,
+            width,
+            rows,
+            packs,
+            lanes,
+            is_columnwise,
+            segments,
+            segment_packs,
+            passes,
+        };
         let mut steps = 1;
         if kernel.row_axes > 0 {
             division.lanes = division.choose_lanes();
-            steps = if passes == 1 { division.choose_steps().min(most_steps) } else { packs };
+            steps = if passes == 1 {
+                division.choose_steps().min(most_steps)
+            } else {
+                packs
+            };
         }
         division.segment_packs = packs.min(steps * division.lanes);
         division.segments = packs.div_ceil(division.segment_packs);
@@ -59,10 +79,15 @@ impl Division {
 
     /// Enough to fill the GPU, but then no more, since joining threads costs more than another step does.
     fn choose_lanes(&self) -> usize {
-        let filling = (RESIDENT_THREADS / self.rows).max(self.packs / 8).max(1).next_power_of_two();
+        let filling = (RESIDENT_THREADS / self.rows)
+            .max(self.packs / 8)
+            .max(1)
+            .next_power_of_two();
         let most = self.packs.next_power_of_two().min(THREADS);
         if self.is_columnwise {
-            filling.min(most).min(THREADS / self.rows.next_power_of_two().min(32))
+            filling
+                .min(most)
+                .min(THREADS / self.rows.next_power_of_two().min(32))
         } else {
             filling.max(4).min(most)
         }
@@ -75,7 +100,9 @@ impl Division {
             return steps;
         }
         let filling = (self.rows * self.packs).div_ceil(4 * RESIDENT_THREADS);
-        filling.max((2.0 * LOAD_CYCLES / step_cycles).ceil() as usize).min(steps)
+        filling
+            .max((2.0 * LOAD_CYCLES / step_cycles).ceil() as usize)
+            .min(steps)
     }
 
     fn step_instructions(&self) -> f64 {
@@ -103,8 +130,16 @@ impl Division {
         let instructions = steps * repeats * self.step_instructions() + 40.0 * joins + 20.0;
         let latency = steps * repeats * self.step_cycles() + 250.0 * joins;
         let cycles = kernel_cycles(self.blocks() * THREADS, instructions, latency);
-        let family = if self.weight.has_doubles { DOUBLE_KERNEL } else { KERNEL };
-        Work::new(family, cycles, (kernel.traffic_bytes() + self.wasted_bytes(kernel)) as u64)
+        let family = if self.weight.has_doubles {
+            DOUBLE_KERNEL
+        } else {
+            KERNEL
+        };
+        Work::new(
+            family,
+            cycles,
+            (kernel.traffic_bytes() + self.wasted_bytes(kernel)) as u64,
+        )
     }
 
     /// Memory moves in sectors of 32 bytes, and a warp that strides over elements uses little of each.
@@ -122,7 +157,11 @@ impl Division {
 }
 
 pub(super) fn pack_width(weight: Weight) -> usize {
-    if weight.instructions <= HEAVIEST_PACKED { 4 } else { 1 }
+    if weight.instructions <= HEAVIEST_PACKED {
+        4
+    } else {
+        1
+    }
 }
 
 /// A large map that reads a transpose, reordered so that a warp takes a patch of it and uses whole sectors of
@@ -132,12 +171,20 @@ fn in_patches(kernel: &Kernel) -> Option<Kernel> {
     if kernel.row_axes > 0 || kernel.elements() < RESIDENT_THREADS || shape[last] <= PATCH {
         return None;
     }
-    let strided =
-        kernel.accesses.iter().map(|access| &access.view).filter(|view| view.strides[last].abs() > 1);
-    let across =
-        strided.max_by_key(|view| view.distinct_len())?.strides.iter().position(|&stride| stride == 1)?;
+    let strided = kernel
+        .accesses
+        .iter()
+        .map(|access| &access.view)
+        .filter(|view| view.strides[last].abs() > 1);
+    let across = strided
+        .max_by_key(|view| view.distinct_len())?
+        .strides
+        .iter()
+        .position(|&stride| stride == 1)?;
     let height = (2..=PATCH).rfind(|&side| shape[across].is_multiple_of(side))?;
-    let width = [16, 32, 24, 20, 28, 12, 8, 4].into_iter().find(|&side| shape[last].is_multiple_of(side))?;
+    let width = [16, 32, 24, 20, 28, 12, 8, 4]
+        .into_iter()
+        .find(|&side| shape[last].is_multiple_of(side))?;
     let mut patched = kernel.clone();
     for Access { view, .. } in &mut patched.accesses {
         for (axis, side) in [(across, height), (last, width)] {
@@ -159,14 +206,33 @@ impl Builder {
     }
 
     pub(super) fn divided(&mut self, kernel: &Kernel, division: Division) -> Outcome {
-        let Division { rows, segments, weight, .. } = division;
+        let Division {
+            rows,
+            segments,
+            weight,
+            ..
+        } = division;
         let is_split = weight.reductions > 0 && segments > 1;
-        let partials = self.scratch(if is_split { weight.reductions * rows * segments * 8 } else { 0 });
+        let partials = self.scratch(if is_split {
+            weight.reductions * rows * segments * 8
+        } else {
+            0
+        });
         let mut launch = Launch::new(Template::Fused, division.blocks());
         launch.shared_bytes = THREADS * 8;
-        launch.define("REDUCES", kernel.row_axes > 0).word(0).flag(false).size(rows).size(division.packs);
-        launch.word(division.lanes.ilog2().into()).flag(division.is_columnwise);
-        launch.divisor(segments).size(division.segment_packs).pointer(partials);
+        launch
+            .define("REDUCES", kernel.row_axes > 0)
+            .word(0)
+            .flag(false)
+            .size(rows)
+            .size(division.packs);
+        launch
+            .word(division.lanes.ilog2().into())
+            .flag(division.is_columnwise);
+        launch
+            .divisor(segments)
+            .size(division.segment_packs)
+            .pointer(partials);
         self.space(&mut launch, kernel, division.width, false);
         let join = is_split.then(|| launch.clone());
         self.launch(launch, division.work(kernel))?;
@@ -176,8 +242,15 @@ impl Builder {
         // The words `joins`, `lane_bits` and `is_columnwise`.
         (join.words[1], join.words[4], join.words[5]) = (1, lanes.ilog2().into(), 0);
         let loads = (weight.reductions * segments.div_ceil(lanes)) as f64;
-        let cycles = kernel_cycles(rows * lanes, 60.0 + 10.0 * loads, LOAD_CYCLES * (1.0 + loads / 4.0));
-        self.launch(join, Work::new(KERNEL, cycles, (weight.reductions * rows * segments * 8) as u64))
+        let cycles = kernel_cycles(
+            rows * lanes,
+            60.0 + 10.0 * loads,
+            LOAD_CYCLES * (1.0 + loads / 4.0),
+        );
+        self.launch(
+            join,
+            Work::new(KERNEL, cycles, (weight.reductions * rows * segments * 8) as u64),
+        )
     }
 
     /// A dense copy in the scratch.
@@ -189,13 +262,24 @@ impl Builder {
     /// The access itself if it is contiguous and starts aligned, and otherwise a copy.
     pub(super) fn contiguous(&mut self, access: &Access) -> Outcome<Access> {
         let is_ready = access.view.is_contiguous() && access.view.offset.is_multiple_of(4);
-        if is_ready { Ok(access.clone()) } else { self.dense_copy(access) }
+        if is_ready {
+            Ok(access.clone())
+        } else {
+            self.dense_copy(access)
+        }
     }
 
     /// Gives a launch its generated code, and the arguments of that code: see `space.cu`.
     pub(super) fn space(&self, launch: &mut Launch, kernel: &Kernel, width: usize, holds_product: bool) {
-        let (rank, views) = (kernel.shape.len(), kernel.accesses.iter().map(|access| &access.view));
-        let outer = if kernel.row_axes == 0 { 0 } else { rank - kernel.row_axes };
+        let (rank, views) = (
+            kernel.shape.len(),
+            kernel.accesses.iter().map(|access| &access.view),
+        );
+        let outer = if kernel.row_axes == 0 {
+            0
+        } else {
+            rank - kernel.row_axes
+        };
         let last = kernel.shape[rank - 1];
         let step_of = |access: &Access| match access.view.strides[rank - 1] {
             _ if holds_product && access.slot == Slot::Product => Step::Held,
@@ -209,17 +293,31 @@ impl Builder {
                 || access.view.offset.is_multiple_of(width)
                     && outer_axes.all(|(size, stride)| size == 1 || stride % width as isize == 0)
         };
-        launch.define("ACCESSES", kernel.accesses.len()).define("WIDTH", width);
-        launch.define("OUTER_RANK", outer.max(1)).define("ROW_RANK", rank - outer);
-        launch.define("PARAMETERS", kernel.parameters.len()).define("INDEXED", kernel.indexed.len());
+        launch
+            .define("ACCESSES", kernel.accesses.len())
+            .define("WIDTH", width);
+        launch
+            .define("OUTER_RANK", outer.max(1))
+            .define("ROW_RANK", rank - outer);
+        launch
+            .define("PARAMETERS", kernel.parameters.len())
+            .define("INDEXED", kernel.indexed.len());
         for access in &kernel.accesses {
             launch.spans(&access.view).pointer(self.place(access));
         }
-        launch.reaches(kernel.elements()).axes(views.clone(), 0..outer, outer.max(1));
-        launch.axes(views.clone(), outer..rank - 1, 0).divisor(last.div_ceil(width));
-        launch.words.extend(views.map(|view| (view.strides[rank - 1] * width as isize) as u64));
+        launch
+            .reaches(kernel.elements())
+            .axes(views.clone(), 0..outer, outer.max(1));
+        launch
+            .axes(views.clone(), outer..rank - 1, 0)
+            .divisor(last.div_ceil(width));
+        launch
+            .words
+            .extend(views.map(|view| (view.strides[rank - 1] * width as isize) as u64));
         launch.size(last).flag(kernel.accesses.iter().all(is_aligned));
-        launch.words.extend(kernel.parameters.iter().map(|parameter| parameter.bits()));
+        launch
+            .words
+            .extend(kernel.parameters.iter().map(|parameter| parameter.bits()));
         for &(axis, source) in &kernel.indexed {
             launch.indexed(axis, source);
         }
@@ -227,6 +325,10 @@ impl Builder {
             launch.status();
         }
         let steps = kernel.accesses.iter().map(step_of).collect();
-        launch.source.generated = Some(Generated { code: kernel.code.clone(), width, steps });
+        launch.source.generated = Some(Generated {
+            code: kernel.code.clone(),
+            width,
+            steps,
+        });
     }
 }

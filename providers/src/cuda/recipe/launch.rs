@@ -31,7 +31,11 @@ pub struct Launch {
 impl Launch {
     pub(super) fn new(template: Template, blocks: usize) -> Self {
         Self {
-            source: Source { template, defines: Vec::with_capacity(20), generated: None },
+            source: Source {
+                template,
+                defines: Vec::with_capacity(20),
+                generated: None,
+            },
             blocks,
             shared_bytes: 0,
             words: Vec::with_capacity(64),
@@ -66,7 +70,11 @@ impl Launch {
 
     /// Notes how far a view's positions lie from its first.
     pub(super) fn spans(&mut self, view: &View) -> &mut Self {
-        self.reaches(view.axes().map(|(size, stride)| (size - 1) * stride.unsigned_abs()).sum())
+        self.reaches(
+            view.axes()
+                .map(|(size, stride)| (size - 1) * stride.unsigned_abs())
+                .sum(),
+        )
     }
 
     pub(super) fn word(&mut self, word: u64) -> &mut Self {
@@ -88,7 +96,8 @@ impl Launch {
 
     pub(super) fn divisor(&mut self, size: usize) -> &mut Self {
         let (multiplier, shift) = reciprocal(size.min(NARROW_REACH) as u32);
-        self.size(size).word(u64::from(multiplier) | u64::from(shift) << 32)
+        self.size(size)
+            .word(u64::from(multiplier) | u64::from(shift) << 32)
     }
 
     pub(super) fn pointer(&mut self, place: impl Into<Place>) -> &mut Self {
@@ -109,7 +118,8 @@ impl Launch {
         }
         for axis in axes {
             self.divisor(views.clone().next().map_or(1, |view| view.shape[axis]));
-            self.words.extend(views.clone().map(|view| view.strides[axis] as u64));
+            self.words
+                .extend(views.clone().map(|view| view.strides[axis] as u64));
         }
         self
     }
@@ -132,7 +142,14 @@ impl Builder {
         if i32::try_from(launch.blocks).is_err() {
             return unsupported("it has too many elements for one CUDA kernel");
         }
-        launch.define_type("Index", if launch.reach < NARROW_REACH { DType::I32 } else { DType::I64 });
+        launch.define_type(
+            "Index",
+            if launch.reach < NARROW_REACH {
+                DType::I32
+            } else {
+                DType::I64
+            },
+        );
         self.push(Step::Launch(launch), work);
         Ok(())
     }
@@ -141,7 +158,10 @@ impl Builder {
 /// For `n` below 2³¹, `n / size` is `((n × multiplier >> 32) + n) >> shift`.
 fn reciprocal(size: u32) -> (u32, u32) {
     let power = size.next_power_of_two();
-    (((u64::from(power - size) << 32) / u64::from(size) + 1) as u32, power.trailing_zeros())
+    (
+        ((u64::from(power - size) << 32) / u64::from(size) + 1) as u32,
+        power.trailing_zeros(),
+    )
 }
 
 #[cfg(test)]
@@ -153,7 +173,16 @@ mod tests {
         for size in (1..300).chain([4095, 4096, 4097, 1_000_003, (1 << 30) - 1, 1 << 30]) {
             let (multiplier, shift) = reciprocal(size);
             let last_multiple = i32::MAX as u32 / size * size;
-            for n in [0, 1, size - 1, size, size + 1, last_multiple - 1, last_multiple, i32::MAX as u32] {
+            for n in [
+                0,
+                1,
+                size - 1,
+                size,
+                size + 1,
+                last_multiple - 1,
+                last_multiple,
+                i32::MAX as u32,
+            ] {
                 let high = ((u64::from(n) * u64::from(multiplier)) >> 32) as u32;
                 assert_eq!((high + n) >> shift, n / size, "{n} / {size}");
             }

@@ -35,15 +35,23 @@ fn matrix(access: &Access) -> Option<Matrix> {
     };
     let pitch = |outer: usize, inner: usize| {
         let is_consecutive = view.strides[inner] == 1 || view.shape[inner] == 1;
-        let pitch =
-            if view.shape[outer] == 1 { view.shape[inner] } else { view.strides[outer].try_into().ok()? };
+        let pitch = if view.shape[outer] == 1 {
+            view.shape[inner]
+        } else {
+            view.strides[outer].try_into().ok()?
+        };
         (is_consecutive && (view.shape[inner]..=LARGEST).contains(&pitch)).then_some(pitch)
     };
     let by_rows = pitch(rank - 2, rank - 1).map(|pitch| (false, pitch));
     let (is_column_major, pitch) =
         by_rows.or_else(|| pitch(rank - 1, rank - 2).map(|pitch| (true, pitch)))?;
     let alignment = 1 << (((view.offset | batch_stride) * access.dtype.size()) | 256).trailing_zeros();
-    Some(Matrix { is_column_major, pitch, batch_stride, alignment })
+    Some(Matrix {
+        is_column_major,
+        pitch,
+        batch_stride,
+        alignment,
+    })
 }
 
 /// The terms of an epilogue that only adds them up, each once, and where it stores the sum.
@@ -62,7 +70,9 @@ fn summands(epilogue: &Kernel) -> Option<(SmallVec<[&Access; 3]>, &Access)> {
             _ => return None,
         }
     }
-    let has_one_store = !rest.iter().any(|instruction| matches!(instruction.op, Op::Store(_)));
+    let has_one_store = !rest
+        .iter()
+        .any(|instruction| matches!(instruction.op, Op::Store(_)));
     (visits < 6 && has_one_store).then_some((terms, &epilogue.accesses[usize::from(target)]))
 }
 
@@ -71,7 +81,9 @@ impl Builder {
     ///
     /// The library's activations are not used: its GELU is an approximation, and it does not say what its ReLU makes of NaN.
     pub(super) fn cublaslt_with_epilogue(&mut self, product: &MatMul, epilogue: &Kernel) -> Outcome<bool> {
-        let Some((terms, result)) = summands(epilogue) else { return Ok(false) };
+        let Some((terms, result)) = summands(epilogue) else {
+            return Ok(false);
+        };
         let n = product.sizes().n;
         let is_dense = |access: &Access| access.view.is_whole(epilogue.elements());
         let is_bias = |access: &Access| {
@@ -106,11 +118,15 @@ impl Builder {
         if sizes.batch > usize::from(u16::MAX) || sizes.m.max(sizes.k).max(sizes.n) > LARGEST {
             return unsupported("the product is too large for cuBLASLt");
         }
-        let ((left, left_place), (right, right_place)) =
-            (self.library_matrix(&product.left)?, self.library_matrix(&product.right)?);
+        let ((left, left_place), (right, right_place)) = (
+            self.library_matrix(&product.left)?,
+            self.library_matrix(&product.right)?,
+        );
         // Room for the partial sums of a split depth.
-        let workspace_bytes =
-            distinct_bytes(result).saturating_mul(16).next_multiple_of(256).min(MOST_WORKSPACE_BYTES);
+        let workspace_bytes = distinct_bytes(result)
+            .saturating_mul(16)
+            .next_multiple_of(256)
+            .min(MOST_WORKSPACE_BYTES);
         let places = GemmPlaces {
             left: left_place,
             right: right_place,
@@ -119,9 +135,19 @@ impl Builder {
             result: self.place(result),
             workspace: self.scratch(workspace_bytes),
         };
-        let gemm = Gemm { sizes, precision, left, right, has_bias: bias.is_some(), workspace_bytes };
-        let bytes: usize =
-            [&product.left, &product.right, result].into_iter().chain(addend).map(distinct_bytes).sum();
+        let gemm = Gemm {
+            sizes,
+            precision,
+            left,
+            right,
+            has_bias: bias.is_some(),
+            workspace_bytes,
+        };
+        let bytes: usize = [&product.left, &product.right, result]
+            .into_iter()
+            .chain(addend)
+            .map(distinct_bytes)
+            .sum();
         self.push(
             Step::Gemm(gemm, places),
             Work::new(family, library_cycles(sizes, 0.0, speedup), bytes as u64),
@@ -134,14 +160,21 @@ impl Builder {
             return Ok((matrix, self.place(access)));
         }
         let copy = self.dense_copy(access)?;
-        matrix(&copy)
-            .map_or_else(|| unsupported("cuBLASLt lacks this layout"), |made| Ok((made, self.place(&copy))))
+        matrix(&copy).map_or_else(
+            || unsupported("cuBLASLt lacks this layout"),
+            |made| Ok((made, self.place(&copy))),
+        )
     }
 
     pub(super) fn cudnn(&mut self, conv: &Conv, epilogue: Option<&Kernel>) -> Outcome {
         let (window, filters) = (&conv.window, conv.weights.view.shape[0]);
         let shape = result_shape(&conv.input, filters, window);
-        let longest = conv.input.view.len().max(conv.weights.view.len()).max(shape.iter().product());
+        let longest = conv
+            .input
+            .view
+            .len()
+            .max(conv.weights.view.len())
+            .max(shape.iter().product());
         if conv.input.dtype != DType::F32 || window.size.len() > 3 || longest > LARGEST || !pads_evenly(conv)
         {
             return unsupported("cuDNN lacks this convolution");
@@ -153,10 +186,18 @@ impl Builder {
         };
         let bytes: usize = [&input, &weights, &result].map(distinct_bytes).iter().sum();
         // Its tensor-core kernels transpose every operand into the workspace.
-        let workspace_bytes = (1 << 20) + if self.tf32 { 2 * bytes } else { distinct_bytes(&weights) };
+        let workspace_bytes = (1 << 20)
+            + if self.tf32 {
+                2 * bytes
+            } else {
+                distinct_bytes(&weights)
+            };
         // One spatial axis is given a second, of size 1.
         let listed = |list: &[usize], unit: c_int| -> Sizes {
-            list.iter().map(|&entry| entry as c_int).chain((window.size.len() == 1).then_some(unit)).collect()
+            list.iter()
+                .map(|&entry| entry as c_int)
+                .chain((window.size.len() == 1).then_some(unit))
+                .collect()
         };
         let convolution = Convolution {
             input: listed(&input.view.shape, 1),
@@ -169,12 +210,36 @@ impl Builder {
             tf32: self.tf32,
             workspace_bytes,
         };
-        let (m, k, n) = (filters / conv.groups, weights.view.len() / filters, result.view.len() / filters);
-        let (family, speedup) = if self.tf32 { (TF32_CUDNN, 3.0) } else { (CUDNN, 1.0) };
-        let cycles = library_cycles(MatMulSizes { batch: conv.groups, m, k, n }, 8.0, speedup);
-        let places =
-            [self.place(&input), self.place(&weights), self.place(&result), self.scratch(workspace_bytes)];
-        self.push(Step::Convolution(Box::new(convolution), places), Work::new(family, cycles, bytes as u64));
+        let (m, k, n) = (
+            filters / conv.groups,
+            weights.view.len() / filters,
+            result.view.len() / filters,
+        );
+        let (family, speedup) = if self.tf32 {
+            (TF32_CUDNN, 3.0)
+        } else {
+            (CUDNN, 1.0)
+        };
+        let cycles = library_cycles(
+            MatMulSizes {
+                batch: conv.groups,
+                m,
+                k,
+                n,
+            },
+            8.0,
+            speedup,
+        );
+        let places = [
+            self.place(&input),
+            self.place(&weights),
+            self.place(&result),
+            self.scratch(workspace_bytes),
+        ];
+        self.push(
+            Step::Convolution(Box::new(convolution), places),
+            Work::new(family, cycles, bytes as u64),
+        );
         self.product = Some(self.place(&result));
         epilogue.map_or(Ok(()), |epilogue| self.fused(epilogue))
     }
@@ -183,9 +248,12 @@ impl Builder {
 /// Whether the padding before each axis, repeated after it, gives the result's size.
 fn pads_evenly(conv: &Conv) -> bool {
     let window = &conv.window;
-    conv.input.view.shape[2..].iter().enumerate().all(|(axis, &size)| {
-        let span = (window.size[axis] - 1) * window.dilations[axis] + 1;
-        let room = (size + 2 * window.pads_before[axis]).checked_sub(span);
-        room.is_some_and(|room| room <= LARGEST && room / window.strides[axis] + 1 == window.output[axis])
-    })
+    conv.input.view.shape[2..]
+        .iter()
+        .enumerate()
+        .all(|(axis, &size)| {
+            let span = (window.size[axis] - 1) * window.dilations[axis] + 1;
+            let room = (size + 2 * window.pads_before[axis]).checked_sub(span);
+            room.is_some_and(|room| room <= LARGEST && room / window.strides[axis] + 1 == window.output[axis])
+        })
 }

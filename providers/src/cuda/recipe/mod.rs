@@ -105,9 +105,18 @@ fn unsupported<T>(reason: &'static str) -> Outcome<T> {
 
 impl Builder {
     fn new(region: &Region, tf32: bool) -> Self {
-        let inputs = (0..region.inputs.len() as u32).map(|at| Buffer::Input(at).into()).collect();
-        let outputs = (0..region.outputs.len() as u32).map(|at| Buffer::Output(at).into()).collect();
-        Self { inputs, outputs, tf32, ..Self::default() }
+        let inputs = (0..region.inputs.len() as u32)
+            .map(|at| Buffer::Input(at).into())
+            .collect();
+        let outputs = (0..region.outputs.len() as u32)
+            .map(|at| Buffer::Output(at).into())
+            .collect();
+        Self {
+            inputs,
+            outputs,
+            tf32,
+            ..Self::default()
+        }
     }
 
     fn push(&mut self, step: Step, work: Work) {
@@ -117,9 +126,14 @@ impl Builder {
 
     fn scratch(&mut self, bytes: usize) -> Place {
         let offset = self.recipe.scratch_bytes;
-        let end = offset.saturating_add(bytes).checked_next_multiple_of(Span::ALIGNMENT);
+        let end = offset
+            .saturating_add(bytes)
+            .checked_next_multiple_of(Span::ALIGNMENT);
         self.recipe.scratch_bytes = end.unwrap_or(usize::MAX);
-        Place { buffer: Buffer::Scratch, offset }
+        Place {
+            buffer: Buffer::Scratch,
+            offset,
+        }
     }
 
     /// A dense tensor in the scratch.
@@ -127,7 +141,11 @@ impl Builder {
         let view = View::dense(shape);
         let place = self.scratch(view.len() * dtype.size());
         self.inputs.push(place);
-        Access { slot: Slot::Input(self.inputs.len() as u32 - 1), dtype, view }
+        Access {
+            slot: Slot::Input(self.inputs.len() as u32 - 1),
+            dtype,
+            view,
+        }
     }
 
     /// Of an access's first element.
@@ -138,7 +156,10 @@ impl Builder {
             // A product that a template holds is never addressed.
             Slot::Product => self.product.unwrap_or(Buffer::Scratch.into()),
         };
-        Place { offset: start.offset + access.view.offset * access.dtype.size(), ..start }
+        Place {
+            offset: start.offset + access.view.offset * access.dtype.size(),
+            ..start
+        }
     }
 
     fn body(&mut self, region: &Region) -> Outcome {
@@ -152,9 +173,13 @@ impl Builder {
                 Primitive::Scan => self.scan(&operands[0]),
                 Primitive::Pool { window, op } => self.pool(&operands[0], window, *op),
                 Primitive::ArgSort { count, descending } => self.arg_sort(&operands[0], *count, *descending),
-                Primitive::Scatter { base, axes, combine } => {
-                    self.scatter(operands, base, axes, *combine, region.graph[region.nodes[0]].source)
-                }
+                Primitive::Scatter { base, axes, combine } => self.scatter(
+                    operands,
+                    base,
+                    axes,
+                    *combine,
+                    region.graph[region.nodes[0]].source,
+                ),
                 _ => unsupported("only its owner can run an opaque operator"),
             },
         }
@@ -166,10 +191,16 @@ impl Builder {
         let outputs = region.outputs.iter().copied().zip(self.outputs.iter().copied());
         let mut places: Vec<(ValueId, Place)> = inputs.chain(outputs).collect();
         let find = |places: &[(ValueId, Place)], value| {
-            places.iter().find_map(|&(known, place)| (known == value).then_some(place))
+            places
+                .iter()
+                .find_map(|&(known, place)| (known == value).then_some(place))
         };
         for operation in region.operations() {
-            let inputs: Option<_> = operation.inputs.iter().map(|&value| find(&places, value)).collect();
+            let inputs: Option<_> = operation
+                .inputs
+                .iter()
+                .map(|&value| find(&places, value))
+                .collect();
             self.inputs = inputs.map_or_else(|| unsupported("an operand exists only in fused code"), Ok)?;
             self.outputs.clear();
             for &value in &operation.outputs {
@@ -185,7 +216,11 @@ impl Builder {
 
 /// All of output 0.
 fn output(dtype: DType, shape: &[usize]) -> Access {
-    Access { slot: Slot::Output(0), dtype, view: View::dense(shape) }
+    Access {
+        slot: Slot::Output(0),
+        dtype,
+        view: View::dense(shape),
+    }
 }
 
 fn distinct_bytes(access: &Access) -> usize {

@@ -13,7 +13,11 @@ use crate::gpu::{coalesce, copy_kernel};
 
 /// The work of a kernel whose threads each make this many loads, one after another.
 fn loading(threads: usize, loads: usize, bytes: usize) -> Work {
-    let cycles = kernel_cycles(threads, 30.0 + 15.0 * loads as f64, LOAD_CYCLES * (1.0 + loads as f64 / 3.0));
+    let cycles = kernel_cycles(
+        threads,
+        30.0 + 15.0 * loads as f64,
+        LOAD_CYCLES * (1.0 + loads as f64 / 3.0),
+    );
     Work::new(KERNEL, cycles, bytes as u64)
 }
 
@@ -28,29 +32,55 @@ impl Builder {
         let (view, rank) = (&input.view, input.view.rank());
         let (len, step) = (view.shape[rank - 1], view.strides[rank - 1]);
         let rows = view.len() / len;
-        let lanes = if len <= 8 || step.abs() != 1 && rows >= RESIDENT_THREADS / 16 { 1 } else { 32 };
+        let lanes = if len <= 8 || step.abs() != 1 && rows >= RESIDENT_THREADS / 16 {
+            1
+        } else {
+            32
+        };
         let filling = (RESIDENT_THREADS / (lanes * rows)).clamp(1, 4096);
-        let segment_len = if lanes == 1 { len } else { len.div_ceil(filling).max(1024).next_multiple_of(32) };
+        let segment_len = if lanes == 1 {
+            len
+        } else {
+            len.div_ceil(filling).max(1024).next_multiple_of(32)
+        };
         let segments = len.div_ceil(segment_len);
         let (threads, outer) = (rows * segments * lanes, coalesce(&[view], rank - 1));
         let sums = self.scratch(if segments > 1 { rows * segments * 8 } else { 0 });
-        for only_sums in [true, false].into_iter().filter(|&only_sums| segments > 1 || !only_sums) {
+        for only_sums in [true, false]
+            .into_iter()
+            .filter(|&only_sums| segments > 1 || !only_sums)
+        {
             let mut launch = Launch::new(Template::Scan, threads.div_ceil(THREADS));
-            let total = if input.dtype.is_float() { DType::F64 } else { input.dtype };
+            let total = if input.dtype.is_float() {
+                DType::F64
+            } else {
+                input.dtype
+            };
             launch
                 .define_type("T", input.dtype)
                 .define_type("TOTAL", total)
                 .define("RANK", outer[0].rank().max(2));
-            launch.flag(only_sums).size(rows).size(len).size(lanes).divisor(segments).size(segment_len);
+            launch
+                .flag(only_sums)
+                .size(rows)
+                .size(len)
+                .size(lanes)
+                .divisor(segments)
+                .size(segment_len);
             launch
                 .pointer(sums)
                 .pointer(self.place(input))
                 .stride(step)
                 .spans(view)
                 .reaches(threads.max(view.len()));
-            launch.axes(outer.iter(), 0..outer[0].rank(), 2).pointer(self.outputs[0]);
+            launch
+                .axes(outer.iter(), 0..outer[0].rank(), 2)
+                .pointer(self.outputs[0]);
             let bytes = view.len() * input.dtype.size() * if only_sums { 1 } else { 2 };
-            self.launch(launch, loading(threads, 2 * len.min(segment_len).div_ceil(lanes), bytes))?;
+            self.launch(
+                launch,
+                loading(threads, 2 * len.min(segment_len).div_ceil(lanes), bytes),
+            )?;
         }
         Ok(())
     }
@@ -59,12 +89,18 @@ impl Builder {
         let (len, view) = (input.view.len(), input.view.coalesced());
         let sorting = self.sorting(len);
         let mut launch = Launch::new(Template::SortKeys, len.div_ceil(THREADS));
-        launch.define_type("T", input.dtype).define("RANK", view.rank().max(2)).spans(&view);
+        launch
+            .define_type("T", input.dtype)
+            .define("RANK", view.rank().max(2))
+            .spans(&view);
         launch.size(len).flag(descending).pointer(self.place(input));
-        launch.axes([&view].into_iter(), 0..view.rank(), 2).pointer(sorting.keys[0]);
+        launch
+            .axes([&view].into_iter(), 0..view.rank(), 2)
+            .pointer(sorting.keys[0]);
         self.launch(launch, loading(len, 1, len * (input.dtype.size() + 8)))?;
         let row_len = input.view.shape[input.view.rank() - 1];
-        self.merge(&sorting, len, row_len, count, self.outputs[0]).map(drop)
+        self.merge(&sorting, len, row_len, count, self.outputs[0])
+            .map(drop)
     }
 
     fn sorting(&mut self, len: usize) -> Sorting {
@@ -89,17 +125,30 @@ impl Builder {
             let group = row_len.min(run * ways);
             let is_last = group == row_len;
             let mut launch = Launch::new(Template::Merge, len.div_ceil(THREADS));
-            launch.size(len).size(count).divisor(row_len).divisor(group).divisor(run);
+            launch
+                .size(len)
+                .size(count)
+                .divisor(row_len)
+                .divisor(group)
+                .divisor(run);
             launch
                 .pointer(sorting.keys[from])
                 .pointer(sorting.positions[from])
                 .pointer(sorting.keys[1 - from]);
-            launch.pointer(if is_last { result } else { sorting.positions[1 - from] });
+            launch.pointer(if is_last {
+                result
+            } else {
+                sorting.positions[1 - from]
+            });
             launch.size(if is_last { count } else { row_len });
             let kept = (len / run * run.min(count)).max(1);
             self.launch(
                 launch,
-                loading(kept, group.div_ceil(run) * (1 + run.min(count).ilog2() as usize), kept * 32),
+                loading(
+                    kept,
+                    group.div_ceil(run) * (1 + run.min(count).ilog2() as usize),
+                    kept * 32,
+                ),
             )?;
             (run, from) = (group, 1 - from);
             if is_last {
@@ -118,7 +167,13 @@ impl Builder {
     ) -> Outcome {
         let (data, len) = (&operands[0], base.len());
         self.fused(&copy_kernel(data, &output(data.dtype, &data.view.shape)))?;
-        let scatter = Scatter { operands, base, axes, combine, source };
+        let scatter = Scatter {
+            operands,
+            base,
+            axes,
+            combine,
+            source,
+        };
         if combine.is_none() {
             let (targets, winners) = (self.scratch(len * 8), self.scratch(data.view.len() * 8));
             return (0..3).try_for_each(|phase| self.scatter_phase(&scatter, phase, targets, winners));
@@ -130,10 +185,18 @@ impl Builder {
     }
 
     fn scatter_phase(&mut self, scatter: &Scatter<'_>, phase: u64, targets: Place, order: Place) -> Outcome {
-        let Scatter { operands, base, axes, combine, source } = *scatter;
+        let Scatter {
+            operands,
+            base,
+            axes,
+            combine,
+            source,
+        } = *scatter;
         let (data, updates, len) = (&operands[0], &operands[1], base.len());
-        let views: SmallVec<[_; 4]> =
-            [base].into_iter().chain(operands[1..].iter().map(|access| &access.view)).collect();
+        let views: SmallVec<[_; 4]> = [base]
+            .into_iter()
+            .chain(operands[1..].iter().map(|access| &access.view))
+            .collect();
         let views = coalesce(&views, base.rank());
         let mut launch = Launch::new(Template::Scatter, len.div_ceil(THREADS));
         launch
@@ -150,7 +213,10 @@ impl Builder {
             .pointer(order)
             .pointer(self.outputs[0])
             .size(base.offset);
-        launch.pointer(self.place(updates)).spans(&updates.view).reaches(data.view.len());
+        launch
+            .pointer(self.place(updates))
+            .spans(&updates.view)
+            .reaches(data.view.len());
         launch.axes(views.iter(), 0..views[0].rank(), 2);
         for (index, &axis) in operands[2..].iter().zip(axes) {
             launch
@@ -163,7 +229,11 @@ impl Builder {
             launch.status();
         }
         // Updates that share a target are folded by one thread.
-        let shared = if combine.is_some() && phase > 0 { len.div_ceil(data.view.len()) } else { 1 };
+        let shared = if combine.is_some() && phase > 0 {
+            len.div_ceil(data.view.len())
+        } else {
+            1
+        };
         self.launch(launch, loading(len / shared, 3 * shared, len * 24))
     }
 }

@@ -70,8 +70,15 @@ impl Builder {
         let batch = coalesce(&[&left.view, &right.view], left.view.rank() - 2);
         let packs_bytes = left.dtype.size() == 1;
         let tiled = Tiled {
-            template: if packs_bytes { Template::ByteProduct } else { Template::Product },
-            sizes: MatMulSizes { k: sizes.k.div_ceil(if packs_bytes { 4 } else { 1 }), ..sizes },
+            template: if packs_bytes {
+                Template::ByteProduct
+            } else {
+                Template::Product
+            },
+            sizes: MatMulSizes {
+                k: sizes.k.div_ceil(if packs_bytes { 4 } else { 1 }),
+                ..sizes
+            },
             dtype: product.dtype,
             batch: [&batch[0], &batch[1]],
             positions: sizes.n,
@@ -80,7 +87,9 @@ impl Builder {
             epilogue,
         };
         self.tiled(&tiled, |builder, launch| {
-            launch.define_type("LEFT", left.dtype).define_type("RIGHT", right.dtype);
+            launch
+                .define_type("LEFT", left.dtype)
+                .define_type("RIGHT", right.dtype);
             builder.matrix(launch, "LEFT_ALONG_DEPTH", left, Side::Left);
             builder.matrix(launch, "RIGHT_ALONG_DEPTH", right, Side::Right);
             if packs_bytes {
@@ -91,28 +100,51 @@ impl Builder {
 
     /// `operands` pushes the arguments that describe the two operands.
     pub(super) fn tiled(&mut self, tiled: &Tiled<'_>, operands: impl FnOnce(&Self, &mut Launch)) -> Outcome {
-        let Tiled { sizes: MatMulSizes { batch, m, k, n }, dtype, positions, epilogue, .. } = *tiled;
+        let Tiled {
+            sizes: MatMulSizes { batch, m, k, n },
+            dtype,
+            positions,
+            epilogue,
+            ..
+        } = *tiled;
         let weight = Weight::of(&epilogue.code);
         let mut tiling = Tiling::choose(tiled.sizes, dtype.size(), tiled.reading, weight.instructions);
         // Integers are multiplied at half the rate of floats.
         tiling.cycles *= if dtype.is_integer() { 1.8 } else { 1.0 };
         let (tile, blocks) = (tiling.tile, tiling.tiles * tiling.segments);
-        let partial_len = if tiling.segments > 1 { blocks * tile.rows * tile.columns } else { 0 };
+        let partial_len = if tiling.segments > 1 {
+            blocks * tile.rows * tile.columns
+        } else {
+            0
+        };
         let partials = self.scratch(partial_len * dtype.size());
         let batch_rank = tiled.batch[0].rank();
         let mut launch = Launch::new(tiled.template, blocks);
         launch.shared_bytes = tile.shared_bytes(dtype.size());
-        launch.define_type("T", dtype).define("BATCH_RANK", batch_rank.max(2));
-        launch.define("TILE_ROWS", tile.rows).define("TILE_COLUMNS", tile.columns);
-        launch.define("TILE_DEPTH", tile.depth).define("TILE_CELL", tile.cell);
+        launch
+            .define_type("T", dtype)
+            .define("BATCH_RANK", batch_rank.max(2));
+        launch
+            .define("TILE_ROWS", tile.rows)
+            .define("TILE_COLUMNS", tile.columns);
+        launch
+            .define("TILE_DEPTH", tile.depth)
+            .define("TILE_CELL", tile.cell);
         launch.size(m).size(n).size(k).divisor(tiling.segments);
-        launch.divisor(m.div_ceil(tile.rows)).divisor(n.div_ceil(tile.columns)).size(tiling.segment_depth);
+        launch
+            .divisor(m.div_ceil(tile.rows))
+            .divisor(n.div_ceil(tile.columns))
+            .size(tiling.segment_depth);
         launch.pointer(partials).pointer(Buffer::Arrivals);
         launch.axes(tiled.batch.into_iter(), 0..batch_rank, batch_rank.max(2));
         launch.divisor(positions).size(batch * m * positions);
         operands(self, &mut launch);
         let last = epilogue.shape[epilogue.shape.len() - 1];
-        let width = if positions % 4 == 0 && last % 4 == 0 { pack_width(weight) } else { 1 };
+        let width = if positions % 4 == 0 && last % 4 == 0 {
+            pack_width(weight)
+        } else {
+            1
+        };
         self.space(&mut launch, epilogue, width, true);
         let bytes = tiled.operand_bytes + epilogue.traffic_bytes() - batch * m * n * dtype.size();
         let family = if dtype == DType::F64 { DOUBLE_TILED } else { TILED };
@@ -122,17 +154,28 @@ impl Builder {
     /// Pushes a `Matrix`, and defines whether it is read along its depth first.
     pub(super) fn matrix(&self, launch: &mut Launch, along_depth: &'static str, access: &Access, side: Side) {
         let (view, rank) = (&access.view, access.view.rank());
-        let (line, depth) = if side == Side::Left { (rank - 2, rank - 1) } else { (rank - 1, rank - 2) };
+        let (line, depth) = if side == Side::Left {
+            (rank - 2, rank - 1)
+        } else {
+            (rank - 1, rank - 2)
+        };
         let spacing = |axis: usize| match view.strides[axis] {
             stride if stride == 0 || view.shape[axis] == 1 => usize::MAX,
             stride => stride.unsigned_abs(),
         };
-        let first = if spacing(depth) <= spacing(line) { depth } else { line };
+        let first = if spacing(depth) <= spacing(line) {
+            depth
+        } else {
+            line
+        };
         let keeps_alignment = |(axis, (size, stride)): (usize, (usize, isize))| match axis == first {
             true => stride == 1 && size % 4 == 0,
             false => size == 1 || stride % 4 == 0,
         };
-        launch.define(along_depth, first == depth).spans(view).pointer(self.place(access));
+        launch
+            .define(along_depth, first == depth)
+            .spans(view)
+            .pointer(self.place(access));
         launch.stride(view.strides[line]).stride(view.strides[depth]);
         launch.flag(view.offset % 4 == 0 && view.axes().enumerate().all(keeps_alignment));
     }

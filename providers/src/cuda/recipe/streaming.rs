@@ -51,7 +51,11 @@ fn block_len(kernel: &Kernel, division: &Division, access: &Access, len: usize) 
     }
     let outer = view.permuted(&(0..rank - kernel.row_axes).collect::<SmallVec<[_; 4]>>());
     let has_one_for_each_row = outer.is_whole(len) && view.distinct_len() == len;
-    let row_len = if view.is_whole(len) { Some(kernel.row_len()) } else { has_one_for_each_row.then_some(1) };
+    let row_len = if view.is_whole(len) {
+        Some(kernel.row_len())
+    } else {
+        has_one_for_each_row.then_some(1)
+    };
     row_len.map(|row_len| row_len * division.rows_per_block())
 }
 
@@ -62,18 +66,35 @@ impl Builder {
         let values = values.map(|(&id, buffer)| (&region.graph[id], buffer));
         let values = values.filter(|(value, _)| value.constant().is_none());
         let padded = |bytes: usize| bytes.next_multiple_of(Span::ALIGNMENT);
-        if in_chunks != (values.clone().map(|(value, _)| padded(value.bytes())).sum::<usize>() > MAPPED_BYTES)
+        if in_chunks
+            != (values
+                .clone()
+                .map(|(value, _)| padded(value.bytes()))
+                .sum::<usize>()
+                > MAPPED_BYTES)
         {
             return unsupported("the values' size calls for the other way");
         }
         // Many short blocks keep the link full.
         let division = Division::new(kernel, 4);
-        let (mut streaming, mut whole_bytes) = (Streaming { granule: 1, ..Streaming::default() }, 0);
+        let (mut streaming, mut whole_bytes) = (
+            Streaming {
+                granule: 1,
+                ..Streaming::default()
+            },
+            0,
+        );
         let (mut uploaded, mut downloaded) = (0, 0);
         for (value, buffer) in values {
-            *(if matches!(buffer, Buffer::Input(_)) { &mut uploaded } else { &mut downloaded }) +=
-                value.bytes();
-            match self.streamed_len(kernel, &division, buffer, value.len()).filter(|_| in_chunks) {
+            *(if matches!(buffer, Buffer::Input(_)) {
+                &mut uploaded
+            } else {
+                &mut downloaded
+            }) += value.bytes();
+            match self
+                .streamed_len(kernel, &division, buffer, value.len())
+                .filter(|_| in_chunks)
+            {
                 Some(len) => {
                     let block_bytes = len * value.dtype.size();
                     streaming.granule = streaming.granule.max(16 >> block_bytes.trailing_zeros().min(4));
@@ -110,8 +131,10 @@ impl Builder {
             let (Op::Load(at) | Op::Store(at) | Op::Gather { access: at, .. }) = instruction.op else {
                 return None;
             };
-            let (access, is_gather) =
-                (&kernel.accesses[usize::from(at)], matches!(instruction.op, Op::Gather { .. }));
+            let (access, is_gather) = (
+                &kernel.accesses[usize::from(at)],
+                matches!(instruction.op, Op::Gather { .. }),
+            );
             (self.place(access).buffer == buffer)
                 .then(|| block_len(kernel, division, access, len).filter(|_| !is_gather))
         });

@@ -20,11 +20,41 @@ pub(super) struct Tile {
 }
 
 const TILES: [Tile; 5] = [
-    Tile { rows: 128, columns: 128, depth: 16, cell: 8, efficiency: 0.70 },
-    Tile { rows: 64, columns: 64, depth: 32, cell: 8, efficiency: 0.60 },
-    Tile { rows: 32, columns: 32, depth: 64, cell: 4, efficiency: 0.36 },
-    Tile { rows: 16, columns: 16, depth: 128, cell: 4, efficiency: 0.24 },
-    Tile { rows: 4, columns: 64, depth: 64, cell: 4, efficiency: 0.15 },
+    Tile {
+        rows: 128,
+        columns: 128,
+        depth: 16,
+        cell: 8,
+        efficiency: 0.70,
+    },
+    Tile {
+        rows: 64,
+        columns: 64,
+        depth: 32,
+        cell: 8,
+        efficiency: 0.60,
+    },
+    Tile {
+        rows: 32,
+        columns: 32,
+        depth: 64,
+        cell: 4,
+        efficiency: 0.36,
+    },
+    Tile {
+        rows: 16,
+        columns: 16,
+        depth: 128,
+        cell: 4,
+        efficiency: 0.24,
+    },
+    Tile {
+        rows: 4,
+        columns: 64,
+        depth: 64,
+        cell: 4,
+        efficiency: 0.15,
+    },
 ];
 
 #[derive(Clone, Copy, Debug)]
@@ -47,7 +77,11 @@ impl Tile {
     fn sized_for(self, element_bytes: usize) -> Option<Self> {
         match element_bytes {
             8 if self.cell == 8 => None,
-            8 => Some(Self { depth: self.depth / 2, efficiency: self.efficiency / 2.0, ..self }),
+            8 => Some(Self {
+                depth: self.depth / 2,
+                efficiency: self.efficiency / 2.0,
+                ..self
+            }),
             _ => Some(self),
         }
     }
@@ -62,10 +96,16 @@ impl Tiling {
         let choices = tiles.flat_map(|tile| {
             let whole = estimate(tile, 1);
             let filling = (2 * MULTIPROCESSORS / whole.tiles).min(sizes.k.div_ceil(tile.depth));
-            let splits = [filling, filling / 2, filling / 4].into_iter().filter(|&segments| segments > 1);
-            splits.map(move |segments| estimate(tile, segments)).chain([whole])
+            let splits = [filling, filling / 2, filling / 4]
+                .into_iter()
+                .filter(|&segments| segments > 1);
+            splits
+                .map(move |segments| estimate(tile, segments))
+                .chain([whole])
         });
-        choices.min_by(|a, b| a.cycles.total_cmp(&b.cycles)).unwrap_or_else(|| estimate(TILES[2], 1))
+        choices
+            .min_by(|a, b| a.cycles.total_cmp(&b.cycles))
+            .unwrap_or_else(|| estimate(TILES[2], 1))
     }
 
     fn estimate(tile: Tile, sizes: MatMulSizes, segments: usize, reading: f64, finishing: f64) -> Self {
@@ -80,7 +120,11 @@ impl Tiling {
         // Two blocks share a multiprocessor, and each hides the other's loads.
         let waiting = (in_turn / 2.0).ceil() * (steps_taken + 2.0) * LOAD_CYCLES;
         let gathering = (segments as f64 / 4.0).ceil() * (area / (4 * THREADS) as f64).ceil();
-        let joining = if segments > 1 { (3.0 + gathering) * LOAD_CYCLES } else { 0.0 };
+        let joining = if segments > 1 {
+            (3.0 + gathering) * LOAD_CYCLES
+        } else {
+            0.0
+        };
         Self {
             tile,
             tiles,
@@ -98,7 +142,9 @@ mod tests {
     #[test]
     fn every_tiling_covers_the_depth_and_fits_the_device() {
         let sides = [1, 3, 16, 100, 384, 5000];
-        for (m, k, n) in sides.iter().flat_map(|&m| sides.iter().flat_map(move |&k| sides.map(|n| (m, k, n))))
+        for (m, k, n) in sides
+            .iter()
+            .flat_map(|&m| sides.iter().flat_map(move |&k| sides.map(|n| (m, k, n))))
         {
             for element_bytes in [4, 8] {
                 let tiling = Tiling::choose(MatMulSizes { batch: 2, m, k, n }, element_bytes, 0.0, 1.0);

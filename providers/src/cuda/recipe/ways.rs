@@ -35,7 +35,9 @@ impl Way {
             Body::Attention(_) => &[Self::Attention, Self::CublasLt],
             Body::Concat(_) | Body::Single { .. } => &[],
         };
-        let operations = (2..=MOST_OPERATIONS).contains(&region.nodes.len()).then_some(Self::Operations);
+        let operations = (2..=MOST_OPERATIONS)
+            .contains(&region.nodes.len())
+            .then_some(Self::Operations);
         special.iter().copied().chain(operations)
     }
 
@@ -80,7 +82,11 @@ impl Way {
             Self::Kernel if region.nodes.len() == 1 => CandidateKind::ProviderOperation,
             _ => CandidateKind::ProviderFusion,
         };
-        let memory = if recipe.streaming.is_some() { MemorySpace::Host } else { MemorySpace::Device };
+        let memory = if recipe.streaming.is_some() {
+            MemorySpace::Host
+        } else {
+            MemorySpace::Device
+        };
         let mut offer = Offer::new(self.name(tf32), kind, memory, recipe.work);
         (offer.scratch_bytes, offer.is_capturable) = (recipe.scratch_bytes, memory == MemorySpace::Device);
         for step in &recipe.steps {
@@ -109,6 +115,11 @@ fn add_needs(offer: &mut Offer, step: &Step) {
         && is_new(offer, key)
     {
         let work = Work::new(COMPILE, launch.source.compile_work(), 0);
-        offer.setups.push(Setup { key, label: "compile kernel", work, resident_bytes: 0 });
+        offer.setups.push(Setup {
+            key,
+            label: "compile kernel",
+            work,
+            resident_bytes: 0,
+        });
     }
 }

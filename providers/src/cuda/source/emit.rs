@@ -9,14 +9,24 @@ use super::{Generated, Step};
 
 pub fn function(generated: &Generated) -> String {
     let code = &generated.code;
-    let mut emitter = Emitter { generated, text: String::new(), reductions: 0 };
+    let mut emitter = Emitter {
+        generated,
+        text: String::new(),
+        reductions: 0,
+    };
     emitter.line("template <class Walk> INLINE void generated(const Space& s, Walk& walk) {");
     emitter.line("Index row[ACCESSES] = {};\ns.rows.locate(walk.row, row);");
-    let uniform: Vec<_> =
-        code.registers().filter(|&register| code[register].level == Level::Uniform).collect();
+    let uniform: Vec<_> = code
+        .registers()
+        .filter(|&register| code[register].level == Level::Uniform)
+        .collect();
     emitter.row_level(&uniform);
     let schedule = code.schedule();
-    let held = generated.steps.iter().position(|&step| step == Step::Held).map(|access| access as u16);
+    let held = generated
+        .steps
+        .iter()
+        .position(|&step| step == Step::Held)
+        .map(|access| access as u16);
     for (pass, sweep) in schedule.passes.iter().zip(sweeps(code, &schedule.passes, held)) {
         emitter.row_level(&pass.before);
         emitter.pass(&sweep);
@@ -46,7 +56,11 @@ fn name(register: Register) -> String {
 
 /// A product of floats leaves their range long before its result does, so it is kept wide, as the reference's is.
 fn total_type(op: ReduceOp, dtype: DType) -> DType {
-    if op == ReduceOp::Product && dtype.is_float() { DType::F64 } else { dtype }
+    if op == ReduceOp::Product && dtype.is_float() {
+        DType::F64
+    } else {
+        dtype
+    }
 }
 
 impl Emitter<'_> {
@@ -73,12 +87,18 @@ impl Emitter<'_> {
 
     fn pass(&mut self, sweep: &Sweep) {
         let code = &self.generated.code;
-        let reductions = sweep.registers.iter().filter_map(|&register| match code[register].op {
-            Op::Reduce(op) => Some((register, op, total_type(op, code[register].dtype))),
-            _ => None,
-        });
+        let reductions = sweep
+            .registers
+            .iter()
+            .filter_map(|&register| match code[register].op {
+                Op::Reduce(op) => Some((register, op, total_type(op, code[register].dtype))),
+                _ => None,
+            });
         for (register, op, total) in reductions.clone() {
-            self.line(format!("{total} total{} = Fold{op:?}::identity<{total}>();", register.0));
+            self.line(format!(
+                "{total} total{} = Fold{op:?}::identity<{total}>();",
+                register.0
+            ));
         }
         self.sweep(sweep);
         for (Register(number), op, _) in reductions {
@@ -93,7 +113,9 @@ impl Emitter<'_> {
     /// All loads come first, so that they are in flight together.
     fn sweep(&mut self, sweep: &Sweep) {
         let code = &self.generated.code;
-        let starts: Vec<_> = (0..self.generated.steps.len()).map(|access| format!("row[{access}]")).collect();
+        let starts: Vec<_> = (0..self.generated.steps.len())
+            .map(|access| format!("row[{access}]"))
+            .collect();
         self.line("#pragma unroll 1\nfor (Index pack = walk.first; pack < walk.end; pack += walk.step) {");
         self.line(format!("Index at[ACCESSES] = {{{}}};", starts.join(", ")));
         self.line("const Index left = (Index)s.last_size - s.packs.locate(pack, at) * WIDTH;");
@@ -106,7 +128,10 @@ impl Emitter<'_> {
                 _ => continue,
             };
             transfers.push(transfer);
-            self.line(format!("Pack<{}, WIDTH> pack{};", code[register].dtype, register.0));
+            self.line(format!(
+                "Pack<{}, WIDTH> pack{};",
+                code[register].dtype, register.0
+            ));
         }
         self.transfers(&loads);
         self.elements(sweep);
@@ -121,12 +146,17 @@ impl Emitter<'_> {
         self.line("Pack<f32, WIDTH> kept;\n#pragma unroll\nfor (int j = 0; j < WIDTH; j++) {");
         for &register in &sweep.registers {
             let restore = || format!("const f32 {} = restored.element[j];", name(register));
-            self.line(if sweep.restored == Some(register) { restore() } else { self.element(register) });
+            self.line(if sweep.restored == Some(register) {
+                restore()
+            } else {
+                self.element(register)
+            });
         }
         match sweep.kept {
-            Some(kept) => {
-                self.line(format!("kept.element[j] = {};\n}}\nwalk.store_product(pack, kept);", name(kept)))
-            }
+            Some(kept) => self.line(format!(
+                "kept.element[j] = {};\n}}\nwalk.store_product(pack, kept);",
+                name(kept)
+            )),
             None => self.line("}"),
         }
     }
@@ -135,7 +165,9 @@ impl Emitter<'_> {
         self.line("if (WIDTH == 1 || (s.is_aligned && count >= WIDTH)) {");
         transfers.iter().for_each(|transfer| self.line(&transfer.whole));
         self.line("} else {");
-        transfers.iter().for_each(|transfer| self.line(&transfer.otherwise));
+        transfers
+            .iter()
+            .for_each(|transfer| self.line(&transfer.otherwise));
         self.line("}");
     }
 
@@ -160,20 +192,22 @@ impl Emitter<'_> {
     fn load(&self, register: Register, access: u16) -> Transfer {
         let (dtype, number) = (self.generated.code[register].dtype, register.0);
         let [whole, otherwise] =
-            self.reach(access, dtype).map(|reach| match self.generated.steps[usize::from(access)] {
-                Step::Held => format!("pack{number} = walk.load_product(pack);"),
-                _ => format!("pack{number} = Pack<{dtype}, WIDTH>::load({reach});"),
-            });
+            self.reach(access, dtype)
+                .map(|reach| match self.generated.steps[usize::from(access)] {
+                    Step::Held => format!("pack{number} = walk.load_product(pack);"),
+                    _ => format!("pack{number} = Pack<{dtype}, WIDTH>::load({reach});"),
+                });
         Transfer { whole, otherwise }
     }
 
     fn store(&self, register: Register, access: u16) -> Transfer {
         let (dtype, number) = (self.generated.code[register].dtype, register.0);
         let [whole, otherwise] =
-            self.reach(access, dtype).map(|reach| match self.generated.steps[usize::from(access)] {
-                Step::Held => format!("walk.store_product(pack, pack{number});"),
-                _ => format!("pack{number}.store({reach});"),
-            });
+            self.reach(access, dtype)
+                .map(|reach| match self.generated.steps[usize::from(access)] {
+                    Step::Held => format!("walk.store_product(pack, pack{number});"),
+                    _ => format!("pack{number}.store({reach});"),
+                });
         Transfer { whole, otherwise }
     }
 
@@ -215,13 +249,17 @@ impl Emitter<'_> {
     fn gather(&self, instruction: &Instruction, access: u16, first_axis: u16) -> String {
         // Work on a pack's unused places, or on a row's partial results, must not report an index.
         let (mut position, reports) = match instruction.level {
-            Level::Element => {
-                (format!("at[{access}] + (j < count ? j : 0) * {}", self.step(access)), "j < count")
-            }
+            Level::Element => (
+                format!("at[{access}] + (j < count ? j : 0) * {}", self.step(access)),
+                "j < count",
+            ),
             _ => (format!("row[{access}]"), "walk.finishes"),
         };
         for (axis, &index) in (first_axis..).zip(&instruction.arguments) {
-            position += &format!(" + s.indexed[{axis}].resolve({}, s.status, {reports})", name(index));
+            position += &format!(
+                " + s.indexed[{axis}].resolve({}, s.status, {reports})",
+                name(index)
+            );
         }
         format!("*s.at<{}>({access}, {position})", instruction.dtype)
     }

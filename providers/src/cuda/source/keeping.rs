@@ -21,14 +21,22 @@ pub fn sweeps(code: &Code, passes: &[Pass], held: Option<u16>) -> Vec<Sweep> {
     let sweep = |(position, pass): (usize, &Pass)| {
         let (registers, later) = (needed(code, &pass.sweep, restored), &passes[position + 1..]);
         let replaces_the_held_value = |&candidate: &Register| {
-            let needs = || later.iter().flat_map(|pass| needed(code, &pass.sweep, Some(candidate)));
+            let needs = || {
+                later
+                    .iter()
+                    .flat_map(|pass| needed(code, &pass.sweep, Some(candidate)))
+            };
             matches!(code[candidate].op, Op::Map(_))
                 && code[candidate].dtype == DType::F32
                 && needs().any(|register| register == candidate)
                 && !needs().any(|register| is_product(&register) || Some(register) == restored)
         };
         let kept = held.and_then(|_| registers.iter().copied().rfind(replaces_the_held_value));
-        let sweep = Sweep { registers, restored, kept };
+        let sweep = Sweep {
+            registers,
+            restored,
+            kept,
+        };
         restored = kept.or(restored);
         sweep
     };
@@ -41,10 +49,16 @@ fn needed(code: &Code, sweep: &[Register], given: Option<Register>) -> Vec<Regis
     for &register in sweep.iter().rev() {
         is_needed[register.index()] |= matches!(code[register].op, Op::Store(_) | Op::Reduce(_));
         if is_needed[register.index()] && Some(register) != given {
-            let arguments =
-                code[register].arguments.iter().filter(|&&argument| code[argument].level == Level::Element);
+            let arguments = code[register]
+                .arguments
+                .iter()
+                .filter(|&&argument| code[argument].level == Level::Element);
             arguments.for_each(|argument| is_needed[argument.index()] = true);
         }
     }
-    sweep.iter().copied().filter(|register| is_needed[register.index()]).collect()
+    sweep
+        .iter()
+        .copied()
+        .filter(|register| is_needed[register.index()])
+        .collect()
 }

@@ -93,7 +93,11 @@ impl Template {
 impl Source {
     /// `words` is the number of arguments, which the text checks against its own declaration of them.
     pub fn text(&self, words: usize) -> String {
-        let linkage = if self.weight().inlines_maths() { "__forceinline__" } else { "__noinline__" };
+        let linkage = if self.weight().inlines_maths() {
+            "__forceinline__"
+        } else {
+            "__noinline__"
+        };
         let mut text = format!("#define MATHS {linkage}\n{}", include_str!("scalars.cu"));
         for (name, value) in &self.defines {
             let _ = match value {
@@ -124,6 +128,9 @@ impl Source {
     }
 
     fn weight(&self) -> Weight {
-        self.generated.as_ref().map(|generated| Weight::of(&generated.code)).unwrap_or_default()
+        self.generated
+            .as_ref()
+            .map(|generated| Weight::of(&generated.code))
+            .unwrap_or_default()
     }
 }

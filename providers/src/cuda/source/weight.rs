@@ -20,7 +20,10 @@ pub struct Weight {
 
 impl Weight {
     pub fn of(code: &Code) -> Self {
-        let mut weight = Self { operations: code.instructions.len() as f64, ..Self::default() };
+        let mut weight = Self {
+            operations: code.instructions.len() as f64,
+            ..Self::default()
+        };
         for instruction in &code.instructions {
             let reduces = matches!(instruction.op, Op::Reduce(_));
             weight.reductions += usize::from(reduces);
@@ -39,7 +42,11 @@ impl Weight {
 
     /// The instructions that the compiler has to work through.
     pub fn compiled(self) -> f64 {
-        if self.inlines_maths() { self.instructions } else { 4.0 * self.operations }
+        if self.inlines_maths() {
+            self.instructions
+        } else {
+            4.0 * self.operations
+        }
     }
 }
 

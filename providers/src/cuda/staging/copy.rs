@@ -29,7 +29,10 @@ pub unsafe fn copy_part(from: Span, to: Span, part: Part) {
         let head = (to.address().wrapping_neg() % 64).min(to.bytes);
         let tail = head + (to.bytes - head) / 64 * 64;
         for at in (head..tail).step_by(16) {
-            _mm_stream_si128(to.pointer().add(at).cast(), _mm_loadu_si128(from.pointer().add(at).cast()));
+            _mm_stream_si128(
+                to.pointer().add(at).cast(),
+                _mm_loadu_si128(from.pointer().add(at).cast()),
+            );
         }
         _mm_sfence();
         copy_on_host(from.part(0, head), to.part(0, head));
@@ -54,14 +57,23 @@ impl<'a> Transfer<'a> {
     ///
     /// The spans are valid as the queue's contract says.
     pub unsafe fn new(context: &'a Context, host: Span, device: Span, is_download: bool) -> Self {
-        Self { context, host, device, is_download }
+        Self {
+            context,
+            host,
+            device,
+            is_download,
+        }
     }
 
     /// A chunk on the host, in the buffer and on the device.
     fn spans(&self, chunk: usize, buffer: Span) -> [Span; 3] {
         let step = chunk_bytes(self.host.bytes);
         let bytes = step.min(self.host.bytes - chunk * step);
-        [self.host.part(chunk * step, bytes), buffer.part(0, bytes), self.device.part(chunk * step, bytes)]
+        [
+            self.host.part(chunk * step, bytes),
+            buffer.part(0, bytes),
+            self.device.part(chunk * step, bytes),
+        ]
     }
 }
 
@@ -69,7 +81,12 @@ impl Chunks for Transfer<'_> {
     fn plan(&self) -> Plan {
         let bytes = chunk_bytes(self.host.bytes).min(self.host.bytes);
         let (filled_bytes, emptied_bytes) = if self.is_download { (0, bytes) } else { (bytes, 0) };
-        Plan { chunks: self.host.bytes.div_ceil(bytes), filled_bytes, emptied_bytes, is_concurrent: false }
+        Plan {
+            chunks: self.host.bytes.div_ceil(bytes),
+            filled_bytes,
+            emptied_bytes,
+            is_concurrent: false,
+        }
     }
 
     fn fill(&self, chunk: usize, part: Part, buffer: Span) {
@@ -107,7 +124,10 @@ mod tests {
         for (start, bytes) in (0..64).flat_map(|start| [0, 5, 64, 250].map(|bytes| (start, bytes))) {
             let (mut target, mut expected) = (vec![0; 320], vec![0; 320]);
             expected[start..][..bytes].copy_from_slice(&source[..bytes]);
-            let (from, to) = (Span::of(&source[..bytes]), Span::of_mut(&mut target[start..][..bytes]));
+            let (from, to) = (
+                Span::of(&source[..bytes]),
+                Span::of_mut(&mut target[start..][..bytes]),
+            );
             // SAFETY: the spans are of two live vectors.
             (0..2).for_each(|index| unsafe { copy_part(from, to, Part { index, count: 2 }) });
             assert_eq!(target, expected);

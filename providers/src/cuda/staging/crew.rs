@@ -58,7 +58,9 @@ impl Crew {
         while self.helpers.len() < threads - 1 {
             let board = self.board.clone();
             // With no more threads to be had, the job is only slower.
-            let Ok(helper) = thread::Builder::new().name("placewise-copy".into()).spawn(move || board.help())
+            let Ok(helper) = thread::Builder::new()
+                .name("placewise-copy".into())
+                .spawn(move || board.help())
             else {
                 break;
             };
@@ -67,14 +69,21 @@ impl Crew {
         let _withdrawal = Withdrawal(&self.board);
         // SAFETY: the withdrawal ends every use of the job before this returns.
         let posted = unsafe { std::mem::transmute::<Job<'_>, Job<'static>>(job) };
-        self.board.post(Notice { job: Some(posted), wanted: threads - 1, is_dismissed: false });
+        self.board.post(Notice {
+            job: Some(posted),
+            wanted: threads - 1,
+            is_dismissed: false,
+        });
         own()
     }
 }
 
 impl Drop for Crew {
     fn drop(&mut self) {
-        self.board.post(Notice { is_dismissed: true, ..Notice::default() });
+        self.board.post(Notice {
+            is_dismissed: true,
+            ..Notice::default()
+        });
         self.helpers.drain(..).for_each(|helper| drop(helper.join()));
     }
 }
@@ -96,13 +105,17 @@ impl Board {
         let mut seen = 0;
         loop {
             let is_old = || self.round.load(Ordering::Relaxed) == seen;
-            let mut notice =
-                self.posted.wait_while(self.lock(), |_| is_old()).unwrap_or_else(PoisonError::into_inner);
+            let mut notice = self
+                .posted
+                .wait_while(self.lock(), |_| is_old())
+                .unwrap_or_else(PoisonError::into_inner);
             seen = self.round.load(Ordering::Relaxed);
             if notice.is_dismissed {
                 return;
             }
-            let Some(job) = notice.job.filter(|_| notice.wanted > 0) else { continue };
+            let Some(job) = notice.job.filter(|_| notice.wanted > 0) else {
+                continue;
+            };
             notice.wanted -= 1;
             self.working.fetch_add(1, Ordering::Relaxed);
             drop(notice);

@@ -68,7 +68,9 @@ impl Part {
 
 /// The size of chunk that spreads this many bytes over the buffers.
 pub fn chunk_bytes(bytes: usize) -> usize {
-    (bytes / BUFFERS).next_multiple_of(4096).clamp(LEAST_CHUNK_BYTES, CHUNK_BYTES)
+    (bytes / BUFFERS)
+        .next_multiple_of(4096)
+        .clamp(LEAST_CHUNK_BYTES, CHUNK_BYTES)
 }
 
 pub struct Ring {
@@ -91,7 +93,11 @@ struct Buffers {
 
 impl Ring {
     pub fn new(context: &Arc<Context>, threads: usize) -> Self {
-        Self { parts: Mutex::default(), threads, context: context.clone() }
+        Self {
+            parts: Mutex::default(),
+            threads,
+            context: context.clone(),
+        }
     }
 
     /// Returns when the host's part is done. If nothing is emptied, the device's may still be queued.
@@ -116,8 +122,12 @@ impl Ring {
 impl Buffers {
     fn new(context: &Arc<Context>) -> Result<Self, Fault> {
         Ok(Self {
-            events: (0..BUFFERS).map(|_| context.new_event()).collect::<Result<_, _>>()?,
-            streams: (0..BUFFERS / 2).map(|_| context.new_stream()).collect::<Result<_, _>>()?,
+            events: (0..BUFFERS)
+                .map(|_| context.new_event())
+                .collect::<Result<_, _>>()?,
+            streams: (0..BUFFERS / 2)
+                .map(|_| context.new_stream())
+                .collect::<Result<_, _>>()?,
             memory: PinnedMemory::new(context, BUFFERS * CHUNK_BYTES)?,
             queued: 0,
             passed: 0,

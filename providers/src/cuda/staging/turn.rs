@@ -35,18 +35,30 @@ struct Copies {
 
 impl Copies {
     fn new(bytes: usize) -> Self {
-        Self { parts: bytes.div_ceil(PART_BYTES), ..Self::default() }
+        Self {
+            parts: bytes.div_ceil(PART_BYTES),
+            ..Self::default()
+        }
     }
 
     /// Copies the next part, if one is open.
     fn take(&self, copy: impl FnOnce(usize, Part)) -> bool {
         let open = self.open_chunks.load(Ordering::Acquire) * self.parts;
         let claim = |claimed| (claimed < open).then_some(claimed + 1);
-        let Ok(claimed) = self.claimed.fetch_update(Ordering::Relaxed, Ordering::Relaxed, claim) else {
+        let Ok(claimed) = self
+            .claimed
+            .fetch_update(Ordering::Relaxed, Ordering::Relaxed, claim)
+        else {
             return false;
         };
         let chunk = claimed / self.parts;
-        copy(chunk, Part { index: claimed % self.parts, count: self.parts });
+        copy(
+            chunk,
+            Part {
+                index: claimed % self.parts,
+                count: self.parts,
+            },
+        );
         self.done[chunk % BUFFERS].fetch_add(1, Ordering::Release);
         true
     }
@@ -60,7 +72,15 @@ impl<'a> Turn<'a> {
     pub fn new(chunks: &'a dyn Chunks, buffers: &Buffers) -> Self {
         let (plan, memory, first) = (chunks.plan(), buffers.span(), buffers.queued);
         let (filling, emptying) = (Copies::new(plan.filled_bytes), Copies::new(plan.emptied_bytes));
-        Self { chunks, plan, memory, first, filling, emptying, is_over: AtomicBool::new(false) }
+        Self {
+            chunks,
+            plan,
+            memory,
+            first,
+            filling,
+            emptying,
+            is_over: AtomicBool::new(false),
+        }
     }
 
     pub fn parts(&self) -> usize {
@@ -96,7 +116,10 @@ impl<'a> Turn<'a> {
     fn advance(&self, context: &Context, buffers: &mut Buffers) -> Result<(), Fault> {
         let (count, empties, mut emptied) = (self.plan.chunks, self.emptying.parts > 0, 0);
         loop {
-            let (queued, passed) = (buffers.queued - self.first, buffers.passed.saturating_sub(self.first));
+            let (queued, passed) = (
+                buffers.queued - self.first,
+                buffers.passed.saturating_sub(self.first),
+            );
             while emptied < passed && self.emptying.has_done(emptied) {
                 emptied += 1;
             }
@@ -126,19 +149,26 @@ impl<'a> Turn<'a> {
         let event = buffers.events[buffers.queued % BUFFERS].raw();
         buffers.queued += 1;
         // SAFETY: the event and the stream are live.
-        context.check("mark a chunk", unsafe { (context.api().cuEventRecord)(event, stream.raw()) })
+        context.check("mark a chunk", unsafe {
+            (context.api().cuEventRecord)(event, stream.raw())
+        })
     }
 
     fn copy_or_yield(&self) {
-        let has_copied = self.emptying.take(|chunk, part| self.chunks.empty(chunk, part, self.buffer(chunk)))
-            || self.filling.take(|chunk, part| self.chunks.fill(chunk, part, self.buffer(chunk)));
+        let has_copied = self
+            .emptying
+            .take(|chunk, part| self.chunks.empty(chunk, part, self.buffer(chunk)))
+            || self
+                .filling
+                .take(|chunk, part| self.chunks.fill(chunk, part, self.buffer(chunk)));
         if !has_copied {
             thread::yield_now();
         }
     }
 
     fn buffer(&self, chunk: usize) -> Span {
-        self.memory.part((self.first + chunk) % BUFFERS * CHUNK_BYTES, CHUNK_BYTES)
+        self.memory
+            .part((self.first + chunk) % BUFFERS * CHUNK_BYTES, CHUNK_BYTES)
     }
 }
 

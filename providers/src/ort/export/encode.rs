@@ -42,13 +42,19 @@ impl Model {
     /// Drops all that no output needs, and says for each term whether it is kept.
     pub(super) fn drop_unused(&mut self) -> Vec<bool> {
         let mut is_needed = vec![false; self.terms as usize];
-        self.outputs.iter().for_each(|output| is_needed[output.id as usize] = true);
+        self.outputs
+            .iter()
+            .for_each(|output| is_needed[output.id as usize] = true);
         for operator in self.operators.iter().rev() {
             if operator.outputs.iter().any(|&output| is_needed[output as usize]) {
-                operator.inputs.iter().for_each(|&input| is_needed[input as usize] = true);
+                operator
+                    .inputs
+                    .iter()
+                    .for_each(|&input| is_needed[input as usize] = true);
             }
         }
-        self.operators.retain(|operator| operator.outputs.iter().any(|&output| is_needed[output as usize]));
+        self.operators
+            .retain(|operator| operator.outputs.iter().any(|&output| is_needed[output as usize]));
         for constants in [&mut self.literals, &mut self.weights] {
             constants.retain(|(term, _)| is_needed[term.id as usize]);
         }
@@ -64,7 +70,10 @@ impl Model {
         // The session is given each weight under its name, so this file is never looked for.
         let weights = self.weights.iter().map(|(term, _)| schema::Tensor {
             is_external: true,
-            external: vec![schema::Entry { key: "location".into(), value: "weights".into() }],
+            external: vec![schema::Entry {
+                key: "location".into(),
+                value: "weights".into(),
+            }],
             ..initializer(term)
         });
         let graph = schema::Graph {
@@ -75,27 +84,49 @@ impl Model {
             outputs: self.outputs.iter().map(declaration).collect(),
             ..Default::default()
         };
-        let opsets = vec![schema::Opset { domain: String::new(), version: OPSET }];
-        schema::Model { ir_version: IR_VERSION, graph: Some(graph), opsets, ..Default::default() }
-            .encode_to_vec()
+        let opsets = vec![schema::Opset {
+            domain: String::new(),
+            version: OPSET,
+        }];
+        schema::Model {
+            ir_version: IR_VERSION,
+            graph: Some(graph),
+            opsets,
+            ..Default::default()
+        }
+        .encode_to_vec()
     }
 }
 
 fn initializer(term: &Term) -> schema::Tensor {
     let element_type = element_type(term.dtype) as i32;
-    schema::Tensor { name: term.name(), dims: signed(&term.shape), element_type, ..Default::default() }
+    schema::Tensor {
+        name: term.name(),
+        dims: signed(&term.shape),
+        element_type,
+        ..Default::default()
+    }
 }
 
 fn declaration(term: &Term) -> schema::ValueInfo {
-    let dims =
-        term.shape.iter().map(|&size| schema::Dimension { size: Some(size as i64), symbol: None }).collect();
+    let dims = term
+        .shape
+        .iter()
+        .map(|&size| schema::Dimension {
+            size: Some(size as i64),
+            symbol: None,
+        })
+        .collect();
     let tensor = schema::TensorType {
         element_type: element_type(term.dtype) as i32,
         shape: Some(schema::Shape { dims }),
     };
     schema::ValueInfo {
         name: term.name(),
-        value_type: Some(schema::Type { tensor: Some(tensor), ..Default::default() }),
+        value_type: Some(schema::Type {
+            tensor: Some(tensor),
+            ..Default::default()
+        }),
     }
 }
 
@@ -106,7 +137,11 @@ fn node(operator: &Operator) -> schema::Node {
         operator: operator.name.into(),
         inputs: names(&operator.inputs),
         outputs: names(&operator.outputs),
-        attributes: operator.attributes.iter().map(|(name, value)| attribute(name, value)).collect(),
+        attributes: operator
+            .attributes
+            .iter()
+            .map(|(name, value)| attribute(name, value))
+            .collect(),
         ..Default::default()
     }
 }
@@ -115,10 +150,25 @@ fn attribute(name: &str, value: &Attribute) -> schema::Attribute {
     const INT: i32 = 2;
     const STRING: i32 = 3;
     const INTS: i32 = 7;
-    let named = schema::Attribute { name: name.into(), ..Default::default() };
+    let named = schema::Attribute {
+        name: name.into(),
+        ..Default::default()
+    };
     match value {
-        Attribute::Int(int) => schema::Attribute { kind: INT, int: Some(*int), ..named },
-        Attribute::Ints(ints) => schema::Attribute { kind: INTS, ints: ints.clone(), ..named },
-        Attribute::Text(text) => schema::Attribute { kind: STRING, text: Some((*text).into()), ..named },
+        Attribute::Int(int) => schema::Attribute {
+            kind: INT,
+            int: Some(*int),
+            ..named
+        },
+        Attribute::Ints(ints) => schema::Attribute {
+            kind: INTS,
+            ints: ints.clone(),
+            ..named
+        },
+        Attribute::Text(text) => schema::Attribute {
+            kind: STRING,
+            text: Some((*text).into()),
+            ..named
+        },
     }
 }

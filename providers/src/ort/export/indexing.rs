@@ -25,22 +25,40 @@ impl Exporter<'_> {
     /// ONNX's own `Gather`, if the indices' axes lie together and take the place of one axis of the data.
     fn take(&mut self, data: &Operand, index: &Term, axis: IndexedAxis) -> Option<Term> {
         let first = index.shape.iter().position(|&size| size > 1).unwrap_or(0);
-        let end = index.shape.iter().rposition(|&size| size > 1).map_or(0, |last| last + 1);
+        let end = index
+            .shape
+            .iter()
+            .rposition(|&size| size > 1)
+            .map_or(0, |last| last + 1);
         let base = without_repeats(&data.view);
         if axis.stride == 0 || base.shape[first..end].iter().any(|&size| size > 1) {
             return None;
         }
         let is_kept = |&(size, _): &(usize, isize)| size > 1;
-        let (before, after) =
-            (base.axes().take(first).filter(is_kept), base.axes().skip(end).filter(is_kept));
+        let (before, after) = (
+            base.axes().take(first).filter(is_kept),
+            base.axes().skip(end).filter(is_kept),
+        );
         let place = before.clone().count();
-        let table = View::from_axes(base.offset, before.chain([(axis.extent, axis.stride)]).chain(after));
-        let (table, picks) =
-            (self.view(data.value, &table), self.model.reshape(index, &index.shape[first..end]));
+        let table = View::from_axes(
+            base.offset,
+            before.chain([(axis.extent, axis.stride)]).chain(after),
+        );
+        let (table, picks) = (
+            self.view(data.value, &table),
+            self.model.reshape(index, &index.shape[first..end]),
+        );
         let shape = [&table.shape[..place], &picks.shape[..], &table.shape[place + 1..]].concat();
         let attributes = vec![("axis", Attribute::Int(place as i64))];
-        let taken = self.model.add("Gather", &[&table, &picks], attributes, (table.dtype, &shape));
-        let shape: Shape = base.shape.iter().zip(&index.shape).map(|(&a, &b)| a.max(b)).collect();
+        let taken = self
+            .model
+            .add("Gather", &[&table, &picks], attributes, (table.dtype, &shape));
+        let shape: Shape = base
+            .shape
+            .iter()
+            .zip(&index.shape)
+            .map(|(&a, &b)| a.max(b))
+            .collect();
         Some(self.model.reshape(&taken, &shape))
     }
 
@@ -54,9 +72,12 @@ impl Exporter<'_> {
         let indices = self.safe_indices(node, 2, axes);
         let positions = self.indexed_positions(base, &indices, axes);
         let positions = self.model.expand(&positions, &base.shape);
-        let [data, positions, updates] =
-            [self.read(&node.operands[0]), positions, self.read(&node.operands[1])]
-                .map(|term| self.model.reshape(&term, &[term.shape.iter().product()]));
+        let [data, positions, updates] = [
+            self.read(&node.operands[0]),
+            positions,
+            self.read(&node.operands[1]),
+        ]
+        .map(|term| self.model.reshape(&term, &[term.shape.iter().product()]));
         let reduction = match combine {
             None => "none",
             Some(ReduceOp::Sum) => "add",
@@ -94,15 +115,23 @@ impl Exporter<'_> {
             if self.graph[operand.value].constant().is_some() {
                 return index;
             }
-            let check = |view| Check { dtype: operand.dtype, view, axis, operator: node.source };
+            let check = |view| Check {
+                dtype: operand.dtype,
+                view,
+                axis,
+                operator: node.source,
+            };
             if let Some(position) = self.position_of(operand) {
-                self.input_checks.push((position, check(without_repeats(&operand.view))));
+                self.input_checks
+                    .push((position, check(without_repeats(&operand.view))));
                 return index;
             }
             self.watched.push(index.clone());
             self.output_checks.push(check(View::dense(&index.shape)));
             let is_below = self.model.with_number("Less", &index, -(axis.extent as f64));
-            let is_above = self.model.with_number("GreaterOrEqual", &index, axis.extent as f64);
+            let is_above = self
+                .model
+                .with_number("GreaterOrEqual", &index, axis.extent as f64);
             let is_outside = self.model.map("Or", &[&is_below, &is_above]);
             self.model.replace(&index, &is_outside, 0.0)
         };

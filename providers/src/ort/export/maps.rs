@@ -59,7 +59,11 @@ impl Model {
     pub(super) fn with_number(&mut self, name: &'static str, x: &Term, number: f64) -> Term {
         let number = self.number(x, number);
         let is_comparison = matches!(name, "Less" | "Equal" | "Greater" | "GreaterOrEqual");
-        if is_comparison { self.test(name, &[x, &number]) } else { self.map(name, &[x, &number]) }
+        if is_comparison {
+            self.test(name, &[x, &number])
+        } else {
+            self.map(name, &[x, &number])
+        }
     }
 
     /// `x`, with a number in the places where `condition` holds.
@@ -114,8 +118,10 @@ impl Model {
 
     /// Some releases' `Sign` is wrong for NaN, and for `I64` past 31 bits.
     fn sign(&mut self, x: &Term) -> Term {
-        let (is_positive, is_negative) =
-            (self.with_number("Greater", x, 0.0), self.with_number("Less", x, 0.0));
+        let (is_positive, is_negative) = (
+            self.with_number("Greater", x, 0.0),
+            self.with_number("Less", x, 0.0),
+        );
         let raised = self.replace(x, &is_positive, 1.0);
         self.replace(&raised, &is_negative, -1.0)
     }
@@ -130,7 +136,10 @@ impl Model {
     fn exp_minus_one(&mut self, x: &Term) -> Term {
         let (power, half) = (self.map("Exp", &[x]), self.with_number("Mul", x, 0.5));
         let (tangent, sum) = (self.map("Tanh", &[&half]), self.with_number("Add", &power, 1.0));
-        let (near, far) = (self.map("Mul", &[&tangent, &sum]), self.with_number("Sub", &power, 1.0));
+        let (near, far) = (
+            self.map("Mul", &[&tangent, &sum]),
+            self.with_number("Sub", &power, 1.0),
+        );
         let size = self.map("Abs", &[x]);
         let is_near = self.with_number("Less", &size, 0.5);
         self.map("Where", &[&is_near, &near, &far])
@@ -140,10 +149,15 @@ impl Model {
     fn log_of_one_plus(&mut self, x: &Term) -> Term {
         let sum = self.with_number("Add", x, 1.0);
         let (logarithm, rounded) = (self.map("Log", &[&sum]), self.with_number("Sub", &sum, 1.0));
-        let (correction, is_exact) = (self.map("Div", &[x, &rounded]), self.test("Equal", &[x, &rounded]));
+        let (correction, is_exact) = (
+            self.map("Div", &[x, &rounded]),
+            self.test("Equal", &[x, &rounded]),
+        );
         let correction = self.replace(&correction, &is_exact, 1.0);
-        let (corrected, is_tiny) =
-            (self.map("Mul", &[&logarithm, &correction]), self.with_number("Equal", &sum, 1.0));
+        let (corrected, is_tiny) = (
+            self.map("Mul", &[&logarithm, &correction]),
+            self.with_number("Equal", &sum, 1.0),
+        );
         self.map("Where", &[&is_tiny, x, &corrected])
     }
 
@@ -179,13 +193,20 @@ impl Model {
         attribute: (&'static str, Attribute),
     ) -> Term {
         let result = self.map(name, &[a, b]);
-        self.operators.last_mut().expect("one was just added").attributes.push(attribute);
+        self.operators
+            .last_mut()
+            .expect("one was just added")
+            .attributes
+            .push(attribute);
         result
     }
 
     /// Dividing by 0, or the least integer by -1, would stop the process. For both, the quotient is the product.
     fn divide_integers(&mut self, op: BinaryOp, a: &Term, b: &Term) -> Term {
-        let (is_zero, is_minus_one) = (self.with_number("Equal", b, 0.0), self.with_number("Equal", b, -1.0));
+        let (is_zero, is_minus_one) = (
+            self.with_number("Equal", b, 0.0),
+            self.with_number("Equal", b, -1.0),
+        );
         let is_special = self.map("Or", &[&is_zero, &is_minus_one]);
         let divisor = self.replace(b, &is_special, 1.0);
         let quotient = self.map("Div", &[a, &divisor]);

@@ -66,14 +66,36 @@ pub fn export(region: &Region, target: ExecutionProvider) -> Exported {
     };
     exporter.declare_inputs();
     region.nodes.iter().for_each(|&node| exporter.write(node));
-    let Exporter { mut model, terms, feeds, watched, input_checks, output_checks, .. } = exporter;
-    region.outputs.iter().map(|value| &terms[value]).chain(&watched).for_each(|term| model.output(term));
+    let Exporter {
+        mut model,
+        terms,
+        feeds,
+        watched,
+        input_checks,
+        output_checks,
+        ..
+    } = exporter;
+    region
+        .outputs
+        .iter()
+        .map(|value| &terms[value])
+        .chain(&watched)
+        .for_each(|term| model.output(term));
     let mut inputs: Vec<_> = feeds.into_iter().zip(model.inputs.clone()).collect();
     let is_needed = model.drop_unused();
     inputs.retain(|(_, term)| is_needed[term.id as usize]);
     let encoded = model.encode();
-    let signature = Signature { inputs, outputs: model.outputs, input_checks, output_checks };
-    Exported { model: encoded, weights: model.weights, signature }
+    let signature = Signature {
+        inputs,
+        outputs: model.outputs,
+        input_checks,
+        output_checks,
+    };
+    Exported {
+        model: encoded,
+        weights: model.weights,
+        signature,
+    }
 }
 
 impl Exporter<'_> {
@@ -92,7 +114,11 @@ impl Exporter<'_> {
         self.model.inputs.push(term.clone());
         self.feeds.push(feed);
         // OpenVINO declines a model of fewer than three operators.
-        if self.target.has_every_type() { term } else { self.model.map("Identity", &[&term]) }
+        if self.target.has_every_type() {
+            term
+        } else {
+            self.model.map("Identity", &[&term])
+        }
     }
 
     fn write(&mut self, id: NodeId) {
@@ -137,7 +163,10 @@ impl Exporter<'_> {
         if let Some(converted) = self.converted_by_host(op, &operands[0], dtype) {
             return converted;
         }
-        let arguments: Vec<_> = operands.iter().map(|operand| self.read_to_broadcast(operand)).collect();
+        let arguments: Vec<_> = operands
+            .iter()
+            .map(|operand| self.read_to_broadcast(operand))
+            .collect();
         let result = self.model.elementwise(op, &arguments, dtype);
         match op {
             // Some releases' gives 1 for NaN.
@@ -147,7 +176,9 @@ impl Exporter<'_> {
             MapOp::Unary(UnaryOp::Exp | UnaryOp::Expm1) | MapOp::Binary(BinaryOp::Min | BinaryOp::Max)
                 if dtype.is_float() =>
             {
-                arguments.iter().fold(result, |result, x| self.model.with_nan_of(&result, x))
+                arguments
+                    .iter()
+                    .fold(result, |result, x| self.model.with_nan_of(&result, x))
             }
             _ => result,
         }
@@ -157,13 +188,26 @@ impl Exporter<'_> {
     fn converted_by_host(&mut self, op: MapOp, operand: &Operand, dtype: DType) -> Option<Term> {
         let from = operand.dtype;
         let is_lossy = op == MapOp::Cast && from.is_integer() && (from.size() >= 4 || dtype == DType::Bool);
-        let position = self.position_of(operand).filter(|_| is_lossy && !self.target.has_every_type())?;
+        let position = self
+            .position_of(operand)
+            .filter(|_| is_lossy && !self.target.has_every_type())?;
         let view = views::without_repeats(&operand.view);
-        Some(self.input(Feed::Converted { position, from, view: view.clone() }, dtype, &view.shape))
+        Some(self.input(
+            Feed::Converted {
+                position,
+                from,
+                view: view.clone(),
+            },
+            dtype,
+            &view.shape,
+        ))
     }
 
     /// Which of the region's inputs an operand reads, if any.
     fn position_of(&self, operand: &Operand) -> Option<usize> {
-        self.region.inputs.iter().position(|&input| input == operand.value)
+        self.region
+            .inputs
+            .iter()
+            .position(|&input| input == operand.value)
     }
 }

@@ -76,7 +76,11 @@ impl Attribute {
 impl Model {
     pub fn term(&mut self, dtype: DType, shape: &[usize]) -> Term {
         self.terms += 1;
-        Term { id: self.terms - 1, dtype, shape: Shape::from_slice(shape) }
+        Term {
+            id: self.terms - 1,
+            dtype,
+            shape: Shape::from_slice(shape),
+        }
     }
 
     pub fn literal(&mut self, tensor: Tensor, shape: &[usize]) -> Term {
@@ -108,13 +112,23 @@ impl Model {
     ) -> Term {
         let result = self.term(dtype, shape);
         let inputs = inputs.iter().map(|input| input.id).collect();
-        self.operators.push(Operator { name, inputs, outputs: vec![result.id], attributes });
+        self.operators.push(Operator {
+            name,
+            inputs,
+            outputs: vec![result.id],
+            attributes,
+        });
         result
     }
 
     /// An operator that broadcasts its inputs, and whose result has the last one's type.
     pub fn map(&mut self, name: &'static str, inputs: &[&Term]) -> Term {
-        self.add(name, inputs, Vec::new(), (inputs[inputs.len() - 1].dtype, &common_shape(inputs)))
+        self.add(
+            name,
+            inputs,
+            Vec::new(),
+            (inputs[inputs.len() - 1].dtype, &common_shape(inputs)),
+        )
     }
 
     /// An operator that broadcasts its inputs, and gives `Bool`.
@@ -155,7 +169,12 @@ impl Model {
             return x.clone();
         }
         let shape: Shape = order.iter().map(|&axis| x.shape[axis]).collect();
-        self.add("Transpose", &[x], vec![("perm", Attribute::sizes(order))], (x.dtype, &shape))
+        self.add(
+            "Transpose",
+            &[x],
+            vec![("perm", Attribute::sizes(order))],
+            (x.dtype, &shape),
+        )
     }
 
     /// Keeps one stretch of each axis.
@@ -167,7 +186,10 @@ impl Model {
                 // To ONNX an end of -1 is the last position, not the one before the first.
                 let end = if end < 0 { i64::from(i32::MIN) } else { end };
                 let entries = [start as i64, end, axis as i64, step as i64];
-                lists.iter_mut().zip(entries).for_each(|(list, entry)| list.push(entry));
+                lists
+                    .iter_mut()
+                    .zip(entries)
+                    .for_each(|(list, entry)| list.push(entry));
             }
         }
         if lists[0].is_empty() {
@@ -175,7 +197,12 @@ impl Model {
         }
         let [starts, ends, axes, steps] = lists.map(|list| self.integers(&list));
         let shape: Shape = stretches.iter().map(|stretch| stretch.count).collect();
-        self.add("Slice", &[x, &starts, &ends, &axes, &steps], Vec::new(), (x.dtype, &shape))
+        self.add(
+            "Slice",
+            &[x, &starts, &ends, &axes, &steps],
+            Vec::new(),
+            (x.dtype, &shape),
+        )
     }
 
     /// Makes `x` an output, under a name of its own. The optimiser takes the `Identity` out again.

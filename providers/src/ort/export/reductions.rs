@@ -41,7 +41,12 @@ impl Exporter<'_> {
         let rows = self.read_rows(operand, axes);
         let one = self.model.number(&rows, 1.0);
         let ones = self.model.expand(&one, &[rows.shape[1], 1]);
-        self.model.add("MatMul", &[&rows, &ones], Vec::new(), (rows.dtype, &[rows.shape[0], 1]))
+        self.model.add(
+            "MatMul",
+            &[&rows, &ones],
+            Vec::new(),
+            (rows.dtype, &[rows.shape[0], 1]),
+        )
     }
 
     /// The operand as a matrix with a row for each result.
@@ -49,14 +54,18 @@ impl Exporter<'_> {
         let (kept, folded) = operand.shape().split_at(operand.rank() - axes);
         let x = self.read(operand);
         let x = self.model.carried(&x);
-        self.model.reshape(&x, &[kept.iter().product(), folded.iter().product()])
+        self.model
+            .reshape(&x, &[kept.iter().product(), folded.iter().product()])
     }
 
     /// ONNX leaves the least and the greatest of a row with a NaN undefined.
     fn extreme(&mut self, name: &'static str, operand: &Operand, axes: usize) -> Term {
         let (x, folded) = self.read_to_fold(operand, axes);
-        let x =
-            if x.dtype == DType::Bool { self.model.convert(&x, DType::F32) } else { self.model.carried(&x) };
+        let x = if x.dtype == DType::Bool {
+            self.model.convert(&x, DType::F32)
+        } else {
+            self.model.carried(&x)
+        };
         let extreme = self.fold(name, &x, &folded);
         if !operand.dtype.is_float() {
             return extreme;
@@ -76,18 +85,31 @@ impl Exporter<'_> {
         if !operand.view.is_contiguous() {
             order.sort_by_key(|&axis| Reverse(operand.view.strides[axis].unsigned_abs()));
         }
-        if !order.iter().filter(|&&axis| axis < kept && operand.shape()[axis] > 1).is_sorted() {
+        if !order
+            .iter()
+            .filter(|&&axis| axis < kept && operand.shape()[axis] > 1)
+            .is_sorted()
+        {
             order.sort_unstable();
         }
-        let folded = (0..order.len()).filter(|&position| order[position] >= kept).collect();
-        (self.read(&operand.with_view(operand.view.permuted(&order))), folded)
+        let folded = (0..order.len())
+            .filter(|&position| order[position] >= kept)
+            .collect();
+        (
+            self.read(&operand.with_view(operand.view.permuted(&order))),
+            folded,
+        )
     }
 
     fn fold(&mut self, name: &'static str, x: &Term, folded: &[usize]) -> Term {
         let mut shape = x.shape.clone();
         folded.iter().for_each(|&axis| shape[axis] = 1);
         // The fusion of a normalisation looks for the last axis under this name.
-        let axes = if *folded == [shape.len() - 1] { vec![-1] } else { signed(folded) };
+        let axes = if *folded == [shape.len() - 1] {
+            vec![-1]
+        } else {
+            signed(folded)
+        };
         let axes = self.model.integers(&axes);
         self.model.add(name, &[x, &axes], Vec::new(), (x.dtype, &shape))
     }
@@ -105,13 +127,19 @@ impl Exporter<'_> {
         let x = self.read(operand);
         let x = self.accumulated(&x, x.shape[operand.rank() - 1]);
         let axis = self.model.scalar(Scalar::of(operand.rank() as i64 - 1));
-        let sums = self.model.add("CumSum", &[&x, &axis], Vec::new(), (x.dtype, &x.shape));
+        let sums = self
+            .model
+            .add("CumSum", &[&x, &axis], Vec::new(), (x.dtype, &x.shape));
         self.model.convert(&sums, operand.dtype)
     }
 
     pub(super) fn arg_sort(&mut self, operand: &Operand, count: usize, descending: bool) -> Term {
         let x = self.read(operand);
-        let keys = if x.dtype.is_float() { self.with_nan_greatest(&x) } else { self.model.carried(&x) };
+        let keys = if x.dtype.is_float() {
+            self.with_nan_greatest(&x)
+        } else {
+            self.model.carried(&x)
+        };
         self.top(&keys, count, descending).1
     }
 
@@ -120,7 +148,10 @@ impl Exporter<'_> {
         let mut shape = keys.shape.clone();
         shape[keys.shape.len() - 1] = count;
         let count = self.model.integers(&[count as i64]);
-        let (values, positions) = (self.model.term(keys.dtype, &shape), self.model.term(DType::I64, &shape));
+        let (values, positions) = (
+            self.model.term(keys.dtype, &shape),
+            self.model.term(DType::I64, &shape),
+        );
         self.model.operators.push(Operator {
             name: "TopK",
             inputs: vec![keys.id, count.id],
@@ -133,7 +164,10 @@ impl Exporter<'_> {
     /// `F32` keys in `F64`, which has room for infinity below NaN.
     fn with_nan_greatest(&mut self, x: &Term) -> Term {
         let wide = self.model.convert(x, DType::F64);
-        let (finite, is_nan) = (self.model.with_number("Min", &wide, f64::MAX), self.model.is_nan(x));
+        let (finite, is_nan) = (
+            self.model.with_number("Min", &wide, f64::MAX),
+            self.model.is_nan(x),
+        );
         self.model.replace(&finite, &is_nan, f64::INFINITY)
     }
 }

@@ -21,7 +21,11 @@ pub enum Feed {
     /// This position of the region's inputs.
     Whole(usize),
     /// A view of one, which the host casts.
-    Converted { position: usize, from: DType, view: View },
+    Converted {
+        position: usize,
+        from: DType,
+        view: View,
+    },
 }
 
 /// Indices that the host must find in range.
@@ -41,22 +45,38 @@ impl Feed {
 
     /// What to give for `term` in place of the region's input, whose bytes these are.
     pub fn converted(&self, bytes: &[u8], term: &Term) -> Result<Option<Tensor>, Fault> {
-        let Self::Converted { from, view, .. } = self else { return Ok(None) };
-        let (cast, input) = (Primitive::Map(MapOp::Cast), Input { bytes, dtype: *from, view });
+        let Self::Converted { from, view, .. } = self else {
+            return Ok(None);
+        };
+        let (cast, input) = (
+            Primitive::Map(MapOp::Cast),
+            Input {
+                bytes,
+                dtype: *from,
+                view,
+            },
+        );
         Tensor::build(term.dtype, &term.shape, |output| {
             reference::evaluate(&cast, &[input], term.dtype, &term.shape, output)
         })
         .map(Some)
-        .map_err(|_| Fault::OutOfMemory { bytes: view.len() * term.dtype.size() })
+        .map_err(|_| Fault::OutOfMemory {
+            bytes: view.len() * term.dtype.size(),
+        })
     }
 }
 
 impl Check {
     pub fn apply(&self, bytes: &[u8]) -> Result<(), Fault> {
-        let mut indices =
-            self.view.offsets().map(|offset| Scalar::read(self.dtype, bytes, offset).to_i128() as i64);
+        let mut indices = self
+            .view
+            .offsets()
+            .map(|offset| Scalar::read(self.dtype, bytes, offset).to_i128() as i64);
         indices
             .try_for_each(|index| resolve_index(index, self.axis).map(drop))
-            .map_err(|cause| Fault::Program { operator: self.operator, cause })
+            .map_err(|cause| Fault::Program {
+                operator: self.operator,
+                cause,
+            })
     }
 }

@@ -11,9 +11,19 @@ use crate::ort::ExecutionProvider;
 /// Says why not, if a region cannot be written for the target.
 pub fn check_support(region: &Region, target: ExecutionProvider) -> Result<(), Unsupported> {
     let graph = &*region.graph;
-    region.nodes.iter().try_for_each(|&node| check_node(graph, &graph[node], target))?;
-    if !target.has_every_type() && region.inputs.iter().all(|&input| graph[input].constant().is_some()) {
-        return Err(Unsupported("the execution provider takes no work on constants alone".into()));
+    region
+        .nodes
+        .iter()
+        .try_for_each(|&node| check_node(graph, &graph[node], target))?;
+    if !target.has_every_type()
+        && region
+            .inputs
+            .iter()
+            .all(|&input| graph[input].constant().is_some())
+    {
+        return Err(Unsupported(
+            "the execution provider takes no work on constants alone".into(),
+        ));
     }
     Ok(())
 }
@@ -22,7 +32,10 @@ fn check_node(graph: &Graph, node: &Node, target: ExecutionProvider) -> Result<(
     if matches!(node.primitive, Primitive::Opaque(_)) {
         return Err(Unsupported("only its owner can run an opaque operator".into()));
     }
-    let (read, written) = (node.operands[node.operands.len() - 1].dtype, graph[node.result()].dtype);
+    let (read, written) = (
+        node.operands[node.operands.len() - 1].dtype,
+        graph[node.result()].dtype,
+    );
     let is_supported = has_kernel(node, written) && (target.has_every_type() || is_portable(node, written));
     if is_supported {
         return Ok(());
@@ -34,12 +47,17 @@ fn check_node(graph: &Graph, node: &Node, target: ExecutionProvider) -> Result<(
         Primitive::Reduce { op, .. } => format!("a {op:?} reduction"),
         primitive => format!("this {}", primitive.name()),
     };
-    let dtype = if matches!(node.primitive, Primitive::Gather { .. } | Primitive::Scatter { .. }) {
+    let dtype = if matches!(
+        node.primitive,
+        Primitive::Gather { .. } | Primitive::Scatter { .. }
+    ) {
         written
     } else {
         read
     };
-    Err(Unsupported(format!("{} has no exact form of {work} on {dtype}", target.device_name()).into()))
+    Err(Unsupported(
+        format!("{} has no exact form of {work} on {dtype}", target.device_name()).into(),
+    ))
 }
 
 /// For ONNX Runtime's own CPU kernels.
@@ -57,10 +75,15 @@ fn has_kernel(node: &Node, written: DType) -> bool {
             Erf | Cos | Tan | Asin | Acos | Atan | Sinh | Cosh | Asinh | Acosh | Atanh,
         )) => read == DType::F32,
         // ONNX Runtime works these out in floats.
-        Primitive::Map(MapOp::Binary(Pow)) | Primitive::Reduce { op: ReduceOp::Product, .. } => {
-            read.is_float()
-        }
-        Primitive::Reduce { op: ReduceOp::Min | ReduceOp::Max, .. } => read != DType::U64,
+        Primitive::Map(MapOp::Binary(Pow))
+        | Primitive::Reduce {
+            op: ReduceOp::Product,
+            ..
+        } => read.is_float(),
+        Primitive::Reduce {
+            op: ReduceOp::Min | ReduceOp::Max,
+            ..
+        } => read != DType::U64,
         Primitive::Conv { .. } => written == DType::F32,
         Primitive::Pool { window, .. } => {
             written == DType::F32 && can_pool(window, &node.operands[0].shape()[2..])

@@ -29,7 +29,11 @@ impl Cut {
         let reach = |(size, stride): (usize, isize)| (size - 1) * stride.unsigned_abs();
         let mut lowest = view.offset - view.axes().filter(|axis| axis.1 < 0).map(reach).sum::<usize>();
         let (mut inner_reach, mut left) = (view.axes().map(reach).sum::<usize>(), len);
-        let mut cut = Self { parent: Shape::new(), stretches: Vec::new(), order: outermost_first.clone() };
+        let mut cut = Self {
+            parent: Shape::new(),
+            stretches: Vec::new(),
+            order: outermost_first.clone(),
+        };
         for (position, (count, stride)) in view.permuted(&outermost_first).axes().enumerate() {
             // The axes inside this one must stay within one block, wherever this one stands.
             let block = greatest_common_divisor(stride.unsigned_abs(), left);
@@ -50,21 +54,30 @@ impl Cut {
         if left > 1 {
             cut.order.push(cut.parent.len());
             cut.parent.push(left);
-            cut.stretches.push(Stretch { start: lowest, count: 1, step: 1 });
+            cut.stretches.push(Stretch {
+                start: lowest,
+                count: 1,
+                step: 1,
+            });
         }
         Some(cut)
     }
 }
 
 fn greatest_common_divisor(a: usize, b: usize) -> usize {
-    if b == 0 { a } else { greatest_common_divisor(b, a % b) }
+    if b == 0 {
+        a
+    } else {
+        greatest_common_divisor(b, a % b)
+    }
 }
 
 /// The view with size 1 along each axis that repeats.
 pub(super) fn without_repeats(view: &View) -> View {
     View::from_axes(
         view.offset,
-        view.axes().map(|(size, stride)| (if stride == 0 { 1 } else { size }, stride)),
+        view.axes()
+            .map(|(size, stride)| (if stride == 0 { 1 } else { size }, stride)),
     )
 }
 
@@ -135,23 +148,37 @@ impl Exporter<'_> {
             self.model.weights.push((term.clone(), tensor.clone()));
             term
         };
-        self.weights.entry((tensor.id(), Shape::from_slice(shape))).or_insert_with(declare).clone()
+        self.weights
+            .entry((tensor.id(), Shape::from_slice(shape)))
+            .or_insert_with(declare)
+            .clone()
     }
 
     /// The elements of a value at these row-major positions.
     pub(super) fn pick(&mut self, value: ValueId, positions: &Term) -> Term {
         let flat = self.whole(value, &[self.graph[value].len()]);
-        self.model.add("Gather", &[&flat, positions], Vec::new(), (flat.dtype, &positions.shape))
+        self.model.add(
+            "Gather",
+            &[&flat, positions],
+            Vec::new(),
+            (flat.dtype, &positions.shape),
+        )
     }
 
     /// The `I64` position of each element of a view, with size 1 along the axes that repeat.
     pub(super) fn positions(&mut self, view: &View) -> Term {
         let mut shape: Shape = view.shape.iter().map(|_| 1).collect();
-        let mut total = self.model.literal(Tensor::from_slice(&[], &[view.offset as i64]), &shape);
-        for (axis, (size, stride)) in
-            view.axes().enumerate().filter(|&(_, (size, stride))| size > 1 && stride != 0)
+        let mut total = self
+            .model
+            .literal(Tensor::from_slice(&[], &[view.offset as i64]), &shape);
+        for (axis, (size, stride)) in view
+            .axes()
+            .enumerate()
+            .filter(|&(_, (size, stride))| size > 1 && stride != 0)
         {
-            let steps: Vec<_> = (0..size as i64).map(|coordinate| coordinate * stride as i64).collect();
+            let steps: Vec<_> = (0..size as i64)
+                .map(|coordinate| coordinate * stride as i64)
+                .collect();
             shape[axis] = size;
             let steps = self.model.literal(Tensor::from_slice(&[size], &steps), &shape);
             shape[axis] = 1;

@@ -44,11 +44,16 @@ impl Bench {
                 (0..value.len()).for_each(|at| draw.element(value.dtype, &mut random).write(bytes, at));
                 Ok::<_, ProgramError>(())
             };
-            let tensor =
-                value.constant().cloned().map_or_else(|| Tensor::build(value.dtype, &value.shape, fill), Ok);
+            let tensor = value
+                .constant()
+                .cloned()
+                .map_or_else(|| Tensor::build(value.dtype, &value.shape, fill), Ok);
             inputs.push(tensor.map_err(|_| Fault::OutOfMemory { bytes: value.bytes() })?);
         }
-        let outputs = region.outputs.iter().map(|&output| HostAllocation::new(region.graph[output].bytes()));
+        let outputs = region
+            .outputs
+            .iter()
+            .map(|&output| HostAllocation::new(region.graph[output].bytes()));
         let outputs: Vec<_> = outputs.collect::<Result<_, _>>()?;
         Ok(Self {
             input_spans: inputs.iter().map(|tensor| Span::of(tensor.bytes())).collect(),
@@ -79,7 +84,9 @@ impl Draw {
 pub(super) fn compare(prepared: &Prepared) -> Result<(), Fault> {
     let region = &prepared.region;
     let (mut bench, expected) = telling_draw(region)?;
-    bench.run(prepared).map_err(|fault| Fault::Prepare(format!("its first run failed: {fault}")))?;
+    bench
+        .run(prepared)
+        .map_err(|fault| Fault::Prepare(format!("its first run failed: {fault}")))?;
     let has_steps = region.nodes.iter().any(|&node| is_step(region, node));
     for ((&output, expected), span) in region.outputs.iter().zip(&expected).zip(&bench.output_spans) {
         // SAFETY: the run has written the output, and is over.
@@ -117,7 +124,10 @@ fn is_step(region: &Region, node: NodeId) -> bool {
     let (graph, node) = (&*region.graph, &region.graph[node]);
     let jumps = match node.primitive {
         Primitive::Map(MapOp::Unary(op)) => {
-            matches!(op, UnaryOp::Sign | UnaryOp::Floor | UnaryOp::Ceil | UnaryOp::Round)
+            matches!(
+                op,
+                UnaryOp::Sign | UnaryOp::Floor | UnaryOp::Ceil | UnaryOp::Round
+            )
         }
         Primitive::Map(MapOp::Binary(BinaryOp::Rem)) => true,
         _ => !graph[node.result()].dtype.is_float(),
@@ -141,18 +151,32 @@ fn difference(expected: &Tensor, actual: &[u8], has_steps: bool) -> Option<Strin
         DType::F64 => 1e-10,
         _ => 0.0,
     };
-    let finite = expected.scalars().map(|element| element.to_f64().abs()).filter(|size| size.is_finite());
+    let finite = expected
+        .scalars()
+        .map(|element| element.to_f64().abs())
+        .filter(|size| size.is_finite());
     let tolerance = share * finite.fold(LEAST_SCALE, f64::max);
     let differs = |&(want, got): &(Scalar, Scalar)| {
         let (a, b) = (want.to_f64(), got.to_f64());
         want != got && !(dtype.is_float() && ((a - b).abs() <= tolerance || a.is_nan() && b.is_nan()))
     };
-    let pairs = expected.scalars().enumerate().map(|(at, want)| (want, Scalar::read(dtype, actual, at)));
+    let pairs = expected
+        .scalars()
+        .enumerate()
+        .map(|(at, want)| (want, Scalar::read(dtype, actual, at)));
     let mut wrong = pairs.filter(differs);
     let ((want, got), count) = (wrong.next()?, 1 + wrong.count());
-    let allowed = if has_steps { expected.len() / ELEMENTS_FOR_EACH_FLIP } else { 0 };
-    (count > allowed)
-        .then(|| format!("{count} of {} elements differ, the first {got:?} for {want:?}", expected.len()))
+    let allowed = if has_steps {
+        expected.len() / ELEMENTS_FOR_EACH_FLIP
+    } else {
+        0
+    };
+    (count > allowed).then(|| {
+        format!(
+            "{count} of {} elements differ, the first {got:?} for {want:?}",
+            expected.len()
+        )
+    })
 }
 
 /// The median time of warm runs.

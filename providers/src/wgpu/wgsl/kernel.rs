@@ -24,12 +24,23 @@ pub(super) fn name(register: Register) -> String {
 
 impl<'a> Scope<'a> {
     pub fn new(kernel: &'a Kernel, coordinates: &'a [String]) -> Self {
-        Self { kernel, coordinates, product: None, stores_if: "true" }
+        Self {
+            kernel,
+            coordinates,
+            product: None,
+            stores_if: "true",
+        }
     }
 
     /// Writes an instruction other than a reduction.
     pub fn write(self, shader: &mut Shader, register: Register) -> Result<(), Unsupported> {
-        let Kernel { code, accesses, parameters, indexed, .. } = self.kernel;
+        let Kernel {
+            code,
+            accesses,
+            parameters,
+            indexed,
+            ..
+        } = self.kernel;
         let instruction = &code[register];
         let names: Vec<_> = instruction.arguments.iter().copied().map(name).collect();
         let type_of = |argument: usize| code[instruction.arguments[argument]].dtype;
@@ -72,12 +83,18 @@ impl<'a> Scope<'a> {
         shader: &mut Shader,
         registers: impl IntoIterator<Item = Register>,
     ) -> Result<(), Unsupported> {
-        registers.into_iter().try_for_each(|register| self.write(shader, register))
+        registers
+            .into_iter()
+            .try_for_each(|register| self.write(shader, register))
     }
 
     pub fn write_uniforms(self, shader: &mut Shader) -> Result<(), Unsupported> {
         let code = &self.kernel.code;
-        self.write_all(shader, code.registers().filter(|&register| code[register].level == Level::Uniform))
+        self.write_all(
+            shader,
+            code.registers()
+                .filter(|&register| code[register].level == Level::Uniform),
+        )
     }
 }
 
@@ -89,7 +106,11 @@ pub(super) fn write_element(
     product: Option<&str>,
 ) -> Result<(), Unsupported> {
     let coordinates = shader.coordinates(index, &kernel.shape);
-    Scope { product, ..Scope::new(kernel, &coordinates) }.write_all(shader, kernel.code.registers())
+    Scope {
+        product,
+        ..Scope::new(kernel, &coordinates)
+    }
+    .write_all(shader, kernel.code.registers())
 }
 
 impl Recipe {

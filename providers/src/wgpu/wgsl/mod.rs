@@ -126,8 +126,15 @@ impl Recipe {
 
 /// Copies bytes from input 0 to output 0, each from its own start.
 pub fn byte_copy(from_start: usize, to_start: usize, bytes: usize) -> Result<Launch, Unsupported> {
-    let access = |slot, start| Access { slot, dtype: DType::U8, view: View::from_axes(start, [(bytes, 1)]) };
-    let copy = copy_kernel(&access(Slot::Input(0), from_start), &access(Slot::Output(0), to_start));
+    let access = |slot, start| Access {
+        slot,
+        dtype: DType::U8,
+        view: View::from_axes(start, [(bytes, 1)]),
+    };
+    let copy = copy_kernel(
+        &access(Slot::Input(0), from_start),
+        &access(Slot::Output(0), to_start),
+    );
     let mut recipe = Recipe::empty(Method::Direct);
     recipe.kernel(&copy)?;
     Ok(recipe.launches.remove(0))

@@ -27,7 +27,11 @@ fn rows_of(input: &Access) -> (usize, usize) {
 
 /// Defines `element_of_row(row, along)`.
 fn write_row_reader(shader: &mut Shader, input: &Access) {
-    emit!(shader, "fn element_of_row(row: u32, along: u32) -> {} {{", values::type_name(input.dtype));
+    emit!(
+        shader,
+        "fn element_of_row(row: u32, along: u32) -> {} {{",
+        values::type_name(input.dtype)
+    );
     let mut coordinates = shader.coordinates("row", &input.view.shape[..input.view.rank() - 1]);
     coordinates.push("along".into());
     emit!(shader, "return {}; }}", shader.load_at(input, &coordinates));
@@ -39,9 +43,19 @@ impl Recipe {
         let ((rows, row_len), dtype, mut shader) = (rows_of(input), input.dtype, self.shader());
         let count = row_len.div_ceil(8).next_power_of_two().min(THREADS);
         let run = row_len.div_ceil(count);
-        emit!(shader, "var<workgroup> runs: array<{}, {THREADS}>;", values::type_name(dtype));
+        emit!(
+            shader,
+            "var<workgroup> runs: array<{}, {THREADS}>;",
+            values::type_name(dtype)
+        );
         write_row_reader(&mut shader, input);
-        Lanes { rows, count, is_columnwise: false, parts: 1 }.begin(&mut shader);
+        Lanes {
+            rows,
+            count,
+            is_columnwise: false,
+            parts: 1,
+        }
+        .begin(&mut shader);
         shader.counts_to(input.view.len());
         let (len, run_len) = (shader.number(row_len), shader.number(run));
         let zero = shader.scalar(Scalar::from_i128(dtype, 0));
@@ -52,8 +66,14 @@ impl Recipe {
         emit!(shader, "var total = {zero};");
         for is_storing in [false, true] {
             let sum = shader.binary(BinaryOp::Add, "total", "block", dtype)?;
-            emit!(shader, "for (var first = start; first < end; first += {BLOCK}u) {{ var block = {zero};");
-            emit!(shader, "for (var along = first; along < min(first + {BLOCK}u, end); along++) {{");
+            emit!(
+                shader,
+                "for (var first = start; first < end; first += {BLOCK}u) {{ var block = {zero};"
+            );
+            emit!(
+                shader,
+                "for (var along = first; along < min(first + {BLOCK}u, end); along++) {{"
+            );
             emit!(
                 shader,
                 "block = {};",
@@ -65,7 +85,10 @@ impl Recipe {
             }
             emit!(shader, "}} total = {sum}; }}");
             if !is_storing {
-                emit!(shader, "runs[thread] = total; workgroupBarrier(); total = {zero};");
+                emit!(
+                    shader,
+                    "runs[thread] = total; workgroupBarrier(); total = {zero};"
+                );
                 shader.line("for (var earlier = thread - lane; earlier < thread; earlier++) {");
                 emit!(
                     shader,
@@ -87,16 +110,28 @@ impl Recipe {
             is_below = format!("{is_below} | (is_nan_{dtype}(b) & !is_nan_{dtype}(a))");
         }
         let (first, second) = if descending { ("b", "a") } else { ("a", "b") };
-        emit!(shader, "fn precedes({first}: {name}, {second}: {name}) -> bool {{ return {is_below}; }}");
+        emit!(
+            shader,
+            "fn precedes({first}: {name}, {second}: {name}) -> bool {{ return {is_below}; }}"
+        );
         write_row_reader(&mut shader, input);
         shader.begin_elements(rows * row_len);
         let (len, count_kept) = (shader.number(row_len), shader.number(count));
-        emit!(shader, "let row = element / {len}; let own_place = element % {len};");
+        emit!(
+            shader,
+            "let row = element / {len}; let own_place = element % {len};"
+        );
         shader.line("let own = element_of_row(row, own_place); var rank = 0u;");
-        emit!(shader, "for (var along = 0u; (along < {len}) & (rank < {count_kept}); along++) {{");
+        emit!(
+            shader,
+            "for (var along = 0u; (along < {len}) & (rank < {count_kept}); along++) {{"
+        );
         shader.line("let other = element_of_row(row, along);");
         shader.line("rank += u32(select(precedes(other, own), !precedes(own, other), along < own_place)); }");
-        emit!(shader, "if rank >= {count_kept} {{ return; }} let at = row * {count_kept} + rank;");
+        emit!(
+            shader,
+            "if rank >= {count_kept} {{ return; }} let at = row * {count_kept} + rank;"
+        );
         shader.store(Slot::Output(0), DType::I64, "at", "vec2(own_place, 0u)");
         self.add(shader, row_len, rows * (row_len * dtype.size() + count * 8))
     }
@@ -107,7 +142,13 @@ impl Recipe {
         let (data, updates) = (&scatter.operands[0], &scatter.operands[1]);
         let (elements, update_count, dtype) = (data.view.len(), updates.view.len(), data.dtype);
         // With `combine`, each update's target. Without, one more than the number of each element's last update.
-        let notes = self.scratch(4 * if scatter.combine.is_some() { update_count } else { elements });
+        let notes = self.scratch(
+            4 * if scatter.combine.is_some() {
+                update_count
+            } else {
+                elements
+            },
+        );
         if scatter.combine.is_none() {
             let mut shader = self.shader();
             shader.begin_elements(elements);
@@ -118,14 +159,23 @@ impl Recipe {
 
         let mut shader = self.shader();
         shader.begin_elements(elements);
-        let (notes, coordinates) =
-            (shader.bind(notes, Layout::Words), shader.coordinates("element", &data.view.shape));
+        let (notes, coordinates) = (
+            shader.bind(notes, Layout::Words),
+            shader.coordinates("element", &data.view.shape),
+        );
         emit!(shader, "var value = {};", shader.load_at(data, &coordinates));
         if scatter.combine.is_some() {
-            emit!(shader, "for (var update = 0u; update < {}; update++) {{", shader.number(update_count));
+            emit!(
+                shader,
+                "for (var update = 0u; update < {}; update++) {{",
+                shader.number(update_count)
+            );
             emit!(shader, "if {notes}[update] != element {{ continue; }}");
         } else {
-            emit!(shader, "if {notes}[element] != 0u {{ let update = {notes}[element] - 1u;");
+            emit!(
+                shader,
+                "if {notes}[element] != 0u {{ let update = {notes}[element] - 1u;"
+            );
         }
         let coordinates = shader.coordinates("update", &updates.view.shape);
         let mut update = shader.load_at(updates, &coordinates);
@@ -134,7 +184,11 @@ impl Recipe {
         }
         emit!(shader, "value = {update}; }}");
         shader.store(Slot::Output(0), dtype, "element", "value");
-        let trips = if scatter.combine.is_some() { update_count } else { 1 };
+        let trips = if scatter.combine.is_some() {
+            update_count
+        } else {
+            1
+        };
         // Most trips only compare.
         let work = shader.work(trips.div_ceil(8), elements * (2 * dtype.size() + 4));
         self.push(shader, trips, work)
@@ -151,7 +205,11 @@ impl Recipe {
         }
         match scatter.combine {
             Some(_) => emit!(shader, "{}[element] = {at};", shader.bind(notes, Layout::Words)),
-            None => emit!(shader, "atomicMax(&{}[{at}], element + 1u);", shader.bind(notes, Layout::Atomic)),
+            None => emit!(
+                shader,
+                "atomicMax(&{}[{at}], element + 1u);",
+                shader.bind(notes, Layout::Atomic)
+            ),
         }
         self.add(shader, 1, scatter.base.len() * (4 + 8 * scatter.axes.len()))
     }

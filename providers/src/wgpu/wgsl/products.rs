@@ -14,7 +14,11 @@ use crate::contract::Unsupported;
 use crate::gpu::{result_shape, store_product};
 
 pub(super) fn dense(slot: Slot, dtype: DType, shape: &[usize]) -> Access {
-    Access { slot, dtype, view: View::dense(shape) }
+    Access {
+        slot,
+        dtype,
+        view: View::dense(shape),
+    }
 }
 
 /// The product as a reduction over `[batch.., m, n, k]`. It takes any type, and spreads thin products widely.
@@ -22,8 +26,15 @@ fn dot_products(product: &MatMul, target: &Access) -> Kernel {
     let (sizes, batch, dtype) = (product.sizes(), product.left.view.rank() - 2, product.dtype);
     let spread = |access: &Access, strides: &dyn Fn(isize, isize) -> [isize; 3]| {
         let strides = strides(access.view.strides[batch], access.view.strides[batch + 1]);
-        let axes = access.view.axes().take(batch).chain([sizes.m, sizes.n, sizes.k].into_iter().zip(strides));
-        Access { view: View::from_axes(access.view.offset, axes), ..access.clone() }
+        let axes = access
+            .view
+            .axes()
+            .take(batch)
+            .chain([sizes.m, sizes.n, sizes.k].into_iter().zip(strides));
+        Access {
+            view: View::from_axes(access.view.offset, axes),
+            ..access.clone()
+        }
     };
     let accesses = vec![
         spread(&product.left, &|m, k| [m, 0, k]),
@@ -35,7 +46,12 @@ fn dot_products(product: &MatMul, target: &Access) -> Kernel {
         (Op::Load(1), &[], product.right.dtype, Level::Element),
         (Op::Map(MapOp::Cast), &[0], dtype, Level::Element),
         (Op::Map(MapOp::Cast), &[1], dtype, Level::Element),
-        (Op::Map(MapOp::Binary(BinaryOp::Mul)), &[2, 3], dtype, Level::Element),
+        (
+            Op::Map(MapOp::Binary(BinaryOp::Mul)),
+            &[2, 3],
+            dtype,
+            Level::Element,
+        ),
         (Op::Reduce(ReduceOp::Sum), &[4], dtype, Level::Row),
         (Op::Store(2), &[5], dtype, Level::Row),
     ];
@@ -46,7 +62,9 @@ fn dot_products(product: &MatMul, target: &Access) -> Kernel {
         level,
     });
     Kernel {
-        code: Arc::new(Code { instructions: instructions.into() }),
+        code: Arc::new(Code {
+            instructions: instructions.into(),
+        }),
         shape: accesses[0].view.shape.clone(),
         row_axes: 1,
         accesses,
@@ -57,7 +75,13 @@ fn dot_products(product: &MatMul, target: &Access) -> Kernel {
 
 fn factors(product: &MatMul) -> Factors<'_> {
     let MatMul { left, right, dtype } = product;
-    Factors { left, right, window: None, sizes: product.sizes(), dtype: *dtype }
+    Factors {
+        left,
+        right,
+        window: None,
+        sizes: product.sizes(),
+        dtype: *dtype,
+    }
 }
 
 impl Recipe {
@@ -80,7 +104,11 @@ impl Recipe {
     pub(super) fn attention(&mut self, attention: &Attention) -> Result<(), Unsupported> {
         self.matmul(&attention.scores, Some(&attention.weights))?;
         let weights = dense(Slot::Product, DType::F32, &result_shape(&attention.scores));
-        let mixing = MatMul { left: weights, right: attention.values.clone(), dtype: DType::F32 };
+        let mixing = MatMul {
+            left: weights,
+            right: attention.values.clone(),
+            dtype: DType::F32,
+        };
         self.multiply(&mixing, &attention.result)
     }
 

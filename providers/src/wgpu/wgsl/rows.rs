@@ -36,27 +36,52 @@ impl Lanes {
         let wanted = if is_columnwise {
             // At least 16 neighbouring rows keep the reads whole.
             let least = if passes > 1 { for_length } else { 1 };
-            for_length.max(for_occupancy).min(THREADS / 16).max(THREADS / rows.next_power_of_two()).max(least)
+            for_length
+                .max(for_occupancy)
+                .min(THREADS / 16)
+                .max(THREADS / rows.next_power_of_two())
+                .max(least)
         } else {
             (row_len / 16).max(for_occupancy).max(8)
         };
         let count = wanted.min(row_len).next_power_of_two().min(THREADS);
-        Self { rows, count, is_columnwise, parts: row_len.div_ceil(count * LANE_LEN) }
+        Self {
+            rows,
+            count,
+            is_columnwise,
+            parts: row_len.div_ceil(count * LANE_LEN),
+        }
     }
 
     /// Opens the entry point, and defines `row`, `part`, `lane`, `lanes`, `lane_step` and `is_live`. Threads past
     /// the last row repeat it without being live, since all must reach each barrier.
     pub fn begin(self, shader: &mut Shader) {
         let group_rows = THREADS / self.count;
-        let (lane_step, row_step) = if self.is_columnwise { (group_rows, 1) } else { (1, self.count) };
+        let (lane_step, row_step) = if self.is_columnwise {
+            (group_rows, 1)
+        } else {
+            (1, self.count)
+        };
         shader.begin(self.rows.div_ceil(group_rows) * self.parts);
         let [rows, lanes, parts, group_rows, lane_step, row_step] =
             [self.rows, self.count, self.parts, group_rows, lane_step, row_step].map(|n| shader.number(n));
         emit!(shader, "let lanes = {lanes}; let lane_step = {lane_step};");
-        emit!(shader, "let lane = (thread >> firstTrailingBit(lane_step)) & (lanes - 1u);");
-        emit!(shader, "let local_row = (thread >> firstTrailingBit({row_step})) & ({group_rows} - 1u);");
-        emit!(shader, "let part = group % {parts}; let dealt = group / {parts} * {group_rows} + local_row;");
-        emit!(shader, "let is_live = dealt < {rows}; let row = min(dealt, {rows} - 1u);");
+        emit!(
+            shader,
+            "let lane = (thread >> firstTrailingBit(lane_step)) & (lanes - 1u);"
+        );
+        emit!(
+            shader,
+            "let local_row = (thread >> firstTrailingBit({row_step})) & ({group_rows} - 1u);"
+        );
+        emit!(
+            shader,
+            "let part = group % {parts}; let dealt = group / {parts} * {group_rows} + local_row;"
+        );
+        emit!(
+            shader,
+            "let is_live = dealt < {rows}; let row = min(dealt, {rows} - 1u);"
+        );
     }
 }
 
@@ -69,21 +94,40 @@ struct Reduction {
 
 impl Reduction {
     fn at(kernel: &Kernel, register: Register) -> Option<Self> {
-        let Instruction { op: Op::Reduce(op), dtype, .. } = kernel.code[register] else { return None };
+        let Instruction {
+            op: Op::Reduce(op),
+            dtype,
+            ..
+        } = kernel.code[register]
+        else {
+            return None;
+        };
         Some(Self { register, op, dtype })
     }
 
     fn all_in(kernel: &Kernel, pass: &Pass) -> Vec<Self> {
-        pass.sweep.iter().filter_map(|&register| Self::at(kernel, register)).collect()
+        pass.sweep
+            .iter()
+            .filter_map(|&register| Self::at(kernel, register))
+            .collect()
     }
 
     fn start(self, shader: &mut Shader) {
-        emit!(shader, "var {} = {};", name(self.register), shader.scalar(self.op.identity(self.dtype)));
+        emit!(
+            shader,
+            "var {} = {};",
+            name(self.register),
+            shader.scalar(self.op.identity(self.dtype))
+        );
     }
 
     fn fold(self, shader: &mut Shader, value: &str) -> Result<(), Unsupported> {
         let total = name(self.register);
-        emit!(shader, "{total} = {};", shader.binary(self.op.combiner(), &total, value, self.dtype)?);
+        emit!(
+            shader,
+            "{total} = {};",
+            shader.binary(self.op.combiner(), &total, value, self.dtype)?
+        );
         Ok(())
     }
 
@@ -94,7 +138,10 @@ impl Reduction {
         shader.line("for (var half = lanes >> 1u; half != 0u; half >>= 1u) { if lane < half {");
         self.fold(shader, &format!("{shared}[thread + half * lane_step]"))?;
         emit!(shader, "{shared}[thread] = {total}; }} workgroupBarrier(); }}");
-        emit!(shader, "{total} = {shared}[thread - lane * lane_step]; workgroupBarrier();");
+        emit!(
+            shader,
+            "{total} = {shared}[thread - lane * lane_step]; workgroupBarrier();"
+        );
         Ok(())
     }
 }
@@ -111,8 +158,10 @@ impl Partials {
     /// The low and the high word of one reduction's result for `row` and `part`.
     fn words(self, shader: &mut Shader, position: usize) -> [String; 2] {
         let (buffer, parts) = (shader.bind(self.place, Layout::Words), shader.number(self.parts));
-        let at =
-            shader.define(&format!("((row * {parts} + part) * {}u + {position}u) * 2u", self.reductions));
+        let at = shader.define(&format!(
+            "((row * {parts} + part) * {}u + {position}u) * 2u",
+            self.reductions
+        ));
         [format!("{buffer}[{at}]"), format!("{buffer}[{at} + 1u]")]
     }
 }
@@ -122,8 +171,10 @@ impl Recipe {
         let schedule = kernel.code.schedule();
         let lanes = Lanes::of(kernel, schedule.passes.len());
         let (mut shader, coordinates) = self.begin_rows(kernel, lanes)?;
-        let row =
-            Scope { stores_if: "is_live & (lane == 0u) & (part == 0u)", ..Scope::new(kernel, &coordinates) };
+        let row = Scope {
+            stores_if: "is_live & (lane == 0u) & (part == 0u)",
+            ..Scope::new(kernel, &coordinates)
+        };
         for pass in &schedule.passes {
             row.write_all(&mut shader, pass.before.iter().copied())?;
             sweep(&mut shader, row, pass)?;
@@ -135,8 +186,11 @@ impl Recipe {
         }
         let reductions = Reduction::all_in(kernel, &schedule.passes[0]);
         let bytes = lanes.rows * lanes.parts * reductions.len() * 8;
-        let partials =
-            Partials { place: self.scratch(bytes), parts: lanes.parts, reductions: reductions.len() };
+        let partials = Partials {
+            place: self.scratch(bytes),
+            parts: lanes.parts,
+            reductions: reductions.len(),
+        };
         shader.line("if is_live & (lane == 0u) {");
         for (position, reduction) in reductions.iter().enumerate() {
             let [low, high] = partials.words(&mut shader, position);
@@ -160,9 +214,17 @@ impl Recipe {
         bytes: usize,
     ) -> Result<(), Unsupported> {
         let count = partials.parts.div_ceil(4).next_power_of_two().min(THREADS);
-        let lanes = Lanes { rows: kernel.rows(), count, is_columnwise: false, parts: 1 };
+        let lanes = Lanes {
+            rows: kernel.rows(),
+            count,
+            is_columnwise: false,
+            parts: 1,
+        };
         let (mut shader, coordinates) = self.begin_rows(kernel, lanes)?;
-        let row = Scope { stores_if: "is_live & (lane == 0u)", ..Scope::new(kernel, &coordinates) };
+        let row = Scope {
+            stores_if: "is_live & (lane == 0u)",
+            ..Scope::new(kernel, &coordinates)
+        };
         let pass = &schedule.passes[0];
         let is_value = |register: &Register| !matches!(kernel.code[*register].op, Op::Store(_));
         row.write_all(&mut shader, pass.before.iter().copied().filter(is_value))?;
@@ -174,7 +236,11 @@ impl Recipe {
                 shader.number(partials.parts)
             );
             let [low, high] = partials.words(&mut shader, position);
-            let bits = if reduction.dtype.size() == 8 { format!("vec2({low}, {high})") } else { low };
+            let bits = if reduction.dtype.size() == 8 {
+                format!("vec2({low}, {high})")
+            } else {
+                low
+            };
             reduction.fold(&mut shader, &values::from_bits(reduction.dtype, &bits))?;
             shader.line("}");
             reduction.join_lanes(&mut shader)?;
@@ -188,12 +254,19 @@ impl Recipe {
     /// A shader whose entry point has the uniform values, and the row's coordinates.
     fn begin_rows(&self, kernel: &Kernel, lanes: Lanes) -> Result<(Shader, Vec<String>), Unsupported> {
         let mut shader = self.shader();
-        let reductions = kernel.code.registers().filter_map(|register| Reduction::at(kernel, register));
+        let reductions = kernel
+            .code
+            .registers()
+            .filter_map(|register| Reduction::at(kernel, register));
         let mut dtypes: Vec<_> = reductions.map(|reduction| reduction.dtype).collect();
         dtypes.sort_unstable();
         dtypes.dedup();
         for dtype in dtypes {
-            emit!(shader, "var<workgroup> lanes_{dtype}: array<{}, {THREADS}>;", values::type_name(dtype));
+            emit!(
+                shader,
+                "var<workgroup> lanes_{dtype}: array<{}, {THREADS}>;",
+                values::type_name(dtype)
+            );
         }
         lanes.begin(&mut shader);
         let coordinates = shader.coordinates("row", &kernel.shape[..kernel.shape.len() - kernel.row_axes]);
@@ -223,9 +296,13 @@ fn sweep(shader: &mut Shader, row: Scope<'_>, pass: &Pass) -> Result<(), Unsuppo
     let reductions = Reduction::all_in(kernel, pass);
     reductions.iter().for_each(|reduction| reduction.start(shader));
     let row_len = shader.number(kernel.row_len());
-    let end =
-        shader.define(&format!("select(0u, min({row_len}, (part + 1u) * lanes * {LANE_LEN}u), is_live)"));
-    emit!(shader, "for (var along = part * lanes * {LANE_LEN}u + lane; along < {end}; along += lanes) {{");
+    let end = shader.define(&format!(
+        "select(0u, min({row_len}, (part + 1u) * lanes * {LANE_LEN}u), is_live)"
+    ));
+    emit!(
+        shader,
+        "for (var along = part * lanes * {LANE_LEN}u + lane; along < {end}; along += lanes) {{"
+    );
     let inner = shader.coordinates("along", &kernel.shape[row.coordinates.len()..]);
     let coordinates = [row.coordinates, &inner].concat();
     for &register in &pass.sweep {
@@ -235,5 +312,7 @@ fn sweep(shader: &mut Shader, row: Scope<'_>, pass: &Pass) -> Result<(), Unsuppo
         }
     }
     shader.line("}");
-    reductions.iter().try_for_each(|reduction| reduction.join_lanes(shader))
+    reductions
+        .iter()
+        .try_for_each(|reduction| reduction.join_lanes(shader))
 }

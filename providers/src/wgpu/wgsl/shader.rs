@@ -182,7 +182,10 @@ impl Shader {
 
     /// The name of the array that a buffer is bound as.
     pub fn bind(&mut self, place: Place, layout: Layout) -> String {
-        let known = self.bindings.iter().position(|&binding| binding == (place, layout));
+        let known = self
+            .bindings
+            .iter()
+            .position(|&binding| binding == (place, layout));
         let position = known.unwrap_or_else(|| {
             self.bindings.push((place, layout));
             self.bindings.len() - 1
@@ -197,7 +200,11 @@ impl Shader {
         let bits = match access.dtype.size() {
             8 => format!("vec2({buffer}[2u * {at}], {buffer}[2u * {at} + 1u])"),
             4 => format!("{buffer}[{at}]"),
-            size => format!("({buffer}[{at} / {0}u] >> ({at} % {0}u * {1}u))", 4 / size, 8 * size),
+            size => format!(
+                "({buffer}[{at} / {0}u] >> ({at} % {0}u * {1}u))",
+                4 / size,
+                8 * size
+            ),
         };
         self.define(&values::from_bits(access.dtype, &bits))
     }
@@ -208,16 +215,26 @@ impl Shader {
     }
 
     pub fn store(&mut self, slot: Slot, dtype: DType, at: &str, value: &str) {
-        let layout = if dtype.size() < 4 { Layout::Atomic } else { Layout::Words };
+        let layout = if dtype.size() < 4 {
+            Layout::Atomic
+        } else {
+            Layout::Words
+        };
         let buffer = self.bind(self.place(slot), layout);
         let bits = self.define(&values::to_bits(dtype, value));
         self.weight += 4;
         match dtype.size() {
-            8 => emit!(self, "{buffer}[2u * {at}] = {bits}.x; {buffer}[2u * {at} + 1u] = {bits}.y;"),
+            8 => emit!(
+                self,
+                "{buffer}[2u * {at}] = {bits}.x; {buffer}[2u * {at} + 1u] = {bits}.y;"
+            ),
             4 => emit!(self, "{buffer}[{at}] = {bits};"),
             size => {
                 // Other threads own the rest of the word, so only the bits that differ are flipped.
-                let (word, mask) = (format!("&{buffer}[{at} / {}u]", 4 / size), (1u32 << (8 * size)) - 1);
+                let (word, mask) = (
+                    format!("&{buffer}[{at} / {}u]", 4 / size),
+                    (1u32 << (8 * size)) - 1,
+                );
                 let shift = self.define(&format!("{at} % {}u * {}u", 4 / size, 8 * size));
                 emit!(
                     self,
@@ -231,16 +248,24 @@ impl Shader {
     /// The work of every thread running through the text `repeats` times.
     pub fn work(&self, repeats: usize, bytes: usize) -> Work {
         let threads = (self.groups * THREADS).max(BUSY_THREADS);
-        Work::new(prior::KERNEL, threads as f64 * (self.weight * repeats) as f64, bytes as u64)
+        Work::new(
+            prior::KERNEL,
+            threads as f64 * (self.weight * repeats) as f64,
+            bytes as u64,
+        )
     }
 
     /// `trips` bounds how often one thread runs any part of the text.
     pub fn finish(self, trips: usize, work: Work) -> Result<Launch, Unsupported> {
         if self.is_too_large {
-            return Err(Unsupported("WGSL counts elements in 32 bits, and this region has too many".into()));
+            return Err(Unsupported(
+                "WGSL counts elements in 32 bits, and this region has too many".into(),
+            ));
         }
         if trips * (1 + self.inner_trips) > MOST_TRIPS {
-            return Err(Unsupported("one thread would loop for longer than some drivers allow".into()));
+            return Err(Unsupported(
+                "one thread would loop for longer than some drivers allow".into(),
+            ));
         }
         let uses_f64 = self.text.contains("f64");
         let mut code = String::from(if uses_f64 { "enable wgpu_f64;\n" } else { "" });
@@ -280,5 +305,9 @@ impl Place {
 }
 
 fn binding_name(place: Place, position: usize) -> String {
-    if place == Place::Faults { "faults".into() } else { format!("b{position}") }
+    if place == Place::Faults {
+        "faults".into()
+    } else {
+        format!("b{position}")
+    }
 }

@@ -38,7 +38,10 @@ impl Tile {
     /// The largest that fills the device and wastes little past the edges. Two factors' terms for the largest take
     /// the 16 KiB of workgroup memory that WebGPU promises.
     fn for_sizes(sizes: MatMulSizes) -> Self {
-        let smallest = Self { rows: 64, columns: 64 };
+        let smallest = Self {
+            rows: 64,
+            columns: 64,
+        };
         let larger = [(128, 128), (128, 64), (64, 128)].map(|(rows, columns)| Self { rows, columns });
         let suits = |tile: &Self| {
             tile.count(sizes) * THREADS >= BUSY_THREADS
@@ -74,8 +77,16 @@ impl Recipe {
         }
         let (sizes, dtype, mut shader) = (factors.sizes, factors.dtype, self.shader());
         let tile = Tile::for_sizes(sizes);
-        emit!(shader, "var<workgroup> lefts: array<vec4<{dtype}>, {}>;", tile.rows * SIDE / 4);
-        emit!(shader, "var<workgroup> rights: array<vec4<{dtype}>, {}>;", SIDE * tile.quads());
+        emit!(
+            shader,
+            "var<workgroup> lefts: array<vec4<{dtype}>, {}>;",
+            tile.rows * SIDE / 4
+        );
+        emit!(
+            shader,
+            "var<workgroup> rights: array<vec4<{dtype}>, {}>;",
+            SIDE * tile.quads()
+        );
         write_fetchers(&mut shader, factors);
         let fetching = std::mem::take(&mut shader.weight);
         begin(&mut shader, factors, tile);
@@ -91,7 +102,11 @@ impl Recipe {
         let read = |access: &Access| access.view.distinct_len() * access.dtype.size();
         let bytes = read(factors.left) + read(factors.right) + epilogue.traffic_bytes()
             - epilogue.elements() * dtype.size();
-        let family = if factors.window.is_some() { prior::CONVOLUTION } else { prior::MATMUL };
+        let family = if factors.window.is_some() {
+            prior::CONVOLUTION
+        } else {
+            prior::MATMUL
+        };
         let trips = (5 * steps).div_ceil(1 + shader.inner_trips) + 2 * share;
         self.push(shader, trips, Work::new(family, operations, bytes as u64))
     }
@@ -99,13 +114,21 @@ impl Recipe {
 
 /// Whether a matrix can be read along its last axis in aligned vectors of four.
 fn has_quads(access: &Access) -> bool {
-    let View { shape, strides, offset } = &access.view;
+    let View {
+        shape,
+        strides,
+        offset,
+    } = &access.view;
     let last = shape.len() - 1;
     access.dtype.size() == 4
         && strides[last] == 1
         && shape[last].is_multiple_of(4)
         && offset.is_multiple_of(4)
-        && access.view.axes().take(last).all(|(size, stride)| size == 1 || stride % 4 == 0)
+        && access
+            .view
+            .axes()
+            .take(last)
+            .all(|(size, stride)| size == 1 || stride % 4 == 0)
 }
 
 /// Whether a matrix's elements are closer down its columns than along its rows.
@@ -116,10 +139,17 @@ fn is_transposed(access: &Access) -> bool {
 /// Defines `fetch_left` and `fetch_right`, which read four elements along a row, with 0 for those past the edges.
 fn write_fetchers(shader: &mut Shader, factors: &Factors<'_>) {
     let (MatMulSizes { m, k, n, .. }, dtype) = (factors.sizes, factors.dtype);
-    let sides = [("left", factors.left, None, m, k), ("right", factors.right, factors.window, k, n)];
+    let sides = [
+        ("left", factors.left, None, m, k),
+        ("right", factors.right, factors.window, k, n),
+    ];
     for (side, access, window, rows, columns) in sides {
         let signature = "(base: u32, row: u32, column: u32)";
-        let is_outside = format!("(row >= {}) | (column >= {})", shader.number(rows), shader.number(columns));
+        let is_outside = format!(
+            "(row >= {}) | (column >= {})",
+            shader.number(rows),
+            shader.number(columns)
+        );
         let strides = &access.view.strides[access.view.rank() - 2..];
         if window.is_none() && has_quads(access) {
             let buffer = shader.bind(shader.place(access.slot), Layout::Quads);
@@ -131,7 +161,10 @@ fn write_fetchers(shader: &mut Shader, factors: &Factors<'_>) {
             continue;
         }
         let before = shader.weight;
-        emit!(shader, "fn one_{side}{signature} -> {dtype} {{ if {is_outside} {{ return {dtype}(); }}");
+        emit!(
+            shader,
+            "fn one_{side}{signature} -> {dtype} {{ if {is_outside} {{ return {dtype}(); }}"
+        );
         let at = if let Some(window) = window {
             let (at, is_inside) = windows::meeting(shader, &access.view, window, "base", "row", "column");
             emit!(shader, "if !{is_inside} {{ return {dtype}(); }}");
@@ -141,9 +174,18 @@ fn write_fetchers(shader: &mut Shader, factors: &Factors<'_>) {
             shader.define(&format!("base + row * {down} + column * {along}"))
         };
         let element = shader.load(access, &at);
-        emit!(shader, "return {}; }}", values::cast(&element, access.dtype, dtype));
-        let four = [0, 1, 2, 3].map(|step| format!("one_{side}(base, row, column + {step}u)")).join(", ");
-        emit!(shader, "fn fetch_{side}{signature} -> vec4<{dtype}> {{ return vec4({four}); }}");
+        emit!(
+            shader,
+            "return {}; }}",
+            values::cast(&element, access.dtype, dtype)
+        );
+        let four = [0, 1, 2, 3]
+            .map(|step| format!("one_{side}(base, row, column + {step}u)"))
+            .join(", ");
+        emit!(
+            shader,
+            "fn fetch_{side}{signature} -> vec4<{dtype}> {{ return vec4({four}); }}"
+        );
         shader.weight += 3 * (shader.weight - before) + 16;
     }
 }
@@ -153,12 +195,29 @@ fn begin(shader: &mut Shader, factors: &Factors<'_>, tile: Tile) {
     let MatMulSizes { batch, m, n, .. } = factors.sizes;
     shader.begin(tile.count(factors.sizes));
     let place = shader.coordinates("group", &[batch, m.div_ceil(tile.rows), n.div_ceil(tile.columns)]);
-    emit!(shader, "let batch = {}; let first_row = {} * {}u;", place[0], place[1], tile.rows);
+    emit!(
+        shader,
+        "let batch = {}; let first_row = {} * {}u;",
+        place[0],
+        place[1],
+        tile.rows
+    );
     emit!(shader, "let first_column = {} * {}u;", place[2], tile.columns);
     let batch = shader.coordinates("batch", &factors.left.view.shape[..factors.left.view.rank() - 2]);
-    emit!(shader, "let left_base = {};", shader.position(&factors.left.view, &batch));
-    emit!(shader, "let right_base = {};", shader.position(&factors.right.view, &batch));
-    emit!(shader, "let down = thread / {SIDE}u; let across = thread % {SIDE}u;");
+    emit!(
+        shader,
+        "let left_base = {};",
+        shader.position(&factors.left.view, &batch)
+    );
+    emit!(
+        shader,
+        "let right_base = {};",
+        shader.position(&factors.right.view, &batch)
+    );
+    emit!(
+        shader,
+        "let down = thread / {SIDE}u; let across = thread % {SIDE}u;"
+    );
 }
 
 /// One vector that each thread carries into workgroup memory at every step.
@@ -173,8 +232,20 @@ fn carried(shader: &mut Shader, factors: &Factors<'_>, tile: Tile) -> Vec<Carrie
     let mut carried = Vec::new();
     let right_is_transposed = factors.window.is_none() && is_transposed(factors.right);
     let sides = [
-        ("left", tile.rows, SIDE / 4, is_transposed(factors.left), ["first_row", "first_term"]),
-        ("right", SIDE, tile.quads(), right_is_transposed, ["first_term", "first_column"]),
+        (
+            "left",
+            tile.rows,
+            SIDE / 4,
+            is_transposed(factors.left),
+            ["first_row", "first_term"],
+        ),
+        (
+            "right",
+            SIDE,
+            tile.quads(),
+            right_is_transposed,
+            ["first_term", "first_column"],
+        ),
     ];
     for (side, rows, quads, is_transposed, [top, first]) in sides {
         for start in (0..rows * quads).step_by(THREADS) {
@@ -214,10 +285,19 @@ fn accumulate(shader: &mut Shader, factors: &Factors<'_>, tile: Tile) {
     }
     emit!(shader, "for (var terms = 0u; terms < {}u; terms++) {{", SIDE / 4);
     for row in 0..rows {
-        emit!(shader, "let left_{row} = lefts[(down + {}u) * {}u + terms];", SIDE * row, SIDE / 4);
+        emit!(
+            shader,
+            "let left_{row} = lefts[(down + {}u) * {}u + terms];",
+            SIDE * row,
+            SIDE / 4
+        );
     }
     for (term, quad) in pairs(4, quads) {
-        let at = format!("(4u * terms + {term}u) * {}u + across + {}u", tile.quads(), SIDE * quad);
+        let at = format!(
+            "(4u * terms + {term}u) * {}u + across + {}u",
+            tile.quads(),
+            SIDE * quad
+        );
         let right = shader.define(&format!("rights[{at}]"));
         (0..rows).for_each(|row| emit!(shader, "sum_{row}_{quad} += left_{row}[{term}] * {right};"));
     }
@@ -239,11 +319,21 @@ fn deliver(
         emit!(shader, "if band == {row}u {{ rights[{at}] = sum_{row}_{quad}; }}");
     }
     shader.line("workgroupBarrier();");
-    emit!(shader, "for (var slot = thread; slot < {}u; slot += {THREADS}u) {{", SIDE * columns);
-    emit!(shader, "let row = first_row + band * {SIDE}u + slot / {columns}u;");
+    emit!(
+        shader,
+        "for (var slot = thread; slot < {}u; slot += {THREADS}u) {{",
+        SIDE * columns
+    );
+    emit!(
+        shader,
+        "let row = first_row + band * {SIDE}u + slot / {columns}u;"
+    );
     emit!(shader, "let column = first_column + slot % {columns}u;");
     let (m, n) = (shader.number(sizes.m), shader.number(sizes.n));
-    emit!(shader, "if (row < {m}) & (column < {n}) {{ let element = (batch * {m} + row) * {n} + column;");
+    emit!(
+        shader,
+        "if (row < {m}) & (column < {n}) {{ let element = (batch * {m} + row) * {n} + column;"
+    );
     shader.line("let product = rights[slot / 4u][slot % 4u];");
     shader.counts_to(epilogue.elements());
     write_element(shader, epilogue, "element", Some("product"))?;

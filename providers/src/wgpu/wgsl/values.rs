@@ -19,7 +19,11 @@ fn class(dtype: DType) -> DType {
 }
 
 pub(super) fn type_name(dtype: DType) -> &'static str {
-    if matches!(dtype, I64 | U64) { "vec2<u32>" } else { class(dtype).name() }
+    if matches!(dtype, I64 | U64) {
+        "vec2<u32>"
+    } else {
+        class(dtype).name()
+    }
 }
 
 /// Cuts a 32-bit result down to a narrower type.
@@ -117,7 +121,10 @@ impl Shader {
         let name = match op {
             MapOp::Cast => return Ok(cast(arguments[0], from, to)),
             MapOp::Select => {
-                return Ok(format!("select({}, {}, {} != 0u)", arguments[2], arguments[1], arguments[0]));
+                return Ok(format!(
+                    "select({}, {}, {} != 0u)",
+                    arguments[2], arguments[1], arguments[0]
+                ));
             }
             MapOp::Unary(op) => format!("{op:?}").to_lowercase(),
             MapOp::Binary(op) => format!("{op:?}").to_lowercase(),
@@ -136,16 +143,26 @@ impl Shader {
         right: &str,
         dtype: DType,
     ) -> Result<String, Unsupported> {
-        self.map(MapOp::Binary(op), &[left, right], dtype, if op.is_comparison() { Bool } else { dtype })
+        self.map(
+            MapOp::Binary(op),
+            &[left, right],
+            dtype,
+            if op.is_comparison() { Bool } else { dtype },
+        )
     }
 
     /// A position moved along an axis by an index, which is checked.
     pub fn moved(&mut self, at: &str, index: (&str, DType), axis: IndexedAxis, blamed: SourceId) -> String {
         self.bind(Place::Faults, Layout::Atomic);
         self.weight += 10;
-        let (extent, blamed, stride) =
-            (self.number(axis.extent), self.word(blamed.0), self.stride(axis.stride));
+        let (extent, blamed, stride) = (
+            self.number(axis.extent),
+            self.word(blamed.0),
+            self.stride(axis.stride),
+        );
         let index = cast(index.0, index.1, I64);
-        self.define(&format!("{at} + resolve_index({index}, {extent}, {blamed}) * {stride}"))
+        self.define(&format!(
+            "{at} + resolve_index({index}, {extent}, {blamed}) * {stride}"
+        ))
     }
 }

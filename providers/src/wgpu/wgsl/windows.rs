@@ -28,15 +28,23 @@ pub(super) fn meeting(
     let channel_axis = input.rank() - window.size.len() - 1;
     let term = shader.coordinates(term, &[&[input.shape[channel_axis]], &window.size[..]].concat());
     let position = shader.coordinates(position, &window.output);
-    let mut at = format!("{base} + {} * {}", term[0], shader.stride(input.strides[channel_axis]));
+    let mut at = format!(
+        "{base} + {} * {}",
+        term[0],
+        shader.stride(input.strides[channel_axis])
+    );
     let mut is_inside = String::from("true");
     for (axis, (size, stride)) in input.axes().skip(channel_axis + 1).enumerate() {
         shader.counts_to(
             window.output[axis] * window.strides[axis] + window.size[axis] * window.dilations[axis],
         );
-        let [step, dilation, padding, size] =
-            [window.strides[axis], window.dilations[axis], window.pads_before[axis], size]
-                .map(|n| shader.number(n));
+        let [step, dilation, padding, size] = [
+            window.strides[axis],
+            window.dilations[axis],
+            window.pads_before[axis],
+            size,
+        ]
+        .map(|n| shader.number(n));
         // A place in the padding before wraps round to a large one.
         let place = shader.define(&format!(
             "{} * {step} + {} * {dilation} - {padding}",
@@ -60,19 +68,41 @@ fn fold_terms(
 ) -> Result<(), Unsupported> {
     let (identity, terms) = (shader.scalar(op.identity(dtype)), shader.number(terms));
     emit!(shader, "var total = {identity};");
-    emit!(shader, "for (var first = 0u; first < {terms}; first += {BLOCK}u) {{ var block = {identity};");
-    emit!(shader, "for (var term = first; term < min(first + {BLOCK}u, {terms}); term++) {{");
+    emit!(
+        shader,
+        "for (var first = 0u; first < {terms}; first += {BLOCK}u) {{ var block = {identity};"
+    );
+    emit!(
+        shader,
+        "for (var term = first; term < min(first + {BLOCK}u, {terms}); term++) {{"
+    );
     let value = value(shader)?;
-    emit!(shader, "block = {}; }}", shader.binary(op.combiner(), "block", &value, dtype)?);
-    emit!(shader, "total = {}; }}", shader.binary(op.combiner(), "total", "block", dtype)?);
+    emit!(
+        shader,
+        "block = {}; }}",
+        shader.binary(op.combiner(), "block", &value, dtype)?
+    );
+    emit!(
+        shader,
+        "total = {}; }}",
+        shader.binary(op.combiner(), "total", "block", dtype)?
+    );
     Ok(())
 }
 
 /// The input as `[images, groups, channels in a group, space..]`.
 fn grouped(input: &Access, groups: usize) -> Access {
-    let View { shape, strides, offset } = &input.view;
+    let View {
+        shape,
+        strides,
+        offset,
+    } = &input.view;
     let depth = shape[1] / groups;
-    let leading = [(shape[0], strides[0]), (groups, strides[1] * depth as isize), (depth, strides[1])];
+    let leading = [
+        (shape[0], strides[0]),
+        (groups, strides[1] * depth as isize),
+        (depth, strides[1]),
+    ];
     Access {
         view: View::from_axes(*offset, leading.into_iter().chain(input.view.axes().skip(2))),
         ..input.clone()
@@ -84,20 +114,45 @@ impl Recipe {
         if let Some(product) = as_matmul(conv) {
             return self.matmul(&product, epilogue);
         }
-        let Conv { weights, window, groups, .. } = conv;
+        let Conv {
+            weights,
+            window,
+            groups,
+            ..
+        } = conv;
         let (input, dtype) = (grouped(&conv.input, *groups), weights.dtype);
         let (images, filters) = (input.view.shape[0], weights.view.shape[0]);
-        let (m, k, n) = (filters / groups, weights.view.len() / filters, window.output.iter().product());
+        let (m, k, n) = (
+            filters / groups,
+            weights.view.len() / filters,
+            window.output.iter().product(),
+        );
         let plain = store_product(&dense(Slot::Output(0), dtype, &[images * filters * n]));
         let epilogue = epilogue.unwrap_or(&plain);
         if self.method == Method::Tiled {
             let matrix = weights.view.reshaped(&[*groups, m, k]);
             let view = matrix.and_then(|matrix| matrix.broadcast(&[images, *groups, m, k]));
             let view = view.ok_or(Unsupported("the weights do not lie as a matrix".into()))?;
-            let (left, sizes) =
-                (Access { view, ..weights.clone() }, MatMulSizes { batch: images * groups, m, k, n });
+            let (left, sizes) = (
+                Access {
+                    view,
+                    ..weights.clone()
+                },
+                MatMulSizes {
+                    batch: images * groups,
+                    m,
+                    k,
+                    n,
+                },
+            );
             return self.tiles(
-                &Factors { left: &left, right: &input, window: Some(window), sizes, dtype },
+                &Factors {
+                    left: &left,
+                    right: &input,
+                    window: Some(window),
+                    sizes,
+                    dtype,
+                },
                 epilogue,
             );
         }

@@ -41,8 +41,22 @@ const POW_BOUND: u64 = 8;
 
 /// Special values, then by turns any bits at all and numbers of each ordinary size.
 fn arguments(builder: &mut CaseBuilder, dtype: DType, count: usize) -> Tensor {
-    let specials =
-        [0.0, 1.0, 0.5, 2.0, 3.0, f64::INFINITY, f64::NAN, 1e-40, 5e-324, 88.7, 103.9, 709.7, 745.0, 1e30];
+    let specials = [
+        0.0,
+        1.0,
+        0.5,
+        2.0,
+        3.0,
+        f64::INFINITY,
+        f64::NAN,
+        1e-40,
+        5e-324,
+        88.7,
+        103.9,
+        709.7,
+        745.0,
+        1e30,
+    ];
     let rng = &mut builder.rng;
     let skipped = rng.usize(..specials.len());
     tensor(dtype, &[count], |position| {
@@ -92,28 +106,40 @@ fn unary_error(op: UnaryOp, dtype: DType, count: usize) -> (u64, String) {
     let x = arguments(&mut builder, dtype, count);
     let operand = builder.given(x.clone());
     let result = builder.graph.unary(op, &operand).unwrap();
-    let (error, at) = worst(&builder.finish("unary", &[result]), dtype, |at| reference::unary(op, x.get(at)));
+    let (error, at) = worst(&builder.finish("unary", &[result]), dtype, |at| {
+        reference::unary(op, x.get(at))
+    });
     (error, format!("{op:?}({:?})", x.get(at)))
 }
 
 fn binary_error(op: BinaryOp, dtype: DType, count: usize) -> (u64, String) {
     let mut builder = CaseBuilder::new(2);
-    let (x, y) = (arguments(&mut builder, dtype, count), arguments(&mut builder, dtype, count));
+    let (x, y) = (
+        arguments(&mut builder, dtype, count),
+        arguments(&mut builder, dtype, count),
+    );
     // Shifting one against the other pairs each kind of argument with every other.
     let y = tensor(dtype, &[count], |at| y.get((at + at / 256) % count));
     let operands = [builder.given(x.clone()), builder.given(y.clone())];
     let result = builder.graph.binary(op, &operands[0], &operands[1]).unwrap();
-    let (error, at) =
-        worst(&builder.finish("binary", &[result]), dtype, |at| reference::binary(op, x.get(at), y.get(at)));
+    let (error, at) = worst(&builder.finish("binary", &[result]), dtype, |at| {
+        reference::binary(op, x.get(at), y.get(at))
+    });
     (error, format!("{op:?}({:?}, {:?})", x.get(at), y.get(at)))
 }
 
 fn assert_within_bounds(count: usize) {
     let unary = BOUNDS.iter().flat_map(|&(op, single, double)| {
-        [(unary_error(op, F32, count), single), (unary_error(op, F64, count), double)]
+        [
+            (unary_error(op, F32, count), single),
+            (unary_error(op, F64, count), double),
+        ]
     });
     let binary = [F32, F64].into_iter().flat_map(|dtype| {
-        [(binary_error(Rem, dtype, count), 0), (binary_error(Pow, dtype, count), POW_BOUND)]
+        [
+            (binary_error(Rem, dtype, count), 0),
+            (binary_error(Pow, dtype, count), POW_BOUND),
+        ]
     });
     let describe =
         |((error, call), bound)| (error > bound).then(|| format!("{call} is {error} units off, not {bound}"));

@@ -35,8 +35,15 @@ impl Chosen {
     fn new(provider: &CpuProvider, case: &Case, name: &str) -> Self {
         let (region, mut offers) = (partition(case.graph.clone()).remove(0), Vec::new());
         provider.offer(&region, &mut offers).unwrap();
-        let offer = offers.into_iter().find(|offer| offer.name == name).expect("the offer is made");
-        Self { device: provider.devices().unwrap().remove(0), region, offer }
+        let offer = offers
+            .into_iter()
+            .find(|offer| offer.name == name)
+            .expect("the offer is made");
+        Self {
+            device: provider.devices().unwrap().remove(0),
+            region,
+            offer,
+        }
     }
 
     fn first_output(&self, case: &Case) -> Vec<u8> {
@@ -45,9 +52,16 @@ impl Chosen {
             None => case.graph[*value].constant().unwrap().clone(),
         };
         let inputs: Vec<_> = self.region.inputs.iter().map(contents).collect();
-        run_offer(&*self.device, MemorySpace::Host, &self.region, &self.offer, &inputs, Start::Directly)
-            .unwrap()
-            .remove(0)
+        run_offer(
+            &*self.device,
+            MemorySpace::Host,
+            &self.region,
+            &self.offer,
+            &inputs,
+            Start::Directly,
+        )
+        .unwrap()
+        .remove(0)
     }
 }
 
@@ -63,11 +77,24 @@ fn the_other_instruction_sets_pass_the_suite() {
 #[test]
 fn every_host_kind_is_offered() {
     use CandidateKind::*;
-    let cases = [patterns::layers(2, 9, 20), patterns::normalisation(1, 8), patterns::normalisation(40, 300)];
-    let kinds = Suite::new(provider(InstructionSet::Portable, 2)).check(cases).kinds;
+    let cases = [
+        patterns::layers(2, 9, 20),
+        patterns::normalisation(1, 8),
+        patterns::normalisation(40, 300),
+    ];
+    let kinds = Suite::new(provider(InstructionSet::Portable, 2))
+        .check(cases)
+        .kinds;
     assert_eq!(
         kinds,
-        [SharedRuntime, GenericNativeCpu, SpecializedNativeCpu, VectorizedNativeCpu, CpuLibrary].into()
+        [
+            SharedRuntime,
+            GenericNativeCpu,
+            SpecializedNativeCpu,
+            VectorizedNativeCpu,
+            CpuLibrary
+        ]
+        .into()
     );
 }
 
@@ -87,12 +114,21 @@ fn a_shared_sum_has_the_same_bits_whoever_works_on_it() {
 
 #[test]
 fn a_packed_weight_lasts_as_long_as_the_executables_that_use_it() {
-    let Chosen { device, region, offer } =
-        Chosen::new(&CpuProvider::default(), &patterns::layers(4, 8, 40), "gemm-packed");
+    let Chosen {
+        device,
+        region,
+        offer,
+    } = Chosen::new(
+        &CpuProvider::default(),
+        &patterns::layers(4, 8, 40),
+        "gemm-packed",
+    );
     let packing = offer.setups[0].key;
     assert!(!device.has_done(packing));
-    let mut executables =
-        vec![device.prepare(&region, &offer).unwrap(), device.prepare(&region, &offer).unwrap()];
+    let mut executables = vec![
+        device.prepare(&region, &offer).unwrap(),
+        device.prepare(&region, &offer).unwrap(),
+    ];
     executables.remove(0);
     assert!(device.has_done(packing));
     executables.clear();

@@ -22,7 +22,12 @@ fn check(cases: u64, case: impl Fn(u64) -> Case) {
     let sets: Vec<_> = InstructionSet::available().collect();
     for (turn, &instruction_set) in (0..).zip(&sets) {
         let seeds = (turn..cases * SCALE).step_by(sets.len());
-        assert_eq!(Suite::new(provider(instruction_set, 3)).check(seeds.map(&case)).unsupported, 0);
+        assert_eq!(
+            Suite::new(provider(instruction_set, 3))
+                .check(seeds.map(&case))
+                .unsupported,
+            0
+        );
     }
 }
 
@@ -42,7 +47,11 @@ fn pick<T: Copy>(case: &mut CaseBuilder, choices: &[T]) -> T {
 fn sizes(case: &mut CaseBuilder, rank: usize, mut budget: usize) -> Vec<usize> {
     let mut shape = Vec::new();
     for left in (0..rank).rev() {
-        let share = if left == 0 { case.rng.f64().powf(0.1) } else { case.rng.f64() };
+        let share = if left == 0 {
+            case.rng.f64().powf(0.1)
+        } else {
+            case.rng.f64()
+        };
         shape.push(((budget as f64).powf(share) as usize).max(1));
         budget /= shape[shape.len() - 1];
     }
@@ -57,7 +66,10 @@ fn strided(case: &mut CaseBuilder, dtype: DType, shape: &[usize]) -> Operand {
         case.rng.shuffle(&mut order);
     }
     let mut stored = shape.to_vec();
-    order.iter().zip(shape).for_each(|(&axis, &size)| stored[axis] = size);
+    order
+        .iter()
+        .zip(shape)
+        .for_each(|(&axis, &size)| stored[axis] = size);
     let operand = case.input(dtype, &stored);
     let (view, axis) = (operand.view.permuted(&order), case.rng.usize(..shape.len()));
     operand.with_view(if case.rng.u8(..6) == 0 {
@@ -69,7 +81,11 @@ fn strided(case: &mut CaseBuilder, dtype: DType, shape: &[usize]) -> Operand {
 
 /// The operand plus another that is repeated along some of its axes.
 fn shifted(case: &mut CaseBuilder, x: &Operand) -> Built {
-    let shape: Vec<_> = x.shape().iter().map(|&size| if case.rng.bool() { size } else { 1 }).collect();
+    let shape: Vec<_> = x
+        .shape()
+        .iter()
+        .map(|&size| if case.rng.bool() { size } else { 1 })
+        .collect();
     let shift = strided(case, x.dtype, &shape);
     case.graph.binary(Add, x, &shift)
 }
@@ -87,9 +103,10 @@ fn epilogue(case: &mut CaseBuilder, x: Operand) -> Built {
     match case.rng.u8(..5) {
         0 => Ok(x),
         1 => case.graph.reduce(ReduceOp::Max, &x, &[x.rank() - 1], false),
-        2 if x.rank() > 1 => {
-            shifted(case, &x.with_view(x.view.permuted(&Vec::from_iter((0..x.rank()).rev()))))
-        }
+        2 if x.rank() > 1 => shifted(
+            case,
+            &x.with_view(x.view.permuted(&Vec::from_iter((0..x.rank()).rev()))),
+        ),
         _ => {
             let (moved, zero) = (shifted(case, &x)?, case.number(x.dtype, 0.0));
             case.graph.binary(Max, &moved, &zero)
@@ -118,13 +135,26 @@ fn elementwise_kernels_and_reductions() {
 #[test]
 fn matrix_products() {
     check_built(24, |case| {
-        let (left, right) =
-            pick(case, &[(F32, F32), (F32, F32), (F32, F32), (F64, F64), (U8, I8), (I32, I32), (I64, I64)]);
+        let (left, right) = pick(
+            case,
+            &[
+                (F32, F32),
+                (F32, F32),
+                (F32, F32),
+                (F64, F64),
+                (U8, I8),
+                (I32, I32),
+                (I64, I64),
+            ],
+        );
         let (batch, shape) = (pick(case, &[1, 1, 3]), sizes(case, 3, 150_000));
         let [m, k, n] = [0, 1, 2].map(|axis| shape[axis].min(5000));
         let left = strided(case, left, &[batch, m, k]);
-        let right =
-            if case.rng.bool() { case.weight(right, &[k, n]) } else { strided(case, right, &[batch, k, n]) };
+        let right = if case.rng.bool() {
+            case.weight(right, &[k, n])
+        } else {
+            strided(case, right, &[batch, k, n])
+        };
         let product = case.graph.matmul(&left, &right)?;
         epilogue(case, product)
     });
@@ -135,7 +165,10 @@ fn products_with_byte_weights_of_either_sign() {
     check_built(12, |case| {
         let (left, right) = (pick(case, &[U8, I8]), pick(case, &[U8, I8]));
         // Past one block in depth or in width, and odd in both.
-        let (m, (k, n)) = (pick(case, &[1, 2, 7]), pick(case, &[(1027, 19), (9, 531), (64, 64)]));
+        let (m, (k, n)) = (
+            pick(case, &[1, 2, 7]),
+            pick(case, &[(1027, 19), (9, 531), (64, 64)]),
+        );
         let weight = if case.rng.bool() {
             case.weight(right, &[k, n])
         } else {
@@ -151,17 +184,33 @@ fn window(case: &mut CaseBuilder, space: &[usize]) -> Window {
     let mut each = |choices: &[usize]| space.iter().map(|_| pick(case, choices)).collect::<Shape>();
     let (size, strides, dilations) = (each(&[1, 2, 3, 3]), each(&[1, 1, 2, 3]), each(&[1, 1, 2]));
     let pads_before: Shape = size.iter().map(|&size| case.rng.usize(..size)).collect();
-    let output = space.iter().zip(&strides).map(|(&len, &stride)| len.div_ceil(stride)).collect();
-    Window { size, strides, dilations, pads_before, output }
+    let output = space
+        .iter()
+        .zip(&strides)
+        .map(|(&len, &stride)| len.div_ceil(stride))
+        .collect();
+    Window {
+        size,
+        strides,
+        dilations,
+        pads_before,
+        output,
+    }
 }
 
 #[test]
 fn convolutions() {
     check_built(16, |case| {
-        let (rank, dtype, groups) =
-            (pick(case, &[1, 2, 2, 3]), pick(case, &[F32, F32, F64, I32]), pick(case, &[1, 1, 3]));
+        let (rank, dtype, groups) = (
+            pick(case, &[1, 2, 2, 3]),
+            pick(case, &[F32, F32, F64, I32]),
+            pick(case, &[1, 1, 3]),
+        );
         let (channels, filters) = pick(case, &[(1, 1), (1, 2), (3, 8), (70, 2)]);
-        let (images, space) = (pick(case, &[1, 2]), sizes(case, rank, 1500 / (channels * groups) + 20));
+        let (images, space) = (
+            pick(case, &[1, 2]),
+            sizes(case, rank, 1500 / (channels * groups) + 20),
+        );
         let (x, window) = (
             strided(case, dtype, &[&[images, groups * channels], &space[..]].concat()),
             window(case, &space),
@@ -175,10 +224,16 @@ fn convolutions() {
 #[test]
 fn pools() {
     check_built(10, |case| {
-        let (rank, dtype, op) =
-            (case.rng.usize(1..=3), pick(case, &[F32, F64]), pick(case, &[ReduceOp::Sum, ReduceOp::Max]));
+        let (rank, dtype, op) = (
+            case.rng.usize(1..=3),
+            pick(case, &[F32, F64]),
+            pick(case, &[ReduceOp::Sum, ReduceOp::Max]),
+        );
         let space = sizes(case, rank, 600);
-        let (x, window) = (strided(case, dtype, &[&[2, 3], &space[..]].concat()), window(case, &space));
+        let (x, window) = (
+            strided(case, dtype, &[&[2, 3], &space[..]].concat()),
+            window(case, &space),
+        );
         case.graph.pool(op, &x, window)
     });
 }
@@ -207,7 +262,10 @@ fn scans_sorts_and_scatters() {
                     (strided(case, dtype, &[5, shape[1]]), pick(case, &[1, shape[1]]));
                 let rows = (
                     case.indices(&[5, index_width], shape[0]),
-                    IndexedAxis { extent: shape[0], stride: shape[1] as isize },
+                    IndexedAxis {
+                        extent: shape[0],
+                        stride: shape[1] as isize,
+                    },
                 );
                 let combine = pick(case, &[None, Some(ReduceOp::Sum), Some(ReduceOp::Max)]);
                 case.graph.scatter(

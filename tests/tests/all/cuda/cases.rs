@@ -18,12 +18,26 @@ pub fn case(name: String, build: impl FnOnce(&mut CaseBuilder) -> Result<Operand
 pub fn product(dtype: DType, [m, k, n]: [usize; 3], transposes: [bool; 2]) -> Case {
     case(format!("product {dtype} {m}x{k}x{n} {transposes:?}"), |case| {
         let mut matrix = |rows, columns, is_transposed| {
-            let stored = case.input(dtype, &if is_transposed { [columns, rows] } else { [rows, columns] });
-            stored.with_view(stored.view.permuted(if is_transposed { &[1, 0] } else { &[0, 1] }))
+            let stored = case.input(
+                dtype,
+                &if is_transposed {
+                    [columns, rows]
+                } else {
+                    [rows, columns]
+                },
+            );
+            stored.with_view(
+                stored
+                    .view
+                    .permuted(if is_transposed { &[1, 0] } else { &[0, 1] }),
+            )
         };
         let (left, right) = (matrix(m, k, transposes[0]), matrix(k, n, transposes[1]));
         let product = case.graph.matmul(&left, &right)?;
-        let (bias, residual) = (case.weight(product.dtype, &[n]), case.input(product.dtype, &[m, n]));
+        let (bias, residual) = (
+            case.weight(product.dtype, &[n]),
+            case.input(product.dtype, &[m, n]),
+        );
         let biased = case.graph.binary(Add, &product, &bias)?;
         case.graph.binary(Add, &biased, &residual)
     })
@@ -31,25 +45,45 @@ pub fn product(dtype: DType, [m, k, n]: [usize; 3], transposes: [bool; 2]) -> Ca
 
 /// Every tile, whole and ragged, with its depth split and not.
 pub fn products() -> Vec<Case> {
-    let sizes = [[1, 700, 300], [16, 1536, 64], [100, 130, 301], [512, 64, 1024], [1411, 48, 1500]];
+    let sizes = [
+        [1, 700, 300],
+        [16, 1536, 64],
+        [100, 130, 301],
+        [512, 64, 1024],
+        [1411, 48, 1500],
+    ];
     let plain = sizes.map(|sizes| product(F32, sizes, [false; 2]));
     let transposed =
         [[3, 260, 132], [132, 72, 200], [700, 33, 702]].map(|sizes| product(F32, sizes, [true; 2]));
     let typed = [F64, I64, I32, U8, I8].map(|dtype| product(dtype, [70, 300, 44], [false, dtype == I8]));
     let attention = [[2, 3, 70, 200, 40], [1, 2, 19, 700, 24], [2, 2, 5, 1501, 8]]
         .map(|[batch, heads, queries, keys, width]| patterns::attention(batch, heads, queries, keys, width));
-    plain.into_iter().chain(transposed).chain(typed).chain(attention).collect()
+    plain
+        .into_iter()
+        .chain(transposed)
+        .chain(typed)
+        .chain(attention)
+        .collect()
 }
 
 fn convolution(space: &[usize], channels: usize, filters: usize, groups: usize, dilation: usize) -> Case {
-    case(format!("convolution {space:?} {channels}x{filters} in {groups}"), |case| {
-        let [size, strides, dilations] = [3, 1, dilation].map(|entry| Shape::from_elem(entry, space.len()));
-        let x = case.input(F32, &[&[2, channels], space].concat());
-        let weights = case.weight(F32, &[&[filters, channels / groups], &size[..]].concat());
-        let window =
-            Window { size, strides, pads_before: dilations.clone(), dilations, output: space.into() };
-        case.graph.conv(&x, &weights, window, groups)
-    })
+    case(
+        format!("convolution {space:?} {channels}x{filters} in {groups}"),
+        |case| {
+            let [size, strides, dilations] =
+                [3, 1, dilation].map(|entry| Shape::from_elem(entry, space.len()));
+            let x = case.input(F32, &[&[2, channels], space].concat());
+            let weights = case.weight(F32, &[&[filters, channels / groups], &size[..]].concat());
+            let window = Window {
+                size,
+                strides,
+                pads_before: dilations.clone(),
+                dilations,
+                output: space.into(),
+            };
+            case.graph.conv(&x, &weights, window, groups)
+        },
+    )
 }
 
 pub fn convolutions() -> Vec<Case> {
@@ -75,8 +109,12 @@ fn scaled_waves(shape: &[usize], summed: &[usize]) -> Case {
 
 fn transposed_sum(shape: [usize; 3]) -> Case {
     case(format!("transposed sum {shape:?}"), |case| {
-        let (x, y) = (case.input(F32, &shape), case.input(F32, &[shape[0], shape[2], shape[1]]));
-        case.graph.binary(Add, &x, &y.with_view(y.view.permuted(&[0, 2, 1])))
+        let (x, y) = (
+            case.input(F32, &shape),
+            case.input(F32, &[shape[0], shape[2], shape[1]]),
+        );
+        case.graph
+            .binary(Add, &x, &y.with_view(y.view.permuted(&[0, 2, 1])))
     })
 }
 
@@ -111,7 +149,13 @@ fn scatter(combine: Option<ReduceOp>) -> Case {
     case(format!("scatter by {combine:?}"), |case| {
         let (data, updates) = (case.input(F32, &[9, 6]), case.input(F32, &[700, 5]));
         let indexed = [(case.indices(&[700, 1], 9), IndexedAxis { extent: 9, stride: 6 })];
-        case.graph.scatter(&data, &updates, View::from_axes(1, [(700, 0), (5, 1)]), &indexed, combine)
+        case.graph.scatter(
+            &data,
+            &updates,
+            View::from_axes(1, [(700, 0), (5, 1)]),
+            &indexed,
+            combine,
+        )
     })
 }
 
@@ -130,18 +174,29 @@ pub fn orderings() -> Vec<Case> {
     };
     let scatters = [None, Some(ReduceOp::Sum), Some(ReduceOp::Max)].map(scatter);
     let sorts = [sort(F32, 5003, 5003), sort(I8, 20_000, 50), sort(F64, 3000, 1)];
-    [scan(F32, [2, 40_003]), scan(I64, [300, 70])].into_iter().chain(sorts).chain(scatters).collect()
+    [scan(F32, [2, 40_003]), scan(I64, [300, 70])]
+        .into_iter()
+        .chain(sorts)
+        .chain(scatters)
+        .collect()
 }
 
 /// Dividends at, just under and just over whole multiples of their divisors, with quotients of every size.
 pub fn remainders(dtype: DType) -> Case {
     case(format!("remainders of {dtype}"), |case| {
-        let divisors =
-            tensor(dtype, &[20_000], |_| Scalar::from_f64(dtype, (case.rng.f64() * 40.0 - 20.0).exp2()));
+        let divisors = tensor(dtype, &[20_000], |_| {
+            Scalar::from_f64(dtype, (case.rng.f64() * 40.0 - 20.0).exp2())
+        });
         let dividends = tensor(dtype, &[20_000], |at| {
-            let multiple =
-                Scalar::from_f64(dtype, divisors.get(at).to_f64() * (case.rng.f64() * 60.0).exp2().floor());
-            Scalar::read(dtype, &(multiple.bits() + case.rng.u64(0..3) - 1).to_le_bytes(), 0)
+            let multiple = Scalar::from_f64(
+                dtype,
+                divisors.get(at).to_f64() * (case.rng.f64() * 60.0).exp2().floor(),
+            );
+            Scalar::read(
+                dtype,
+                &(multiple.bits() + case.rng.u64(0..3) - 1).to_le_bytes(),
+                0,
+            )
         });
         let (dividends, divisors) = (case.given(dividends), case.given(divisors));
         case.graph.binary(Rem, &dividends, &divisors)

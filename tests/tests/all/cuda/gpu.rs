@@ -15,7 +15,10 @@ use placewise_tests::{compare, patterns};
 use super::{cases, offers};
 
 fn device(options: CudaOptions) -> Arc<dyn Device> {
-    CudaProvider::new(options).devices().expect("there is a GPU").remove(0)
+    CudaProvider::new(options)
+        .devices()
+        .expect("there is a GPU")
+        .remove(0)
 }
 
 fn check(cases: Vec<Case>) {
@@ -75,8 +78,15 @@ fn remainders_are_exact() {
     for case in [DType::F32, DType::F64].map(cases::remainders) {
         let (region, inputs, expected) = only_region(&case);
         let offer = &offers(&CudaProvider::default(), &case)[0];
-        let outputs =
-            run_offer(&*device, MemorySpace::Device, &region, offer, &inputs, Start::Directly).unwrap();
+        let outputs = run_offer(
+            &*device,
+            MemorySpace::Device,
+            &region,
+            offer,
+            &inputs,
+            Start::Directly,
+        )
+        .unwrap();
         assert!(outputs[0] == expected.bytes(), "{}", case.name);
     }
 }
@@ -87,11 +97,24 @@ fn a_kernel_of_five_billion_elements_is_indexed_whole() {
     const SIDE: usize = 70_001;
     let case = cases::outer_sum(SIDE);
     let total = |tensor: &Tensor| tensor.elements::<i64>().unwrap().iter().sum::<i64>();
-    let (region, offer) = (&partition(case.graph.clone())[0], &offers(&CudaProvider::default(), &case)[0]);
+    let (region, offer) = (
+        &partition(case.graph.clone())[0],
+        &offers(&CudaProvider::default(), &case)[0],
+    );
     let device = device(CudaOptions::default());
-    let outputs =
-        run_offer(&*device, MemorySpace::Device, region, offer, &case.inputs, Start::Directly).unwrap();
-    assert_eq!(outputs[0], (total(&case.inputs[0]) * total(&case.inputs[1])).to_ne_bytes());
+    let outputs = run_offer(
+        &*device,
+        MemorySpace::Device,
+        region,
+        offer,
+        &case.inputs,
+        Start::Directly,
+    )
+    .unwrap();
+    assert_eq!(
+        outputs[0],
+        (total(&case.inputs[0]) * total(&case.inputs[1])).to_ne_bytes()
+    );
 }
 
 #[test]
@@ -113,7 +136,10 @@ fn copies_of_every_size_come_back_whole_from_many_threads() {
                 queue.upload(returned_span, second.span()).unwrap();
                 queue.download(second.span(), pinned.span()).unwrap();
                 queue.wait().unwrap();
-                assert!(returned == sent && pinned.span().as_slice() == sent, "{bytes} bytes");
+                assert!(
+                    returned == sent && pinned.span().as_slice() == sent,
+                    "{bytes} bytes"
+                );
             }
         }
     };
@@ -123,22 +149,40 @@ fn copies_of_every_size_come_back_whole_from_many_threads() {
 #[test]
 #[ignore = "needs a GPU"]
 fn a_hundred_replays_with_fresh_inputs_match_the_reference() {
-    let (device, mut case) = (device(CudaOptions::default()), patterns::attention(2, 2, 9, 12, 8));
+    let (device, mut case) = (
+        device(CudaOptions::default()),
+        patterns::attention(2, 2, 9, 12, 8),
+    );
     let (region, inputs, expected) = only_region(&case);
     let mut draws = CaseBuilder::new(1);
     for offer in offers(&CudaProvider::default(), &case) {
         let (executable, mut queue) = (device.prepare(&region, &offer).unwrap(), device.queue().unwrap());
-        let sizes = inputs.iter().chain([&expected]).map(|tensor| tensor.bytes().len());
-        let memory: Vec<_> =
-            sizes.chain([offer.scratch_bytes + 1]).map(|bytes| device.allocate(bytes).unwrap()).collect();
+        let sizes = inputs
+            .iter()
+            .chain([&expected])
+            .map(|tensor| tensor.bytes().len());
+        let memory: Vec<_> = sizes
+            .chain([offer.scratch_bytes + 1])
+            .map(|bytes| device.allocate(bytes).unwrap())
+            .collect();
         let spans: Vec<_> = memory.iter().map(|allocation| allocation.span()).collect();
         let (input_spans, rest) = spans.split_at(inputs.len());
-        let buffers = Buffers { inputs: input_spans, outputs: &rest[..1], scratch: rest[1] };
+        let buffers = Buffers {
+            inputs: input_spans,
+            outputs: &rest[..1],
+            scratch: rest[1],
+        };
         // SAFETY: the buffers are as the offer asks, and outlive the graph.
-        let graph = queue.capture(&mut |queue| unsafe { executable.run(queue, buffers) }).unwrap();
+        let graph = queue
+            .capture(&mut |queue| unsafe { executable.run(queue, buffers) })
+            .unwrap();
         drop(executable);
         for _ in 0..100 {
-            case.inputs = case.inputs.iter().map(|old| draws.draw(old.dtype(), old.shape())).collect();
+            case.inputs = case
+                .inputs
+                .iter()
+                .map(|old| draws.draw(old.dtype(), old.shape()))
+                .collect();
             let (_, inputs, expected) = only_region(&case);
             let mut result = vec![0u8; expected.bytes().len()];
             // SAFETY: each pair of spans holds one value, and outlives the wait.
@@ -150,7 +194,12 @@ fn a_hundred_replays_with_fresh_inputs_match_the_reference() {
                 queue.download(rest[0], Span::of_mut(&mut result)).unwrap();
             }
             queue.wait().unwrap();
-            assert_eq!(compare::difference(&expected, &result), None, "offer `{}`", offer.name);
+            assert_eq!(
+                compare::difference(&expected, &result),
+                None,
+                "offer `{}`",
+                offer.name
+            );
         }
     }
 }
@@ -163,11 +212,20 @@ fn a_cached_kernel_serves_the_next_process_and_a_damaged_one_is_rebuilt() {
     let offer = &offers(&CudaProvider::default(), &case)[0];
     let [nvrtc, kernel] = [0, 1].map(|position| offer.setups[position].key);
     let run_compiles = |is_listed| {
-        let device =
-            device(CudaOptions { cache_folder: Some(folder.path().into()), ..CudaOptions::default() });
+        let device = device(CudaOptions {
+            cache_folder: Some(folder.path().into()),
+            ..CudaOptions::default()
+        });
         assert_eq!(device.has_done(kernel), is_listed);
-        let outputs =
-            run_offer(&*device, MemorySpace::Device, &region, offer, &inputs, Start::Directly).unwrap();
+        let outputs = run_offer(
+            &*device,
+            MemorySpace::Device,
+            &region,
+            offer,
+            &inputs,
+            Start::Directly,
+        )
+        .unwrap();
         assert_eq!(compare::difference(&expected, &outputs[0]), None);
         device.has_done(nvrtc)
     };

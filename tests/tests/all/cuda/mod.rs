@@ -15,7 +15,9 @@ use placewise_tests::random::{Case, random_case};
 fn offers(provider: &CudaProvider, case: &Case) -> Vec<Offer> {
     let mut offers = Vec::new();
     for region in partition(case.graph.clone()) {
-        provider.offer(&region, &mut offers).unwrap_or_else(|reason| panic!("{}: {reason}", case.name));
+        provider
+            .offer(&region, &mut offers)
+            .unwrap_or_else(|reason| panic!("{}: {reason}", case.name));
     }
     offers
 }
@@ -24,10 +26,19 @@ fn offers(provider: &CudaProvider, case: &Case) -> Vec<Offer> {
 fn every_region_is_offered_and_priced_with_no_driver() {
     let provider = CudaProvider::default();
     let prior = provider.prior();
-    for case in (0..200).map(random_case).chain(patterns::model_parts()).chain(patterns::edges()) {
+    for case in (0..200)
+        .map(random_case)
+        .chain(patterns::model_parts())
+        .chain(patterns::edges())
+    {
         for offer in offers(&provider, &case) {
             let time = prior.nanoseconds(&offer.work);
-            assert!(time > 0.0 && time.is_finite(), "{}, offer `{}`: {time}", case.name, offer.name);
+            assert!(
+                time > 0.0 && time.is_finite(),
+                "{}, offer `{}`: {time}",
+                case.name,
+                offer.name
+            );
         }
     }
 }
@@ -37,7 +48,10 @@ fn a_new_shape_needs_no_new_kernel() {
     let setups = |(rows, row_len)| -> BTreeSet<SetupKey> {
         let offers = offers(&CudaProvider::default(), &patterns::normalisation(rows, row_len));
         let fused = offers.iter().filter(|offer| offer.name == "kernel");
-        fused.flat_map(|offer| &offer.setups).map(|setup| setup.key).collect()
+        fused
+            .flat_map(|offer| &offer.setups)
+            .map(|setup| setup.key)
+            .collect()
     };
     // The count that the mean divides by is a literal here, so only the number of rows changes.
     for shape in [(3, 101), (40, 101), (3000, 101)] {
@@ -49,7 +63,13 @@ fn a_new_shape_needs_no_new_kernel() {
 fn tf32_is_used_only_when_asked_for_and_is_named() {
     let case = patterns::convolution(20, 12, 9, 1, 1);
     let in_tf32 = |tf32| -> Vec<_> {
-        let offers = offers(&CudaProvider::new(CudaOptions { tf32, ..CudaOptions::default() }), &case);
+        let offers = offers(
+            &CudaProvider::new(CudaOptions {
+                tf32,
+                ..CudaOptions::default()
+            }),
+            &case,
+        );
         let guarded = offers.iter().filter(|offer| offer.precision == Precision::Tf32);
         guarded.map(|offer| offer.name).collect()
     };
@@ -61,8 +81,13 @@ fn tf32_is_used_only_when_asked_for_and_is_named() {
 #[ignore = "needs NVRTC"]
 fn generated_kernels_compile() {
     let provider = CudaProvider::default();
-    let fixed = [patterns::model_parts(), patterns::edges(), cases::orderings()].into_iter().flatten();
-    let others = [cases::product(DType::F64, [9; 3], [true; 2]), cases::convolutions().remove(2)];
+    let fixed = [patterns::model_parts(), patterns::edges(), cases::orderings()]
+        .into_iter()
+        .flatten();
+    let others = [
+        cases::product(DType::F64, [9; 3], [true; 2]),
+        cases::convolutions().remove(2),
+    ];
     let mut sources = BTreeSet::new();
     for case in (0..10).map(random_case).chain(fixed).chain(others) {
         for region in partition(case.graph.clone()) {
@@ -79,8 +104,9 @@ fn generated_kernels_compile() {
     for (source, (architecture, index)) in sources.iter().zip([(90, "i32"), (75, "i64")].into_iter().cycle())
     {
         let source = &source.replace("typedef i32 Index;", &format!("typedef {index} Index;"));
-        let cubin =
-            provider.compile(source, architecture).unwrap_or_else(|fault| panic!("{source}\n{fault}"));
+        let cubin = provider
+            .compile(source, architecture)
+            .unwrap_or_else(|fault| panic!("{source}\n{fault}"));
         assert!(cubin.starts_with(b"\x7fELF"));
     }
 }

@@ -50,18 +50,37 @@ fn a_warm_call_allocates_only_its_output() {
         let now_ns = AtomicU64::new(0);
         let builder = Engine::builder().internal_clock(move || now_ns.fetch_add(tick_ns, Relaxed));
         let engine = builder.devices("cpu").build().unwrap();
-        let (function, tensors) = (engine.compile(&programs::axpy()).unwrap(), programs::axpy_inputs(0, 1));
+        let (function, tensors) = (
+            engine.compile(&programs::axpy()).unwrap(),
+            programs::axpy_inputs(0, 1),
+        );
         let inputs = views(&tensors);
         let counts = allocations(&engine, 2000, || drop(function.run(&inputs).unwrap()));
-        assert_eq!(counts, [1].into(), "with {tick_ns} ns between readings of the clock");
+        assert_eq!(
+            counts,
+            [1].into(),
+            "with {tick_ns} ns between readings of the clock"
+        );
     }
 }
 
 #[test]
 fn a_warm_call_into_a_buffer_allocates_nothing() {
     let engine = Engine::builder().devices("cpu").frozen(true).build().unwrap();
-    let (function, x) = (engine.compile(&programs::layers(3, WIDTH)).unwrap(), floats(0, &[2, WIDTH]));
+    let (function, x) = (
+        engine.compile(&programs::layers(3, WIDTH)).unwrap(),
+        floats(0, &[2, WIDTH]),
+    );
     let mut y = [0.0f32; 2 * WIDTH];
-    let call = || drop(function.call().input("x", &x).output_into("y", &mut y).run().unwrap());
+    let call = || {
+        drop(
+            function
+                .call()
+                .input("x", &x)
+                .output_into("y", &mut y)
+                .run()
+                .unwrap(),
+        )
+    };
     assert_eq!(allocations(&engine, 300, call), [0].into());
 }

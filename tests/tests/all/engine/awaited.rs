@@ -13,7 +13,10 @@ fn an_awaited_call_can_leave_its_output_on_the_device_to_be_read_back() {
     let expected = reference(&program, &x);
     let function = frozen_beside(&Simulated::default()).compile(&program).unwrap();
     let [x] = x.map(Arc::new);
-    assert_are(&pollster::block_on(function.run_async([x.clone()])).unwrap(), &expected);
+    assert_are(
+        &pollster::block_on(function.run_async([x.clone()])).unwrap(),
+        &expected,
+    );
 
     let pending = function.run_async_with([x], |call| call.keep_on(0, "sim"));
     let kept = Arc::new(pollster::block_on(pending).unwrap().take(0).unwrap());
@@ -33,7 +36,11 @@ fn an_awaited_call_gives_its_error() {
 #[test]
 fn an_engine_on_the_callers_pool_can_be_called_from_inside_it() {
     let pool = Arc::new(rayon::ThreadPoolBuilder::new().num_threads(2).build().unwrap());
-    let engine = Engine::builder().devices("cpu").rayon_pool(pool.clone()).build().unwrap();
+    let engine = Engine::builder()
+        .devices("cpu")
+        .rayon_pool(pool.clone())
+        .build()
+        .unwrap();
     let (function, calls) = (engine.compile(&programs::axpy()).unwrap(), AtomicUsize::new(0));
     pool.broadcast(|thread| {
         run_and_compare(&function, &programs::axpy_inputs(thread.index() as u64, 20_000));

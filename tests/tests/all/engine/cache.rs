@@ -7,7 +7,12 @@ use super::programs::{self, WIDTH};
 use super::*;
 
 fn preparing(counters: Counters) -> [u64; 4] {
-    [counters.plans_solved, counters.plans_widened, counters.regions_prepared, counters.setups_done]
+    [
+        counters.plans_solved,
+        counters.plans_widened,
+        counters.regions_prepared,
+        counters.setups_done,
+    ]
 }
 
 #[test]
@@ -28,7 +33,10 @@ fn a_scalar_argument_never_replans() {
     let engine = Engine::builder().devices("cpu").frozen(true).build().unwrap();
     let function = engine.compile(&programs::axpy()).unwrap();
     (0..10).for_each(|seed| drop(run_and_compare(&function, &programs::axpy_inputs(seed, 2))));
-    assert_eq!((engine.counters().plans_solved, engine.counters().regions_prepared), (1, 1));
+    assert_eq!(
+        (engine.counters().plans_solved, engine.counters().regions_prepared),
+        (1, 1)
+    );
 }
 
 #[test]
@@ -42,12 +50,21 @@ fn a_thousand_shapes_reuse_decisions_and_keep_the_cache_and_memory_bounded() {
     let function = engine.compile(&builder.finish().unwrap()).unwrap();
     let mut sizes: Vec<_> = (2..=1001).collect();
     fastrand::Rng::with_seed(1).shuffle(&mut sizes);
-    sizes.into_iter().for_each(|n| drop(run_and_compare(&function, &[floats(0, &[n])])));
+    sizes
+        .into_iter()
+        .for_each(|n| drop(run_and_compare(&function, &[floats(0, &[n])])));
     let (counters, largest_call) = (engine.counters(), 2 * 4096);
     assert_eq!(counters.plans_cached, 16);
-    assert!(counters.plans_solved <= 12 && counters.plans_widened >= 988, "{counters:?}");
+    assert!(
+        counters.plans_solved <= 12 && counters.plans_widened >= 988,
+        "{counters:?}"
+    );
     assert_eq!(device.counters().compiles, 1);
-    assert!(device.counters().peak_bytes <= 3 * largest_call, "{:?}", device.counters());
+    assert!(
+        device.counters().peak_bytes <= 3 * largest_call,
+        "{:?}",
+        device.counters()
+    );
 }
 
 #[test]
@@ -57,15 +74,25 @@ fn a_failed_guard_can_be_read() {
     let reason = |x: Input<'_>| function.run(&[x]).map(|_| function.last_miss().unwrap()).unwrap();
     let (small, large) = (floats(0, &[2, WIDTH]), floats(0, &[5, WIDTH]));
     assert_eq!(reason(small.view().unwrap().into()), "there was no plan yet");
-    assert_eq!(reason(large.view().unwrap().into()), "input \"x\" has shape [5, 8], not [2, 8]");
+    assert_eq!(
+        reason(large.view().unwrap().into()),
+        "input \"x\" has shape [5, 8], not [2, 8]"
+    );
     assert_eq!(
         reason(large.view().unwrap().column_major().into()),
         "input \"x\" has strides [1, 5], not [8, 1]"
     );
     reason((&large).into());
-    assert_eq!(large.residency(), ["cpu"], "a frozen call leaves its inputs alone");
+    assert_eq!(
+        large.residency(),
+        ["cpu"],
+        "a frozen call leaves its inputs alone"
+    );
     engine.upload(&large, "sim").unwrap();
-    assert_eq!(reason((&large).into()), "input \"x\" is on cpu and sim:0, not on cpu");
+    assert_eq!(
+        reason((&large).into()),
+        "input \"x\" is on cpu and sim:0, not on cpu"
+    );
 }
 
 #[test]
@@ -80,7 +107,10 @@ fn a_prepared_range_needs_no_solving_or_compiling() {
     for n in [2, 3, 9, 23, 64, 99, 100] {
         run_and_compare(&function, &[floats(0, &[n, WIDTH])]);
     }
-    assert_eq!((engine.counters().plans_solved, device.counters().compiles), prepared);
+    assert_eq!(
+        (engine.counters().plans_solved, device.counters().compiles),
+        prepared
+    );
 }
 
 #[test]
@@ -110,18 +140,35 @@ fn a_captured_run_is_right_when_resident_values_move() {
         kept.push((outputs, inputs));
         kept.retain(|_| rng.u8(0..3) == 0);
     }
-    assert!(device.counters().captures > 1 && device.counters().replays > 20, "{:?}", device.counters());
+    assert!(
+        device.counters().captures > 1 && device.counters().replays > 20,
+        "{:?}",
+        device.counters()
+    );
 }
 
 #[test]
 fn a_mixed_plan_captures_each_run_of_device_regions() {
     let device = Simulated::default();
-    let options = placewise::CompileOptions::new().pin("*_6", "cpu").pin("*_7", "cpu").pin("*_8", "cpu");
-    let function = frozen_beside(&device).compile_with(&programs::layers(5, WIDTH), options).unwrap();
+    let options = placewise::CompileOptions::new()
+        .pin("*_6", "cpu")
+        .pin("*_7", "cpu")
+        .pin("*_8", "cpu");
+    let function = frozen_beside(&device)
+        .compile_with(&programs::layers(5, WIDTH), options)
+        .unwrap();
     let inputs = [floats(0, &[4, WIDTH])];
     (0..3).for_each(|_| drop(run_and_compare(&function, &inputs)));
-    let plan = function.call().input(0, inputs[0].view().unwrap()).plan().unwrap();
-    let steps: Vec<_> = plan.steps.iter().map(|step| (step.device.as_str(), step.span)).collect();
+    let plan = function
+        .call()
+        .input(0, inputs[0].view().unwrap())
+        .plan()
+        .unwrap();
+    let steps: Vec<_> = plan
+        .steps
+        .iter()
+        .map(|step| (step.device.as_str(), step.span))
+        .collect();
     assert_eq!(steps, [("sim:0", 2), ("cpu", 1), ("sim:0", 2)]);
     assert_eq!((device.counters().captures, device.counters().replays), (2, 4));
 }

@@ -14,7 +14,11 @@ use super::*;
 fn random_programs_are_right_wherever_their_regions_are_placed() {
     let mut mixed = 0;
     for seed in 0..40 {
-        let function = beside(&choosy(seed)).build().unwrap().compile(&programs::random(seed)).unwrap();
+        let function = beside(&choosy(seed))
+            .build()
+            .unwrap()
+            .compile(&programs::random(seed))
+            .unwrap();
         for (call, n) in [5, 5, 5, 6, 1, 5].into_iter().enumerate() {
             let outputs = run_and_compare(&function, &programs::random_inputs(seed + call as u64, n));
             mixed += usize::from(call == 0 && devices(&outputs).len() == 2);
@@ -26,15 +30,24 @@ fn random_programs_are_right_wherever_their_regions_are_placed() {
 #[test]
 fn every_optimization_level_gives_the_same_results() {
     let kinds = |level| {
-        let engine = Engine::builder().devices("cpu").optimization(level).build().unwrap();
-        let (function, inputs) =
-            (engine.compile(&programs::layers(2, WIDTH)).unwrap(), [floats(0, &[3, WIDTH])]);
+        let engine = Engine::builder()
+            .devices("cpu")
+            .optimization(level)
+            .build()
+            .unwrap();
+        let (function, inputs) = (
+            engine.compile(&programs::layers(2, WIDTH)).unwrap(),
+            [floats(0, &[3, WIDTH])],
+        );
         run_and_compare(&function, &inputs);
         let plan = function.call().input(0, &inputs[0]).plan().unwrap();
         plan.steps.iter().map(|step| step.kind.name()).collect::<Vec<_>>()
     };
     assert_eq!(kinds(Optimization::None), ["shared_runtime"; 6]);
-    assert_eq!((kinds(Optimization::Basic).len(), kinds(Optimization::Full).len()), (6, 2));
+    assert_eq!(
+        (kinds(Optimization::Basic).len(), kinds(Optimization::Full).len()),
+        (6, 2)
+    );
 }
 
 #[test]
@@ -45,14 +58,25 @@ fn inputs_are_read_in_any_layout() {
         let (elements, y) = (floats(1, &[200]), floats(2, &[3, WIDTH]));
         let elements = elements.as_slice::<f32>().unwrap();
         let layouts = [
-            TensorView::new(&elements[..24], &[3, WIDTH]).unwrap().column_major(),
+            TensorView::new(&elements[..24], &[3, WIDTH])
+                .unwrap()
+                .column_major(),
             TensorView::strided(elements, &[3, WIDTH], &[40, 2], 7).unwrap(),
             TensorView::strided(elements, &[3, WIDTH], &[0, -3], 150).unwrap(),
         ];
         for x in layouts {
-            let dense =
-                [x.to_tensor().unwrap(), floats(2, &[3, WIDTH]), Tensor::new(&[2.0f32], &[]).unwrap()];
-            let outputs = function.call().input("a", 2.0f32).input("y", &y).input("x", &x).run().unwrap();
+            let dense = [
+                x.to_tensor().unwrap(),
+                floats(2, &[3, WIDTH]),
+                Tensor::new(&[2.0f32], &[]).unwrap(),
+            ];
+            let outputs = function
+                .call()
+                .input("a", 2.0f32)
+                .input("y", &y)
+                .input("x", &x)
+                .run()
+                .unwrap();
             assert_are(&outputs, &reference(function.program(), &dense));
         }
     }
@@ -61,17 +85,29 @@ fn inputs_are_read_in_any_layout() {
 
 #[test]
 fn empty_inputs_give_empty_outputs() {
-    let function = frozen_beside(&Simulated::default()).compile(&programs::layers(2, WIDTH)).unwrap();
-    assert_eq!(run_and_compare(&function, &[floats(0, &[0, WIDTH])])[0].shape(), [0, WIDTH]);
+    let function = frozen_beside(&Simulated::default())
+        .compile(&programs::layers(2, WIDTH))
+        .unwrap();
+    assert_eq!(
+        run_and_compare(&function, &[floats(0, &[0, WIDTH])])[0].shape(),
+        [0, WIDTH]
+    );
 }
 
 #[test]
 fn f64_is_never_narrowed() {
     let mut builder = Program::builder();
-    let (x, step) = (builder.input("x", DType::F64, &[]).unwrap(), builder.number(DType::F64, 1e-15));
+    let (x, step) = (
+        builder.input("x", DType::F64, &[]).unwrap(),
+        builder.number(DType::F64, 1e-15),
+    );
     let sum = builder.add(x, step).unwrap();
     builder.output("sum", sum).unwrap();
-    let outputs = Engine::cpu().compile(&builder.finish().unwrap()).unwrap().run(&[1.0f64.into()]).unwrap();
+    let outputs = Engine::cpu()
+        .compile(&builder.finish().unwrap())
+        .unwrap()
+        .run(&[1.0f64.into()])
+        .unwrap();
     assert_eq!(outputs["sum"].as_slice::<f64>().unwrap(), [1.0 + 1e-15]);
 }
 
@@ -88,13 +124,20 @@ fn mistakes_in_a_call_are_refused_with_their_place() {
         (whole().input(3, &x).run(), "no input 3"),
         (whole().keep("w").run(), "no output \"w\""),
         (whole().keep("z").keep(0).run(), "two places"),
-        (whole().output_into("z", &mut short).run(), "its buffer has 3 elements"),
+        (
+            whole().output_into("z", &mut short).run(),
+            "its buffer has 3 elements",
+        ),
         (whole().output_into("z", &mut doubles).run(), "16 elements of f64"),
         (function.run(&[(&x).into(), (&taller).into(), (&a).into()]), "`y`"),
         (function.run(&[(&x).into(), (&y).into(), 1.0f64.into()]), "f64"),
         (function.run(&[(&x).into()]), "3"),
         (
-            function.run(&[Input::placeholder(DType::F32, &[2, WIDTH]), (&y).into(), (&a).into()]),
+            function.run(&[
+                Input::placeholder(DType::F32, &[2, WIDTH]),
+                (&y).into(),
+                (&a).into(),
+            ]),
             "placeholder",
         ),
     ];
@@ -116,7 +159,10 @@ fn mistakes_in_options_are_refused() {
         (Engine::builder().threads(0), "threads"),
         (Engine::builder().memory_limit("gpu0", 1), "memory limit"),
         (Engine::builder().session("{}"), "session"),
-        (beside(&Simulated::default()).internal_provider(Arc::new(Simulated::default())), "taken"),
+        (
+            beside(&Simulated::default()).internal_provider(Arc::new(Simulated::default())),
+            "taken",
+        ),
     ];
     for (builder, words) in cases {
         let error = builder.build().unwrap_err();
@@ -125,8 +171,16 @@ fn mistakes_in_options_are_refused() {
             "{error:?} lacks {words}"
         );
     }
-    let names = beside(&Simulated::default()).devices(" SIM:0 , Cpu").build().unwrap().devices();
-    assert!(names.iter().any(|device| device.name == "sim:0" && device.info.is_some()));
+    let names = beside(&Simulated::default())
+        .devices(" SIM:0 , Cpu")
+        .build()
+        .unwrap()
+        .devices();
+    assert!(
+        names
+            .iter()
+            .any(|device| device.name == "sim:0" && device.info.is_some())
+    );
 }
 
 #[test]
@@ -136,8 +190,10 @@ fn an_index_out_of_range_names_its_node_and_leaves_the_buffer_alone() {
         let function = engine.compile(&programs::lookup()).unwrap();
         let (table, mut buffer) = (floats(0, &[4, WIDTH]), [7.0f32; 2 * WIDTH]);
         let mut pick = |ids: [i64; 2]| {
-            let call =
-                function.call().input("table", &table).input("ids", TensorView::new(&ids, &[2]).unwrap());
+            let call = function
+                .call()
+                .input("table", &table)
+                .input("ids", TensorView::new(&ids, &[2]).unwrap());
             call.output_into("picked", &mut buffer)
                 .run()
                 .map(|outputs| outputs.len())
@@ -145,10 +201,16 @@ fn an_index_out_of_range_names_its_node_and_leaves_the_buffer_alone() {
                 .map_err(|error| (error, buffer))
         };
         let (error, untouched) = pick([1, 4]).unwrap_err();
-        assert!(error.is_refusal() && error.to_string().contains("gather_0"), "{error}");
+        assert!(
+            error.is_refusal() && error.to_string().contains("gather_0"),
+            "{error}"
+        );
         assert_eq!(untouched, [7.0; 2 * WIDTH]);
         let (left, written) = pick([0, 1]).unwrap();
-        assert_eq!((left, &written[..]), (0, &table.as_slice::<f32>().unwrap()[..2 * WIDTH]));
+        assert_eq!(
+            (left, &written[..]),
+            (0, &table.as_slice::<f32>().unwrap()[..2 * WIDTH])
+        );
         assert_eq!(engine.counters().fallbacks, 0);
     }
 }
@@ -160,7 +222,11 @@ fn outputs_go_into_the_callers_buffers() {
         let inputs = programs::random_inputs(seed, 3);
         let (mut p, mut r) = ([0.0f32; 3 * WIDTH], [0.0f32; 3 * WIDTH]);
         let call = function.call().input("a", &inputs[0]).input("b", &inputs[1]);
-        let outputs = call.output_into("p", &mut p).output_into("r", &mut r).run().unwrap();
+        let outputs = call
+            .output_into("p", &mut p)
+            .output_into("r", &mut r)
+            .run()
+            .unwrap();
         let expected = reference(function.program(), &inputs);
         assert_eq!(outputs.iter().map(|(name, _)| name).collect::<Vec<_>>(), ["q"]);
         assert_is(&outputs["q"], &expected[1]);
@@ -172,25 +238,43 @@ fn outputs_go_into_the_callers_buffers() {
 #[test]
 fn an_intermediate_value_is_compiled_without_the_work_after_it() {
     let options = CompileOptions::new().outputs(["tanh_2"]);
-    let function = Engine::cpu().compile_with(&programs::layers(3, WIDTH), options).unwrap();
+    let function = Engine::cpu()
+        .compile_with(&programs::layers(3, WIDTH), options)
+        .unwrap();
     let inputs = [floats(0, &[2, WIDTH])];
     assert_is(
         &function.run(&views(&inputs)).unwrap()["tanh_2"],
         &reference(&programs::layers(1, WIDTH), &inputs)[0],
     );
-    assert_eq!(function.call().input(0, &inputs[0]).plan().unwrap().steps.len(), 1);
+    assert_eq!(
+        function.call().input(0, &inputs[0]).plan().unwrap().steps.len(),
+        1
+    );
 }
 
 #[test]
 fn replacing_a_parameter_uploads_that_one_alone() {
     let device = Simulated::default();
-    let mut function = frozen_beside(&device).compile(&programs::layers(3, WIDTH)).unwrap();
+    let mut function = frozen_beside(&device)
+        .compile(&programs::layers(3, WIDTH))
+        .unwrap();
     let inputs = [floats(0, &[2, WIDTH])];
-    let before = run_and_compare(&function, &inputs)[0].as_slice::<f32>().unwrap().to_vec();
+    let before = run_and_compare(&function, &inputs)[0]
+        .as_slice::<f32>()
+        .unwrap()
+        .to_vec();
     let uploaded = device.counters().uploaded_bytes;
-    function.set_parameter("w1", &floats(99, &[WIDTH, WIDTH]).view().unwrap()).unwrap();
-    assert_ne!(run_and_compare(&function, &inputs)[0].as_slice::<f32>().unwrap(), before);
-    assert_eq!(device.counters().uploaded_bytes - uploaded, (WIDTH * WIDTH + 2 * WIDTH) * 4);
+    function
+        .set_parameter("w1", &floats(99, &[WIDTH, WIDTH]).view().unwrap())
+        .unwrap();
+    assert_ne!(
+        run_and_compare(&function, &inputs)[0].as_slice::<f32>().unwrap(),
+        before
+    );
+    assert_eq!(
+        device.counters().uploaded_bytes - uploaded,
+        (WIDTH * WIDTH + 2 * WIDTH) * 4
+    );
     assert_eq!(function.last_miss().unwrap(), "a parameter was replaced");
 }
 
@@ -198,11 +282,17 @@ fn replacing_a_parameter_uploads_that_one_alone() {
 fn programs_share_uploaded_weights() {
     let (device, program) = (Simulated::default(), programs::layers(3, WIDTH));
     let engine = frozen_beside(&device);
-    let functions = [engine.compile(&program).unwrap(), engine.compile(&program).unwrap()];
+    let functions = [
+        engine.compile(&program).unwrap(),
+        engine.compile(&program).unwrap(),
+    ];
     for (function, n) in functions.iter().zip([1, 50]) {
         run_and_compare(function, &[floats(0, &[n, WIDTH])]);
     }
-    assert_eq!(device.counters().uploaded_bytes, (3 * WIDTH * WIDTH + 51 * WIDTH) * 4);
+    assert_eq!(
+        device.counters().uploaded_bytes,
+        (3 * WIDTH * WIDTH + 51 * WIDTH) * 4
+    );
 }
 
 #[test]
@@ -240,7 +330,11 @@ fn independent_regions_run_side_by_side() {
             .unwrap();
         let input = operands.input::<f32>(0)?;
         operands.output::<f32>(0)?.copy_from_slice(input);
-        if wait.timed_out() { Err("it ran alone".into()) } else { Ok(()) }
+        if wait.timed_out() {
+            Err("it ran alone".into())
+        } else {
+            Ok(())
+        }
     });
     let operator =
         placewise::Operator::new("Meet").with(meet.with_cost(|_| placewise::Cost::execution(1_000_000)));
@@ -252,27 +346,48 @@ fn independent_regions_run_side_by_side() {
     });
     let difference = builder.sub(branches[0], branches[1]).unwrap();
     builder.output("difference", difference).unwrap();
-    let engine = Engine::builder().devices("cpu").threads(2).concurrent_regions(2).build().unwrap();
-    let outputs =
-        engine.compile(&builder.finish().unwrap()).unwrap().run(&[1.0f32.into(), 5.0f32.into()]).unwrap();
+    let engine = Engine::builder()
+        .devices("cpu")
+        .threads(2)
+        .concurrent_regions(2)
+        .build()
+        .unwrap();
+    let outputs = engine
+        .compile(&builder.finish().unwrap())
+        .unwrap()
+        .run(&[1.0f32.into(), 5.0f32.into()])
+        .unwrap();
     assert_eq!(outputs[0].as_slice::<f32>().unwrap(), [4.0]);
 }
 
 #[test]
 fn a_cancelled_or_late_call_changes_no_state() {
-    let function = frozen_beside(&Simulated::default()).compile(&programs::axpy()).unwrap();
+    let function = frozen_beside(&Simulated::default())
+        .compile(&programs::axpy())
+        .unwrap();
     let [mut x, y, a] = programs::axpy_inputs(0, 2);
     let cancellation = Cancellation::new();
     let mut step = |cancellation: &Cancellation, deadline| {
-        let call = function.call().state("x", "z", &mut x).input("y", &y).input("a", &a);
-        let outcome =
-            call.cancellation(cancellation).deadline(deadline).run().map(drop).map_err(|error| error.kind());
+        let call = function
+            .call()
+            .state("x", "z", &mut x)
+            .input("y", &y)
+            .input("a", &a);
+        let outcome = call
+            .cancellation(cancellation)
+            .deadline(deadline)
+            .run()
+            .map(drop)
+            .map_err(|error| error.kind());
         (outcome, x.as_slice::<f32>().unwrap().to_vec())
     };
     let later = Instant::now() + std::time::Duration::from_secs(600);
     let (outcome, stepped) = step(&cancellation, later);
     assert_eq!(outcome, Ok(()));
-    assert_eq!(step(&cancellation, Instant::now()), (Err(ErrorKind::DeadlineExceeded), stepped.clone()));
+    assert_eq!(
+        step(&cancellation, Instant::now()),
+        (Err(ErrorKind::DeadlineExceeded), stepped.clone())
+    );
     cancellation.cancel();
     assert_eq!(step(&cancellation, later), (Err(ErrorKind::Cancelled), stepped));
 }
@@ -287,5 +402,12 @@ fn a_long_chain_needs_no_deep_stack() {
             .iter()
             .all(|y| y.abs() < 1.0)
     };
-    assert!(std::thread::Builder::new().stack_size(256 << 10).spawn(run).unwrap().join().unwrap());
+    assert!(
+        std::thread::Builder::new()
+            .stack_size(256 << 10)
+            .spawn(run)
+            .unwrap()
+            .join()
+            .unwrap()
+    );
 }

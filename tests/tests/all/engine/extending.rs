@@ -23,19 +23,29 @@ impl Provider for Adder {
 
     fn offer(&self, region: &RegionView) -> Result<Cost, String> {
         let adds = region.nodes().len() == 1 && region.nodes().all(|node| node.operation() == "add");
-        if adds { Ok(Cost::execution(1)) } else { Err("it only adds".into()) }
+        if adds {
+            Ok(Cost::execution(1))
+        } else {
+            Err("it only adds".into())
+        }
     }
 
     fn prepare(&self, region: &RegionView) -> Result<Kernel<Vec<f32>>, ProviderError> {
         let operands = region.nodes().flat_map(|node| node.operands()).map(|operand| {
-            let input = region.inputs().position(|input| input.id() == operand.value().id()).unwrap();
+            let input = region
+                .inputs()
+                .position(|input| input.id() == operand.value().id())
+                .unwrap();
             (input, operand.positions().collect::<Vec<_>>())
         });
         let (operands, error): (Vec<_>, _) = (operands.collect(), self.error);
         Ok(Box::new(move |inputs, outputs| {
             for at in 0..operands[0].1.len() {
                 outputs[0][at] = error
-                    + operands.iter().map(|(input, positions)| inputs[*input][positions[at]]).sum::<f32>();
+                    + operands
+                        .iter()
+                        .map(|(input, positions)| inputs[*input][positions[at]])
+                        .sum::<f32>();
             }
             Ok(())
         }))
@@ -58,13 +68,21 @@ impl Provider for Adder {
 
 #[test]
 fn a_provider_from_another_crate_runs_the_regions_that_it_offers_for() {
-    let builder =
-        Engine::builder().provider(Adder { error: 0.0 }).devices("adder").optimization(Optimization::Basic);
+    let builder = Engine::builder()
+        .provider(Adder { error: 0.0 })
+        .devices("adder")
+        .optimization(Optimization::Basic);
     let engine = builder.build().unwrap();
-    let outputs = run_and_compare(&engine.compile(&programs::axpy()).unwrap(), &programs::axpy_inputs(0, 3));
+    let outputs = run_and_compare(
+        &engine.compile(&programs::axpy()).unwrap(),
+        &programs::axpy_inputs(0, 3),
+    );
     assert_eq!(devices(&outputs), ["cpu", "adder:0"]);
     for seed in 0..10 {
-        run_and_compare(&engine.compile(&programs::random(seed)).unwrap(), &programs::random_inputs(seed, 3));
+        run_and_compare(
+            &engine.compile(&programs::random(seed)).unwrap(),
+            &programs::random_inputs(seed, 3),
+        );
     }
 }
 
@@ -82,7 +100,9 @@ pub fn around(operator: &Operator) -> Program {
     let mut builder = Program::builder();
     let x = builder.input("x", DType::F32, &["n".into()]).unwrap();
     let before = builder.neg(x).unwrap();
-    let own = builder.apply(operator, &[before], &[(DType::F32, &["n".into()])]).unwrap()[0];
+    let own = builder
+        .apply(operator, &[before], &[(DType::F32, &["n".into()])])
+        .unwrap()[0];
     let after = builder.neg(own).unwrap();
     builder.output("y", after).unwrap();
     builder.finish().unwrap()
@@ -94,26 +114,51 @@ fn the_cheapest_implementation_whose_guards_hold_runs_beside_built_in_regions() 
     let operator = Operator::new("Mark")
         .with(marking("general", 1.0, 3_000_000))
         .with(
-            marking("even", 2.0, 2_000_000)
-                .with_guard("the length is even", |operands| operands.input_shape(0)[0] % 2 == 0),
+            marking("even", 2.0, 2_000_000).with_guard("the length is even", |operands| {
+                operands.input_shape(0)[0] % 2 == 0
+            }),
         )
         .with(marking("sorted", 3.0, 1_000_000).assuming(&fact));
     let engine = frozen_beside(&Simulated::default());
     let function = engine.compile(&around(&operator)).unwrap();
-    let mark = |n| -function.run(&views(&[floats(0, &[n])])).unwrap()[0].as_slice::<f32>().unwrap()[0];
+    let mark = |n| {
+        -function.run(&views(&[floats(0, &[n])])).unwrap()[0]
+            .as_slice::<f32>()
+            .unwrap()[0]
+    };
     assert_eq!([mark(400), mark(401)], [3.0, 3.0]);
     fact.set_revision(1);
     assert_eq!(mark(401), 1.0);
-    assert_eq!(function.last_miss().unwrap(), "the fact \"is sorted\" has changed");
-    assert_eq!(mark(400), 2.0);
-    let plan = function.call().input(0, floats(0, &[401]).view().unwrap()).plan().unwrap();
     assert_eq!(
-        plan.steps.iter().map(|step| step.device.as_str()).collect::<Vec<_>>(),
+        function.last_miss().unwrap(),
+        "the fact \"is sorted\" has changed"
+    );
+    assert_eq!(mark(400), 2.0);
+    let plan = function
+        .call()
+        .input(0, floats(0, &[401]).view().unwrap())
+        .plan()
+        .unwrap();
+    assert_eq!(
+        plan.steps
+            .iter()
+            .map(|step| step.device.as_str())
+            .collect::<Vec<_>>(),
         ["sim:0", "cpu", "sim:0"]
     );
-    let reasons: Vec<_> =
-        plan.problem.candidates().iter().filter_map(|candidate| candidate.ruled_out.as_deref()).collect();
-    assert_eq!(reasons, ["a guard failed: the length is even", "the fact \"is sorted\" has changed"]);
+    let reasons: Vec<_> = plan
+        .problem
+        .candidates()
+        .iter()
+        .filter_map(|candidate| candidate.ruled_out.as_deref())
+        .collect();
+    assert_eq!(
+        reasons,
+        [
+            "a guard failed: the length is even",
+            "the fact \"is sorted\" has changed"
+        ]
+    );
     let solved = engine.counters().plans_solved;
     fact.set_revision(0);
     assert_eq!((mark(400), engine.counters().plans_solved), (3.0, solved));
@@ -127,12 +172,17 @@ fn an_operator_that_fails_or_panics_leaves_the_engine_whole() {
         _ => Ok(()),
     });
     let device = Simulated::default();
-    let function = frozen_beside(&device).compile(&around(&Operator::new("Moody").with(moody))).unwrap();
+    let function = frozen_beside(&device)
+        .compile(&around(&Operator::new("Moody").with(moody)))
+        .unwrap();
     let run = |x: f32| function.run(&views(&[Tensor::new(&[x; 400], &[400]).unwrap()]));
     let error = run(1.0).unwrap_err();
     assert_eq!(
         (error.kind(), &*error.to_string()),
-        (ErrorKind::DeviceFailed, "cpu: moody failed at node \"moody_1\": it does not like 1")
+        (
+            ErrorKind::DeviceFailed,
+            "cpu: moody failed at node \"moody_1\": it does not like 1"
+        )
     );
     assert!(std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| run(2.0))).is_err());
     assert_eq!(run(3.0).unwrap()[0].as_slice::<f32>().unwrap(), [0.0; 400]);
@@ -143,7 +193,12 @@ fn an_operator_that_fails_or_panics_leaves_the_engine_whole() {
 #[test]
 fn an_operator_with_no_valid_implementation_is_refused() {
     let never = marking("never", 1.0, 1).with_guard("pigs fly", |_| false);
-    let function = Engine::cpu().compile(&around(&Operator::new("Mark").with(never))).unwrap();
+    let function = Engine::cpu()
+        .compile(&around(&Operator::new("Mark").with(never)))
+        .unwrap();
     let error = function.run(&views(&[floats(0, &[2])])).unwrap_err();
-    assert!(error.kind() == ErrorKind::NoPlan && error.to_string().contains("pigs fly"), "{error:?}");
+    assert!(
+        error.kind() == ErrorKind::NoPlan && error.to_string().contains("pigs fly"),
+        "{error:?}"
+    );
 }

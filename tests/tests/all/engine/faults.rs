@@ -18,7 +18,11 @@ fn faults() -> [Fault; 4] {
 }
 
 fn warnings(engine: &Engine) -> Vec<WarningKind> {
-    engine.take_warnings().iter().map(|warning| warning.kind).collect()
+    engine
+        .take_warnings()
+        .iter()
+        .map(|warning| warning.kind)
+        .collect()
 }
 
 /// Runs `calls` with a fault at each point in turn, until one run has none. Each run leaks nothing.
@@ -29,7 +33,11 @@ fn at_every_point(seed: u64, fault: &Fault, calls: impl Fn(&Engine)) -> usize {
         device.fail_at(point, fault.clone());
         calls(&engine);
         drop(engine);
-        assert_eq!(device.counters().live_bytes, 0, "seed {seed}, {fault} at point {point}");
+        assert_eq!(
+            device.counters().live_bytes,
+            0,
+            "seed {seed}, {fault} at point {point}"
+        );
         !device.is_fault_pending()
     };
     (0..).take_while(meets_fault).count()
@@ -53,17 +61,25 @@ fn with_a_fault_at_every_point_each_call_is_right_and_state_is_whole_or_lost() {
                 );
             };
             points += at_every_point(seed, &fault, |engine| {
-                let (function, mut a) =
-                    (engine.compile(&program).unwrap(), start.view().unwrap().to_tensor().unwrap());
+                let (function, mut a) = (
+                    engine.compile(&program).unwrap(),
+                    start.view().unwrap().to_tensor().unwrap(),
+                );
                 for expected in &expected {
-                    match function.call().state("a", "p", &mut a).input("b", b.view().unwrap()).run() {
+                    match function
+                        .call()
+                        .state("a", "p", &mut a)
+                        .input("b", b.view().unwrap())
+                        .run()
+                    {
                         Ok(outputs) => assert_are(&outputs, &expected[1..]),
                         Err(error) => {
                             return [error, a.as_bytes().unwrap_err()].into_iter().for_each(is_lost);
                         }
                     }
                 }
-                a.as_bytes().map_or_else(is_lost, |_| assert_is(&a, &expected[2][0]));
+                a.as_bytes()
+                    .map_or_else(is_lost, |_| assert_is(&a, &expected[2][0]));
             });
         }
     }
@@ -76,7 +92,10 @@ fn with_a_fault_at_every_point_a_loop_is_finished() {
     let expected = reference(&program, &inputs);
     for (seed, fault) in (0..).zip(faults()) {
         let run = |engine: &Engine| {
-            assert_are(&engine.compile(&program).unwrap().run(&views(&inputs)).unwrap(), &expected)
+            assert_are(
+                &engine.compile(&program).unwrap().run(&views(&inputs)).unwrap(),
+                &expected,
+            )
         };
         assert!(at_every_point(seed % 2, &fault, run) > 5);
     }
@@ -86,18 +105,29 @@ fn with_a_fault_at_every_point_a_loop_is_finished() {
 fn a_fallback_is_reported_once_and_a_device_that_keeps_failing_is_set_aside() {
     let device = Simulated::default();
     let engine = frozen_beside(&device);
-    let (function, inputs) = (engine.compile(&programs::axpy()).unwrap(), programs::axpy_inputs(0, 4));
+    let (function, inputs) = (
+        engine.compile(&programs::axpy()).unwrap(),
+        programs::axpy_inputs(0, 4),
+    );
     assert_eq!(devices(&run_and_compare(&function, &inputs)), ["sim:0"]);
     device.fail_always(Some(Fault::Failed("the launch timed out".into())));
     let outputs = run_and_compare(&function, &inputs);
     assert!(outputs.fell_back() && devices(&outputs) == ["cpu"]);
-    let [warning] = &engine.take_warnings()[..] else { panic!("one warning is due") };
-    assert!(warning.message.contains("sim:0") && warning.message.contains("timed out"), "{warning}");
+    let [warning] = &engine.take_warnings()[..] else {
+        panic!("one warning is due")
+    };
+    assert!(
+        warning.message.contains("sim:0") && warning.message.contains("timed out"),
+        "{warning}"
+    );
     (0..2).for_each(|_| assert!(run_and_compare(&function, &inputs).fell_back()));
     assert_eq!(warnings(&engine), [WarningKind::DeviceSetAside]);
     let tried = device.counters().fault_points;
     assert!(!run_and_compare(&function, &inputs).fell_back());
-    assert_eq!((device.counters().fault_points, device.counters().live_bytes), (tried, 0));
+    assert_eq!(
+        (device.counters().fault_points, device.counters().live_bytes),
+        (tried, 0)
+    );
 }
 
 #[test]
@@ -119,8 +149,15 @@ fn a_required_device_gives_an_error_and_no_fallback() {
         let device = Simulated::default();
         let engine = beside(&device).devices("sim").build().unwrap();
         device.fail_always(Some(fault.clone()));
-        let error = engine.compile(&programs::axpy()).unwrap().run(&views(&inputs)).unwrap_err();
-        assert!(!error.is_refusal() && error.to_string().contains("sim:0"), "{fault}: {error:?}");
+        let error = engine
+            .compile(&programs::axpy())
+            .unwrap()
+            .run(&views(&inputs))
+            .unwrap_err();
+        assert!(
+            !error.is_refusal() && error.to_string().contains("sim:0"),
+            "{fault}: {error:?}"
+        );
         assert_eq!(engine.counters().fallbacks, 0);
     }
 }
@@ -136,14 +173,26 @@ fn a_missing_device_is_an_error_a_warning_or_nothing_as_it_was_asked_for() {
     let error = beside(&device).devices("sim").build().unwrap_err();
     assert_eq!(
         (error.kind(), &*error.to_string()),
-        (ErrorKind::DeviceMissing, "sim:0 is not available: no driver; install it")
+        (
+            ErrorKind::DeviceMissing,
+            "sim:0 is not available: no driver; install it"
+        )
     );
     for (names, expected) in [("sim,cpu", &[WarningKind::DeviceMissing][..]), ("auto", &[])] {
         let engine = beside(&device).devices(names).build().unwrap();
-        let outputs =
-            run_and_compare(&engine.compile(&programs::axpy()).unwrap(), &programs::axpy_inputs(0, 4));
-        assert_eq!((devices(&outputs), &warnings(&engine)[..]), (vec!["cpu".to_owned()], expected));
-        let status = engine.devices().into_iter().find(|status| status.name == "sim").unwrap();
+        let outputs = run_and_compare(
+            &engine.compile(&programs::axpy()).unwrap(),
+            &programs::axpy_inputs(0, 4),
+        );
+        assert_eq!(
+            (devices(&outputs), &warnings(&engine)[..]),
+            (vec!["cpu".to_owned()], expected)
+        );
+        let status = engine
+            .devices()
+            .into_iter()
+            .find(|status| status.name == "sim")
+            .unwrap();
         assert_eq!(status.missing[0].remedy, "install it");
     }
 }
@@ -153,24 +202,54 @@ fn a_kernel_that_will_not_compile_removes_only_its_own_candidate() {
     let device = Simulated::default();
     let engine = frozen_beside(&device);
     let function = engine.compile(&programs::training_step()).unwrap();
-    let inputs = [floats(0, &[WIDTH, WIDTH]), floats(1, &[16, WIDTH]), floats(2, &[16, WIDTH])];
+    let inputs = [
+        floats(0, &[WIDTH, WIDTH]),
+        floats(1, &[16, WIDTH]),
+        floats(2, &[16, WIDTH]),
+    ];
     device.fail_at(0, Fault::Prepare("a syntax error".into()));
     assert_eq!(devices(&run_and_compare(&function, &inputs)), ["cpu", "sim:0"]);
     assert_eq!(warnings(&engine), [WarningKind::CandidateRemoved]);
-    let blockers = engine.supports(function.program(), "sim", &views(&inputs)).unwrap();
-    assert!(blockers.len() == 1 && blockers[0].reason.contains("a syntax error"), "{blockers:?}");
+    let blockers = engine
+        .supports(function.program(), "sim", &views(&inputs))
+        .unwrap();
+    assert!(
+        blockers.len() == 1 && blockers[0].reason.contains("a syntax error"),
+        "{blockers:?}"
+    );
 }
 
 #[test]
 fn a_value_whose_only_copy_is_lost_gives_a_typed_error_from_then_on() {
     let device = Simulated::default();
-    let function = frozen_beside(&device).compile(&programs::layers(1, WIDTH)).unwrap();
+    let function = frozen_beside(&device)
+        .compile(&programs::layers(1, WIDTH))
+        .unwrap();
     let x = [floats(0, &[4, WIDTH])];
-    let mut only_there = function.call().input(0, &x[0]).keep(0).run().unwrap().take(0).unwrap();
+    let mut only_there = function
+        .call()
+        .input(0, &x[0])
+        .keep(0)
+        .run()
+        .unwrap()
+        .take(0)
+        .unwrap();
     device.fail_at(0, Fault::Lost("it fell off the bus".into()));
-    assert_eq!(function.run(&[(&only_there).into()]).unwrap_err().kind(), ErrorKind::ValueLost);
-    assert_eq!(function.run(&[(&only_there).into()]).unwrap_err().kind(), ErrorKind::ValueLost);
-    assert_eq!(only_there.as_mut_slice::<f32>().unwrap_err().kind(), ErrorKind::ValueLost);
+    assert_eq!(
+        function.run(&[(&only_there).into()]).unwrap_err().kind(),
+        ErrorKind::ValueLost
+    );
+    assert_eq!(
+        function.run(&[(&only_there).into()]).unwrap_err().kind(),
+        ErrorKind::ValueLost
+    );
+    assert_eq!(
+        only_there.as_mut_slice::<f32>().unwrap_err().kind(),
+        ErrorKind::ValueLost
+    );
     assert!(only_there.residency().is_empty() && x[0].residency() == ["cpu"]);
-    assert_are(&function.run(&[(&x[0]).into()]).unwrap(), &reference(function.program(), &x));
+    assert_are(
+        &function.run(&[(&x[0]).into()]).unwrap(),
+        &reference(function.program(), &x),
+    );
 }

@@ -27,19 +27,34 @@ struct Truth {
 
 impl World {
     fn new(host_ns: u64, device_ns: u64, noise: f64, seed: u64) -> Self {
-        let (now_ns, ns_per_byte, rng) =
-            (AtomicU64::new(0), AtomicU64::new(10), Mutex::new(fastrand::Rng::with_seed(seed)));
-        Self(Arc::new(Truth { now_ns, host_ns, device_ns, ns_per_byte, noise, rng }))
+        let (now_ns, ns_per_byte, rng) = (
+            AtomicU64::new(0),
+            AtomicU64::new(10),
+            Mutex::new(fastrand::Rng::with_seed(seed)),
+        );
+        Self(Arc::new(Truth {
+            now_ns,
+            host_ns,
+            device_ns,
+            ns_per_byte,
+            noise,
+            rng,
+        }))
     }
 
     fn spend(&self, nanoseconds: u64) {
         let factor = 1.0 + self.0.noise * (self.0.rng.lock().unwrap().f64() * 2.0 - 1.0);
-        self.0.now_ns.fetch_add((nanoseconds as f64 * factor) as u64, Relaxed);
+        self.0
+            .now_ns
+            .fetch_add((nanoseconds as f64 * factor) as u64, Relaxed);
     }
 
     fn engine(&self) -> EngineBuilder {
         let world = self.clone();
-        let builder = Engine::builder().provider(self.clone()).devices("cpu,world").expected_calls(u64::MAX);
+        let builder = Engine::builder()
+            .provider(self.clone())
+            .devices("cpu,world")
+            .expected_calls(u64::MAX);
         builder.internal_clock(move || world.0.now_ns.load(Relaxed))
     }
 
@@ -59,7 +74,9 @@ impl World {
             .with(on_device.with_cost(move |_| Cost::execution(device_ns)));
         let mut builder = Program::builder();
         let x = builder.input("x", DType::F32, &[ELEMENTS.into()]).unwrap();
-        let y = builder.apply(&operator, &[x], &[(DType::F32, &[ELEMENTS.into()])]).unwrap()[0];
+        let y = builder
+            .apply(&operator, &[x], &[(DType::F32, &[ELEMENTS.into()])])
+            .unwrap()[0];
         builder.output("y", y).unwrap();
         builder.finish().unwrap()
     }
@@ -105,7 +122,9 @@ impl Provider for World {
 /// Whether each of some calls ran on the device.
 fn history(function: &Function, calls: usize) -> Vec<bool> {
     let x = [floats(0, &[ELEMENTS])];
-    (0..calls).map(|_| devices(&function.run(&views(&x)).unwrap()) == ["world:0"]).collect()
+    (0..calls)
+        .map(|_| devices(&function.run(&views(&x)).unwrap()) == ["world:0"])
+        .collect()
 }
 
 const MS: u64 = 1_000_000;
@@ -113,7 +132,12 @@ const MS: u64 = 1_000_000;
 #[test]
 fn an_estimate_that_is_wrong_by_ten_times_is_corrected_within_fifty_calls() {
     // The true times on the host and the device, then the stated ones.
-    let cases = [(3, 10, 3, 1), (30, 10, 3, 10), (30, 10, 30, 100), (10, 30, 100, 30)];
+    let cases = [
+        (3, 10, 3, 1),
+        (30, 10, 3, 10),
+        (30, 10, 30, 100),
+        (10, 30, 100, 30),
+    ];
     for (host, device, stated_host, stated_device) in cases {
         let world = World::new(host * MS, device * MS, 0.05, 1);
         let function = world
@@ -125,7 +149,9 @@ fn an_estimate_that_is_wrong_by_ten_times_is_corrected_within_fifty_calls() {
         let history = history(&function, 80);
         assert_ne!(history[0], device < host, "the estimates should mislead");
         assert!(
-            history[50..].iter().all(|&on_device| on_device == (device < host)),
+            history[50..]
+                .iter()
+                .all(|&on_device| on_device == (device < host)),
             "{host}, {device}: {history:?}"
         );
     }
@@ -135,11 +161,19 @@ fn an_estimate_that_is_wrong_by_ten_times_is_corrected_within_fifty_calls() {
 fn noise_causes_no_flapping() {
     for seed in 0..5 {
         let world = World::new(10 * MS, 10 * MS, 0.2, seed);
-        let function = world.engine().build().unwrap().compile(&world.program(10 * MS, 10 * MS)).unwrap();
+        let function = world
+            .engine()
+            .build()
+            .unwrap()
+            .compile(&world.program(10 * MS, 10 * MS))
+            .unwrap();
         let history = history(&function, 1000);
         let switches = history.windows(2).filter(|pair| pair[0] != pair[1]).count();
         let on_device = history.iter().filter(|&&on_device| on_device).count();
-        assert!(switches <= 6, "seed {seed}: {switches} switches, and {on_device} calls on the device");
+        assert!(
+            switches <= 6,
+            "seed {seed}: {switches} switches, and {on_device} calls on the device"
+        );
     }
 }
 
@@ -151,7 +185,11 @@ fn halving_a_links_bandwidth_moves_the_crossover() {
     let function = world.engine().build().unwrap().compile(&program).unwrap();
     assert_eq!(history(&function, 200).last(), Some(&true));
     world.0.ns_per_byte.store(20, Relaxed);
-    assert_eq!(history(&function, 400).last(), Some(&false), "timed calls should find the slower link");
+    assert_eq!(
+        history(&function, 400).last(),
+        Some(&false),
+        "timed calls should find the slower link"
+    );
     assert_eq!(
         history(&world.engine().build().unwrap().compile(&program).unwrap(), 1),
         [false],
@@ -177,7 +215,10 @@ fn what_was_learned_is_restored_and_a_frozen_engine_learns_nothing() {
 /// A device that takes this long to start.
 fn slow_to_start(start_ns: f64) -> Simulated {
     let mut settings = Settings::default();
-    settings.profile.families.insert("start".into(), Rates::new(start_ns, 0.0));
+    settings
+        .profile
+        .families
+        .insert("start".into(), Rates::new(start_ns, 0.0));
     Simulated::new(settings)
 }
 
@@ -189,7 +230,11 @@ fn lazily(device: &Simulated) -> EngineBuilder {
 fn a_small_one_shot_run_never_starts_a_device() {
     let device = slow_to_start(2e8);
     for builder in [lazily(&device), lazily(&device).expected_calls(1)] {
-        let function = builder.build().unwrap().compile(&programs::layers(2, WIDTH)).unwrap();
+        let function = builder
+            .build()
+            .unwrap()
+            .compile(&programs::layers(2, WIDTH))
+            .unwrap();
         run_and_compare(&function, &[floats(0, &[64, WIDTH])]);
     }
     assert_eq!(device.counters().starts, 0);
@@ -211,11 +256,20 @@ fn calls_until_on_device(function: &Function) -> usize {
 #[test]
 fn the_first_call_runs_on_what_is_ready_while_the_device_is_prepared() {
     let engine = lazily(&slow_to_start(2e8)).expected_calls(u64::MAX);
-    let compile =
-        |builder: EngineBuilder| builder.build().unwrap().compile(&programs::layers(2, WIDTH)).unwrap();
+    let compile = |builder: EngineBuilder| {
+        builder
+            .build()
+            .unwrap()
+            .compile(&programs::layers(2, WIDTH))
+            .unwrap()
+    };
     assert!(calls_until_on_device(&compile(engine.clone())) > 0);
     assert_eq!(
-        calls_until_on_device(&compile(lazily(&slow_to_start(2e8)).expected_calls(u64::MAX).tiering(false))),
+        calls_until_on_device(&compile(
+            lazily(&slow_to_start(2e8))
+                .expected_calls(u64::MAX)
+                .tiering(false)
+        )),
         0
     );
 }
@@ -230,5 +284,8 @@ fn a_device_is_started_once_the_calls_so_far_would_have_repaid_it() {
         .build()
         .unwrap();
     let calls = calls_until_on_device(&engine.compile(&programs::layers(2, WIDTH)).unwrap());
-    assert!((100..2000).contains(&calls), "the device was started after {calls} calls");
+    assert!(
+        (100..2000).contains(&calls),
+        "the device was started after {calls} calls"
+    );
 }

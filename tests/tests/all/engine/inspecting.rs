@@ -9,19 +9,31 @@ use super::programs::{self, WIDTH};
 use super::*;
 
 fn plan(function: &Function, rows: usize) -> placewise::Result<Plan> {
-    function.call().input(0, Input::placeholder(DType::F32, &[rows, WIDTH])).plan()
+    function
+        .call()
+        .input(0, Input::placeholder(DType::F32, &[rows, WIDTH]))
+        .plan()
 }
 
 fn places(plan: &Plan) -> Vec<&str> {
-    plan.steps.iter().flat_map(|step| std::iter::repeat_n(step.device.as_str(), step.span as usize)).collect()
+    plan.steps
+        .iter()
+        .flat_map(|step| std::iter::repeat_n(step.device.as_str(), step.span as usize))
+        .collect()
 }
 
 /// A device that takes everything but the second layer.
 fn all_but_the_second() -> Simulated {
     let takes = |region: &placewise_program::region::Region| {
-        region.sources().iter().all(|&source| &*region.graph[source].name != "matmul_3")
+        region
+            .sources()
+            .iter()
+            .all(|&source| &*region.graph[source].name != "matmul_3")
     };
-    Simulated::new(Settings { supports: Arc::new(takes), ..Settings::default() })
+    Simulated::new(Settings {
+        supports: Arc::new(takes),
+        ..Settings::default()
+    })
 }
 
 #[test]
@@ -33,19 +45,38 @@ fn a_plan_is_made_without_running_and_says_what_it_chose_from() {
     check(&Plan::from_json(plan.to_json()).unwrap()).unwrap();
     assert_eq!(places(&plan), ["sim:0", "cpu", "sim:0"]);
     let second = &plan.problem.regions()[1];
-    assert_eq!((&*second.name, second.operators.len(), second.unsupported.len()), ("matmul_3", 3, 1));
+    assert_eq!(
+        (&*second.name, second.operators.len(), second.unsupported.len()),
+        ("matmul_3", 3, 1)
+    );
     let guards = &plan.problem[plan.steps[0].candidate].guards;
-    assert!(guards.iter().any(|guard| guard.guard == Guard::ElementType { input: 0, name: "f32".into() }));
-    let blockers = engine.supports(&program, "sim", &[Input::placeholder(DType::F32, &[4, WIDTH])]).unwrap();
+    assert!(guards.iter().any(|guard| guard.guard
+        == Guard::ElementType {
+            input: 0,
+            name: "f32".into()
+        }));
+    let blockers = engine
+        .supports(&program, "sim", &[Input::placeholder(DType::F32, &[4, WIDTH])])
+        .unwrap();
     assert_eq!(blockers[0].operators, ["matmul_3", "mul_4", "tanh_5"]);
-    assert_eq!((device.counters().prepares, device.counters().allocations), (0, 0));
+    assert_eq!(
+        (device.counters().prepares, device.counters().allocations),
+        (0, 0)
+    );
 }
 
 #[test]
 fn a_recorded_call_has_measured_times_and_a_timeline() {
-    let function = frozen_beside(&all_but_the_second()).compile(&programs::layers(3, WIDTH)).unwrap();
+    let function = frozen_beside(&all_but_the_second())
+        .compile(&programs::layers(3, WIDTH))
+        .unwrap();
     let x = floats(0, &[64, WIDTH]);
-    let outputs = function.call().input(0, x.view().unwrap()).record().run().unwrap();
+    let outputs = function
+        .call()
+        .input(0, x.view().unwrap())
+        .record()
+        .run()
+        .unwrap();
     let (plan, timeline) = (outputs.plan().unwrap(), outputs.timeline());
     check(plan).unwrap();
     let parts = plan
@@ -57,16 +88,39 @@ fn a_recorded_call_has_measured_times_and_a_timeline() {
     assert!(parts.iter().all(|&ns| ns > 0) && parts.iter().sum::<u64>() <= plan.measured_ns.unwrap());
     use EventKind::{Prepare, Step, Transfer};
     let kinds: Vec<_> = timeline.iter().map(|event| event.kind).collect();
-    assert_eq!(kinds, [EventKind::Plan, Prepare, Transfer, Step, Transfer, Step, Transfer, Step, Transfer]);
-    assert!(timeline.windows(2).all(|pair| pair[0].start_ns + pair[0].duration_ns <= pair[1].start_ns));
-    assert_eq!((&*timeline[8].name, timeline[8].bytes), ("download y", 64 * 8 * 4));
+    assert_eq!(
+        kinds,
+        [
+            EventKind::Plan,
+            Prepare,
+            Transfer,
+            Step,
+            Transfer,
+            Step,
+            Transfer,
+            Step,
+            Transfer
+        ]
+    );
+    assert!(
+        timeline
+            .windows(2)
+            .all(|pair| pair[0].start_ns + pair[0].duration_ns <= pair[1].start_ns)
+    );
+    assert_eq!(
+        (&*timeline[8].name, timeline[8].bytes),
+        ("download y", 64 * 8 * 4)
+    );
 }
 
 #[test]
 fn pins_are_honoured_or_refused_with_the_reason() {
     let (engine, program) = (frozen_beside(&all_but_the_second()), programs::layers(3, WIDTH));
     let pinned = |pattern, device| {
-        plan(&engine.compile_with(&program, CompileOptions::new().pin(pattern, device))?, 64)
+        plan(
+            &engine.compile_with(&program, CompileOptions::new().pin(pattern, device))?,
+            64,
+        )
     };
     assert_eq!(places(&pinned("*", "CPU").unwrap()), ["cpu"; 3]);
     let split = pinned("tanh_?", "cpu").unwrap();
@@ -81,14 +135,21 @@ fn pins_are_honoured_or_refused_with_the_reason() {
     ];
     for (outcome, words) in refusals {
         let error = outcome.unwrap_err();
-        assert!(error.is_refusal() && error.to_string().contains(words), "{error:?} lacks {words}");
+        assert!(
+            error.is_refusal() && error.to_string().contains(words),
+            "{error:?} lacks {words}"
+        );
     }
 }
 
 #[test]
 fn a_saved_plan_is_followed_after_it_is_checked() {
     let (device, program) = (Simulated::default(), programs::layers(4, WIDTH));
-    let saved = plan(&frozen_beside(&all_but_the_second()).compile(&program).unwrap(), 64).unwrap();
+    let saved = plan(
+        &frozen_beside(&all_but_the_second()).compile(&program).unwrap(),
+        64,
+    )
+    .unwrap();
     let follow = |engine: &Engine, program: &Program, saved: &Plan| {
         engine.compile_with(program, CompileOptions::new().use_plan(saved.clone()))
     };
@@ -114,7 +175,10 @@ fn a_saved_plan_is_followed_after_it_is_checked() {
             follow(&Engine::cpu(), &program, &saved).and_then(|other| plan(&other, 64)),
             "missing or not allowed",
         ),
-        (follow(&engine, &program, &damaged).and_then(|other| plan(&other, 64)), "not valid"),
+        (
+            follow(&engine, &program, &damaged).and_then(|other| plan(&other, 64)),
+            "not valid",
+        ),
     ];
     for (outcome, words) in refusals {
         let error = outcome.unwrap_err();
@@ -128,18 +192,40 @@ fn a_saved_plan_is_followed_after_it_is_checked() {
 #[test]
 fn verifying_passes_right_regions_and_names_the_first_wrong_one() {
     for seed in 0..8 {
-        let function = frozen_beside(&choosy(seed)).compile(&programs::random(seed)).unwrap();
+        let function = frozen_beside(&choosy(seed))
+            .compile(&programs::random(seed))
+            .unwrap();
         let inputs = programs::random_inputs(seed, 4);
-        let outputs = function.call().input(0, &inputs[0]).input(1, &inputs[1]).verify().run().unwrap();
+        let outputs = function
+            .call()
+            .input(0, &inputs[0])
+            .input(1, &inputs[1])
+            .verify()
+            .run()
+            .unwrap();
         assert_are(&outputs, &reference(function.program(), &inputs));
     }
     let engine = Engine::builder()
         .provider(Adder { error: 0.5 })
         .devices("adder")
         .optimization(placewise::Optimization::Basic);
-    let (function, [x, y, a]) =
-        (engine.build().unwrap().compile(&programs::axpy()).unwrap(), programs::axpy_inputs(0, 2));
-    let error = function.call().input(0, &x).input(1, &y).input(2, &a).verify().run().unwrap_err();
+    let (function, [x, y, a]) = (
+        engine.build().unwrap().compile(&programs::axpy()).unwrap(),
+        programs::axpy_inputs(0, 2),
+    );
+    let error = function
+        .call()
+        .input(0, &x)
+        .input(1, &y)
+        .input(2, &a)
+        .verify()
+        .run()
+        .unwrap_err();
     assert_eq!(error.kind(), ErrorKind::Mismatch);
-    assert!(error.to_string().starts_with("region 1 (\"add_1\") on adder:0 differs"), "{error}");
+    assert!(
+        error
+            .to_string()
+            .starts_with("region 1 (\"add_1\") on adder:0 differs"),
+        "{error}"
+    );
 }

@@ -50,13 +50,18 @@ fn frozen_beside(device: &Simulated) -> Engine {
 /// Seeded `f32`s between -1 and 1.
 fn floats(seed: u64, shape: &[usize]) -> Tensor {
     let mut rng = fastrand::Rng::with_seed(seed);
-    let elements: Vec<_> = (0..shape.iter().product()).map(|_| rng.f32() * 2.0 - 1.0).collect();
+    let elements: Vec<_> = (0..shape.iter().product())
+        .map(|_| rng.f32() * 2.0 - 1.0)
+        .collect();
     Tensor::new(&elements, shape).unwrap()
 }
 
 /// The tensors as plain host memory, of which a call keeps nothing.
 fn views(tensors: &[Tensor]) -> Vec<Input<'_>> {
-    tensors.iter().map(|tensor| tensor.view().unwrap().into()).collect()
+    tensors
+        .iter()
+        .map(|tensor| tensor.view().unwrap().into())
+        .collect()
 }
 
 /// The outputs by the reference evaluator, which shares no code with the engine.
@@ -68,19 +73,28 @@ fn reference(program: &Program, inputs: &[Tensor]) -> Vec<internal::Tensor> {
         };
         internal::Tensor::build(tensor.dtype(), tensor.shape(), fill).unwrap()
     };
-    program.internal().evaluate(&inputs.iter().map(copy).collect::<Vec<_>>()).unwrap()
+    program
+        .internal()
+        .evaluate(&inputs.iter().map(copy).collect::<Vec<_>>())
+        .unwrap()
 }
 
 #[track_caller]
 fn assert_is(found: &Tensor, expected: &internal::Tensor) {
-    assert_eq!((found.dtype(), found.shape()), (expected.dtype(), expected.shape()));
+    assert_eq!(
+        (found.dtype(), found.shape()),
+        (expected.dtype(), expected.shape())
+    );
     assert_eq!(difference(expected, found.as_bytes().unwrap()), None);
 }
 
 #[track_caller]
 fn assert_are(outputs: &Outputs, expected: &[internal::Tensor]) {
     assert_eq!(outputs.len(), expected.len());
-    outputs.iter().zip(expected).for_each(|((_, found), expected)| assert_is(found, expected));
+    outputs
+        .iter()
+        .zip(expected)
+        .for_each(|((_, found), expected)| assert_is(found, expected));
 }
 
 /// Runs a function on host inputs, and compares its outputs with the reference's.
@@ -94,8 +108,11 @@ fn run_and_compare(function: &Function, inputs: &[Tensor]) -> Outputs {
 /// One step of `programs::training_step` on a fixed batch of 16 rows. It returns the loss.
 fn train(function: &Function, w: &mut Tensor) -> f32 {
     let [x, t] = [1, 2].map(|seed| floats(seed, &[16, programs::WIDTH]));
-    let call =
-        function.call().state("w", "next", w).input("x", x.view().unwrap()).input("t", t.view().unwrap());
+    let call = function
+        .call()
+        .state("w", "next", w)
+        .input("x", x.view().unwrap())
+        .input("t", t.view().unwrap());
     call.run().unwrap()["loss"].as_slice::<f32>().unwrap()[0]
 }
 

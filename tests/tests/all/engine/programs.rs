@@ -29,8 +29,11 @@ pub fn with_control_flow(name: &str) -> Program {
 /// `z = x × a + y` over `[n, 8]`, with `a` a scalar argument: one region.
 pub fn axpy() -> Program {
     build(|builder| {
-        let (x, y, a) =
-            (rows(builder, "x", WIDTH)?, rows(builder, "y", WIDTH)?, builder.input("a", DType::F32, &[])?);
+        let (x, y, a) = (
+            rows(builder, "x", WIDTH)?,
+            rows(builder, "y", WIDTH)?,
+            builder.input("a", DType::F32, &[])?,
+        );
         let scaled = builder.mul(x, a)?;
         let z = builder.add(scaled, y)?;
         builder.output("z", z)
@@ -38,7 +41,11 @@ pub fn axpy() -> Program {
 }
 
 pub fn axpy_inputs(seed: u64, n: usize) -> [Tensor; 3] {
-    [floats(seed, &[n, WIDTH]), floats(seed + 1, &[n, WIDTH]), floats(seed + 2, &[])]
+    [
+        floats(seed, &[n, WIDTH]),
+        floats(seed + 1, &[n, WIDTH]),
+        floats(seed + 2, &[]),
+    ]
 }
 
 /// `y`, from `x` through dense layers with the weights `w0`, `w1` and so on: a region for each.
@@ -47,8 +54,10 @@ pub fn layers(count: usize, width: usize) -> Program {
         let mut x = rows(builder, "x", width)?;
         let scale = builder.number(DType::F32, (width as f64).sqrt().recip());
         for layer in 0..count {
-            let weights =
-                builder.parameter(&format!("w{layer}"), &floats(layer as u64, &[width, width]).view()?)?;
+            let weights = builder.parameter(
+                &format!("w{layer}"),
+                &floats(layer as u64, &[width, width]).view()?,
+            )?;
             let product = builder.matmul(x, weights)?;
             let scaled = builder.mul(product, scale)?;
             x = builder.tanh(scaled)?;
@@ -79,7 +88,10 @@ pub fn training_step() -> Program {
 /// `picked`: the rows `ids` of `table`.
 pub fn lookup() -> Program {
     build(|builder| {
-        let (table, ids) = (rows(builder, "table", WIDTH)?, builder.input("ids", DType::I64, &["k".into()])?);
+        let (table, ids) = (
+            rows(builder, "table", WIDTH)?,
+            builder.input("ids", DType::I64, &["k".into()])?,
+        );
         let picked = builder.gather(table, 0, ids)?;
         builder.output("picked", picked)
     })
@@ -91,7 +103,10 @@ pub fn random(seed: u64) -> Program {
     build(|builder| {
         let mut values = vec![rows(builder, "a", WIDTH)?, rows(builder, "b", WIDTH)?];
         for _ in 0..rng.usize(3..12) {
-            let (x, y) = (values[values.len() - 1 - rng.usize(0..2)], values[rng.usize(0..values.len())]);
+            let (x, y) = (
+                values[values.len() - 1 - rng.usize(0..2)],
+                values[rng.usize(0..values.len())],
+            );
             let made = match rng.u8(0..7) {
                 0 => builder.add(x, y)?,
                 1 => builder.mul(x, y)?,
@@ -113,7 +128,9 @@ pub fn random(seed: u64) -> Program {
             values.push(builder.sin(made)?);
         }
         builder.output("p", values[values.len() - 1])?;
-        ["q", "r"].into_iter().try_for_each(|name| builder.output(name, values[rng.usize(0..values.len())]))
+        ["q", "r"]
+            .into_iter()
+            .try_for_each(|name| builder.output(name, values[rng.usize(0..values.len())]))
     })
 }
 
@@ -127,7 +144,11 @@ pub fn chain(operators: usize) -> Program {
         let mut x = rows(builder, "x", WIDTH)?;
         let weights = builder.constant(&floats(0, &[WIDTH, WIDTH]).view()?)?;
         for position in 0..operators {
-            x = if position % 10 == 0 { builder.matmul(x, weights)? } else { builder.tanh(x)? };
+            x = if position % 10 == 0 {
+                builder.matmul(x, weights)?
+            } else {
+                builder.tanh(x)?
+            };
         }
         builder.output("y", x)
     })

@@ -14,11 +14,18 @@ struct Tracked {
 
 impl Tracked {
     fn new(seed: u64) -> Self {
-        Self { tensor: floats(seed, &[3, WIDTH]), twin: floats(seed, &[3, WIDTH]) }
+        Self {
+            tensor: floats(seed, &[3, WIDTH]),
+            twin: floats(seed, &[3, WIDTH]),
+        }
     }
 
     fn check(&self) {
-        assert_eq!(self.tensor.as_bytes().unwrap(), self.twin.as_bytes().unwrap(), "a stale copy was read");
+        assert_eq!(
+            self.tensor.as_bytes().unwrap(),
+            self.twin.as_bytes().unwrap(),
+            "a stale copy was read"
+        );
     }
 }
 
@@ -26,10 +33,15 @@ impl Tracked {
 fn exact_programs() -> [Program; 3] {
     [0, 1, 2].map(|kind| {
         let mut builder = Program::builder();
-        let [a, b] =
-            ["a", "b"].map(|name| builder.input(name, DType::F32, &[3.into(), WIDTH.into()]).unwrap());
+        let [a, b] = ["a", "b"].map(|name| {
+            builder
+                .input(name, DType::F32, &[3.into(), WIDTH.into()])
+                .unwrap()
+        });
         let largest = builder.max(a, &[0], true).unwrap();
-        let p = [builder.minimum(largest, b), builder.neg(a), Ok(b)][kind].clone().unwrap();
+        let p = [builder.minimum(largest, b), builder.neg(a), Ok(b)][kind]
+            .clone()
+            .unwrap();
         builder.output("p", p).unwrap();
         builder.finish().unwrap()
     })
@@ -88,20 +100,31 @@ fn random_calls_writes_reads_and_drops_never_read_a_stale_copy() {
         drop((values, functions, engine));
         assert_eq!(device.counters().live_bytes, 0);
     }
-    assert!(only_on_device > 100, "only {only_on_device} values were on the device alone");
+    assert!(
+        only_on_device > 100,
+        "only {only_on_device} values were on the device alone"
+    );
 }
 
 #[test]
 fn training_steps_move_only_the_batch_and_the_loss() {
     let device = Simulated::default();
-    let function = frozen_beside(&device).compile(&programs::training_step()).unwrap();
+    let function = frozen_beside(&device)
+        .compile(&programs::training_step())
+        .unwrap();
     let mut w = floats(0, &[WIDTH, WIDTH]);
     let mut step = || train(&function, &mut w);
     let (first_loss, before) = (step(), device.counters());
     let last_loss = (0..100).map(|_| step()).reduce(|_, loss| loss).unwrap();
     let after = device.counters();
-    assert!(last_loss < first_loss / 2.0, "the loss went from {first_loss} to {last_loss}");
-    assert_eq!(after.uploaded_bytes - before.uploaded_bytes, 100 * 2 * 16 * WIDTH * 4);
+    assert!(
+        last_loss < first_loss / 2.0,
+        "the loss went from {first_loss} to {last_loss}"
+    );
+    assert_eq!(
+        after.uploaded_bytes - before.uploaded_bytes,
+        100 * 2 * 16 * WIDTH * 4
+    );
     assert_eq!(after.downloaded_bytes - before.downloaded_bytes, 100 * 4);
     assert!(after.replays >= 95, "{after:?}");
     assert_eq!(w.residency(), ["sim:0"]);
@@ -117,9 +140,18 @@ fn state_moves_to_a_device_that_one_call_would_not_repay() {
     builder.output("y", y).unwrap();
     let program = builder.finish().unwrap();
     for (calls, home) in [(1, "cpu"), (1_000_000, "sim:0")] {
-        let engine = beside(&Simulated::new(settings.clone())).expected_calls(calls).build().unwrap();
+        let engine = beside(&Simulated::new(settings.clone()))
+            .expected_calls(calls)
+            .build()
+            .unwrap();
         let mut x = floats(0, &[64]);
-        engine.compile(&program).unwrap().call().state(0, 0, &mut x).run().unwrap();
+        engine
+            .compile(&program)
+            .unwrap()
+            .call()
+            .state(0, 0, &mut x)
+            .run()
+            .unwrap();
         assert_eq!(x.residency(), [home]);
     }
 }
@@ -130,9 +162,19 @@ fn an_output_feeds_another_program_without_leaving_its_device() {
     let engine = frozen_beside(&device);
     let [first, second] = [1, 2].map(|count| engine.compile(&programs::layers(count, WIDTH)).unwrap());
     let x = [floats(0, &[4, WIDTH])];
-    let between = [first.call().input(0, &x[0]).keep(0).run().unwrap().take(0).unwrap()];
+    let between = [first
+        .call()
+        .input(0, &x[0])
+        .keep(0)
+        .run()
+        .unwrap()
+        .take(0)
+        .unwrap()];
     let outputs = second.run(&[(&between[0]).into()]).unwrap();
-    assert_eq!((device.counters().downloads, between[0].residency()), (1, vec!["sim:0".to_owned()]));
+    assert_eq!(
+        (device.counters().downloads, between[0].residency()),
+        (1, vec!["sim:0".to_owned()])
+    );
     assert_are(&outputs, &reference(second.program(), &between));
     assert_eq!(between[0].residency(), ["cpu", "sim:0"]);
 }
@@ -151,8 +193,11 @@ fn a_tensor_outlives_its_engine_and_serves_another() {
         .unwrap()
         .take(0)
         .unwrap()];
-    let outputs =
-        frozen_beside(&Simulated::default()).compile(&program).unwrap().run(&[(&made[0]).into()]).unwrap();
+    let outputs = frozen_beside(&Simulated::default())
+        .compile(&program)
+        .unwrap()
+        .run(&[(&made[0]).into()])
+        .unwrap();
     assert_are(&outputs, &reference(&program, &made));
     drop((x, made));
     assert_eq!(device.counters().live_bytes, 0);
@@ -160,5 +205,10 @@ fn a_tensor_outlives_its_engine_and_serves_another() {
 
 #[test]
 fn a_device_with_no_host_accessible_memory_gives_none() {
-    assert!(frozen_beside(&Simulated::default()).host_accessible("sim", DType::F32, &[4]).unwrap().is_none());
+    assert!(
+        frozen_beside(&Simulated::default())
+            .host_accessible("sim", DType::F32, &[4])
+            .unwrap()
+            .is_none()
+    );
 }

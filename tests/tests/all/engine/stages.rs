@@ -10,12 +10,23 @@ use super::*;
 
 fn engines() -> impl Iterator<Item = Engine> {
     let mixed = (0..4).map(|seed| beside(&choosy(seed)).build().unwrap());
-    [Engine::cpu(), frozen_beside(&Simulated::default())].into_iter().chain(mixed)
+    [Engine::cpu(), frozen_beside(&Simulated::default())]
+        .into_iter()
+        .chain(mixed)
 }
 
 pub fn counted(trips: i64) -> [Tensor; 3] {
-    let w: Vec<_> = floats(2, &[64]).as_slice::<f32>().unwrap().iter().map(|w| w / 4.0).collect();
-    [Tensor::new(&[trips], &[]).unwrap(), floats(1, &[3, WIDTH]), Tensor::new(&w, &[WIDTH, WIDTH]).unwrap()]
+    let w: Vec<_> = floats(2, &[64])
+        .as_slice::<f32>()
+        .unwrap()
+        .iter()
+        .map(|w| w / 4.0)
+        .collect();
+    [
+        Tensor::new(&[trips], &[]).unwrap(),
+        floats(1, &[3, WIDTH]),
+        Tensor::new(&w, &[WIDTH, WIDTH]).unwrap(),
+    ]
 }
 
 #[test]
@@ -52,7 +63,10 @@ fn carried_and_captured_values_stay_on_the_device_between_trips() {
     run_and_compare(&function, &counted(40));
     let (counters, x_bytes) = (device.counters(), 3 * WIDTH * 4);
     assert!(counters.launches + counters.replays >= 40, "{counters:?}");
-    assert!(counters.uploaded_bytes <= 2 * x_bytes + WIDTH * WIDTH * 4, "{counters:?}");
+    assert!(
+        counters.uploaded_bytes <= 2 * x_bytes + WIDTH * WIDTH * 4,
+        "{counters:?}"
+    );
     assert_eq!(counters.downloaded_bytes, x_bytes + 40 * 4);
     assert!(engine.counters().plans_solved <= 4, "{:?}", engine.counters());
 }
@@ -62,20 +76,35 @@ fn a_deadline_ends_an_endless_loop() {
     let function = Engine::cpu().compile(&with_control_flow("while_loop")).unwrap();
     let x = floats(0, &[4]);
     let call = function.call().input("x", &x).input("bound", -1.0f32);
-    let error = call.deadline(Instant::now() + Duration::from_millis(20)).run().unwrap_err();
+    let error = call
+        .deadline(Instant::now() + Duration::from_millis(20))
+        .run()
+        .unwrap_err();
     assert_eq!(error.kind(), ErrorKind::DeadlineExceeded);
 }
 
 #[test]
 fn a_recorded_call_has_a_plan_for_each_stage() {
-    let function = frozen_beside(&Simulated::default()).compile(&with_control_flow("counted_loop")).unwrap();
+    let function = frozen_beside(&Simulated::default())
+        .compile(&with_control_flow("counted_loop"))
+        .unwrap();
     let [trips, x, w] = counted(6);
-    let outputs = function.call().input(0, &trips).input(1, &x).input(2, &w).record().run().unwrap();
+    let outputs = function
+        .call()
+        .input(0, &trips)
+        .input(1, &x)
+        .input(2, &w)
+        .record()
+        .run()
+        .unwrap();
     let plan = outputs.plan().unwrap();
     placewise::placement::check(plan).unwrap();
     assert_eq!(plan.other_stages.len(), 2);
     assert!(
-        plan.other_stages[0].notes.iter().any(|note| note.contains("ran 6 times")),
+        plan.other_stages[0]
+            .notes
+            .iter()
+            .any(|note| note.contains("ran 6 times")),
         "{:?}",
         plan.other_stages[0].notes
     );

@@ -15,8 +15,14 @@ fn compile(model: &[u8]) -> Function {
 fn run(function: &Function, x: TensorView<'_>) -> (Vec<f32>, Vec<String>) {
     let outputs = function.call().input("x", x).record().run().unwrap();
     let plan = outputs.plan().unwrap();
-    let steps = [plan].into_iter().chain(&plan.other_stages).flat_map(|stage| &stage.steps);
-    (outputs["y"].as_slice().unwrap().to_vec(), steps.map(|step| step.device.to_string()).collect())
+    let steps = [plan]
+        .into_iter()
+        .chain(&plan.other_stages)
+        .flat_map(|stage| &stage.steps);
+    (
+        outputs["y"].as_slice().unwrap().to_vec(),
+        steps.map(|step| step.device.to_string()).collect(),
+    )
 }
 
 fn row(elements: &[f32]) -> TensorView<'_> {
@@ -24,15 +30,30 @@ fn row(elements: &[f32]) -> TensorView<'_> {
 }
 
 fn unique() -> Vec<u8> {
-    model(vec![node("Abs", &["x"], "a"), node("Unique", &["a"], "u"), node("Neg", &["u"], "y")], Vec::new())
+    model(
+        vec![
+            node("Abs", &["x"], "a"),
+            node("Unique", &["a"], "u"),
+            node("Neg", &["u"], "y"),
+        ],
+        Vec::new(),
+    )
 }
 
 #[test]
 fn the_refusal_names_the_way_out() {
-    for refusal in [Program::from_bytes(unique()), Engine::auto().load_bytes(&unique())] {
+    for refusal in [
+        Program::from_bytes(unique()),
+        Engine::auto().load_bytes(&unique()),
+    ] {
         let error = refusal.unwrap_err();
         assert_eq!(error.kind(), ErrorKind::Program);
-        assert!(["Unique", "--ort-library"].iter().all(|word| error.to_string().contains(word)), "{error}");
+        assert!(
+            ["Unique", "--ort-library"]
+                .iter()
+                .all(|word| error.to_string().contains(word)),
+            "{error}"
+        );
     }
 }
 
@@ -66,7 +87,10 @@ fn operators_that_pass_a_sequence_are_one_piece() {
 #[test]
 #[ignore = "needs ONNX Runtime"]
 fn a_weight_of_a_type_that_we_lack_stays_with_its_reader() {
-    let nodes = vec![node("DequantizeLinear", &["w", "scale"], "d"), node("Mul", &["d", "x"], "y")];
+    let nodes = vec![
+        node("DequantizeLinear", &["w", "scale"], "d"),
+        node("Mul", &["d", "x"], "y"),
+    ];
     let weights = vec![weight("w", INT4, &[2], &[0xf3]), floats("scale", &[], &[0.5])];
     let (y, devices) = run(&compile(&model(nodes, weights)), row(&[2.0, 4.0]));
     assert_eq!(y, [3.0, -2.0]);
@@ -76,14 +100,26 @@ fn a_weight_of_a_type_that_we_lack_stays_with_its_reader() {
 #[test]
 #[ignore = "needs ONNX Runtime"]
 fn another_domain_takes_strided_inputs_and_replaced_weights() {
-    let product = schema::Node { domain: "com.microsoft".into(), ..node("FusedMatMul", &["x", "w"], "y") };
+    let product = schema::Node {
+        domain: "com.microsoft".into(),
+        ..node("FusedMatMul", &["x", "w"], "y")
+    };
     let mut function = compile(&model(vec![product], vec![floats("w", &[2, 200], &[1.0; 400])]));
-    let x = || TensorView::new(&[1f32, 2.0, 30.0, 40.0], &[2, 2]).unwrap().column_major();
+    let x = || {
+        TensorView::new(&[1f32, 2.0, 30.0, 40.0], &[2, 2])
+            .unwrap()
+            .column_major()
+    };
     assert_eq!(run(&function, x()).0, [[31.0; 200], [42.0; 200]].concat());
-    function.set_parameter("w", &TensorView::new(&[2f32; 400], &[2, 200]).unwrap()).unwrap();
+    function
+        .set_parameter("w", &TensorView::new(&[2f32; 400], &[2, 200]).unwrap())
+        .unwrap();
     assert_eq!(run(&function, x()).0, [[62.0; 200], [84.0; 200]].concat());
     let error = function.run(&[row(&[1.0; 3]).into()]).unwrap_err();
-    assert!(error.kind() == ErrorKind::Input && error.to_string().contains("FusedMatMul `y`"), "{error}");
+    assert!(
+        error.kind() == ErrorKind::Input && error.to_string().contains("FusedMatMul `y`"),
+        "{error}"
+    );
 }
 
 #[test]
@@ -92,5 +128,8 @@ fn an_operator_that_both_lack_is_refused_by_name() {
     let error = compile(&model(vec![node("Frobnicate", &["x"], "y")], Vec::new()))
         .run(&[row(&[1.0]).into()])
         .unwrap_err();
-    assert!(error.kind() == ErrorKind::Program && error.to_string().contains("Frobnicate `y`"), "{error}");
+    assert!(
+        error.kind() == ErrorKind::Program && error.to_string().contains("Frobnicate `y`"),
+        "{error}"
+    );
 }

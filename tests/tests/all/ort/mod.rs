@@ -13,13 +13,25 @@ use placewise::{Engine, EngineBuilder};
 use placewise_providers::ort::{ExecutionProvider, Optimization, OrtOptions, OrtProvider};
 
 fn library() -> PathBuf {
-    std::env::var_os("PLACEWISE_ORT_LIBRARY").expect("PLACEWISE_ORT_LIBRARY names ONNX Runtime").into()
+    std::env::var_os("PLACEWISE_ORT_LIBRARY")
+        .expect("PLACEWISE_ORT_LIBRARY names ONNX Runtime")
+        .into()
 }
 
 fn provider(target: ExecutionProvider) -> OrtProvider {
-    OrtProvider::new(target, OrtOptions { library: library(), threads: 2, optimization: Optimization::Full })
+    OrtProvider::new(
+        target,
+        OrtOptions {
+            library: library(),
+            threads: 2,
+            optimization: Optimization::Full,
+        },
+    )
 }
 
 fn engine(devices: &str) -> EngineBuilder {
-    Engine::builder().ort_library(library()).devices(devices).threads(2)
+    Engine::builder()
+        .ort_library(library())
+        .devices(devices)
+        .threads(2)
 }

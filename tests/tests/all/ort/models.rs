@@ -42,10 +42,16 @@ pub fn floats(name: &str, dims: &[i64], elements: &[f32]) -> schema::Tensor {
 
 pub fn model(nodes: Vec<schema::Node>, initializers: Vec<schema::Tensor>) -> Vec<u8> {
     let port = |name: &str| {
-        let tensor = Some(schema::TensorType { element_type: FLOAT, shape: None });
+        let tensor = Some(schema::TensorType {
+            element_type: FLOAT,
+            shape: None,
+        });
         vec![schema::ValueInfo {
             name: name.into(),
-            value_type: Some(schema::Type { tensor, ..Default::default() }),
+            value_type: Some(schema::Type {
+                tensor,
+                ..Default::default()
+            }),
         }]
     };
     let graph = schema::Graph {
@@ -56,20 +62,33 @@ pub fn model(nodes: Vec<schema::Node>, initializers: Vec<schema::Tensor>) -> Vec
         outputs: port("y"),
         ..Default::default()
     };
-    let opsets = [("", 21), ("com.microsoft", 1)]
-        .map(|(domain, version)| schema::Opset { domain: domain.into(), version });
-    schema::Model { ir_version: 10, graph: Some(graph), opsets: opsets.into(), ..Default::default() }
-        .encode_to_vec()
+    let opsets = [("", 21), ("com.microsoft", 1)].map(|(domain, version)| schema::Opset {
+        domain: domain.into(),
+        version,
+    });
+    schema::Model {
+        ir_version: 10,
+        graph: Some(graph),
+        opsets: opsets.into(),
+        ..Default::default()
+    }
+    .encode_to_vec()
 }
 
 /// Four layers of this width, whose products are named `p0` to `p3`.
 pub fn layers(width: usize) -> Vec<u8> {
     let (mut nodes, mut weights, mut random) = (Vec::new(), Vec::new(), fastrand::Rng::with_seed(5));
-    for (layer, [input, output]) in [["x", "a"], ["a", "b"], ["b", "c"], ["c", "y"]].into_iter().enumerate() {
+    for (layer, [input, output]) in [["x", "a"], ["a", "b"], ["b", "c"], ["c", "y"]]
+        .into_iter()
+        .enumerate()
+    {
         let (name, product) = (format!("w{layer}"), format!("p{layer}"));
         let elements: Vec<_> = (0..width * width).map(|_| (random.f32() - 0.5) / 4.0).collect();
         weights.push(floats(&name, &[width as i64; 2], &elements));
-        nodes.extend([node("MatMul", &[input, &name], &product), node("Tanh", &[&product], output)]);
+        nodes.extend([
+            node("MatMul", &[input, &name], &product),
+            node("Tanh", &[&product], output),
+        ]);
     }
     model(nodes, weights)
 }

@@ -16,11 +16,16 @@ use super::provider;
 
 /// The provider declines what it has no exact form of, but must not pass by declining.
 fn assert_covers(coverage: &Coverage, percent: usize) {
-    assert!(100 * (coverage.regions - coverage.unsupported) >= percent * coverage.regions, "{coverage:?}");
+    assert!(
+        100 * (coverage.regions - coverage.unsupported) >= percent * coverage.regions,
+        "{coverage:?}"
+    );
 }
 
 fn whole(case: &Case) -> Region {
-    Region::joined(&partition(case.graph.clone()), |value| case.graph.outputs.contains(&value))
+    Region::joined(&partition(case.graph.clone()), |value| {
+        case.graph.outputs.contains(&value)
+    })
 }
 
 /// The outputs of a case as one session, or `None` if the provider declines it.
@@ -28,14 +33,27 @@ fn run_whole(provider: &OrtProvider, case: &Case) -> Option<Result<Vec<Vec<u8>>,
     let (region, mut offers) = (whole(case), Vec::new());
     provider.offer(&region, &mut offers).ok()?;
     let graph = &case.graph;
-    let given = |value| graph.inputs.iter().position(|&input| input == value).map(|at| &case.inputs[at]);
+    let given = |value| {
+        graph
+            .inputs
+            .iter()
+            .position(|&input| input == value)
+            .map(|at| &case.inputs[at])
+    };
     let inputs: Vec<_> = region
         .inputs
         .iter()
         .map(|&value| given(value).or(graph[value].constant()).unwrap().clone())
         .collect();
     let device = provider.devices().unwrap().remove(0);
-    Some(run_offer(&*device, MemorySpace::Host, &region, &offers[0], &inputs, Start::Directly))
+    Some(run_offer(
+        &*device,
+        MemorySpace::Host,
+        &region,
+        &offers[0],
+        &inputs,
+        Start::Directly,
+    ))
 }
 
 /// How many of the cases were offered whole.
@@ -61,12 +79,20 @@ fn special_forms() -> Vec<Case> {
     let window = |size, stride, pad, output| {
         let [size, strides, dilations, pads_before, output] =
             [size, stride, 1, pad, output].map(|n| Shape::from_slice(&[n]));
-        Window { size, strides, dilations, pads_before, output }
+        Window {
+            size,
+            strides,
+            dilations,
+            pads_before,
+            output,
+        }
     };
     let bound = |op, limit| {
         case("bound", &move |case| {
-            let x = case
-                .given(Tensor::from_slice(&[5], &[-7.0, 7.0, f32::NAN, f32::INFINITY, f32::NEG_INFINITY]));
+            let x = case.given(Tensor::from_slice(
+                &[5],
+                &[-7.0, 7.0, f32::NAN, f32::INFINITY, f32::NEG_INFINITY],
+            ));
             let limit = case.number(DType::F32, limit);
             case.graph.binary(op, &x, &limit)
         })
@@ -94,28 +120,38 @@ fn special_forms() -> Vec<Case> {
         }),
         case("overlapping frames", &|case| {
             let x = case.input(DType::F32, &[40]);
-            case.graph.unary(UnaryOp::Neg, &x.with_view(View::from_axes(1, [(9, 4), (6, 1)])))
+            case.graph
+                .unary(UnaryOp::Neg, &x.with_view(View::from_axes(1, [(9, 4), (6, 1)])))
         }),
         case("gather along two axes", &|case| {
-            let (x, rows, columns) =
-                (case.input(DType::F32, &[5, 8]), case.indices(&[6], 5), case.indices(&[6], 8));
+            let (x, rows, columns) = (
+                case.input(DType::F32, &[5, 8]),
+                case.indices(&[6], 5),
+                case.indices(&[6], 8),
+            );
             let axes = [
                 (rows, IndexedAxis { extent: 5, stride: 8 }),
                 (columns, IndexedAxis { extent: 8, stride: 1 }),
             ];
-            case.graph.gather(&x.with_view(View::from_axes(0, [(6, 0)])), &axes)
+            case.graph
+                .gather(&x.with_view(View::from_axes(0, [(6, 0)])), &axes)
         }),
         case("pool with uneven padding", &|case| {
             let x = case.input(DType::F32, &[1, 2, 9]);
             case.graph.pool(ReduceOp::Sum, &x, window(3, 2, 0, 5))
         }),
         case("convolution that stops short", &|case| {
-            let (x, weights) = (case.input(DType::F32, &[1, 2, 20]), case.weight(DType::F32, &[3, 2, 3]));
+            let (x, weights) = (
+                case.input(DType::F32, &[1, 2, 20]),
+                case.weight(DType::F32, &[3, 2, 3]),
+            );
             case.graph.conv(&x, &weights, window(3, 2, 0, 4), 1)
         }),
         case("sort with NaN", &|case| {
-            let x =
-                case.given(Tensor::from_slice(&[6], &[f32::NAN, 1.0, f32::INFINITY, 1.0, f32::NAN, -2.0]));
+            let x = case.given(Tensor::from_slice(
+                &[6],
+                &[f32::NAN, 1.0, f32::INFINITY, 1.0, f32::NAN, -2.0],
+            ));
             case.graph.arg_sort(&x, 6, false)
         }),
     ]
@@ -124,7 +160,10 @@ fn special_forms() -> Vec<Case> {
 #[test]
 #[ignore = "needs ONNX Runtime"]
 fn cpu_agrees_on_random_programs() {
-    assert_covers(&Suite::new(provider(ExecutionProvider::Cpu)).random_programs(0..300), 90);
+    assert_covers(
+        &Suite::new(provider(ExecutionProvider::Cpu)).random_programs(0..300),
+        90,
+    );
 }
 
 #[test]
@@ -137,7 +176,10 @@ fn cpu_agrees_on_the_parts_of_models() {
 #[test]
 #[ignore = "needs ONNX Runtime"]
 fn cpu_agrees_at_the_edges_of_every_type() {
-    assert_covers(&Suite::new(provider(ExecutionProvider::Cpu)).check(patterns::edges()), 88);
+    assert_covers(
+        &Suite::new(provider(ExecutionProvider::Cpu)).check(patterns::edges()),
+        88,
+    );
 }
 
 #[test]
@@ -157,32 +199,50 @@ fn cpu_reports_an_index_out_of_range() {
 #[ignore = "needs ONNX Runtime"]
 fn cpu_reports_a_computed_index_out_of_range() {
     let mut case = CaseBuilder::new(0);
-    let (table, picks) =
-        (case.input(DType::F32, &[5, 8]), case.given(Tensor::from_slice(&[3], &[1i64, 4, 2])));
+    let (table, picks) = (
+        case.input(DType::F32, &[5, 8]),
+        case.given(Tensor::from_slice(&[3], &[1i64, 4, 2])),
+    );
     let doubled = case.graph.binary(BinaryOp::Add, &picks, &picks).unwrap();
     let taken = case.graph.take(&table, 0, &doubled).unwrap();
-    let outcome = run_whole(&provider(ExecutionProvider::Cpu), &case.finish("doubled", &[taken])).unwrap();
+    let outcome = run_whole(
+        &provider(ExecutionProvider::Cpu),
+        &case.finish("doubled", &[taken]),
+    )
+    .unwrap();
     let expected = ProgramError::IndexOutOfRange { index: 8, extent: 5 };
-    assert!(matches!(&outcome, Err(Fault::Program { cause, .. }) if *cause == expected), "{outcome:?}");
+    assert!(
+        matches!(&outcome, Err(Fault::Program { cause, .. }) if *cause == expected),
+        "{outcome:?}"
+    );
 }
 
 #[test]
 #[ignore = "needs ONNX Runtime with OpenVINO"]
 fn openvino_agrees_on_random_programs() {
-    assert_covers(&Suite::new(provider(ExecutionProvider::OpenVino)).random_programs(0..100), 50);
+    assert_covers(
+        &Suite::new(provider(ExecutionProvider::OpenVino)).random_programs(0..100),
+        50,
+    );
 }
 
 #[test]
 #[ignore = "needs ONNX Runtime with OpenVINO"]
 fn openvino_agrees_on_the_parts_of_models() {
     let cases = patterns::model_parts().into_iter().chain(special_forms());
-    assert_covers(&Suite::new(provider(ExecutionProvider::OpenVino)).check(cases), 75);
+    assert_covers(
+        &Suite::new(provider(ExecutionProvider::OpenVino)).check(cases),
+        75,
+    );
 }
 
 #[test]
 #[ignore = "needs ONNX Runtime with OpenVINO"]
 fn openvino_agrees_at_the_edges_of_every_type() {
-    assert_covers(&Suite::new(provider(ExecutionProvider::OpenVino)).check(patterns::edges()), 15);
+    assert_covers(
+        &Suite::new(provider(ExecutionProvider::OpenVino)).check(patterns::edges()),
+        15,
+    );
 }
 
 #[test]

@@ -34,32 +34,57 @@ fn spread(dtype: DType, seed: u64) -> Tensor {
 
 /// The greatest relative error in a case of one region. Subnormal results may be flushed to zero.
 fn worst_error(device: &dyn Device, case: &Case) -> (f64, String) {
-    let (values, region, mut offers) =
-        (all_values(case), partition(case.graph.clone()).remove(0), Vec::new());
+    let (values, region, mut offers) = (
+        all_values(case),
+        partition(case.graph.clone()).remove(0),
+        Vec::new(),
+    );
     WgpuProvider::default().offer(&region, &mut offers).unwrap();
     let inputs: Vec<_> = region.inputs.iter().map(|value| values[value].clone()).collect();
-    let outputs =
-        run_offer(device, MemorySpace::Device, &region, &offers[0], &inputs, Start::Directly).unwrap();
-    let errors = values[&region.outputs[0]].scalars().enumerate().map(|(at, want)| {
-        let got = Scalar::read(want.dtype(), &outputs[0], at);
-        let (a, b) = (want.to_f64(), got.to_f64());
-        let error = match want.dtype().is_float() {
-            _ if want == got => 0.0,
-            true if a.is_nan() && b.is_nan() || a.abs().max(b.abs()) <= f64::from(f32::MIN_POSITIVE) => 0.0,
-            true if a.is_finite() && b.is_finite() => ((a - b) / a).abs(),
-            _ => f64::INFINITY,
-        };
-        (error, at, want, got)
-    });
+    let outputs = run_offer(
+        device,
+        MemorySpace::Device,
+        &region,
+        &offers[0],
+        &inputs,
+        Start::Directly,
+    )
+    .unwrap();
+    let errors = values[&region.outputs[0]]
+        .scalars()
+        .enumerate()
+        .map(|(at, want)| {
+            let got = Scalar::read(want.dtype(), &outputs[0], at);
+            let (a, b) = (want.to_f64(), got.to_f64());
+            let error = match want.dtype().is_float() {
+                _ if want == got => 0.0,
+                true if a.is_nan() && b.is_nan() || a.abs().max(b.abs()) <= f64::from(f32::MIN_POSITIVE) => {
+                    0.0
+                }
+                true if a.is_finite() && b.is_finite() => ((a - b) / a).abs(),
+                _ => f64::INFINITY,
+            };
+            (error, at, want, got)
+        });
     let (error, at, want, got) = errors.max_by(|a, b| a.0.total_cmp(&b.0)).unwrap();
     let arguments: Vec<_> = inputs.iter().map(|input| input.get(at)).collect();
-    (error, format!("{}{arguments:?} is {got:?}, not {want:?}: off by {error:.1e}", case.name))
+    (
+        error,
+        format!(
+            "{}{arguments:?} is {got:?}, not {want:?}: off by {error:.1e}",
+            case.name
+        ),
+    )
 }
 
 fn assert_within(cases: impl IntoIterator<Item = (Case, f64)>) {
     let device = WgpuProvider::default().devices().unwrap().remove(0);
     let too_far = |(case, bound)| Some(worst_error(&*device, &case)).filter(|(error, _)| *error > bound);
-    let failures: Vec<_> = cases.into_iter().filter_map(too_far).map(|(_, message)| message).collect();
+    let failures: Vec<_> = cases
+        .into_iter()
+        .filter_map(too_far)
+        .map(|(_, message)| message)
+        .collect();
     assert!(failures.is_empty(), "{}", failures.join("\n"));
 }
 
@@ -72,7 +97,10 @@ fn unary(op: UnaryOp) -> Case {
 
 fn binary(op: BinaryOp, dtype: DType) -> Case {
     let mut case = CaseBuilder::new(0);
-    let (left, mut right) = (case.given(spread(dtype, 1)), spread(dtype, 2).scalars().collect::<Vec<_>>());
+    let (left, mut right) = (
+        case.given(spread(dtype, 1)),
+        spread(dtype, 2).scalars().collect::<Vec<_>>(),
+    );
     case.rng.shuffle(&mut right);
     let right = case.given(tensor(dtype, &[COUNT], |at| right[at]));
     let result = case.graph.binary(op, &left, &right).unwrap();
@@ -87,9 +115,18 @@ fn float_functions_keep_their_relative_accuracy() {
         Sqrt, Exp, Expm1, Log, Log1p, Erf, Sigmoid, Sin, Cos, Tan, Asin, Acos, Atan, Sinh, Cosh, Tanh, Asinh,
         Acosh, Atanh,
     ];
-    let of_two = [(BinaryOp::Div, 1.2e-7), (BinaryOp::Rem, 0.0), (BinaryOp::Pow, 1e-5)];
+    let of_two = [
+        (BinaryOp::Div, 1.2e-7),
+        (BinaryOp::Rem, 0.0),
+        (BinaryOp::Pow, 1e-5),
+    ];
     let of_two = of_two.map(|(op, bound)| (binary(op, F32), bound));
-    assert_within(exact.into_iter().chain(functions.map(|op| (unary(op), 1e-6))).chain(of_two));
+    assert_within(
+        exact
+            .into_iter()
+            .chain(functions.map(|op| (unary(op), 1e-6)))
+            .chain(of_two),
+    );
 }
 
 #[test]
@@ -107,7 +144,9 @@ fn integer_arithmetic_is_exact() {
     use BinaryOp::*;
     let ops = [Add, Sub, Mul, Div, Rem, Pow, Min, Less, ShiftLeft, ShiftRight];
     let cases = [I32, I64, U64].into_iter().flat_map(|dtype| {
-        ops.into_iter().filter(move |op| op.accepts(dtype)).map(move |op| (binary(op, dtype), 0.0))
+        ops.into_iter()
+            .filter(move |op| op.accepts(dtype))
+            .map(move |op| (binary(op, dtype), 0.0))
     });
     assert_within(cases);
 }
@@ -117,7 +156,9 @@ fn conversions_round_and_saturate_as_the_reference_does() {
     let from_floats = [F32, F64]
         .into_iter()
         .flat_map(|from| [Bool, U8, I8, U16, I16, U32, I32, U64, I64, F16].map(|to| (from, to)));
-    let to_floats = [U32, I32, U64, I64, F16].into_iter().flat_map(|from| [F32, F64].map(|to| (from, to)));
+    let to_floats = [U32, I32, U64, I64, F16]
+        .into_iter()
+        .flat_map(|from| [F32, F64].map(|to| (from, to)));
     assert_within(from_floats.chain(to_floats).map(|(from, to)| {
         let mut case = CaseBuilder::new(0);
         let x = case.given(spread(from, 3));

@@ -13,15 +13,19 @@ use placewise_tests::suite::Suite;
 
 /// A device as a caller would make one: with no features, and WebGPU's default limits.
 pub fn plain_device(backends: api::Backends) -> Handles {
-    let descriptor =
-        api::InstanceDescriptor { backends, ..api::InstanceDescriptor::new_without_display_handle() };
+    let descriptor = api::InstanceDescriptor {
+        backends,
+        ..api::InstanceDescriptor::new_without_display_handle()
+    };
     let adapter =
         pollster::block_on(api::Instance::new(descriptor).request_adapter(&Default::default())).unwrap();
     pollster::block_on(adapter.request_device(&Default::default())).unwrap()
 }
 
 fn provider_on(handles: &Handles) -> WgpuProvider {
-    WgpuProvider::new(WgpuOptions { device: Some(handles.clone()) })
+    WgpuProvider::new(WgpuOptions {
+        device: Some(handles.clone()),
+    })
 }
 
 fn device_of(provider: &WgpuProvider) -> Arc<dyn Device> {
@@ -32,7 +36,10 @@ fn device_of(provider: &WgpuProvider) -> Arc<dyn Device> {
 fn copies_of_any_range_keep_their_order() {
     const BYTES: usize = 700;
     let (device, mut rng) = (device_of(&WgpuProvider::default()), fastrand::Rng::with_seed(1));
-    let (buffers, mut queue) = ([(); 2].map(|()| device.allocate(BYTES).unwrap()), device.queue().unwrap());
+    let (buffers, mut queue) = (
+        [(); 2].map(|()| device.allocate(BYTES).unwrap()),
+        device.queue().unwrap(),
+    );
     let (mut expected, mut downloads) = ([[0u8; BYTES]; 2], Vec::new());
     let source: Vec<_> = (0..BYTES).map(|_| rng.u8(..)).collect();
     for step in 0..200 {
@@ -84,7 +91,10 @@ fn a_copy_larger_than_the_staging_memory_comes_back_whole() {
 fn what_a_device_lacks_rules_out_the_offers_that_need_it() {
     let provider = provider_on(&plain_device(api::Backends::PRIMARY));
     let device = device_of(&provider);
-    for (dtype, len, need) in [(DType::F64, 8, "f64"), (DType::F32, 100 << 20, "values over 128 MiB")] {
+    for (dtype, len, need) in [
+        (DType::F64, 8, "f64"),
+        (DType::F32, 100 << 20, "values over 128 MiB"),
+    ] {
         let (mut case, mut offers) = (CaseBuilder::new(0), Vec::new());
         let x = case.graph.input("x".into(), dtype, &[len]).unwrap();
         let result = case.graph.unary(UnaryOp::Neg, &x).unwrap();
@@ -92,17 +102,30 @@ fn what_a_device_lacks_rules_out_the_offers_that_need_it() {
         provider.offer(&region, &mut offers).unwrap();
         assert!(offers[0].assumptions.contains(&Assumption::Capability(need)));
         let fault = device.prepare(&region, &offers[0]).err().unwrap();
-        let Fault::Unavailable { setup: Some(key), cause, .. } = &fault else { panic!("{fault}") };
+        let Fault::Unavailable {
+            setup: Some(key),
+            cause,
+            ..
+        } = &fault
+        else {
+            panic!("{fault}")
+        };
         assert!(cause.contains(need) && offers[0].setups.iter().any(|setup| setup.key == *key));
         assert!(device.missing().contains(&fault));
     }
-    assert_eq!(device.allocate(1 << 40).err(), Some(Fault::OutOfMemory { bytes: 1 << 40 }));
+    assert_eq!(
+        device.allocate(1 << 40).err(),
+        Some(Fault::OutOfMemory { bytes: 1 << 40 })
+    );
 }
 
 #[test]
 fn a_device_with_no_features_runs_the_parts_of_models() {
     let suite = Suite::new(provider_on(&plain_device(api::Backends::PRIMARY)));
-    let cases = [patterns::attention(2, 3, 21, 37, 16), patterns::pooled_lookup(19, 6, 64)];
+    let cases = [
+        patterns::attention(2, 3, 21, 37, 16),
+        patterns::pooled_lookup(19, 6, 64),
+    ];
     assert_eq!(suite.check(cases).unsupported, 0);
 }
 
@@ -124,7 +147,10 @@ fn a_lost_device_gives_faults() {
     unsafe { queue.download(buffer.span(), Span::of_mut(&mut back)) }.unwrap();
     handles.0.destroy();
 
-    let (region, mut offers) = (partition(patterns::normalisation(2, 9).graph).remove(0), Vec::new());
+    let (region, mut offers) = (
+        partition(patterns::normalisation(2, 9).graph).remove(0),
+        Vec::new(),
+    );
     provider.offer(&region, &mut offers).unwrap();
     let faults = [
         queue.wait().err(),
@@ -134,7 +160,10 @@ fn a_lost_device_gives_faults() {
         device.queue().err(),
         device.prepare(&region, &offers[0]).err(),
     ];
-    assert!(faults.iter().all(|fault| matches!(fault, Some(Fault::Lost(_)))), "{faults:?}");
+    assert!(
+        faults.iter().all(|fault| matches!(fault, Some(Fault::Lost(_)))),
+        "{faults:?}"
+    );
 }
 
 #[test]

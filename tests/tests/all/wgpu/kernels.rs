@@ -28,11 +28,18 @@ fn offers(case: &Case) -> Result<Vec<Offer>, Unsupported> {
 fn each_size_of_tile_agrees() {
     let product = |m: usize, k: usize, n: usize| {
         case(&format!("{m}x{k}x{n}"), |case| {
-            let (left, right) = (case.input(DType::F32, &[128, m, k]), case.input(DType::F32, &[128, k, n]));
+            let (left, right) = (
+                case.input(DType::F32, &[128, m, k]),
+                case.input(DType::F32, &[128, k, n]),
+            );
             case.graph.matmul(&left, &right).unwrap()
         })
     };
-    check(vec![product(100, 20, 72), product(97, 18, 3), product(2, 36, 124)]);
+    check(vec![
+        product(100, 20, 72),
+        product(97, 18, 3),
+        product(2, 36, 124),
+    ]);
 }
 
 #[test]
@@ -61,10 +68,21 @@ fn long_rows_are_split_and_summed_accurately() {
 #[test]
 fn other_sizes_need_no_other_shader() {
     let keys = |case: Case| -> Vec<_> {
-        offers(&case).unwrap().iter().flat_map(|offer| &offer.setups).map(|setup| setup.key).collect()
+        offers(&case)
+            .unwrap()
+            .iter()
+            .flat_map(|offer| &offer.setups)
+            .map(|setup| setup.key)
+            .collect()
     };
-    assert_eq!(keys(patterns::layers(37, 48, 300)), keys(patterns::layers(90, 64, 128)));
-    assert_eq!(keys(patterns::normalisation(3, 1500)), keys(patterns::normalisation(70, 11)));
+    assert_eq!(
+        keys(patterns::layers(37, 48, 300)),
+        keys(patterns::layers(90, 64, 128))
+    );
+    assert_eq!(
+        keys(patterns::normalisation(3, 1500)),
+        keys(patterns::normalisation(70, 11))
+    );
 }
 
 #[test]

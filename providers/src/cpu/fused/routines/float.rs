@@ -88,7 +88,10 @@ pub(super) fn map<T: Real>(processor: Processor, op: MapOp, scalars: u8) -> Opti
 /// Whether two `F32` operations have a loop of their own.
 pub(in crate::cpu::fused) fn can_chain(first: BinaryOp, second: BinaryOp) -> bool {
     use BinaryOp::{Add, Div, Mul, Sub};
-    matches!((first, second), (Mul, Add | Sub) | (Add | Sub | Mul | Div, Mul) | (Add, Add))
+    matches!(
+        (first, second),
+        (Mul, Add | Sub) | (Add | Sub | Mul | Div, Mul) | (Add, Add)
+    )
 }
 
 pub(super) fn chain(
@@ -132,7 +135,11 @@ impl<T: Real, F: Function, const SCALARS: u8> Sweep<T, F, SCALARS> {
         // SAFETY: the caller promises `count` elements there.
         unsafe {
             let from = line.0[position].add(column);
-            if count >= V::LANES { V::load(from) } else { V::load_first(from, count, V::of(1.0)) }
+            if count >= V::LANES {
+                V::load(from)
+            } else {
+                V::load_first(from, count, V::of(1.0))
+            }
         }
     }
 
@@ -141,7 +148,11 @@ impl<T: Real, F: Function, const SCALARS: u8> Sweep<T, F, SCALARS> {
         // SAFETY: the caller promises `count` elements of each argument.
         unsafe {
             let a = Self::argument(line, 0, column, count);
-            F::apply(a, Self::argument(line, 1, column, count), Self::argument(line, 2, column, count))
+            F::apply(
+                a,
+                Self::argument(line, 1, column, count),
+                Self::argument(line, 2, column, count),
+            )
         }
     }
 }
@@ -153,8 +164,10 @@ impl<T: Real, F: Function, const SCALARS: u8> Routine<Step, Frame> for Sweep<T, 
         // SAFETY: the step's places hold its extent, and the last vector of a line is masked.
         unsafe {
             let (to, from) = frame.grids(step);
-            let (ahead, fetches) =
-                (frame.grid(step.ahead.as_ref().unwrap_or(&step.to)), step.ahead.is_some());
+            let (ahead, fetches) = (
+                frame.grid(step.ahead.as_ref().unwrap_or(&step.to)),
+                step.ahead.is_some(),
+            );
             for line in 0..lines {
                 let mut arguments = Arguments([std::ptr::null(); 3], [T::default(); 3]);
                 for (position, from) in from[..F::ARGUMENTS].iter().enumerate() {

@@ -34,7 +34,11 @@ pub(in crate::cpu::fused) fn fold(processor: Processor, op: ReduceOp, dtype: DTy
 }
 
 fn directed<T: Real, F: Function>(processor: Processor, along: bool) -> Run {
-    if along { processor.compile::<Along<T, F>, _, _>() } else { processor.compile::<Down<T, F>, _, _>() }
+    if along {
+        processor.compile::<Along<T, F>, _, _>()
+    } else {
+        processor.compile::<Down<T, F>, _, _>()
+    }
 }
 
 #[inline(always)]
@@ -110,12 +114,17 @@ impl<T: Real, F: Function> Routine<Step, Frame> for Down<T, F> {
 
 /// Integers and bools.
 unsafe fn others<const ALONG: bool>(step: &Step, frame: &Frame) {
-    let Detail::Fold(op, dtype) = step.detail else { return };
+    let Detail::Fold(op, dtype) = step.detail else {
+        return;
+    };
     // SAFETY: the step's places hold its extent.
     unsafe {
         let ((to, [from, ..]), (lines, width)) = (frame.grids(step), frame.size(step));
-        let (to, from, rows, len) =
-            if ALONG { (to, from, lines, width) } else { (to.transposed(), from.transposed(), width, lines) };
+        let (to, from, rows, len) = if ALONG {
+            (to, from, lines, width)
+        } else {
+            (to.transposed(), from.transposed(), width, lines)
+        };
         for row in 0..rows {
             let (to, from) = (to.from(row, 0), from.from(row, 0));
             match (dtype, op) {
@@ -129,7 +138,12 @@ unsafe fn others<const ALONG: bool>(step: &Step, frame: &Frame) {
                 (DType::U8 | DType::Bool, BinaryOp::Max) => fold_row(to, from, len, u8::max),
                 _ => {
                     let rest = (1..len).map(|column| read(from.from(0, column), dtype));
-                    write(to, rest.fold(read(from, dtype), |total, next| reference::binary(op, total, next)));
+                    write(
+                        to,
+                        rest.fold(read(from, dtype), |total, next| {
+                            reference::binary(op, total, next)
+                        }),
+                    );
                 }
             }
         }
@@ -141,9 +155,13 @@ unsafe fn fold_row<T: Copy>(to: Grid, from: Grid, len: usize, join: impl Fn(T, T
     unsafe {
         let first = from.at::<T>(0, 0);
         let total = if from.column == size_of::<T>() as isize {
-            (1..len).map(|column| first.add(column).read()).fold(first.read(), join)
+            (1..len)
+                .map(|column| first.add(column).read())
+                .fold(first.read(), join)
         } else {
-            (1..len).map(|column| from.at::<T>(0, column).read()).fold(first.read(), join)
+            (1..len)
+                .map(|column| from.at::<T>(0, column).read())
+                .fold(first.read(), join)
         };
         to.at::<T>(0, 0).write(total);
     }

@@ -40,9 +40,14 @@ pub(super) fn vectorized(
     scalars: u8,
 ) -> Option<Run> {
     match (op, from, to) {
-        (Operation::Chain { first, second, swapped }, ..) => {
-            float::chain(processor, first, second, swapped, scalars)
-        }
+        (
+            Operation::Chain {
+                first,
+                second,
+                swapped,
+            },
+            ..,
+        ) => float::chain(processor, first, second, swapped, scalars),
         (Operation::Map(op @ (MapOp::Unary(_) | MapOp::Binary(_))), DType::F32, DType::F32) => {
             float::map::<f32>(processor, op, scalars)
         }
@@ -55,7 +60,14 @@ pub(super) fn vectorized(
 
 /// Any operation on any types with any strides, one element at a time.
 pub(super) unsafe fn by_reference(step: &Step, frame: &Frame) {
-    let Detail::Map { op, from: types, to: dtype } = step.detail else { return };
+    let Detail::Map {
+        op,
+        from: types,
+        to: dtype,
+    } = step.detail
+    else {
+        return;
+    };
     let (lines, width) = frame.size(step);
     // SAFETY: the step's places hold its extent.
     unsafe {
@@ -72,10 +84,17 @@ pub(super) unsafe fn by_reference(step: &Step, frame: &Frame) {
 
 unsafe fn read(at: Grid, dtype: DType) -> Scalar {
     // SAFETY: the caller promises one element there.
-    Scalar::read(dtype, unsafe { std::slice::from_raw_parts(at.start, dtype.size()) }, 0)
+    Scalar::read(
+        dtype,
+        unsafe { std::slice::from_raw_parts(at.start, dtype.size()) },
+        0,
+    )
 }
 
 unsafe fn write(at: Grid, value: Scalar) {
     // SAFETY: the caller promises room for one element there.
-    value.write(unsafe { std::slice::from_raw_parts_mut(at.start, value.dtype().size()) }, 0);
+    value.write(
+        unsafe { std::slice::from_raw_parts_mut(at.start, value.dtype().size()) },
+        0,
+    );
 }

@@ -8,29 +8,53 @@ use crate::cpu::queue::BadIndex;
 use crate::cpu::simd::prefetch;
 
 pub(in crate::cpu::fused) unsafe fn copy(step: &Step, frame: &Frame) {
-    let (Detail::Copy(copier), (lines, width)) = (step.detail, frame.size(step)) else { return };
+    let (Detail::Copy(copier), (lines, width)) = (step.detail, frame.size(step)) else {
+        return;
+    };
     // SAFETY: the step's places hold its extent.
     unsafe {
-        copier(&Transfer { to: frame.grid(&step.to), from: frame.grid(&step.from[0]), lines, width }, &())
+        copier(
+            &Transfer {
+                to: frame.grid(&step.to),
+                from: frame.grid(&step.from[0]),
+                lines,
+                width,
+            },
+            &(),
+        )
     }
 }
 
 /// The loop that checks the indices in argument 0, and adds how far they reach to the byte offsets in argument 1.
 pub(in crate::cpu::fused) fn resolve(indices: DType) -> Run {
-    if indices == DType::I32 { resolve_as::<i32> } else { resolve_as::<i64> }
+    if indices == DType::I32 {
+        resolve_as::<i32>
+    } else {
+        resolve_as::<i64>
+    }
 }
 
 unsafe fn resolve_as<T: Copy + Into<i64>>(step: &Step, frame: &Frame) {
-    let (Detail::Index(axis, operator), (lines, width)) = (step.detail, frame.size(step)) else { return };
+    let (Detail::Index(axis, operator), (lines, width)) = (step.detail, frame.size(step)) else {
+        return;
+    };
     // SAFETY: the step's places hold its extent.
     unsafe {
         let (to, [indices, offsets, _]) = frame.grids(step);
         for line in 0..lines {
             for column in 0..width {
                 let index: i64 = indices.at::<T>(line, column).read().into();
-                let mut position = if index < 0 { index + axis.extent as i64 } else { index };
+                let mut position = if index < 0 {
+                    index + axis.extent as i64
+                } else {
+                    index
+                };
                 if position as u64 >= axis.extent as u64 {
-                    frame.report(BadIndex { index, extent: axis.extent, operator });
+                    frame.report(BadIndex {
+                        index,
+                        extent: axis.extent,
+                        operator,
+                    });
                     position = 0;
                 }
                 let offset = offsets.at::<i64>(line, column).read() + position * axis.stride as i64;
@@ -58,7 +82,9 @@ unsafe fn fetch_as<T: Copy>(step: &Step, frame: &Frame) {
     unsafe {
         let (to, [table, offsets, _]) = frame.grids(step);
         let source = |line, column| {
-            table.at::<T>(line, column).byte_offset(offsets.at::<i64>(line, column).read() as isize)
+            table
+                .at::<T>(line, column)
+                .byte_offset(offsets.at::<i64>(line, column).read() as isize)
         };
         if offsets.column == 0 && table.column == to.column {
             // Rows lie anywhere in the table, so all their cache misses are started before any is waited for.

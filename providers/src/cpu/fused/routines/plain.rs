@@ -49,17 +49,23 @@ pub(in crate::cpu::fused) fn is_plain(processor: Processor, op: MapOp, from: DTy
 pub(super) fn map(processor: Processor, op: MapOp, from: DType, to: DType, scalars: u8) -> Option<Run> {
     macro_rules! select {
         ($bits:ty) => {
-            sweep!(processor, 0, |holds: u8, a: $bits, b: $bits| -> $bits { if holds != 0 { a } else { b } })
+            sweep!(processor, 0, |holds: u8, a: $bits, b: $bits| -> $bits {
+                if holds != 0 { a } else { b }
+            })
         };
     }
     match (op, scalars) {
         (MapOp::Cast, 0) => cast(processor, from, to),
         (MapOp::Select, 0) => by_size!(to.size(), select),
         (MapOp::Select, 2) if to.size() == 4 => {
-            sweep!(processor, 2, |holds: u8, a: u32, b: u32| -> u32 { if holds != 0 { a } else { b } })
+            sweep!(processor, 2, |holds: u8, a: u32, b: u32| -> u32 {
+                if holds != 0 { a } else { b }
+            })
         }
         (MapOp::Select, 4) if to.size() == 4 => {
-            sweep!(processor, 4, |holds: u8, a: u32, b: u32| -> u32 { if holds != 0 { a } else { b } })
+            sweep!(processor, 4, |holds: u8, a: u32, b: u32| -> u32 {
+                if holds != 0 { a } else { b }
+            })
         }
         (MapOp::Binary(BinaryOp::Less), 1) if from == DType::F32 => {
             sweep!(processor, 1, |a: f32, b: f32| -> u8 { u8::from(a < b) })
@@ -81,10 +87,16 @@ fn comparison(processor: Processor, op: BinaryOp, dtype: DType) -> Option<Run> {
         ($element:ty) => {
             match op {
                 BinaryOp::Equal => {
-                    sweep!(processor, 0, |a: $element, b: $element| -> u8 { u8::from(a == b) })
+                    sweep!(processor, 0, |a: $element, b: $element| -> u8 {
+                        u8::from(a == b)
+                    })
                 }
-                BinaryOp::Less => sweep!(processor, 0, |a: $element, b: $element| -> u8 { u8::from(a < b) }),
-                _ => sweep!(processor, 0, |a: $element, b: $element| -> u8 { u8::from(a <= b) }),
+                BinaryOp::Less => sweep!(processor, 0, |a: $element, b: $element| -> u8 {
+                    u8::from(a < b)
+                }),
+                _ => sweep!(processor, 0, |a: $element, b: $element| -> u8 {
+                    u8::from(a <= b)
+                }),
             }
         };
     }
@@ -136,7 +148,11 @@ fn cast(processor: Processor, from: DType, to: DType) -> Option<Run> {
     macro_rules! saturate {
         ($to:ty, $highest:expr) => {
             sweep!(processor, 0, |a: f32| -> $to {
-                let raised = if a > <$to>::MIN as f32 { a } else { <$to>::MIN as f32 };
+                let raised = if a > <$to>::MIN as f32 {
+                    a
+                } else {
+                    <$to>::MIN as f32
+                };
                 let whole = (if raised < $highest { raised } else { $highest }).to_int_unchecked::<i32>();
                 (if a.is_nan() {
                     0
@@ -180,12 +196,20 @@ fn cast(processor: Processor, from: DType, to: DType) -> Option<Run> {
 
 unsafe fn widen(step: &Step, frame: &Frame) {
     // SAFETY: the caller's promise.
-    unsafe { each_line(step, frame, |to: &mut [f32], from: &[f16]| from.convert_to_f32_slice(to)) }
+    unsafe {
+        each_line(step, frame, |to: &mut [f32], from: &[f16]| {
+            from.convert_to_f32_slice(to)
+        })
+    }
 }
 
 unsafe fn narrow(step: &Step, frame: &Frame) {
     // SAFETY: the caller's promise.
-    unsafe { each_line(step, frame, |to: &mut [f16], from: &[f32]| to.convert_from_f32_slice(from)) }
+    unsafe {
+        each_line(step, frame, |to: &mut [f16], from: &[f32]| {
+            to.convert_from_f32_slice(from)
+        })
+    }
 }
 
 unsafe fn each_line<T, F>(step: &Step, frame: &Frame, convert: fn(&mut [T], &[F])) {

@@ -41,10 +41,19 @@ const FILES: [(&str, Substitutions); 11] = [
 static FUNCTIONS: LazyLock<FxHashMap<String, String>> = LazyLock::new(|| {
     let mut functions = FxHashMap::default();
     for (file, substitutions) in FILES {
-        let code: Vec<_> = file.lines().filter(|line| !line.trim_start().starts_with("//")).collect();
-        let code = substitutions.iter().fold(code.join("\n"), |code, (from, to)| code.replace(from, to));
+        let code: Vec<_> = file
+            .lines()
+            .filter(|line| !line.trim_start().starts_with("//"))
+            .collect();
+        let code = substitutions
+            .iter()
+            .fold(code.join("\n"), |code, (from, to)| code.replace(from, to));
         for function in code.split("fn ") {
-            functions.extend(function.split_once('(').map(|(name, _)| (name.into(), function.into())));
+            functions.extend(
+                function
+                    .split_once('(')
+                    .map(|(name, _)| (name.into(), function.into())),
+            );
         }
     }
     functions
