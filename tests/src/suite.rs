@@ -13,7 +13,7 @@ use placewise_program::{ProgramError, reference};
 use placewise_providers::contract::{Device, Fault, MemorySpace, Offer, Provider};
 
 use crate::harness::{Start, run_offer};
-use crate::random::{Case, random_case};
+use crate::random::{Case, for_all, graphs};
 use crate::{compare, patterns};
 
 /// A provider with its first device.
@@ -39,13 +39,24 @@ impl Suite {
         }
     }
 
+    /// Checks a random graph for each seed, and shrinks the first that fails.
     pub fn random_programs(&self, seeds: Range<u64>) -> Coverage {
-        self.check(seeds.map(random_case))
+        let mut coverage = Coverage::default();
+        for_all(seeds, graphs(), |recipe| {
+            self.cover([recipe.build()], &mut coverage)
+        });
+        coverage
     }
 
     /// Reports every disagreement, since a run on a GPU is too dear to stop at the first.
     pub fn check(&self, cases: impl IntoIterator<Item = Case>) -> Coverage {
-        let (mut coverage, mut failures) = (Coverage::default(), Vec::new());
+        let mut coverage = Coverage::default();
+        self.cover(cases, &mut coverage);
+        coverage
+    }
+
+    fn cover(&self, cases: impl IntoIterator<Item = Case>, coverage: &mut Coverage) {
+        let mut failures = Vec::new();
         for case in cases {
             let values = all_values(&case);
             for region in partition(case.graph.clone()) {
@@ -75,7 +86,6 @@ impl Suite {
             failures.len(),
             failures.join("\n")
         );
-        coverage
     }
 
     /// Every offer names the operator and the index, and the device works afterwards.

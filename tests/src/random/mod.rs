@@ -1,5 +1,8 @@
-//! Seeded random graphs that are valid by construction.
+//! Random graphs and programs that are valid by construction, as proptest strategies.
 
+mod graphs;
+mod programs;
+mod runner;
 mod steps;
 
 use std::sync::{Arc, LazyLock};
@@ -9,7 +12,9 @@ use placewise_program::ProgramError;
 use placewise_program::graph::{FoldCache, Graph, GraphBuilder, Operand, Source};
 use placewise_program::tensor::{DType, Scalar, Tensor};
 
-pub use steps::random_case;
+pub use graphs::{GraphRecipe, graphs, random_case};
+pub use programs::{ProgramRecipe, WIDTH, programs};
+pub use runner::{for_all, sample};
 
 /// A graph with contents for its inputs.
 #[derive(Clone, Debug)]
@@ -103,7 +108,9 @@ impl CaseBuilder {
 /// A tensor of the given element at each position.
 pub fn tensor(dtype: DType, shape: &[usize], mut element: impl FnMut(usize) -> Scalar) -> Tensor {
     let fill = |bytes: &mut [u8]| {
-        (0..bytes.len() / dtype.size()).for_each(|position| element(position).write(bytes, position));
+        for position in 0..bytes.len() / dtype.size() {
+            element(position).write(bytes, position);
+        }
         Ok::<_, ProgramError>(())
     };
     Tensor::build(dtype, shape, fill).expect("the shape is small")

@@ -7,73 +7,48 @@ use placewise_program::ProgramError;
 use placewise_program::graph::{BinaryOp, Operand, ReduceOp, UnaryOp, Window};
 use placewise_program::tensor::{DType, Shape, Tensor, View};
 
-use super::{Case, CaseBuilder};
+use super::CaseBuilder;
 
 type Built = Result<Operand, ProgramError>;
 
-const SIZES: [usize; 12] = [1, 2, 2, 3, 4, 5, 6, 8, 12, 17, 32, 70];
-const MOST_ELEMENTS: usize = 3000;
+pub(super) const SIZES: [usize; 12] = [1, 2, 2, 3, 4, 5, 6, 8, 12, 17, 32, 70];
 
-struct Generator {
-    case: CaseBuilder,
-    dtype: DType,
-    made: Vec<Operand>,
+/// What a step does to its operand, simplest first.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum StepKind {
+    Unary,
+    Binary,
+    Select,
+    Reduce,
+    Centre,
+    Rearrange,
+    MatMul,
+    Window,
+    Move,
 }
 
-pub fn random_case(seed: u64) -> Case {
-    let dtype = [
-        DType::F32,
-        DType::F32,
-        DType::F32,
-        DType::F64,
-        DType::F32,
-        DType::I32,
-        DType::F32,
-        DType::I64,
-    ];
-    let mut generator = Generator {
-        case: CaseBuilder::new(seed),
-        dtype: dtype[seed as usize % 8],
-        made: Vec::new(),
-    };
-    let shape = generator.shape();
-    generator.made.push(generator.case.input(generator.dtype, &shape));
-    for _ in 0..generator.case.rng.usize(2..14) {
-        let back = if generator.chance(4) {
-            generator.below(generator.made.len())
-        } else {
-            0
-        };
-        let operand = generator.made[generator.made.len() - 1 - back].clone();
-        let made = generator
-            .step(&operand)
-            .unwrap_or_else(|error| panic!("seed {seed}: {error}"));
-        if made.view.len() <= 4 * MOST_ELEMENTS {
-            generator.made.push(made);
-        }
-    }
-    let Generator { mut case, made, .. } = generator;
-    let last = made.len() - 1;
-    let outputs: Vec<_> = (0..=last)
-        .filter(|&at| at == last || case.rng.u8(..6) == 0)
-        .map(|at| made[at].clone())
-        .collect();
-    case.finish(format!("seed {seed}"), &outputs)
+/// Adds steps to a graph, drawing their details from the case's random numbers.
+pub(super) struct Generator {
+    pub case: CaseBuilder,
+    pub dtype: DType,
+    /// The first input, and the result of each step so far.
+    pub made: Vec<Operand>,
 }
 
 impl Generator {
-    fn step(&mut self, x: &Operand) -> Built {
-        match self.below(20) {
-            0..=2 => self.unary(x),
-            3..=6 => self.binary(x),
-            7 => self.select(x),
+    /// A kind that needs more axes than `x` has gives way to one that does not.
+    pub fn step(&mut self, kind: StepKind, x: &Operand) -> Built {
+        match kind {
+            StepKind::Unary => self.unary(x),
+            StepKind::Binary => self.binary(x),
+            StepKind::Select => self.select(x),
             _ if x.rank() == 0 => self.binary(x),
-            8..=9 => self.reduce(x),
-            10..=11 => self.centre(x),
-            12..=14 => self.rearrange(x),
-            15..=16 if x.rank() >= 2 => self.matmul(x),
-            17 if x.rank() >= 3 => self.slide(x),
-            _ => self.move_elements(x),
+            StepKind::Reduce => self.reduce(x),
+            StepKind::Centre => self.centre(x),
+            StepKind::Rearrange => self.rearrange(x),
+            StepKind::MatMul if x.rank() >= 2 => self.matmul(x),
+            StepKind::Window if x.rank() >= 3 => self.slide(x),
+            StepKind::MatMul | StepKind::Window | StepKind::Move => self.move_elements(x),
         }
     }
 
@@ -306,17 +281,6 @@ impl Generator {
         } else {
             self.case.weight(self.dtype, shape)
         }
-    }
-
-    fn shape(&mut self) -> Shape {
-        let mut shape: Shape = (0..self.pick(&[1, 2, 2, 3, 3, 4]))
-            .map(|_| self.pick(&SIZES))
-            .collect();
-        while shape.iter().product::<usize>() > MOST_ELEMENTS {
-            let axis = self.below(shape.len());
-            shape[axis] = shape[axis].div_ceil(2);
-        }
-        shape
     }
 
     fn pick<T: Copy>(&mut self, choices: &[T]) -> T {
