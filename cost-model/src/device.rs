@@ -140,9 +140,9 @@ impl DeviceProfile {
         if upload + download > 0.0 {
             // A pipeline takes as long as its slowest part, and a little of each of the others.
             let overlapped = upload.hypot(download).hypot(execution) / (upload + download + execution);
-            [&mut upload, &mut download, &mut execution]
-                .into_iter()
-                .for_each(|part| *part *= overlapped);
+            for part in [&mut upload, &mut download, &mut execution] {
+                *part *= overlapped;
+            }
         }
         [queue, execution, upload, download, wait]
     }

@@ -66,16 +66,18 @@ impl Samples {
 fn median(samples: impl ExactSizeIterator<Item = u64>) -> u64 {
     let mut buffer = [0; Samples::WINDOW];
     let used = &mut buffer[..samples.len()];
-    used.iter_mut()
-        .zip(samples)
-        .for_each(|(slot, sample)| *slot = sample);
+    for (slot, sample) in used.iter_mut().zip(samples) {
+        *slot = sample;
+    }
     *used.select_nth_unstable((used.len() - 1) / 2).1
 }
 
 impl From<Vec<u64>> for Samples {
     fn from(timings: Vec<u64>) -> Self {
         let mut samples = Self::default();
-        timings.into_iter().for_each(|timing| samples.push(timing));
+        for timing in timings {
+            samples.push(timing);
+        }
         samples
     }
 }
@@ -130,8 +132,12 @@ mod tests {
         assert_eq!(Samples::from(vec![100, 100]).estimate(), None);
         let mut samples = Samples::from(vec![u64::MAX, 100, 102]);
         assert_eq!(samples.estimate(), Some(102));
-        (0..20).for_each(|_| samples.push(100));
-        (0..7).for_each(|_| samples.push(1000));
+        for _ in 0..20 {
+            samples.push(100);
+        }
+        for _ in 0..7 {
+            samples.push(1000);
+        }
         assert_eq!((samples.estimate(), samples.noise()), (Some(100), 0.0));
         samples.push(1000);
         assert_eq!(samples.estimate(), Some(1000));

@@ -106,9 +106,9 @@ struct Model<'a> {
 impl Model<'_> {
     fn profile(&self, scales: &[f64]) -> DeviceProfile {
         let mut profile = self.prior.clone();
-        free_rates(&mut profile)
-            .zip(scales)
-            .for_each(|(rate, scale)| *rate *= scale.exp());
+        for (rate, scale) in free_rates(&mut profile).zip(scales) {
+            *rate *= scale.exp();
+        }
         profile
     }
 
@@ -157,9 +157,9 @@ impl Model<'_> {
                 let gradient = dot(slope, &left) + PRIOR_WEIGHT * *scale + damping * (*scale - start);
                 let change = -gradient / (dot(slope, slope) + PRIOR_WEIGHT + damping);
                 *scale += change;
-                left.iter_mut()
-                    .zip(slope)
-                    .for_each(|(error, slope)| *error += change * slope);
+                for (error, slope) in left.iter_mut().zip(slope) {
+                    *error += change * slope;
+                }
             }
         }
         stepped
@@ -218,10 +218,9 @@ mod tests {
     fn is_not_moved_by_a_few_wild_timings() {
         let clean = timings(&machine(900.0, 0.1, 10.0));
         let mut samples = clean.clone();
-        samples
-            .iter_mut()
-            .step_by(11)
-            .for_each(|sample| sample.nanoseconds *= 30.0);
+        for sample in samples.iter_mut().step_by(11) {
+            sample.nanoseconds *= 30.0;
+        }
         let (fitted, reported) = fit(&machine(100.0, 1.0, 50.0), &samples);
         assert!(quality(&fitted, &clean).worst_error < 0.1);
         assert!(reported.worst_error > 20.0);

@@ -32,8 +32,7 @@ const WORK_PER_REGION: u64 = 8_000;
 pub struct Analysis<'a> {
     plan: &'a Plan,
     memories: Memories,
-    /// For each candidate, a bound on the plans that use it, and whether all these bounds are reached.
-    floors: OnceLock<(Vec<Option<u64>>, bool)>,
+    bounds: OnceLock<native::CandidateBounds>,
     reasons: Vec<OnceLock<Reason>>,
 }
 
@@ -88,7 +87,7 @@ impl<'a> Analysis<'a> {
         Ok(Self {
             plan,
             memories: Memories::of(&plan.problem),
-            floors: OnceLock::new(),
+            bounds: OnceLock::new(),
             reasons,
         })
     }
@@ -167,9 +166,11 @@ impl<'a> Analysis<'a> {
         let (plan, problem) = (self.plan, &self.plan.problem);
         let mut reached = crate::MemorySet::from(transfer.to);
         // With two memories nothing can be relayed.
-        for later in plan.transfers.iter().take_while(|_| problem.memories().len() > 2) {
-            if later.value == transfer.value && reached.contains(later.from) {
-                reached = reached.with(later.to);
+        if problem.memories().len() > 2 {
+            for later in &plan.transfers {
+                if later.value == transfer.value && reached.contains(later.from) {
+                    reached = reached.with(later.to);
+                }
             }
         }
         let producing_step = problem
@@ -204,7 +205,9 @@ impl<'a> Analysis<'a> {
     fn solve_pinned(&self, candidate: CandidateId, solver: Solver<'_>) -> Result<Plan, SolveError> {
         let regions = self.plan.problem[candidate].regions().map(RegionId::new);
         self.solve_with(solver, |builder| {
-            regions.for_each(|region| builder.pin(region, Pin::Candidate(candidate)))
+            for region in regions {
+                builder.pin(region, Pin::Candidate(candidate));
+            }
         })
     }
 
@@ -218,23 +221,23 @@ impl<'a> Analysis<'a> {
             Some(Obstacle::Pin(_)) => return Reason::Pinned,
             None => {}
         }
-        let (floors, are_reached) = self.floors.get_or_init(|| native::floors(problem));
+        let bounds = self.bounds.get_or_init(|| native::candidate_bounds(problem));
         let work = WORK_FOR_ALL / problem.candidates().len() as u64;
         let can_solve = work >= WORK_PER_REGION * problem.regions().len() as u64;
-        match floors[id.index()] {
-            Some(floor) if *are_reached => self.loses(floor, Some(floor)),
-            Some(floor) if !can_solve => self.loses(floor, None),
+        match bounds.by_candidate[id.index()] {
+            Some(bound) if bounds.are_exact => self.loses(bound, Some(bound)),
+            Some(bound) if !can_solve => self.loses(bound, None),
             None if !can_solve => Reason::Impossible("no links or other candidates fit with it".into()),
-            floor => match self.solve_pinned(id, Solver::new().with_work_limit(work)) {
+            bound => match self.solve_pinned(id, Solver::new().with_work_limit(work)) {
                 Ok(other) => self.loses(
-                    other.lower_bound_ns.max(floor.unwrap_or(0)),
+                    other.lower_bound_ns.max(bound.unwrap_or(0)),
                     Some(other.objective_ns),
                 ),
                 Err(SolveError::Infeasible(proof)) => match proof.limit {
                     Limit::Memory(memory) => Reason::Memory(memory),
                     _ => Reason::Impossible(proof.message),
                 },
-                Err(_) => self.loses(floor.unwrap_or(0), None),
+                Err(_) => self.loses(bound.unwrap_or(0), None),
             },
         }
     }

@@ -16,7 +16,7 @@ use serde::Deserialize;
 
 use crate::network::{Demand, FORBIDDEN, Network, Pair, admit, cost};
 use crate::problem::validate::{Verdict, exists, require};
-use crate::solver::{self, Culprit};
+use crate::solver::{self, InfeasibleCore};
 use crate::{FormatError, Infeasible, Limit, MemoryId, ProblemError, SolveError, Solver, StopReason, json};
 
 /// The contest writes this, or more, for a strategy or a pair of strategies that may not be used.
@@ -96,15 +96,15 @@ impl Instance {
     pub fn solve(&self, solver: &Solver<'_>) -> Result<Answer, SolveError> {
         let (network, times) = self.0.lower()?;
         let found = solver::solve(&network, solver, || {
-            let (limit, message) = match solver::culprit(&network, network.limits.len(), solver) {
-                Culprit::Resource { time: Some(slot), .. } => (
+            let (limit, message) = match solver::infeasible_core(&network, network.limits.len(), solver) {
+                InfeasibleCore::Resource { time: Some(slot), .. } => (
                     Limit::Memory(MemoryId::HOST),
                     format!("the usage limit is too low at time {}", times[slot]),
                 ),
-                Culprit::Resource { .. } | Culprit::Resources => {
+                InfeasibleCore::Resource { .. } | InfeasibleCore::Resources => {
                     (Limit::Memory(MemoryId::HOST), "the usage limit is too low".into())
                 }
-                Culprit::Costs => (
+                InfeasibleCore::Constraints => (
                     Limit::Candidates,
                     "every choice of strategies has a forbidden cost".into(),
                 ),
@@ -172,19 +172,15 @@ impl Graph {
                 .sum(),
         )?;
         let mut network = Network::default();
-        self.nodes
-            .costs
-            .iter()
-            .for_each(|costs| network.unary.push(costs.iter().map(lowered)));
+        for costs in &self.nodes.costs {
+            network.unary.push(costs.iter().map(lowered));
+        }
         for (&[first, second], costs) in self.edges.nodes.iter().zip(&self.edges.costs) {
             if first == second {
                 let diagonal = costs.iter().step_by(network.labels(first) + 1);
-                network
-                    .unary
-                    .get_mut(first)
-                    .iter_mut()
-                    .zip(diagonal)
-                    .for_each(|(sum, entry)| *sum += lowered(entry));
+                for (sum, entry) in network.unary.get_mut(first).iter_mut().zip(diagonal) {
+                    *sum += lowered(entry);
+                }
             } else {
                 network.pairs.push(Pair {
                     first: first as u32,

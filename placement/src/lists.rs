@@ -28,6 +28,7 @@ impl<T> Lists<T> {
     {
         let mut ends = vec![0u32; count];
         let mut filler = None;
+        // Callers pass nested `flat_map`s, which `for_each` walks faster than `for` does.
         pairs.clone().for_each(|(list, item)| {
             ends[list] += 1;
             filler = Some(item);

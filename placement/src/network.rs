@@ -1,5 +1,6 @@
-//! The cost network that every format lowers to: variables with labels, costs on single variables and on
-//! pairs, and capacity over time.
+//! The cost function network that every format lowers to: a weighted constraint satisfaction problem (weighted
+//! CSP) with unary and binary costs, which compilers know as PBQP, plus knapsack constraints over time. A label is a
+//! value in a variable's domain.
 //!
 //! Costs are whole, non-negative numbers held in `f64`. Their sums are exact below [`MAX_COST`], infinity
 //! marks what is forbidden with no test in the inner loops, and prices on memory need no second type.
@@ -73,9 +74,9 @@ pub(crate) struct Network {
     pub limits: Vec<u64>,
     /// Variables are in the order of time, but for the last few, which belong beside their first neighbour.
     pub auxiliaries: usize,
-    /// The very last variables are fixed charges. Each has a label that costs nothing and forbids some labels of its
-    /// neighbours, and one that costs the charge. It is the `second` of its pairs, which have no other costs.
-    pub charges: usize,
+    /// How many of the very last variables are fixed costs, as in facility location. Each has an unpaid label, which
+    /// forbids some labels of its neighbours, and a paid one. It is the `second` of its pairs, which have no other costs.
+    pub fixed_costs: usize,
 }
 
 impl Network {
@@ -131,21 +132,22 @@ impl Network {
         self.cost_where(labels, |_| true)
     }
 
-    /// The same, from only those costs whose variables all count.
+    /// The sum of only those costs whose variables all satisfy `counts`.
     pub fn cost_where(&self, labels: &[u32], counts: impl Fn(usize) -> bool) -> f64 {
-        let singles = (0..labels.len()).filter(|&variable| counts(variable));
-        let singles = singles.map(|variable| self.unary.get(variable)[labels[variable] as usize]);
-        let ends = self
-            .pairs
-            .iter()
-            .map(|pair| (pair.first as usize, pair.second as usize))
-            .enumerate();
-        let pairs = ends
-            .filter(|&(_, (first, second))| counts(first) && counts(second))
-            .map(|(index, (first, second))| {
-                self.tables.get(index)[labels[first] as usize * self.labels(second) + labels[second] as usize]
-            });
-        singles.chain(pairs).fold(self.constant, |sum, cost| sum + cost)
+        let mut total = self.constant;
+        for (variable, &label) in labels.iter().enumerate() {
+            if counts(variable) {
+                total += self.unary.get(variable)[label as usize];
+            }
+        }
+        for (index, pair) in self.pairs.iter().enumerate() {
+            let (first, second) = (pair.first as usize, pair.second as usize);
+            if counts(first) && counts(second) {
+                let entry = labels[first] as usize * self.labels(second) + labels[second] as usize;
+                total += self.tables.get(index)[entry];
+            }
+        }
+        total
     }
 
     /// The bytes that these labels leave free in each slot: negative where they do not fit.
@@ -173,24 +175,17 @@ impl Network {
             .iter()
             .zip(0..)
             .flat_map(|(&Pair { first, second }, pair)| {
-                [
-                    (
-                        first as usize,
-                        Incidence {
-                            pair,
-                            other: second,
-                            is_first: true,
-                        },
-                    ),
-                    (
-                        second as usize,
-                        Incidence {
-                            pair,
-                            other: first,
-                            is_first: false,
-                        },
-                    ),
-                ]
+                let from_first = Incidence {
+                    pair,
+                    other: second,
+                    is_first: true,
+                };
+                let from_second = Incidence {
+                    pair,
+                    other: first,
+                    is_first: false,
+                };
+                [(first as usize, from_first), (second as usize, from_second)]
             });
         Lists::grouped(self.variables(), ends)
     }

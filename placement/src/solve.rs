@@ -139,6 +139,6 @@ pub enum Limit {
     Route(ValueId),
     /// This memory is too small.
     Memory(MemoryId),
-    /// No one limit is enough to blame: the memories' capacities, or the links, fail only together.
+    /// No one limit is the cause: the memories' capacities, or the links, fail only together.
     Combined,
 }

@@ -63,10 +63,9 @@ fn step(problem: &Problem, choice: &Choice) -> Step {
 
 fn setups(problem: &Problem, chosen: &[&Choice]) -> Vec<PaidSetup> {
     let mut needed = vec![false; problem.setups().len()];
-    chosen
-        .iter()
-        .flat_map(|choice| &problem[choice.id].setups)
-        .for_each(|setup| needed[setup.index()] = true);
+    for setup in chosen.iter().flat_map(|choice| &problem[choice.id].setups) {
+        needed[setup.index()] = true;
+    }
     let ids = (0..needed.len()).filter(|&setup| needed[setup]).map(SetupId::new);
     ids.map(|setup| PaidSetup {
         setup,

@@ -3,9 +3,7 @@
 use super::share;
 use crate::lists::Lists;
 use crate::problem::validate::place;
-use crate::{
-    Candidate, CandidateId, Infeasible, Limit, MemoryId, MemorySet, Pin, Problem, RegionId, SetupId,
-};
+use crate::{Candidate, CandidateId, Infeasible, Limit, MemoryId, MemorySet, Pin, Problem, RegionId};
 
 /// The memories that can be used, and those among them that a plan could overfill.
 #[derive(Clone, Copy, Debug)]
@@ -177,16 +175,24 @@ fn beats(problem: &Problem, memories: Memories, winner: &Choice, loser: &Choice)
         || scratch_memory(ours) == scratch_memory(theirs)
             && ours.cost.scratch_bytes <= theirs.cost.scratch_bytes;
     let mut margin = loser.objective_ns - winner.objective_ns;
-    let mut affords = |id: &SetupId| {
+    if !scratch_fits {
+        return false;
+    }
+    // The winner must pay, out of its margin, for each set-up that the loser does not need too.
+    for id in &ours.setups {
         let setup = &problem[*id];
-        let left = margin
-            .checked_sub(share(problem, setup.cost_ns))
-            .filter(|_| is_free(setup.memory, setup.resident_bytes));
+        let cost = share(problem, setup.cost_ns);
+        let fits = is_free(setup.memory, setup.resident_bytes);
         // Long lists are not searched, which only keeps a label that could have gone.
-        let shared = || theirs.setups.iter().take(32).any(|other| other == id);
-        left == Some(margin) || shared() || left.map(|left| margin = left).is_some()
-    };
-    scratch_fits && ours.setups.iter().all(&mut affords)
+        if (fits && cost == 0) || theirs.setups.iter().take(32).any(|other| other == id) {
+            continue;
+        }
+        if !fits || cost > margin {
+            return false;
+        }
+        margin -= cost;
+    }
+    true
 }
 
 fn no_candidate(problem: &Problem, memories: Memories, region: RegionId) -> Infeasible {

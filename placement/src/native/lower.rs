@@ -61,13 +61,14 @@ impl<'p> Lowering<'p> {
         for setup in 0..users.len() {
             this.add_shared_setup(SetupId::new(setup), users.get(setup))?;
         }
-        this.network.charges = this.network.variables() - before_setups;
+        this.network.fixed_costs = this.network.variables() - before_setups;
         this.network.auxiliaries = this.network.variables() - regions;
         Ok(this)
     }
 
-    /// A choice that covers several regions needs a set-up at those where another choice does, or else at its first.
-    /// So a set-up of one region stays that region's own cost, whatever else covers it.
+    /// Which labels need each set-up. A choice that covers several regions has a label on each, and any of them could
+    /// carry its need. It goes where a single region's choice has the same need, or else on the first region, so that
+    /// a set-up of one region stays a unary cost and needs no variable.
     fn users_of_setups(&self) -> Users {
         let problem = self.problem;
         let matters =
@@ -100,7 +101,9 @@ impl<'p> Lowering<'p> {
                 .filter_map(|((_, setup), first)| Some((setup.index(), first?))),
         );
         let mut users: Users = Lists::grouped(problem.setups().len(), uses.iter().copied());
-        (0..users.len()).for_each(|setup| users.get_mut(setup).sort_unstable());
+        for setup in 0..users.len() {
+            users.get_mut(setup).sort_unstable();
+        }
         users
     }
 
@@ -108,10 +111,10 @@ impl<'p> Lowering<'p> {
     pub(super) fn demand(&self, memory: MemoryId, from: usize, until: usize, bytes: u64) -> Option<Demand> {
         let regions = self.choices.len();
         let until = until.min(regions);
-        let resource = self
-            .memories
-            .resource(memory)
-            .filter(|_| bytes > 0 && from < until)?;
+        if bytes == 0 || from >= until {
+            return None;
+        }
+        let resource = self.memories.resource(memory)?;
         let slot = |time: usize| (resource * regions + time) as u32;
         Some(Demand {
             from: slot(from),
@@ -236,7 +239,9 @@ impl<'p> Lowering<'p> {
             .add_variable((0..2).map(|label| if label == paid { price } else { 0.0 }));
         if !self.memories.bounded.is_empty() {
             let residence = self.residence(id);
-            (0..2).for_each(|label| self.network.demands.push(residence.filter(|_| label == paid)));
+            for label in 0..2 {
+                self.network.demands.push(residence.filter(|_| label == paid));
+            }
         }
         for group in users.chunk_by(|a, b| a.0 == b.0) {
             self.network

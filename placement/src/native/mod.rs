@@ -1,8 +1,8 @@
-//! Solves a native problem: lowers it to a cost network, and reads the labels back as a plan.
+//! Solves a native problem: lowers it to a cost function network, and reads the labels back as a plan.
 
 mod assemble;
-mod blame;
 pub(crate) mod choices;
+mod infeasible;
 mod lower;
 mod routes;
 mod values;
@@ -14,7 +14,9 @@ use crate::{Plan, Problem, SolveError, Solver, StopReason, check, solver};
 
 pub(crate) fn solve(problem: &Problem, solver: &Solver<'_>) -> Result<Plan, SolveError> {
     let lowering = lower::Lowering::with(problem, Prune::Dominated)?;
-    let found = solver::solve(&lowering.network, solver, || blame::explain(&lowering, solver))?;
+    let found = solver::solve(&lowering.network, solver, || {
+        infeasible::explain(&lowering, solver)
+    })?;
     let mut plan = assemble::plan(&lowering, &found.labels).ok_or(SolveError::Overflow)?;
     plan.lower_bound_ns = found.bound;
     plan.stop = if plan.lower_bound_ns == plan.objective_ns {
@@ -26,18 +28,31 @@ pub(crate) fn solve(problem: &Problem, solver: &Solver<'_>) -> Result<Plan, Solv
     Ok(plan)
 }
 
-/// For each candidate, a bound on the objective of the plans that use it, or `None` if there are none. Also
-/// whether every one of these bounds is reached.
-pub(crate) fn floors(problem: &Problem) -> (Vec<Option<u64>>, bool) {
+/// For each candidate, a lower bound on the objective of the plans that use it.
+#[derive(Debug)]
+pub(crate) struct CandidateBounds {
+    /// `None` where no plan uses the candidate.
+    pub by_candidate: Vec<Option<u64>>,
+    /// Whether each bound is the objective of some valid plan.
+    pub are_exact: bool,
+}
+
+pub(crate) fn candidate_bounds(problem: &Problem) -> CandidateBounds {
     let mut by_candidate = vec![Some(0); problem.candidates().len()];
     let Ok(lowering) = lower::Lowering::with(problem, Prune::Nothing) else {
-        return (by_candidate, false);
+        return CandidateBounds {
+            by_candidate,
+            are_exact: false,
+        };
     };
-    let floors = solver::floors(&lowering.network);
-    for (choice, &cost) in lowering.choices.items().iter().zip(floors.costs.items()) {
+    let marginals = solver::min_marginals(&lowering.network);
+    for (choice, &cost) in lowering.choices.items().iter().zip(marginals.costs.items()) {
         by_candidate[choice.id.index()] = cost.is_finite().then_some(cost.min(MAX_COST as f64) as u64);
     }
-    (by_candidate, floors.are_reached)
+    CandidateBounds {
+        by_candidate,
+        are_exact: marginals.are_exact,
+    }
 }
 
 /// One call's share of a one-off cost.

@@ -111,12 +111,9 @@ impl Lowering<'_> {
                     })?;
             }
             (Some(region), None) | (None, Some(region)) => {
-                self.network
-                    .unary
-                    .get_mut(region.index())
-                    .iter_mut()
-                    .zip(table)
-                    .for_each(|(sum, cost)| *sum += cost);
+                for (sum, cost) in self.network.unary.get_mut(region.index()).iter_mut().zip(table) {
+                    *sum += cost;
+                }
             }
             (None, None) => self.network.constant += table[0],
         }
@@ -231,7 +228,7 @@ impl Lowering<'_> {
         Ok(())
     }
 
-    /// The regions during which a value's copies are charged.
+    /// The regions during which a value's copies take memory.
     fn lifetime(&self, id: ValueId) -> (usize, usize) {
         let (problem, value) = (self.problem, &self.problem[id]);
         if value.lifetime != Lifetime::Transient {

@@ -39,6 +39,10 @@ struct Validated {
 }
 
 impl Problem {
+    /// The most memories that a problem may have, the host's included. Placing a value means choosing a set of
+    /// memories, so the work doubles with each one.
+    pub const MAX_MEMORIES: usize = 12;
+
     /// An empty problem with only the host in it.
     pub fn builder() -> ProblemBuilder {
         ProblemBuilder::default()

@@ -2,8 +2,6 @@
 
 use super::{Candidate, DeviceId, Link, MemoryId, MemorySet, Parts, Pin, Region};
 
-/// Placing a value means choosing a set of memories, so the work doubles with each one.
-const MAX_MEMORIES: usize = 12;
 const MAX_DEVICES: usize = 256;
 const MAX_LINKS: usize = 1024;
 const MAX_CANDIDATES_OF_REGION: u32 = 1024;
@@ -98,11 +96,9 @@ pub(super) fn parts(parts: &Parts) -> Result<(), ProblemError> {
         |_, item| candidate(parts, item),
     )?;
     let mut offered = vec![0u32; parts.regions.len()];
-    parts
-        .candidates
-        .iter()
-        .flat_map(Candidate::regions)
-        .for_each(|region| offered[region] += 1);
+    for region in parts.candidates.iter().flat_map(Candidate::regions) {
+        offered[region] += 1;
+    }
     each(
         "region",
         &parts.regions,
@@ -130,7 +126,7 @@ fn each<T>(
 }
 
 fn whole(parts: &Parts) -> Verdict {
-    at_most(parts.memories.len(), MAX_MEMORIES, "memories")?;
+    at_most(parts.memories.len(), super::Problem::MAX_MEMORIES, "memories")?;
     at_most(parts.devices.len(), MAX_DEVICES, "devices")?;
     at_most(parts.links.len(), MAX_LINKS, "links")?;
     at_most(parts.regions.len(), MAX_ITEMS, "regions")?;

@@ -6,7 +6,7 @@ use super::objective::{Room, Rules, eviction_ns, transfer_ns};
 use super::wire::{Candidate, Location};
 use crate::network::{Demand, FORBIDDEN, Network, admit, cost};
 use crate::problem::validate::place;
-use crate::solver::{self, Culprit};
+use crate::solver::{self, InfeasibleCore};
 use crate::{Infeasible, Limit, MemoryId, RegionId, SolveError, Solver};
 
 /// The most amounts of eviction that one node chooses among. With more possible, they are evenly spaced.
@@ -112,7 +112,10 @@ impl<'a> Lowering<'a> {
                 None => cost(candidate.descriptor.cost.risk_adjusted_ns().unwrap_or(u64::MAX)),
                 Some(_) => FORBIDDEN,
             }));
-        for candidate in node.candidates.iter().filter(|_| !first_slots.is_empty()) {
+        if first_slots.is_empty() {
+            return Ok(());
+        }
+        for candidate in &node.candidates {
             let demands = candidate
                 .touched()
                 .filter_map(|memory| Some((memory, *first_slots.get(&memory)?)))
@@ -182,9 +185,11 @@ impl<'a> Lowering<'a> {
         Ok(())
     }
 
-    pub fn blame(&self, solver: &Solver<'_>) -> Infeasible {
+    pub fn explain_infeasible(&self, solver: &Solver<'_>) -> Infeasible {
         let nodes = &self.rules.request.graph.nodes;
-        let Culprit::Resource { resource, time } = solver::culprit(&self.network, nodes.len(), solver) else {
+        let InfeasibleCore::Resource { resource, time } =
+            solver::infeasible_core(&self.network, nodes.len(), solver)
+        else {
             return Infeasible {
                 limit: Limit::Combined,
                 region: None,

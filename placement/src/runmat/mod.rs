@@ -133,7 +133,7 @@ fn cheapest(
     admits: &dyn Fn(&Candidate) -> bool,
 ) -> Result<Picks, SolveError> {
     let lowering = Lowering::new(rules, admits)?;
-    let mut found = solver::solve(&lowering.network, solver, || lowering.blame(solver))?;
+    let mut found = solver::solve(&lowering.network, solver, || lowering.explain_infeasible(solver))?;
     found.labels.truncate(rules.last_readers.len());
     // Evenly spaced evictions are rounded up, so the true total may lie below the network's bound.
     found.bound = 0;

@@ -104,7 +104,7 @@ impl Entry {
         !(descriptor.kind.is_provider()
             && self
                 .learned
-                .is_set_aside(&Subject::Identity(descriptor.identity.clone())))
+                .is_disabled(&Subject::Identity(descriptor.identity.clone())))
     }
 
     /// The last selection, if it is still valid.
@@ -167,7 +167,7 @@ impl Session {
         self.runmat_entry(&request.wire.signature).plan(request, &options)
     }
 
-    /// RunMat's `observe`. A provider's candidate that fails three times in a row is set aside.
+    /// RunMat's `observe`. A provider's candidate that fails three times in a row is disabled.
     pub fn observe_runmat(&mut self, Feedback(report): &Feedback) {
         let is_frozen = self.options.frozen;
         let (entry, subject) = (
@@ -186,19 +186,16 @@ impl Session {
 
     /// RunMat's `invalidate`. It forgets only what came from RunMat's requests and feedback.
     pub fn invalidate_runmat(&mut self, Invalidation(scope): &Invalidation) {
-        self.runmat.remove_if(
-            |own_key,
-             Entry {
-                 signature: Signature { revision: own, .. },
-                 ..
-             }| match scope {
-                Scope::All => true,
-                Scope::Program { revision } => own.program.as_ref() == Some(revision),
-                Scope::Provider { digest } => own.provider == *digest,
-                Scope::Policy { digest } => own.policy == *digest,
-                Scope::Signature { key } => own_key == key,
-            },
-        );
+        self.runmat.retain(|own_key, entry| {
+            let own = &entry.signature.revision;
+            match scope {
+                Scope::All => false,
+                Scope::Program { revision } => own.program.as_ref() != Some(revision),
+                Scope::Provider { digest } => own.provider != *digest,
+                Scope::Policy { digest } => own.policy != *digest,
+                Scope::Signature { key } => own_key != key,
+            }
+        });
     }
 
     pub(crate) fn runmat_entry(&mut self, signature: &Signature) -> &mut Entry {
@@ -208,6 +205,8 @@ impl Session {
             selection: Vec::new(),
             solved: None,
         };
-        self.runmat.touch(signature.key(), self.options.capacity, new)
+        let key = signature.key();
+        crate::session::make_room(&mut self.runmat, &key, self.options.capacity);
+        self.runmat.get_or_insert_mut(key, new)
     }
 }

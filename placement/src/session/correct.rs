@@ -19,7 +19,7 @@ const RESIDUAL_ERROR: f64 = 2.0;
 pub(super) enum Outlook {
     Expected,
     /// What has not been measured lately is as quick as it could plausibly be.
-    Hopeful,
+    Optimistic,
 }
 
 pub(super) fn corrected(problem: &Problem, learned: &Learned, outlook: Outlook) -> Problem {
@@ -37,7 +37,7 @@ pub(super) fn corrected(problem: &Problem, learned: &Learned, outlook: Outlook) 
         exact => exact,
     };
     let hope = |error: f64| {
-        if outlook == Outlook::Hopeful {
+        if outlook == Outlook::Optimistic {
             1.0 / error
         } else {
             1.0
@@ -57,7 +57,7 @@ pub(super) fn corrected(problem: &Problem, learned: &Learned, outlook: Outlook) 
         let error = doubt(&candidate.cost);
         if candidate.device != DeviceId::HOST {
             doubt_of_links = doubt_of_links.max(error);
-            if learned.is_set_aside(&subject) {
+            if learned.is_disabled(&subject) {
                 candidate
                     .ruled_out
                     .get_or_insert("it kept failing, and was set aside".into());
@@ -150,9 +150,9 @@ pub(super) fn replay(selection: &[Subject], best: &Plan, solver: &Solver<'_>) ->
         return Some(best.clone());
     }
     let mut builder = problem.clone().into_builder();
-    chosen
-        .iter()
-        .for_each(|&id| builder.pin(problem[id].region, Pin::Candidate(id)));
+    for &id in &chosen {
+        builder.pin(problem[id].region, Pin::Candidate(id));
+    }
     let mut plan = solver.solve(&rebuilt(builder)).ok()?;
     plan.problem = problem.clone();
     plan.lower_bound_ns = best.lower_bound_ns;

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use ordered_float::OrderedFloat;
 use placewise_cost_model::feedback::Samples;
 
 use super::correct::{Outlook, corrected, replay};
@@ -36,14 +37,23 @@ struct Live {
     running: Arc<Plan>,
     /// The plan before the last switch, until the new one has been judged.
     previous: Option<Selection>,
-    /// The next plan to try, and the credit that its trial needs.
-    prospect: Option<(Arc<Plan>, f64)>,
+    prospect: Option<Prospect>,
     /// Timed calls of the running plan.
     timed_calls: u64,
     /// Timed candidates since the last whole call.
     timed_candidates: usize,
-    /// The count of calls and the kept plan's measured time at the last review.
-    reviewed: (u64, Option<u64>),
+    /// The count of calls at the last review.
+    reviewed_at: u64,
+    /// The kept plan's measured time at the last review.
+    reviewed_ns: Option<u64>,
+}
+
+/// The next plan to try.
+#[derive(Clone, Debug)]
+struct Prospect {
+    plan: Arc<Plan>,
+    /// The credit that its trial needs: one call, and the one-off work that the kept plan has not done.
+    needed_ns: f64,
 }
 
 impl Live {
@@ -131,7 +141,7 @@ impl Decision {
             || live
                 .prospect
                 .as_ref()
-                .is_some_and(|(_, needed)| *needed <= credit_soon);
+                .is_some_and(|prospect| prospect.needed_ns <= credit_soon);
         runs_alike(&live.running, live.wanted()) && (options.frozen || is_judged && !trial_is_near)
     }
 
@@ -144,7 +154,10 @@ impl Decision {
             match self.review(&stated, had_trial.as_deref(), options) {
                 Ok(reviewed) => self.continue_with(reviewed),
                 // The caller's next `plan` solves again and gets the error.
-                Err(_) => (self.restored, self.live) = (self.selection(), None),
+                Err(_) => {
+                    self.restored = self.selection();
+                    self.live = None;
+                }
             }
         }
         self.start_trial_if_due();
@@ -198,24 +211,24 @@ impl Decision {
                     return false;
                 };
                 learned.record_failure(subject.clone());
-                return live.trial.is_some() || learned.is_set_aside(&subject);
+                return live.trial.is_some() || learned.is_disabled(&subject);
             }
             Event::Candidate(id, _) if options.frozen => {
-                subject_of(id)
-                    .iter()
-                    .for_each(|subject| learned.record_success(subject));
+                if let Some(subject) = subject_of(id) {
+                    learned.record_success(&subject);
+                }
                 return false;
             }
             Event::Call(_) if options.frozen => {
-                selection_of(running)
-                    .iter()
-                    .for_each(|subject| learned.record_success(subject));
+                for subject in &selection_of(running) {
+                    learned.record_success(subject);
+                }
                 return false;
             }
             Event::Candidate(id, elapsed_ns) => {
-                subject_of(id)
-                    .into_iter()
-                    .for_each(|subject| learned.record(subject, elapsed_ns));
+                if let Some(subject) = subject_of(id) {
+                    learned.record(subject, elapsed_ns);
+                }
                 live.timed_candidates += 1;
                 if live.timed_candidates < running.steps.len() {
                     return false;
@@ -249,12 +262,12 @@ impl Decision {
         if !runs_alike(&live.running, live.wanted()) {
             return false;
         }
-        let (measured, (reviewed_at, kept_ns)) = (learned.estimate(&subject), live.reviewed);
+        let measured = learned.estimate(&subject);
         let ratio = measured
-            .zip(kept_ns)
+            .zip(live.reviewed_ns)
             .map_or(1.0, |(now, then)| now.max(1) as f64 / then.max(1) as f64);
         if live.trial.is_some() {
-            let lost = elapsed_ns.saturating_sub(kept_ns.unwrap_or(0)) as f64 * calls as f64;
+            let lost = elapsed_ns.saturating_sub(live.reviewed_ns.unwrap_or(0)) as f64 * calls as f64;
             learned.credit_ns = learned.credit_ns.saturating_sub(lost as i64);
             return live.timed_calls >= CALLS_TO_JUDGE || ratio > PLAINLY_SLOWER;
         }
@@ -263,7 +276,7 @@ impl Decision {
         let noise = learned.samples(&subject).map_or(0.0, Samples::noise);
         [Samples::ENOUGH as u64, CALLS_TO_JUDGE, Samples::WINDOW as u64].contains(&live.timed_calls)
             || (ratio - 1.0).abs() > options.clear_gain + noise
-            || learned.calls - reviewed_at > learned.patience().max(reviewed_at)
+            || learned.calls - live.reviewed_at > learned.patience().max(live.reviewed_at)
     }
 
     fn start_trial_if_due(&mut self) {
@@ -278,7 +291,10 @@ impl Decision {
         let is_free =
             live.trial.is_none() && live.previous.is_none() && runs_alike(&live.running, &live.kept);
         let credit = learned.credit_ns as f64;
-        let Some((plan, needed)) = live.prospect.take_if(|(_, needed)| is_free && *needed <= credit) else {
+        let due = live
+            .prospect
+            .take_if(|prospect| is_free && prospect.needed_ns <= credit);
+        let Some(Prospect { plan, needed_ns }) = due else {
             return;
         };
         let links = plan
@@ -292,7 +308,7 @@ impl Decision {
         {
             learned.forget_if_stale(&subject);
         }
-        learned.credit_ns = learned.credit_ns.saturating_sub(needed as i64);
+        learned.credit_ns = learned.credit_ns.saturating_sub(needed_ns as i64);
         learned.trials = learned.trials.saturating_add(1);
         live.trial = Some(plan);
     }
@@ -316,10 +332,8 @@ impl Decision {
             }
             _ => (best.clone(), None),
         };
-        let reviewed = (self.learned.calls, self.learned.estimate(&Subject::plan(&kept)));
-        let prospect = reviewed
-            .1
-            .and_then(|call_ns| self.prospect(stated, &kept, &best, call_ns, options));
+        let reviewed_ns = self.learned.estimate(&Subject::plan(&kept));
+        let prospect = reviewed_ns.and_then(|call_ns| self.prospect(stated, &kept, &best, call_ns, options));
         let kept = Arc::new(kept);
         let (stated, running) = (stated.clone(), kept.clone());
         Ok(Live {
@@ -331,7 +345,8 @@ impl Decision {
             prospect,
             timed_calls: 0,
             timed_candidates: 0,
-            reviewed,
+            reviewed_at: self.learned.calls,
+            reviewed_ns,
         })
     }
 
@@ -362,7 +377,7 @@ impl Decision {
         };
         let tried = tried.and_then(|plan| replay(&selection_of(plan), best, &solver));
         let rivals = tried.iter().chain([best]).map(|rival| (gain(rival), rival));
-        match rivals.max_by(|a, b| a.0.total_cmp(&b.0)) {
+        match rivals.max_by_key(|&(gain, _)| OrderedFloat(gain)) {
             Some((gain, rival)) if gain > options.clear_gain + noise => {
                 (rival.clone(), Some(selection_of(&incumbent)))
             }
@@ -377,10 +392,10 @@ impl Decision {
     fn measured_ns(&self, plan: &Plan) -> Option<f64> {
         let subject = Subject::plan(plan);
         let setups: u64 = plan.setups.iter().map(|paid| paid.objective_ns).sum();
-        let call_ns = self
-            .learned
-            .estimate(&subject)
-            .filter(|_| !self.learned.is_stale(&subject))?;
+        if self.learned.is_stale(&subject) {
+            return None;
+        }
+        let call_ns = self.learned.estimate(&subject)?;
         Some((call_ns + setups).max(1) as f64)
     }
 
@@ -396,20 +411,20 @@ impl Decision {
         best: &Plan,
         call_ns: u64,
         options: &SessionOptions,
-    ) -> Option<(Arc<Plan>, f64)> {
+    ) -> Option<Prospect> {
         if options.frozen || options.trial_share <= 0.0 {
             return None;
         }
         let solver: Solver<'_> = options.solver();
-        let hopeful = solver
-            .solve(&corrected(stated, &self.learned, Outlook::Hopeful))
+        let optimistic = solver
+            .solve(&corrected(stated, &self.learned, Outlook::Optimistic))
             .ok()?;
         let is_promising =
-            (hopeful.objective_ns as f64) < kept.objective_ns as f64 * (1.0 - options.clear_gain);
-        if !is_promising || self.measured_ns(&hopeful).is_some() {
+            (optimistic.objective_ns as f64) < kept.objective_ns as f64 * (1.0 - options.clear_gain);
+        if !is_promising || self.measured_ns(&optimistic).is_some() {
             return None;
         }
-        let plan = replay(&selection_of(&hopeful), best, &solver)?;
+        let plan = replay(&selection_of(&optimistic), best, &solver)?;
         let is_paid = |setup| {
             kept.setups
                 .binary_search_by_key(&setup, |paid| paid.setup)
@@ -423,7 +438,10 @@ impl Decision {
         let weights = plan.transfers.iter().filter(|copy| copy.count == 0);
         let uploads =
             weights.map(|copy| stated[copy.link].transfer_ns(copy.bytes).unwrap_or(u64::MAX) as f64);
-        let needed = call_ns as f64 + setups.chain(uploads).sum::<f64>();
-        Some((Arc::new(plan), needed))
+        let needed_ns = call_ns as f64 + setups.chain(uploads).sum::<f64>();
+        Some(Prospect {
+            plan: Arc::new(plan),
+            needed_ns,
+        })
     }
 }

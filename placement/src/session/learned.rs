@@ -9,8 +9,8 @@ use sha2::{Digest, Sha256};
 use crate::problem::is_default;
 use crate::{Candidate, Link, Name, Plan, Problem};
 
-/// A device candidate that fails this often in a row is set aside.
-const FAILURES_TO_SET_ASIDE: u32 = 3;
+/// A device candidate that fails this often in a row is disabled.
+const FAILURES_TO_DISABLE: u32 = 3;
 /// The most things whose timings one key keeps, and the most whole plans among them.
 const MAX_SUBJECTS: usize = 1 << 18;
 const MAX_PLANS: usize = 16;
@@ -140,10 +140,10 @@ impl Learned {
         }
     }
 
-    pub fn is_set_aside(&self, subject: &Subject) -> bool {
+    pub fn is_disabled(&self, subject: &Subject) -> bool {
         self.series
             .get(subject)
-            .is_some_and(|series| series.failures_in_a_row >= FAILURES_TO_SET_ASIDE)
+            .is_some_and(|series| series.failures_in_a_row >= FAILURES_TO_DISABLE)
     }
 
     pub fn record(&mut self, subject: Subject, sample: u64) {
@@ -163,10 +163,9 @@ impl Learned {
 
     /// Notes that a subject ran, without keeping its time.
     pub fn record_success(&mut self, subject: &Subject) {
-        self.series
-            .get_mut(subject)
-            .into_iter()
-            .for_each(|series| series.failures_in_a_row = 0);
+        if let Some(series) = self.series.get_mut(subject) {
+            series.failures_in_a_row = 0;
+        }
     }
 
     fn series_of(&mut self, subject: Subject) -> Option<&mut Series> {

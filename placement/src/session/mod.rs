@@ -1,17 +1,17 @@
 //! Planning that remembers and learns.
 
-mod cache;
 mod correct;
 mod decision;
 pub(crate) mod learned;
 mod observation;
 mod saved;
 
+use std::hash::Hash;
 use std::sync::Arc;
 
+use lru::LruCache;
 use serde::{Deserialize, Serialize};
 
-use cache::Cache;
 use decision::Decision;
 pub use observation::Observation;
 
@@ -44,11 +44,11 @@ use crate::{Plan, Problem, SolveError, Solver, runmat};
 /// assert_eq!(plan.steps[0].candidate, radix);
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 pub struct Session {
     pub(crate) options: SessionOptions,
-    decisions: Cache<PlanKey, Decision>,
-    pub(crate) runmat: Cache<runmat::Digest, runmat::session::Entry>,
+    decisions: LruCache<PlanKey, Decision>,
+    pub(crate) runmat: LruCache<runmat::Digest, runmat::session::Entry>,
 }
 
 /// What a decision is filed under. The numbers are the caller's own, such as hashes.
@@ -120,7 +120,7 @@ pub enum Advice {
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct SessionOptions {
-    /// The most keys that are remembered: 256. The one used longest ago goes first.
+    /// The most keys that are remembered: 256. The least recently used is evicted first.
     pub capacity: usize,
     /// Keeps each key's first plan for as long as it is valid, and ignores timings. Off.
     pub frozen: bool,
@@ -151,6 +151,12 @@ impl SessionOptions {
     }
 }
 
+impl Default for Session {
+    fn default() -> Self {
+        Self::with_options(SessionOptions::default())
+    }
+}
+
 impl Session {
     /// An empty session with the default options.
     pub fn new() -> Self {
@@ -159,9 +165,11 @@ impl Session {
 
     /// An empty session.
     pub fn with_options(options: SessionOptions) -> Self {
+        // A bounded `LruCache` allocates for its whole capacity when it is cloned, so `make_room` keeps the bound.
         Self {
             options,
-            ..Self::default()
+            decisions: LruCache::unbounded(),
+            runmat: LruCache::unbounded(),
         }
     }
 
@@ -170,19 +178,18 @@ impl Session {
     /// Nothing is solved if the key last came with an equal problem. If the problem has changed, what was
     /// learned carries over to the candidates with the same identity, regions and device.
     pub fn plan(&mut self, key: PlanKey, problem: &Problem) -> Result<Arc<Plan>, SolveError> {
+        make_room(&mut self.decisions, &key, self.options.capacity);
         self.decisions
-            .touch(key, self.options.capacity, Decision::default)
+            .get_or_insert_mut(key, Decision::default)
             .plan(problem, &self.options)
     }
 
     /// Learns from a run of the plan last given for a key. Now and then this solves the problem again.
     pub fn observe(&mut self, key: PlanKey, observation: Observation<'_>) -> Advice {
-        if self.decisions.peek(&key).is_none() {
-            return Advice::Replan;
+        match self.decisions.get_mut(&key) {
+            Some(decision) => decision.observe(&observation, &self.options),
+            None => Advice::Replan,
         }
-        self.decisions
-            .touch(key, self.options.capacity, Decision::default)
-            .observe(&observation, &self.options)
     }
 
     /// Whether a key's plan has been measured and no trial is near, so that timing a few calls is enough.
@@ -194,18 +201,57 @@ impl Session {
 
     /// Forgets decisions, and the timings and failures behind them.
     pub fn invalidate(&mut self, which: Invalidation) {
-        self.runmat.remove_if(|_, _| which == Invalidation::All);
-        self.decisions.remove_if(|key, _| match which {
-            Invalidation::All => true,
-            Invalidation::Program(program) => key.program == program,
-            Invalidation::Provider(provider) => key.provider == provider,
-            Invalidation::Policy(policy) => key.policy == policy,
-            Invalidation::Signature(exact) => *key == exact,
+        if which == Invalidation::All {
+            self.runmat.clear();
+        }
+        self.decisions.retain(|key, _| match which {
+            Invalidation::All => false,
+            Invalidation::Program(program) => key.program != program,
+            Invalidation::Provider(provider) => key.provider != provider,
+            Invalidation::Policy(policy) => key.policy != policy,
+            Invalidation::Signature(exact) => *key != exact,
         });
     }
 
     /// The number of keys that are remembered.
     pub fn remembered(&self) -> usize {
         self.decisions.len() + self.runmat.len()
+    }
+
+    /// Moves one key's decision into a session of its own with the same options, which is empty if the key is unknown.
+    ///
+    /// Threads that share a session can use this to solve outside its lock: split the key off, plan or observe in
+    /// the result, and [`merge`](Self::merge) that back.
+    #[must_use = "dropping the result forgets the key"]
+    pub fn split_off(&mut self, key: PlanKey) -> Self {
+        let mut part = Self::with_options(self.options.clone());
+        if let Some(decision) = self.decisions.pop(&key) {
+            part.decisions.put(key, decision);
+        }
+        part
+    }
+
+    /// Takes in another session's decisions as the most recently used, in place of what is known about the same keys.
+    /// This session's options and capacity apply.
+    pub fn merge(&mut self, mut other: Self) {
+        while let Some((key, decision)) = other.decisions.pop_lru() {
+            self.insert(key, decision);
+        }
+        while let Some((key, entry)) = other.runmat.pop_lru() {
+            make_room(&mut self.runmat, &key, self.options.capacity);
+            self.runmat.put(key, entry);
+        }
+    }
+
+    fn insert(&mut self, key: PlanKey, decision: Decision) {
+        make_room(&mut self.decisions, &key, self.options.capacity);
+        self.decisions.put(key, decision);
+    }
+}
+
+/// Evicts the least recently used entry, if adding `key` would pass the capacity.
+pub(crate) fn make_room<K: Eq + Hash, V>(cache: &mut LruCache<K, V>, key: &K, capacity: usize) {
+    if cache.len() >= capacity && !cache.contains(key) {
+        cache.pop_lru();
     }
 }

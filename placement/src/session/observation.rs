@@ -44,7 +44,7 @@ impl<'a> Observation<'a> {
         Self::new(Event::Candidate(candidate, elapsed_ns))
     }
 
-    /// A candidate failed. One on a device that fails three times in a row is set aside until it is invalidated.
+    /// A candidate failed. One on a device that fails three times in a row is disabled until it is invalidated.
     pub fn failure(candidate: CandidateId) -> Self {
         Self::new(Event::Failure(candidate))
     }
@@ -90,16 +90,18 @@ impl<'a> Observation<'a> {
             .chain(self.transfers)
             .map(|&part| part as f64)
             .sum();
-        let steps = plan
-            .steps
-            .iter()
-            .filter(|_| self.steps.is_empty())
-            .map(|step| step.predicted_ns);
-        let copies = plan
-            .transfers
-            .iter()
-            .filter(|_| self.transfers.is_empty())
-            .map(|copy| copy.predicted_ns);
+        let untimed_steps = if self.steps.is_empty() {
+            &plan.steps[..]
+        } else {
+            &[]
+        };
+        let untimed_copies = if self.transfers.is_empty() {
+            &plan.transfers[..]
+        } else {
+            &[]
+        };
+        let steps = untimed_steps.iter().map(|step| step.predicted_ns);
+        let copies = untimed_copies.iter().map(|copy| copy.predicted_ns);
         // A part that is predicted to be free still takes a share, or it could never be corrected.
         let untimed: f64 = steps.chain(copies).map(|predicted| predicted.max(1) as f64).sum();
         let left = (elapsed_ns as f64 - timed).max(0.0);

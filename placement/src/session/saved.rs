@@ -36,8 +36,8 @@ impl Session {
         };
         json::write_compact(&Saved {
             version: Version,
-            decisions: self.decisions.iter().map(saved).collect(),
-            runmat: self.runmat.iter().map(|(_, entry)| entry.clone()).collect(),
+            decisions: self.decisions.iter().rev().map(saved).collect(),
+            runmat: self.runmat.iter().rev().map(|(_, entry)| entry.clone()).collect(),
         })
     }
 
@@ -51,9 +51,7 @@ impl Session {
             learned,
         } in saved.decisions
         {
-            *self
-                .decisions
-                .touch(key, self.options.capacity, Decision::default) = Decision::restore(learned, selection);
+            self.insert(key, Decision::restore(learned, selection));
         }
         for entry in saved.runmat {
             let signature = entry.signature.clone();

@@ -1,9 +1,10 @@
-//! Dynamic programming over the variables in the order of time, with capacity kept exactly.
+//! Beam search: dynamic programming over the variables in the order of time, with capacity kept exactly.
 //!
-//! A state is what the future can see of the past: the labels of variables that still have neighbours to
+//! A state holds only what later choices depend on: the labels of variables that still have neighbours to
 //! come, and the free bytes of slots that later labels could take. The dual's costs rank and prune states.
 //! If no layer ever has more states than the beam is wide, the result is proved best.
 
+use ordered_float::OrderedFloat;
 use rustc_hash::FxHashMap;
 
 use super::Budget;
@@ -93,8 +94,7 @@ impl Beam<'_> {
             });
             std::mem::swap(&mut layer, &mut next);
         }
-        let best =
-            (0..layer.states.len()).min_by(|&a, &b| layer.states[a].cost.total_cmp(&layer.states[b].cost));
+        let best = (0..layer.states.len()).min_by_key(|&state| OrderedFloat(layer.states[state].cost));
         (
             best.map(|state| retrace(&trail, state as u32)),
             self.residual.proven(left_out),
@@ -129,11 +129,10 @@ impl Beam<'_> {
                 );
                 work += own.len() + 8;
             }
-            for (label, &score) in scores
-                .iter()
-                .enumerate()
-                .filter(|(_, score)| **score <= highest && **score < FORBIDDEN)
-            {
+            for (label, &score) in scores.iter().enumerate() {
+                if score > highest || score == FORBIDDEN {
+                    continue;
+                }
                 let score = score + self.waste(variable, label, free, &mut work);
                 if score <= highest && score < FORBIDDEN {
                     children.push(Child {
@@ -144,11 +143,7 @@ impl Beam<'_> {
                 }
             }
         }
-        children.sort_unstable_by(|a, b| {
-            a.score
-                .total_cmp(&b.score)
-                .then((a.parent, a.label).cmp(&(b.parent, b.label)))
-        });
+        children.sort_unstable_by_key(|child| (OrderedFloat(child.score), child.parent, child.label));
         budget.spend(work + 50 * children.len() + 100);
     }
 
@@ -219,26 +214,20 @@ impl Beam<'_> {
             let mark = |label: u32| Random::new(u64::from(column) << 32 | u64::from(label)).next();
             hash ^= mark(std::mem::replace(&mut labels[column as usize], label)) ^ mark(label);
         };
-        label_columns
-            .opening
-            .get(variable)
-            .iter()
-            .for_each(|&own| set(label_columns.of[own as usize], child.label));
-        label_columns
-            .closing
-            .get(variable)
-            .iter()
-            .for_each(|&done| set(label_columns.of[done as usize], 0));
-        for demand in self.network.demands_of(variable, child.label as usize) {
-            slot_columns.of[demand.slots()]
-                .iter()
-                .for_each(|&column| free[column as usize] -= demand.bytes);
+        for &own in label_columns.opening.get(variable) {
+            set(label_columns.of[own as usize], child.label);
         }
-        slot_columns
-            .closing
-            .get(variable)
-            .iter()
-            .for_each(|&slot| free[slot_columns.of[slot as usize] as usize] = 0);
+        for &done in label_columns.closing.get(variable) {
+            set(label_columns.of[done as usize], 0);
+        }
+        for demand in self.network.demands_of(variable, child.label as usize) {
+            for &column in &slot_columns.of[demand.slots()] {
+                free[column as usize] -= demand.bytes;
+            }
+        }
+        for &slot in slot_columns.closing.get(variable) {
+            free[slot_columns.of[slot as usize] as usize] = 0;
+        }
 
         let latest = by_hash.entry(hash).or_insert(NONE);
         let rivals = std::iter::successors(Some(*latest), |&rival| {

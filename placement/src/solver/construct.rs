@@ -1,7 +1,10 @@
 //! Builds a first answer where forbidden pairs lead a narrow beam into dead ends.
 //!
-//! Each variable takes its cheapest label, and the labels that this forbids are dropped, and those that then have no
-//! partner left. So a set-up is left unpaid only if every region can do without it. Capacity is left to the prices.
+//! Each variable takes its cheapest label, and arc consistency is then restored: labels that no label of some
+//! neighbour allows are dropped. So a set-up is left unpaid only if every region can do without it. Capacity is left
+//! to the prices.
+
+use ordered_float::OrderedFloat;
 
 use super::Budget;
 use super::dual::Residual;
@@ -24,8 +27,11 @@ pub(super) fn construct(network: &Network, residual: &Residual, budget: &mut Bud
         work: 0,
     };
     let mut labels: Vec<u32> = Vec::with_capacity(network.variables());
-    let is_possible = open.propagate((0..network.variables()).collect());
-    for variable in (0..network.variables()).take_while(|_| is_possible) {
+    if !open.propagate((0..network.variables()).collect()) {
+        budget.spend(open.work + network.size());
+        return None;
+    }
+    for variable in 0..network.variables() {
         let earlier = || incidence.get(variable).iter().filter(|end| !end.is_first);
         let score = |label: usize| {
             let cell =
@@ -33,18 +39,15 @@ pub(super) fn construct(network: &Network, residual: &Residual, budget: &mut Bud
             let pairs = earlier().map(|end| residual.tables.get(end.pair as usize)[cell(end)]);
             residual.unary.get(variable)[label] + pairs.sum::<f64>()
         };
-        let mut ranked: Vec<_> = open.labels(variable).map(|label| (score(label), label)).collect();
-        ranked.sort_by(|a, b| a.0.total_cmp(&b.0));
-        let Some((_, label)) = ranked
-            .into_iter()
-            .find(|&(_, label)| open.choose(variable, label))
-        else {
+        let mut ranked: Vec<_> = open.labels(variable).collect();
+        ranked.sort_by_cached_key(|&label| OrderedFloat(score(label)));
+        let Some(label) = ranked.into_iter().find(|&label| open.choose(variable, label)) else {
             break;
         };
         labels.push(label as u32);
     }
     budget.spend(open.work + network.size());
-    (is_possible && labels.len() == network.variables()).then_some(labels)
+    (labels.len() == network.variables()).then_some(labels)
 }
 
 struct OpenLabels<'a> {
@@ -67,9 +70,9 @@ impl OpenLabels<'_> {
         self.dropped.clear();
         let is_possible = !self.retain(variable, |_, own| own == label) || self.propagate(vec![variable]);
         if !is_possible {
-            self.dropped
-                .iter()
-                .for_each(|&position| self.alive[position] = true);
+            for &position in &self.dropped {
+                self.alive[position] = true;
+            }
         }
         is_possible
     }

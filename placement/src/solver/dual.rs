@@ -1,4 +1,5 @@
-//! A lower bound from moving costs between variables and pairs (sequential tree-reweighted message passing).
+//! A lower bound from moving costs between variables and pairs (TRW-S: sequential tree-reweighted message
+//! passing).
 //!
 //! Moving a cost changes no answer's total, so the sum of each term's least entry is always a true bound.
 
@@ -26,7 +27,7 @@ fn side(end: &Incidence) -> usize {
     2 * end.pair as usize + usize::from(!end.is_first)
 }
 
-/// A network rewritten so that every cost is what it adds to `bound`.
+/// A reparametrisation of a network, in which every cost is what it adds to `bound`.
 pub(super) struct Residual {
     /// An answer's priced total is this plus its costs below.
     pub bound: f64,
@@ -62,11 +63,11 @@ impl Dual {
         for variable in 0..network.variables() {
             self.pass_on(network, unary, variable, true, &mut belief);
         }
-        let floors = (0..network.variables())
+        let minima = (0..network.variables())
             .rev()
             .map(|variable| self.pass_on(network, unary, variable, false, &mut belief));
         (
-            network.constant + floors.sum::<f64>(),
+            network.constant + minima.sum::<f64>(),
             self.decode(network, unary),
         )
     }
@@ -84,16 +85,17 @@ impl Dual {
         let onward = ends.iter().filter(|end| end.is_first == forward).count();
         belief.clear();
         belief.extend_from_slice(&unary[network.unary.range(variable)]);
-        ends.iter()
-            .for_each(|end| add(belief, self.received.get(side(end))));
-        let floor = least(belief.iter().copied());
+        for end in ends {
+            add(belief, self.received.get(side(end)));
+        }
+        let minimum = least(belief.iter().copied());
         let share = 1.0 / onward.max(ends.len() - onward) as f64;
         for end in ends.iter().filter(|end| end.is_first == forward) {
             let sent = self.sent.get_mut(side(end));
             for ((sent, &belief), received) in sent.iter_mut().zip(&*belief).zip(self.received.get(side(end)))
             {
                 *sent = if belief < FORBIDDEN {
-                    share * (belief - floor) - received
+                    share * (belief - minimum) - received
                 } else {
                     FORBIDDEN
                 };
@@ -119,7 +121,7 @@ impl Dual {
                 }
             }
         }
-        floor
+        minimum
     }
 
     /// Gives each variable in turn its best label, given the earlier labels and the later variables' messages.
@@ -135,10 +137,9 @@ impl Dual {
                 } else {
                     let row = &network.tables.get(end.pair as usize)
                         [labels[end.other as usize] as usize * costs.len()..];
-                    costs
-                        .iter_mut()
-                        .zip(row)
-                        .for_each(|(sum, cost)| *sum += cost.min(PENALTY));
+                    for (sum, cost) in costs.iter_mut().zip(row) {
+                        *sum += cost.min(PENALTY);
+                    }
                 }
             }
             labels.push(position_of_least(&costs) as u32);
@@ -185,9 +186,9 @@ impl Dual {
             }
         }
         for variable in 0..network.variables() {
-            let floor = take_least(this.unary.get_mut(variable));
-            this.bound += floor;
-            magnitude += floor.abs();
+            let minimum = take_least(this.unary.get_mut(variable));
+            this.bound += minimum;
+            magnitude += minimum.abs();
         }
         this.tolerance = if magnitude < FORBIDDEN {
             magnitude * ROUNDING
@@ -210,27 +211,26 @@ impl Residual {
     }
 
     /// For each label, the least that it adds to the bound.
-    pub fn regrets(&self, network: &Network) -> Lists<f64> {
-        let mut regrets = self.unary.clone();
+    pub fn reduced_costs(&self, network: &Network) -> Lists<f64> {
+        let mut reduced_costs = self.unary.clone();
         let mut with_first = Vec::new();
         for (index, pair) in network.pairs.iter().enumerate() {
             // Pairs are unique, so no earlier variable counts twice.
-            let regrets = regrets.get_mut(pair.second as usize);
+            let reduced_costs = reduced_costs.get_mut(pair.second as usize);
             with_first.clear();
-            with_first.resize(regrets.len(), FORBIDDEN);
+            with_first.resize(reduced_costs.len(), FORBIDDEN);
             for (row, own) in self
                 .tables
                 .get(index)
-                .chunks_exact(regrets.len())
+                .chunks_exact(reduced_costs.len())
                 .zip(self.unary.get(pair.first as usize))
             {
-                with_first
-                    .iter_mut()
-                    .zip(row)
-                    .for_each(|(least, cost)| *least = least.min(cost + own));
+                for (least, cost) in with_first.iter_mut().zip(row) {
+                    *least = least.min(cost + own);
+                }
             }
-            add(regrets, &with_first);
+            add(reduced_costs, &with_first);
         }
-        regrets
+        reduced_costs
     }
 }

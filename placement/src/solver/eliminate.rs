@@ -1,4 +1,4 @@
-//! Exact minimisation by eliminating one variable at a time.
+//! Exact minimisation by bucket elimination, which removes one variable at a time.
 //!
 //! Each table is filed under the first of its variables to be eliminated, and is laid out with that
 //! variable changing fastest, so the inner loops add and compare contiguous rows.
@@ -125,7 +125,9 @@ impl<'a> Elimination<'a> {
         } else if rank_b < rank_a {
             self.entries.extend_from_slice(table);
         } else {
-            (0..columns).for_each(|column| self.entries.extend(table[column..].iter().step_by(columns)));
+            for column in 0..columns {
+                self.entries.extend(table[column..].iter().step_by(columns));
+            }
         }
         let scope = if rank_a < rank_b { [a, b] } else { [b, a] };
         self.scopes.push(
@@ -148,35 +150,38 @@ impl<'a> Elimination<'a> {
         }
     }
 
-    /// After [`Self::minimise`]: for each label, how much the best answer with it exceeds the best of all.
+    /// After [`Self::minimise`]: for each label, its min-marginal less the optimum.
     ///
     /// Going back through the order, each result's table learns what everything outside it costs.
-    pub fn regrets(&self) -> Lists<f64> {
-        let mut regrets = self.network.unary.clone();
-        regrets.items_mut().fill(0.0);
+    pub fn reduced_costs(&self) -> Lists<f64> {
+        let mut reduced_costs = self.network.unary.clone();
+        reduced_costs.items_mut().fill(0.0);
         let mut outside = vec![FORBIDDEN; self.results_end];
         let (mut labels, mut row) = (vec![0; self.order.ranks.len()], Vec::new());
         for (position, &variable) in self.order.sequence.iter().enumerate().rev() {
             let (scope, own) = (
                 self.order.scopes.get(position),
-                regrets.get_mut(variable as usize),
+                reduced_costs.get_mut(variable as usize),
             );
             own.fill(FORBIDDEN);
             for combination in 0..scope.iter().map(|&member| self.labels(member)).product() {
-                scope.iter().fold(combination, |rest, &member| {
-                    labels[member as usize] = (rest % self.labels(member)) as u32;
-                    rest / self.labels(member)
-                });
+                let mut digits = combination;
+                for &member in scope {
+                    labels[member as usize] = (digits % self.labels(member)) as u32;
+                    digits /= self.labels(member);
+                }
                 self.sum_row(variable, &labels, &mut row);
                 let rest = if scope.is_empty() {
                     0.0
                 } else {
                     outside[self.results[position] + combination]
                 };
-                row.iter_mut().for_each(|total| *total += rest);
-                own.iter_mut()
-                    .zip(&row)
-                    .for_each(|(least, total)| *least = least.min(*total));
+                for total in &mut row {
+                    *total += rest;
+                }
+                for (least, total) in own.iter_mut().zip(&row) {
+                    *least = least.min(*total);
+                }
                 for table in self
                     .filed_under(variable)
                     .filter(|table| table.start < self.results_end)
@@ -189,7 +194,7 @@ impl<'a> Elimination<'a> {
             }
             take_least(own);
         }
-        regrets
+        reduced_costs
     }
 
     fn filed_under(&self, variable: u32) -> impl Iterator<Item = &Table> {

@@ -106,7 +106,10 @@ impl Merger {
                 .map(|(member, own)| network.unary.get(member).get(own).unwrap_or(&FORBIDDEN))
                 .sum()
         }));
-        for label in labels.filter(|_| !network.limits.is_empty()) {
+        if network.limits.is_empty() {
+            return;
+        }
+        for label in labels {
             let present = own(label).filter(|&(_, own)| own != NONE as usize);
             merged.demands.push(
                 present
@@ -143,12 +146,9 @@ impl Merger {
                 parallel.iter().map(cost).sum()
             };
             if first == second {
-                merged
-                    .unary
-                    .get_mut(first as usize)
-                    .iter_mut()
-                    .enumerate()
-                    .for_each(|(label, cost)| *cost += total(label, label));
+                for (label, cost) in merged.unary.get_mut(first as usize).iter_mut().enumerate() {
+                    *cost += total(label, label);
+                }
             } else {
                 let (rows, columns) = (merged.labels(first as usize), merged.labels(second as usize));
                 merged.pairs.push(Pair { first, second });

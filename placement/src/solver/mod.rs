@@ -1,16 +1,16 @@
-//! Minimises a cost network.
+//! Minimises a cost function network.
 
 mod beam;
 mod budget;
-mod charges;
 mod construct;
-mod culprit;
-mod cut;
 mod dual;
 mod eliminate;
-mod floors;
+mod fixed_costs;
+mod infeasible_core;
 mod layout;
 mod merge;
+mod min_cut;
+mod min_marginals;
 mod neighbourhood;
 mod order;
 mod part;
@@ -23,9 +23,9 @@ mod search;
 mod tests;
 
 pub(crate) use budget::Budget;
-pub(crate) use culprit::{Culprit, culprit};
 use eliminate::Elimination;
-pub(crate) use floors::floors;
+pub(crate) use infeasible_core::{InfeasibleCore, infeasible_core};
+pub(crate) use min_marginals::min_marginals;
 use order::Graph;
 
 use crate::network::{FORBIDDEN, MAX_COST, Network};
@@ -51,7 +51,7 @@ pub(crate) fn minimise(network: &Network, budget: &mut Budget<'_>) -> Outcome {
         bound = network.cost_of(&labels);
         if bound == FORBIDDEN || network.fits(&labels) {
             return Outcome {
-                labels: Some(labels).filter(|_| bound < FORBIDDEN),
+                labels: (bound < FORBIDDEN).then_some(labels),
                 bound,
                 stop: StopReason::Optimal,
             };
@@ -66,14 +66,10 @@ fn find_any(network: &Network, budget: &mut Budget<'_>) -> Outcome {
         constant: 0.0,
         ..network.clone()
     };
-    for cost in free
-        .unary
-        .items_mut()
-        .iter_mut()
-        .chain(free.tables.items_mut())
-        .filter(|cost| **cost < FORBIDDEN)
-    {
-        *cost = 0.0;
+    for cost in free.unary.items_mut().iter_mut().chain(free.tables.items_mut()) {
+        if *cost < FORBIDDEN {
+            *cost = 0.0;
+        }
     }
     minimise(&free, budget)
 }
@@ -99,11 +95,11 @@ pub(crate) struct Found {
     pub stop: StopReason,
 }
 
-/// Minimises within the solver's budget. `blame` explains a network that is proved impossible.
+/// Minimises within the solver's budget. `explain` is called if the network is proved infeasible.
 pub(crate) fn solve(
     network: &Network,
     solver: &Solver<'_>,
-    blame: impl FnOnce() -> Infeasible,
+    explain: impl FnOnce() -> Infeasible,
 ) -> Result<Found, SolveError> {
     let Outcome { labels, bound, stop } = minimise(network, &mut solver.budget(network.size()));
     match labels.map(|labels| (network.cost_of(&labels) as u64, labels)) {
@@ -114,7 +110,7 @@ pub(crate) fn solve(
             bound: bound as u64,
             stop,
         }),
-        None if bound == FORBIDDEN => Err(blame().into()),
+        None if bound == FORBIDDEN => Err(explain().into()),
         None => Err(SolveError::NotFound {
             lower_bound_ns: bound as u64,
             stop,

@@ -1,4 +1,5 @@
-//! Improves valid labels by freeing a few related variables at a time and solving for them again.
+//! Large neighbourhood search: improves valid labels by freeing a few related variables at a time and solving
+//! for them again.
 
 use super::Budget;
 use super::beam::Beam;
@@ -43,7 +44,7 @@ impl<'a> Neighbourhoods<'a> {
             let variables = self.choose(random);
             budget.spend(2000 + 400 * variables.len() + self.free.len());
             let is_priced = random.below(2) == 0;
-            self.solve_again(variables, Some(prices).filter(|_| is_priced), budget);
+            self.solve_again(variables, is_priced.then_some(prices), budget);
         }
     }
 
@@ -58,7 +59,9 @@ impl<'a> Neighbourhoods<'a> {
                     .below(count + size - 1)
                     .saturating_sub(size - 1)
                     .min(count - size);
-                (start..start + size).for_each(|variable| self.take(variable as u32, &mut chosen));
+                for variable in start..start + size {
+                    self.take(variable as u32, &mut chosen);
+                }
             } else {
                 self.grow(
                     random.below(count) as u32,
@@ -68,9 +71,9 @@ impl<'a> Neighbourhoods<'a> {
                 );
             }
         }
-        chosen
-            .iter()
-            .for_each(|&variable| self.is_chosen[variable as usize] = false);
+        for &variable in &chosen {
+            self.is_chosen[variable as usize] = false;
+        }
         chosen.sort_unstable();
         chosen
     }
@@ -153,11 +156,14 @@ impl<'a> Neighbourhoods<'a> {
 
     fn relabel(&mut self, variable: usize, label: u32) {
         let old = std::mem::replace(&mut self.labels[variable], label);
-        for (label, sign) in [(old, 1), (label, -1)].into_iter().filter(|_| old != label) {
+        if old == label {
+            return;
+        }
+        for (label, sign) in [(old, 1), (label, -1)] {
             for demand in self.network.demands_of(variable, label as usize) {
-                self.free[demand.slots()]
-                    .iter_mut()
-                    .for_each(|free| *free += sign * i128::from(demand.bytes));
+                for free in &mut self.free[demand.slots()] {
+                    *free += sign * i128::from(demand.bytes);
+                }
             }
         }
     }

@@ -1,4 +1,4 @@
-//! Chooses the order in which variables are eliminated, so that tables stay small.
+//! Chooses the elimination order by the min-size heuristic, so that tables stay small.
 
 use rustc_hash::FxHashSet;
 use smallvec::SmallVec;
@@ -68,10 +68,9 @@ impl Graph {
             joined_hubs: FxHashSet::default(),
             steps: 0,
         };
-        network
-            .pairs
-            .iter()
-            .for_each(|pair| graph.join(pair.first, pair.second));
+        for pair in &network.pairs {
+            graph.join(pair.first, pair.second);
+        }
         graph
     }
 

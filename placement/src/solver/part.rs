@@ -67,10 +67,9 @@ impl Cutter {
         free: &[i128],
         allows: impl Fn(usize, usize) -> bool,
     ) -> Option<Part> {
-        variables
-            .iter()
-            .zip(0..)
-            .for_each(|(&variable, position)| self.positions[variable as usize] = position);
+        for (&variable, position) in variables.iter().zip(0..) {
+            self.positions[variable as usize] = position;
+        }
         let mut part = Part {
             network: Network::default(),
             variables,
@@ -81,9 +80,9 @@ impl Cutter {
         if has_labels {
             self.add_pairs(whole, &mut part);
         }
-        part.variables
-            .iter()
-            .for_each(|&variable| self.positions[variable as usize] = OUTSIDE);
+        for &variable in &part.variables {
+            self.positions[variable as usize] = OUTSIDE;
+        }
         (has_labels && (whole.limits.is_empty() || add_demands(whole, labels, free, &mut part)))
             .then_some(part)
     }
@@ -106,10 +105,9 @@ impl Cutter {
                 .filter(|end| self.positions[end.other as usize] == OUTSIDE)
             {
                 let (cost, held) = (whole.view(end), labels[end.other as usize] as usize);
-                costs
-                    .iter_mut()
-                    .enumerate()
-                    .for_each(|(label, sum)| *sum += cost(label, held));
+                for (label, sum) in costs.iter_mut().enumerate() {
+                    *sum += cost(label, held);
+                }
             }
             let kept = (0..costs.len()).filter(|&label| costs[label] < FORBIDDEN && allows(variable, label));
             part.labels.push(kept.map(|label| label as u32));
@@ -143,9 +141,9 @@ impl Cutter {
                 for (_, end) in parallel {
                     let cost = whole.view(end);
                     for (sums, &row) in table.chunks_exact_mut(columns.len()).zip(rows) {
-                        sums.iter_mut()
-                            .zip(columns)
-                            .for_each(|(sum, &column)| *sum += cost(row as usize, column as usize));
+                        for (sum, &column) in sums.iter_mut().zip(columns) {
+                            *sum += cost(row as usize, column as usize);
+                        }
                     }
                 }
                 if table.iter().any(|&cost| cost != 0.0) {
@@ -193,28 +191,24 @@ fn add_demands(whole: &Network, labels: &[u32], free: &[i128], part: &mut Part) 
         }
     }
     slot_at.push(part.slots.len() as u32);
+    if part.slots.is_empty() {
+        return true;
+    }
     for position in 0..part.variables.len() {
-        for (label, index) in part
-            .network
-            .unary
-            .range(position)
-            .enumerate()
-            .filter(|_| !part.slots.is_empty())
-        {
-            let own = profile
+        for (label, index) in part.network.unary.range(position).enumerate() {
+            let binding = profile
                 .excess
                 .get(index)
                 .iter()
-                .filter(|(from, until, _)| slot_at[*from] < slot_at[*until]);
-            if own.clone().any(|&(_, _, bytes)| bytes > i128::from(u64::MAX)) {
+                .filter(|excess| slot_at[excess.from] < slot_at[excess.until]);
+            if binding.clone().any(|excess| excess.bytes > i128::from(u64::MAX)) {
                 part.network.unary.get_mut(position)[label] = FORBIDDEN;
             }
-            let demand = |&(from, until, bytes): &(usize, usize, i128)| Demand {
-                from: slot_at[from],
-                until: slot_at[until],
-                bytes: bytes as u64,
-            };
-            part.network.demands.push(own.map(demand));
+            part.network.demands.push(binding.map(|excess| Demand {
+                from: slot_at[excess.from],
+                until: slot_at[excess.until],
+                bytes: excess.bytes as u64,
+            }));
         }
     }
     true
@@ -232,10 +226,17 @@ fn sorted_ends<'a>(demands: impl Iterator<Item = &'a Demand>, ends: &mut Vec<u32
     ends.dedup();
 }
 
+/// What a label demands above its variable's least demand, between two cuts.
+struct Excess {
+    from: usize,
+    until: usize,
+    bytes: i128,
+}
+
 /// A part's demands over the stretches between the slots where any of them starts or ends.
 struct Profile {
-    /// For each label, its demands above its variable's least, from one cut to another.
-    excess: Lists<(usize, usize, i128)>,
+    /// A list for each label.
+    excess: Lists<Excess>,
     /// The change at each cut in what the held labels demand above the least.
     released: Vec<i128>,
     /// The change at each cut in the sum of the largest excesses.
@@ -266,7 +267,9 @@ impl Profile {
                     row[ends.partition_point(|&end| end < demand.from)] += i128::from(demand.bytes);
                     row[ends.partition_point(|&end| end < demand.until)] -= i128::from(demand.bytes);
                 }
-                (1..width).for_each(|stretch| row[stretch] += row[stretch - 1]);
+                for stretch in 1..width {
+                    row[stretch] += row[stretch - 1];
+                }
             }
             places.clear();
             places.extend(ends.iter().map(|end| cuts.partition_point(|cut| cut < end)));
@@ -289,8 +292,12 @@ impl Profile {
                 let stretches = places.windows(2).zip(&least).zip(&usage[label * width..]);
                 this.excess.push(
                     stretches
-                        .map(|((span, low), bytes)| (span[0], span[1], bytes - low))
-                        .filter(|excess| excess.2 > 0),
+                        .map(|((span, low), bytes)| Excess {
+                            from: span[0],
+                            until: span[1],
+                            bytes: bytes - low,
+                        })
+                        .filter(|excess| excess.bytes > 0),
                 );
             }
         }

@@ -1,4 +1,7 @@
-//! Prices on memory, which turn capacity into a cost that the other methods can minimise.
+//! The Lagrangian relaxation of capacity. Its multipliers are prices on memory, which turn the limits into costs
+//! that the other methods can minimise.
+
+use ordered_float::OrderedFloat;
 
 use super::part::Part;
 use crate::network::Network;
@@ -52,9 +55,9 @@ impl Prices {
         }
     }
 
-    /// Doubled prices, and on top a flat one at which filling every slot costs `charge`.
-    pub fn raised(&self, network: &Network, charge: f64) -> Self {
-        let flat = charge
+    /// Doubled prices, and on top a flat one at which filling every slot costs `total`.
+    pub fn raised(&self, network: &Network, total: f64) -> Self {
+        let flat = total
             / network
                 .limits
                 .iter()
@@ -77,9 +80,9 @@ impl Prices {
         let mut costs = network.unary.items().to_vec();
         if self.per_byte.iter().any(|&price| price > 0.0) {
             let mut before = vec![0.0];
-            self.per_byte
-                .iter()
-                .for_each(|price| before.push(before[before.len() - 1] + price));
+            for price in &self.per_byte {
+                before.push(before[before.len() - 1] + price);
+            }
             for (label, cost) in costs.iter_mut().enumerate() {
                 for demand in network.demands.get(label) {
                     *cost +=
@@ -110,7 +113,7 @@ impl Prices {
                 // slot gets dearer, at the pace of the one that moved most.
                 let fullest = slots.clone().min_by_key(|&slot| free[slot]).unwrap_or(start);
                 let leader = slots
-                    .max_by(|&a, &b| self.moves[a].abs().total_cmp(&self.moves[b].abs()))
+                    .max_by_key(|&slot| OrderedFloat(self.moves[slot].abs()))
                     .unwrap_or(start);
                 let step = if self.moves[leader] == 0.0 {
                     first

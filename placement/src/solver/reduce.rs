@@ -1,4 +1,5 @@
-//! Drops the labels that no best answer needs: those that are forbidden, cannot fit, or are dominated.
+//! Drops the labels that no best answer needs: those that are forbidden, cannot fit, or are dominated
+//! (dead-end elimination).
 
 use std::collections::VecDeque;
 
@@ -61,9 +62,9 @@ pub(super) fn reduce(
     })?;
     // A slot that the part does not have is one that its labels cannot overfill, unless it is overfull already.
     let mut is_checked = vec![false; free.len()];
-    part.slots
-        .iter()
-        .for_each(|slots| is_checked[slots.clone()].fill(true));
+    for slots in &part.slots {
+        is_checked[slots.clone()].fill(true);
+    }
     if free
         .iter()
         .zip(is_checked)
@@ -81,11 +82,11 @@ fn in_time_order(network: &Network, incidence: &Lists<Incidence>, is_open: &[boo
         .filter(|&variable| is_open[variable as usize])
         .collect();
     open.sort_by_cached_key(|&variable| {
+        if variable < first_auxiliary {
+            return variable;
+        }
         let neighbours = incidence.get(variable as usize).iter().map(|end| end.other);
-        neighbours
-            .min()
-            .filter(|_| variable >= first_auxiliary)
-            .unwrap_or(variable)
+        neighbours.min().unwrap_or(variable)
     });
     open
 }
@@ -126,9 +127,16 @@ impl Pruner<'_, '_> {
             if labels.len() < before {
                 let own = &mut self.alive[network.unary.range(variable)];
                 own.fill(false);
-                labels.iter().for_each(|&label| own[label] = true);
-                let neighbours = self.incidence.get(variable).iter().map(|end| end.other as usize);
-                queue.extend(neighbours.filter(|&other| !std::mem::replace(&mut is_queued[other], true)));
+                for &label in &labels {
+                    own[label] = true;
+                }
+                for end in self.incidence.get(variable) {
+                    let other = end.other as usize;
+                    if !is_queued[other] {
+                        is_queued[other] = true;
+                        queue.push_back(other);
+                    }
+                }
             }
         }
         true
@@ -222,9 +230,9 @@ struct RangeMinimum(Vec<u64>);
 impl RangeMinimum {
     fn new(numbers: &[u64]) -> Self {
         let mut tree = numbers.repeat(2);
-        (1..numbers.len())
-            .rev()
-            .for_each(|node| tree[node] = tree[2 * node].min(tree[2 * node + 1]));
+        for node in (1..numbers.len()).rev() {
+            tree[node] = tree[2 * node].min(tree[2 * node + 1]);
+        }
         Self(tree)
     }
 

@@ -4,7 +4,9 @@ use crate::network::FORBIDDEN;
 
 #[inline]
 pub(super) fn add(row: &mut [f64], other: &[f64]) {
-    row.iter_mut().zip(other).for_each(|(sum, cost)| *sum += cost);
+    for (sum, cost) in row.iter_mut().zip(other) {
+        *sum += cost;
+    }
 }
 
 #[inline]
@@ -26,9 +28,11 @@ pub(super) fn position_of_least(costs: &[f64]) -> usize {
 
 /// Subtracts the least cost from all, unless all are forbidden, and returns it.
 pub(super) fn take_least(costs: &mut [f64]) -> f64 {
-    let floor = least(costs.iter().copied());
-    if floor < FORBIDDEN {
-        costs.iter_mut().for_each(|cost| *cost -= floor);
+    let minimum = least(costs.iter().copied());
+    if minimum < FORBIDDEN {
+        for cost in costs.iter_mut() {
+            *cost -= minimum;
+        }
     }
-    floor
+    minimum
 }

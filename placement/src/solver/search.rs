@@ -11,7 +11,7 @@ use super::neighbourhood::Neighbourhoods;
 use super::prices::{Prices, first_price};
 use super::random::Random;
 use super::reduce::{Reduction, reduce};
-use super::{Budget, Outcome, charges, cut, eliminate_within};
+use super::{Budget, Outcome, eliminate_within, fixed_costs, min_cut};
 use crate::StopReason;
 use crate::network::{FORBIDDEN, Network};
 
@@ -86,18 +86,19 @@ impl Search {
         };
         let mut effort = 4 * search.dual.sweep_work(&search.network) as u64 + 1000;
         search.round(effort, budget);
-        let charged = search.weigh_charges(original, budget);
-        let is_charged_best = |search: &Self| charged.as_ref().is_some_and(|(cost, _)| search.bound >= *cost);
-        while !(is_charged_best(&search) || search.is_proved() || budget.is_over()) {
+        let branched = search.branch_on_fixed_costs(original, budget);
+        let is_branched_best =
+            |search: &Self| branched.as_ref().is_some_and(|(cost, _)| search.bound >= *cost);
+        while !(is_branched_best(&search) || search.is_proved() || budget.is_over()) {
             effort = (2 * effort).min(MOST_EFFORT).min(budget.left() / 3 + 1000);
             search.round(effort, budget);
         }
-        let stop = if is_charged_best(&search) {
+        let stop = if is_branched_best(&search) {
             StopReason::Optimal
         } else {
             budget.reason()
         };
-        match charged.filter(|(cost, _)| *cost < search.cost) {
+        match branched.filter(|(cost, _)| *cost < search.cost) {
             Some((cost, labels)) => Outcome {
                 labels: Some(labels),
                 bound: search.bound.min(cost),
@@ -107,13 +108,17 @@ impl Search {
         }
     }
 
-    /// Raises the bound by a search over the fixed charges. Returns that search's cost and labels, if they fit.
-    fn weigh_charges(&mut self, original: &Network, budget: &mut Budget<'_>) -> Option<(f64, Vec<u32>)> {
-        if original.charges == 0 || self.is_proved() || budget.is_over() {
+    /// Raises the bound by a search over the fixed costs. Returns that search's cost and labels, if they fit.
+    fn branch_on_fixed_costs(
+        &mut self,
+        original: &Network,
+        budget: &mut Budget<'_>,
+    ) -> Option<(f64, Vec<u32>)> {
+        if original.fixed_costs == 0 || self.is_proved() || budget.is_over() {
             return None;
         }
         let (labels, bound) = budget.lend(budget.left() / 8 * 7, |budget| {
-            charges::minimise(original, budget)
+            fixed_costs::minimise(original, budget)
         })?;
         self.bound = self.bound.max(bound);
         original
@@ -176,12 +181,11 @@ impl Search {
             self.run_beam(&residual, &self.prices.clone(), effort, budget);
         }
         if self.best.is_none() && !self.is_proved() {
-            self.economise(effort, budget);
+            self.raise_prices_until_feasible(effort, budget);
         }
-        if let Some(best) = self
-            .best
-            .as_mut()
-            .filter(|_| self.bound < self.cost && !budget.is_over())
+        if let Some(best) = &mut self.best
+            && self.bound < self.cost
+            && !budget.is_over()
         {
             let mut neighbourhoods = Neighbourhoods::new(&self.network, best);
             budget.lend(effort, |budget| {
@@ -201,7 +205,7 @@ impl Search {
         }
         let network = &self.network;
         if let Some(labels) =
-            eliminate_within(network, effort, budget).or_else(|| cut::minimise(network, budget))
+            eliminate_within(network, effort, budget).or_else(|| min_cut::minimise(network, budget))
         {
             self.is_relaxation_solved = true;
             self.bound = self.bound.max(network.cost_of(&labels));
@@ -242,7 +246,7 @@ impl Search {
     }
 
     /// Looks for a first answer by pricing all memory ever higher.
-    fn economise(&mut self, effort: u64, budget: &mut Budget<'_>) {
+    fn raise_prices_until_feasible(&mut self, effort: u64, budget: &mut Budget<'_>) {
         for markup in [1.0, 32.0, 1e3, 1e6] {
             if self.best.is_some() || self.network.limits.is_empty() {
                 return;
@@ -276,13 +280,16 @@ impl Search {
                 cutoff: self.cost,
             };
             let (labels, left_out) = beam.search(budget);
-            labels.iter().for_each(|labels| self.offer(labels));
+            if let Some(labels) = labels {
+                self.offer(&labels);
+            }
             self.bound = self.bound.max(left_out.min(self.cost));
         }
-        if self.best.is_none() && !self.is_proved() {
-            construct(&self.network, residual, budget)
-                .iter()
-                .for_each(|labels| self.offer(labels));
+        if self.best.is_none()
+            && !self.is_proved()
+            && let Some(labels) = construct(&self.network, residual, budget)
+        {
+            self.offer(&labels);
         }
     }
 
@@ -291,10 +298,10 @@ impl Search {
         let Some(best) = &mut self.best else { return };
         let highest = residual.highest_below(self.cost) - residual.bound;
         let mut alive: Vec<bool> = residual
-            .regrets(&self.network)
+            .reduced_costs(&self.network)
             .items()
             .iter()
-            .map(|&regret| regret <= highest)
+            .map(|&reduced_cost| reduced_cost <= highest)
             .collect();
         for (variable, &label) in best.iter().enumerate() {
             alive[self.network.unary.range(variable)][label as usize] = true;

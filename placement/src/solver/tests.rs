@@ -158,8 +158,9 @@ fn the_search_proves_frustrated_grids() {
 
 #[test]
 fn a_cut_is_exact_whenever_it_answers() {
-    let by_cut =
-        |network: &Network| cut::minimise(network, &mut unlimited()).map(|labels| network.cost_of(&labels));
+    let by_cut = |network: &Network| {
+        min_cut::minimise(network, &mut unlimited()).map(|labels| network.cost_of(&labels))
+    };
     for seed in 0..CASES / 10 {
         let apart = |weight: f64, row: usize, column: usize| weight * row.abs_diff(column) as f64;
         let ordered = |weight: f64, row: usize, column: usize| {
@@ -179,11 +180,15 @@ fn a_cut_is_exact_whenever_it_answers() {
 }
 
 #[test]
-fn floors_bound_every_label() {
+fn min_marginals_bound_every_label() {
     for seed in 0..CASES {
         let network = tangle(seed);
-        let (answers, exact, loose) = (answers(&network), floors(&network), floors::from_dual(&network));
-        assert_eq!(exact.are_reached, seed % 2 == 0);
+        let (answers, exact, loose) = (
+            answers(&network),
+            min_marginals(&network),
+            min_marginals::from_dual(&network),
+        );
+        assert_eq!(exact.are_exact, seed % 2 == 0);
         for (variable, label) in (0..network.variables())
             .flat_map(|variable| (0..network.labels(variable)).map(move |label| (variable, label)))
         {
@@ -193,12 +198,12 @@ fn floors_bound_every_label() {
                     .filter(|(labels, _)| labels[variable] == label as u32)
                     .map(|(_, cost)| *cost),
             );
-            let floor = exact.costs.get(variable)[label];
+            let bound = exact.costs.get(variable)[label];
             assert!(
-                loose.get(variable)[label] <= floor && floor <= best,
+                loose.get(variable)[label] <= bound && bound <= best,
                 "seed {seed}"
             );
-            assert!(floor == best || !exact.are_reached, "seed {seed}");
+            assert!(bound == best || !exact.are_exact, "seed {seed}");
         }
     }
 }

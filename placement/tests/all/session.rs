@@ -327,3 +327,45 @@ fn a_wildly_wrong_guess_does_not_hide_a_rival_on_the_same_device() {
     }
     assert_eq!(session.plan(KEY, &problem).unwrap().steps[0].candidate, quick);
 }
+
+#[test]
+fn a_key_that_is_split_off_keeps_its_decision_and_comes_back_as_the_newest() {
+    let mut options = SessionOptions::default();
+    options.capacity = 2;
+    let (mut session, problem) = (Session::with_options(options), offload(1_000, 100));
+    let others = [10, 11, 12].map(|program| PlanKey::new(program, 0));
+    let kept = session.plan(KEY, &problem).unwrap();
+    assert_eq!(session.split_off(others[0]).remembered(), 0);
+
+    let mut part = session.split_off(KEY);
+    assert_eq!((session.remembered(), part.remembered()), (0, 1));
+    assert!(std::sync::Arc::ptr_eq(&kept, &part.plan(KEY, &problem).unwrap()));
+
+    session.plan(others[0], &problem).unwrap();
+    session.plan(others[1], &problem).unwrap();
+    session.merge(part);
+    assert_eq!(session.remembered(), 2);
+    session.plan(others[2], &problem).unwrap();
+    assert!(std::sync::Arc::ptr_eq(
+        &kept,
+        &session.plan(KEY, &problem).unwrap()
+    ));
+    assert_eq!(session.split_off(others[1]).remembered(), 0);
+}
+
+#[test]
+fn saving_and_cloning_keep_the_order_of_use() {
+    let mut options = SessionOptions::default();
+    options.capacity = usize::MAX / 2;
+    let mut session = Session::with_options(options.clone());
+    for program in [1, 2, 3, 1] {
+        session
+            .plan(PlanKey::new(program, 0), &offload(1_000, 100))
+            .unwrap();
+    }
+    options.capacity = 2;
+    let mut smaller = Session::with_options(options);
+    smaller.restore(session.clone().save()).unwrap();
+    let is_kept = [1, 2, 3].map(|program| smaller.split_off(PlanKey::new(program, 0)).remembered() == 1);
+    assert_eq!(is_kept, [true, false, true]);
+}

@@ -69,13 +69,13 @@ pub(super) fn minimise(network: &Network, budget: &mut Budget<'_>) -> Option<Vec
 #[derive(Default)]
 struct Flow {
     heads: Vec<u32>,
-    room: Vec<i128>,
+    residual: Vec<i128>,
 }
 
 impl Flow {
     fn add(&mut self, from: usize, to: usize, capacity: i128) {
         self.heads.extend([to as u32, from as u32]);
-        self.room.extend([capacity, 0]);
+        self.residual.extend([capacity, 0]);
     }
 
     /// Sends all that can flow (Dinic's method). Returns each node's distance from the source afterwards.
@@ -102,7 +102,7 @@ impl Flow {
         while let Some(node) = queue.pop_front() {
             for &arc in leaving.get(node) {
                 let head = self.heads[arc as usize] as usize;
-                if levels[head] == UNREACHED && self.room[arc as usize] > 0 {
+                if levels[head] == UNREACHED && self.residual[arc as usize] > 0 {
                     levels[head] = levels[node] + 1;
                     queue.push_back(head);
                 }
@@ -120,17 +120,19 @@ impl Flow {
             steps += 1;
             let node = path.last().map_or(source, |&arc| self.heads[arc] as usize);
             if node == sink {
-                let amount = path.iter().map(|&arc| self.room[arc]).min().unwrap_or(0);
+                let amount = path.iter().map(|&arc| self.residual[arc]).min().unwrap_or(0);
                 for &arc in &path {
-                    self.room[arc] -= amount;
-                    self.room[arc ^ 1] += amount;
+                    self.residual[arc] -= amount;
+                    self.residual[arc ^ 1] += amount;
                 }
                 steps += path.len();
-                path.truncate(path.iter().position(|&arc| self.room[arc] == 0).unwrap_or(0));
+                path.truncate(path.iter().position(|&arc| self.residual[arc] == 0).unwrap_or(0));
                 continue;
             }
             match leaving.get(node).get(tried[node]).map(|&arc| arc as usize) {
-                Some(arc) if self.room[arc] > 0 && levels[self.heads[arc] as usize] == levels[node] + 1 => {
+                Some(arc)
+                    if self.residual[arc] > 0 && levels[self.heads[arc] as usize] == levels[node] + 1 =>
+                {
                     path.push(arc)
                 }
                 Some(_) => tried[node] += 1,
@@ -139,6 +141,45 @@ impl Flow {
                     None => return steps,
                 },
             }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use petgraph::algo::ford_fulkerson;
+    use petgraph::graph::{DiGraph, NodeIndex};
+
+    use super::*;
+    use crate::solver::random::Random;
+
+    #[test]
+    fn the_cut_has_the_capacity_of_petgraphs_maximum_flow() {
+        for seed in 0..200 {
+            let mut random = Random::new(seed);
+            let sink = 1 + random.below(40);
+            let mut flow = Flow::default();
+            let mut graph = DiGraph::<(), u64>::new();
+            let nodes: Vec<NodeIndex> = (0..=sink).map(|_| graph.add_node(())).collect();
+            for _ in 0..6 * sink {
+                let from = random.below(sink + 1);
+                let to = (from + 1 + random.below(sink)) % (sink + 1);
+                let capacity = random.below(50) as u64;
+                flow.add(from, to, capacity.into());
+                graph.add_edge(nodes[from], nodes[to], capacity);
+            }
+            let levels = flow.saturate(0, sink, &mut Budget::new(u64::MAX, None)).unwrap();
+            let is_reached = |node: NodeIndex| levels[node.index()] != UNREACHED;
+            let crossing = graph
+                .raw_edges()
+                .iter()
+                .filter(|edge| is_reached(edge.source()) && !is_reached(edge.target()));
+            let (maximum_flow, _) = ford_fulkerson(&graph, nodes[0], nodes[sink]);
+            assert_eq!(
+                crossing.map(|edge| edge.weight).sum::<u64>(),
+                maximum_flow,
+                "seed {seed}"
+            );
         }
     }
 }

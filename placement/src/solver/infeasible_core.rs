@@ -1,4 +1,4 @@
-//! Finds the smallest part of a network's limits that is enough to leave it no valid labels.
+//! Finds an infeasible core: a small part of a network's limits that is enough to leave it no valid labels.
 
 use std::ops::Range;
 
@@ -6,40 +6,40 @@ use crate::Solver;
 use crate::lists::Lists;
 use crate::network::{Demand, FORBIDDEN, Network};
 
-pub(crate) enum Culprit {
+pub(crate) enum InfeasibleCore {
     /// The forbidden costs, with no capacity at all.
-    Costs,
+    Constraints,
     /// One resource, at one time if that is enough.
     Resource { resource: usize, time: Option<usize> },
     /// Only several resources together, as far as the budget could tell.
     Resources,
 }
 
-/// Blames a network that is proved impossible, whose resources have `horizon` slots each.
-pub(crate) fn culprit(network: &Network, horizon: usize, solver: &Solver<'_>) -> Culprit {
+/// The core of a network that is proved infeasible, whose resources have `horizon` slots each.
+pub(crate) fn infeasible_core(network: &Network, horizon: usize, solver: &Solver<'_>) -> InfeasibleCore {
     let mut budget = solver.budget(network.size());
     let mut fails = |slots| super::find_any(&keeping(network, slots), &mut budget).bound == FORBIDDEN;
     if network.limits.is_empty() || fails(0..0) {
-        return Culprit::Costs;
+        return InfeasibleCore::Constraints;
     }
     let resources = network.limits.len() / horizon;
-    let is_to_blame =
+    let fails_alone =
         |&resource: &usize| resources == 1 || fails(resource * horizon..(resource + 1) * horizon);
-    let Some(resource) = (0..resources).find(is_to_blame) else {
-        return Culprit::Resources;
+    let Some(resource) = (0..resources).find(fails_alone) else {
+        return InfeasibleCore::Resources;
     };
-    // The shortest start of the program that cannot fit ends at the time to blame, if one time is enough.
+    // The shortest start of the program that cannot fit ends at the time in the core, if one time is enough.
     let start = resource * horizon;
     let (mut fitting, mut failing) = (start, start + horizon);
     while failing - fitting > 1 {
         let middle = fitting.midpoint(failing);
-        *(if fails(start..middle) {
-            &mut failing
+        if fails(start..middle) {
+            failing = middle;
         } else {
-            &mut fitting
-        }) = middle;
+            fitting = middle;
+        }
     }
-    Culprit::Resource {
+    InfeasibleCore::Resource {
         resource,
         time: fails(fitting..failing).then_some(fitting - start),
     }

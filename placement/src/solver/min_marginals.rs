@@ -1,4 +1,4 @@
-//! For every label at once, the least that an answer with that label can cost.
+//! Min-marginals: for every label at once, the least that an answer with that label can cost.
 
 use super::dual::Dual;
 use super::eliminate::Elimination;
@@ -14,33 +14,35 @@ const COMBINATIONS_PER_COST: usize = 16;
 const DUAL_WORK: usize = 1 << 28;
 const MOST_SWEEPS: usize = 100;
 
-pub(crate) struct Floors {
-    /// A true bound for each label of each variable.
+pub(crate) struct MinMarginals {
+    /// A lower bound on the min-marginal of each label of each variable.
     pub costs: Lists<f64>,
-    /// Whether some valid answer reaches each of them.
-    pub are_reached: bool,
+    /// Whether every bound is the min-marginal itself.
+    pub are_exact: bool,
 }
 
-pub(crate) fn floors(network: &Network) -> Floors {
+pub(crate) fn min_marginals(network: &Network) -> MinMarginals {
     let mut labels = vec![0; network.variables()];
     let most = (COMBINATIONS + COMBINATIONS_PER_COST * network.size()) as u64;
     let Some(order) = Graph::of(network).order(most.min(super::MOST_COMBINATIONS)) else {
-        return Floors {
+        return MinMarginals {
             costs: from_dual(network),
-            are_reached: false,
+            are_exact: false,
         };
     };
     let mut elimination = Elimination::of_network(network, order);
     elimination.minimise(&mut labels);
-    let (least, mut costs) = (network.cost_of(&labels), elimination.regrets());
-    costs.items_mut().iter_mut().for_each(|cost| *cost += least);
-    let are_exact = costs
+    let (least, mut costs) = (network.cost_of(&labels), elimination.reduced_costs());
+    for cost in costs.items_mut().iter_mut() {
+        *cost += least;
+    }
+    let are_countable = costs
         .items()
         .iter()
         .all(|&cost| cost < MAX_COST as f64 || cost == FORBIDDEN);
-    Floors {
+    MinMarginals {
         costs,
-        are_reached: are_exact && network.limits.is_empty(),
+        are_exact: are_countable && network.limits.is_empty(),
     }
 }
 
@@ -61,10 +63,10 @@ pub(super) fn from_dual(network: &Network) -> Lists<f64> {
         dual.sweep(&part.network, unary);
     }
     let residual = dual.residual(&part.network, unary, &Prices::zero(&part.network));
-    let regrets = residual.regrets(&part.network);
+    let reduced_costs = residual.reduced_costs(&part.network);
     for variable in 0..network.variables() {
-        for (&label, regret) in part.labels.get(variable).iter().zip(regrets.get(variable)) {
-            costs.get_mut(variable)[label as usize] = residual.proven(residual.bound + regret).max(0.0);
+        for (&label, reduced_cost) in part.labels.get(variable).iter().zip(reduced_costs.get(variable)) {
+            costs.get_mut(variable)[label as usize] = residual.proven(residual.bound + reduced_cost).max(0.0);
         }
     }
     costs

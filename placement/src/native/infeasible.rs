@@ -2,7 +2,7 @@
 
 use super::lower::Lowering;
 use crate::problem::validate::place;
-use crate::solver::{self, Culprit};
+use crate::solver::{self, InfeasibleCore};
 use crate::{Infeasible, Limit, RegionId, Solver};
 
 /// Explains a network that is proved to have no valid labels.
@@ -21,36 +21,37 @@ pub(super) fn explain(lowering: &Lowering<'_>, solver: &Solver<'_>) -> Infeasibl
             message,
         };
     }
-    let (limit, region, message) = match solver::culprit(&lowering.network, problem.regions().len(), solver) {
-        Culprit::Costs => (
-            Limit::Combined,
-            None,
-            "no choice of candidates has links for all the values".to_owned(),
-        ),
-        Culprit::Resources => (
-            Limit::Combined,
-            None,
-            "the values do not fit in the memories together".to_owned(),
-        ),
-        Culprit::Resource { resource, time } => {
-            let memory = lowering
-                .memories
-                .bounded
-                .iter()
-                .nth(resource)
-                .expect("resources are bounded memories");
-            let region = time.map(RegionId::new);
-            let what = region.map_or("any plan".to_owned(), |region| {
-                format!("what {} needs", region_name(region))
-            });
-            let capacity = problem[memory].capacity_bytes.unwrap_or(u64::MAX);
-            let message = format!(
-                "the {capacity} bytes of {:?} are too few for {what}",
-                problem[memory].name
-            );
-            (Limit::Memory(memory), region, message)
-        }
-    };
+    let (limit, region, message) =
+        match solver::infeasible_core(&lowering.network, problem.regions().len(), solver) {
+            InfeasibleCore::Constraints => (
+                Limit::Combined,
+                None,
+                "no choice of candidates has links for all the values".to_owned(),
+            ),
+            InfeasibleCore::Resources => (
+                Limit::Combined,
+                None,
+                "the values do not fit in the memories together".to_owned(),
+            ),
+            InfeasibleCore::Resource { resource, time } => {
+                let memory = lowering
+                    .memories
+                    .bounded
+                    .iter()
+                    .nth(resource)
+                    .expect("resources are bounded memories");
+                let region = time.map(RegionId::new);
+                let what = region.map_or("any plan".to_owned(), |region| {
+                    format!("what {} needs", region_name(region))
+                });
+                let capacity = problem[memory].capacity_bytes.unwrap_or(u64::MAX);
+                let message = format!(
+                    "the {capacity} bytes of {:?} are too few for {what}",
+                    problem[memory].name
+                );
+                (Limit::Memory(memory), region, message)
+            }
+        };
     Infeasible {
         limit,
         region,
