@@ -1,5 +1,7 @@
 //! Puts nodes in an order in which they can run, and finds what a subgraph reads from outside.
 
+use petgraph::graph::{DiGraph, NodeIndex};
+use petgraph::visit::DfsPostOrder;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::LoadError;
@@ -33,62 +35,72 @@ fn captured(graph: &Graph) -> Vec<&str> {
     read.filter(|name| !defined.contains(name)).collect()
 }
 
-#[derive(Clone, Copy, PartialEq)]
-enum Visit {
-    Waiting,
-    Open,
-    Done,
-}
+/// The nodes, each with an edge to every node whose output it reads.
+type Dependencies<'a> = DiGraph<&'a Node, ()>;
 
 /// The nodes, each after those that it reads. An order that is right already is kept.
 pub(super) fn sorted(nodes: &[Node]) -> Result<Vec<&Node>, LoadError> {
-    let mut producers = FxHashMap::<&str, usize>::default();
-    for (position, node) in nodes.iter().enumerate() {
+    let graph = dependencies(nodes)?;
+    let mut is_sorted = vec![false; nodes.len()];
+    let mut order = Vec::with_capacity(nodes.len());
+    // Unlike petgraph's `toposort`, a post-order search from each node in turn keeps the file's order.
+    let mut search = DfsPostOrder::empty(&graph);
+    for root in graph.node_indices() {
+        search.move_to(root);
+        while let Some(node) = search.next(&graph) {
+            if graph.neighbors(node).all(|read| is_sorted[read.index()]) {
+                is_sorted[node.index()] = true;
+                order.push(graph[node]);
+            }
+        }
+        if !is_sorted[root.index()] {
+            return Err(cycle(&graph, root, &is_sorted));
+        }
+    }
+    Ok(order)
+}
+
+fn dependencies(nodes: &[Node]) -> Result<Dependencies<'_>, LoadError> {
+    let mut graph = Dependencies::with_capacity(nodes.len(), 2 * nodes.len());
+    let mut producers = FxHashMap::<&str, NodeIndex>::default();
+    for node in nodes {
+        let index = graph.add_node(node);
         for name in node.outputs.iter().filter(|name| !name.is_empty()) {
-            if let Some(first) = producers.insert(name, position) {
-                let (first, second) = (nodes[first].label(), node.label());
+            if let Some(first) = producers.insert(name, index) {
+                let (first, second) = (graph[first].label(), node.label());
                 return Err(LoadError::Invalid(format!(
                     "`{name}` is computed twice, by `{first}` and `{second}`"
                 )));
             }
         }
     }
-    let (mut visits, mut order) = (vec![Visit::Waiting; nodes.len()], Vec::with_capacity(nodes.len()));
-    let mut path: Vec<(usize, Vec<&str>)> = Vec::new();
-    for root in 0..nodes.len() {
-        let mut next = Some(root);
-        loop {
-            match next.map(|position| (position, visits[position])) {
-                Some((position, Visit::Waiting)) => {
-                    visits[position] = Visit::Open;
-                    path.push((position, names_read(&nodes[position])));
-                }
-                Some((position, Visit::Open)) => return Err(cycle(nodes, &path, position)),
-                _ => {}
-            }
-            let Some((position, unread)) = path.last_mut() else {
-                break;
-            };
-            next = unread.last().and_then(|name| producers.get(name).copied());
-            if unread.pop().is_none() {
-                visits[*position] = Visit::Done;
-                order.push(&nodes[*position]);
-                path.pop();
+    for reader in graph.node_indices() {
+        // petgraph lists a node's neighbours newest first, so this lists them in the order of its inputs.
+        for name in names_read(graph[reader]).into_iter().rev() {
+            if let Some(&producer) = producers.get(name) {
+                graph.add_edge(reader, producer, ());
             }
         }
     }
-    Ok(order)
+    Ok(graph)
 }
 
-fn cycle(nodes: &[Node], path: &[(usize, Vec<&str>)], start: usize) -> LoadError {
+/// Names the cycle that keeps `start` from being sorted. Every unsorted node reads another, so following them
+/// comes back to one of them.
+fn cycle(graph: &Dependencies<'_>, start: NodeIndex, is_sorted: &[bool]) -> LoadError {
     const MOST_SHOWN: usize = 8;
-    let members = path
-        .iter()
-        .map(|&(position, _)| position)
-        .skip_while(|&position| position != start);
+    let mut path = Vec::new();
+    let mut seen = FxHashSet::default();
+    let mut node = start;
+    while seen.insert(node) {
+        path.push(node);
+        let unsorted = graph.neighbors(node).filter(|read| !is_sorted[read.index()]);
+        node = unsorted.last().expect("an unsorted node reads an unsorted node");
+    }
+    let members = path.into_iter().skip_while(|&member| member != node);
     let mut names: Vec<_> = members
-        .chain([start])
-        .map(|position| nodes[position].label())
+        .chain([node])
+        .map(|member| graph[member].label())
         .collect();
     if names.len() > MOST_SHOWN {
         names.splice(MOST_SHOWN - 2..names.len() - 1, ["..."]);
