@@ -1,0 +1,9 @@
+//! Known values for ONNX's operators, from import to the reference evaluator, and for the primitives.
+
+mod control;
+mod model;
+mod notation;
+mod operators;
+mod order;
+mod primitives;
+mod random;
