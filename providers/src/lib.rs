@@ -8,5 +8,6 @@ pub mod cuda;
 mod gpu;
 #[cfg(feature = "ort")]
 pub mod ort;
+pub mod threads;
 #[cfg(feature = "wgpu")]
 pub mod wgpu;

@@ -39,7 +39,6 @@ mod error;
 mod extend;
 mod function;
 mod memory;
-mod parallel;
 mod planning;
 mod profile;
 mod program;

@@ -1,25 +1,23 @@
 //! The host as a device.
 
-use std::sync::Arc;
-
 use placewise_program::region::Region;
 
 use super::queue::CpuQueue;
 use super::simd::Processor;
-use super::team::Team;
 use super::weights::PackedWeights;
 use super::{HostAllocation, Machine, offers, reference};
 use crate::contract::{Allocation, Device, DeviceInfo, Executable, Fault, Offer, Precision, Queue, SetupKey};
+use crate::threads::ThreadPool;
 
 pub(super) struct CpuDevice {
     info: DeviceInfo,
     processor: Processor,
-    team: Arc<Team>,
+    pool: ThreadPool,
     weights: PackedWeights,
 }
 
 impl CpuDevice {
-    pub fn new(processor: Processor, team: Arc<Team>) -> Self {
+    pub fn new(processor: Processor, pool: ThreadPool) -> Self {
         let info = DeviceInfo {
             name: "cpu".into(),
             hardware: brand()
@@ -32,7 +30,7 @@ impl CpuDevice {
         Self {
             info,
             processor,
-            team,
+            pool,
             weights: PackedWeights::default(),
         }
     }
@@ -82,7 +80,7 @@ unsafe impl Device for CpuDevice {
 
     fn has_done(&self, setup: SetupKey) -> bool {
         if setup == offers::START_THREADS {
-            self.team.has_started()
+            self.pool.has_started()
         } else {
             self.weights.has(setup)
         }
@@ -97,7 +95,7 @@ unsafe impl Device for CpuDevice {
             offer,
             Machine {
                 processor: self.processor,
-                threads: self.team.threads(),
+                threads: self.pool.threads(),
             },
             &self.weights,
         )
@@ -108,6 +106,6 @@ unsafe impl Device for CpuDevice {
     }
 
     fn queue(&self) -> Result<Box<dyn Queue>, Fault> {
-        Ok(Box::new(CpuQueue::new(self.team.clone())))
+        Ok(Box::new(CpuQueue::new(self.pool.clone())))
     }
 }

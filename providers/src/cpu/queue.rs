@@ -1,28 +1,28 @@
 //! The host's queue, which does all work at once, and holds each thread's workspace.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Mutex, PoisonError};
 
 use placewise_program::ProgramError;
 use placewise_program::graph::SourceId;
 use placewise_program::region::Slot;
 
 use super::HostAllocation;
-use super::team::Team;
 use crate::contract::{Allocation, Buffers, Fault, Queue, Span};
+use crate::threads::ThreadPool;
 
 pub(super) struct CpuQueue {
-    team: Arc<Team>,
+    pool: ThreadPool,
     /// Tiles and packed blocks. It is the same memory for every region, so it stays in cache.
-    workspace: Room,
+    workspace: Workspace,
     /// What one region's tasks leave for one another.
-    partials: Room,
+    partials: Workspace,
 }
 
 /// Memory that grows to the largest size asked of it, and holds anything.
 #[derive(Default)]
-struct Room(Option<HostAllocation>);
+struct Workspace(Option<HostAllocation>);
 
-impl Room {
+impl Workspace {
     #[inline]
     fn at_least(&mut self, bytes: usize) -> Result<Span, Fault> {
         let span = self.0.as_ref().map(Allocation::span).unwrap_or_default();
@@ -63,11 +63,11 @@ pub(super) struct Sharing {
 }
 
 impl CpuQueue {
-    pub fn new(team: Arc<Team>) -> Self {
+    pub fn new(pool: ThreadPool) -> Self {
         Self {
-            team,
-            workspace: Room::default(),
-            partials: Room::default(),
+            pool,
+            workspace: Workspace::default(),
+            partials: Workspace::default(),
         }
     }
 
@@ -98,16 +98,14 @@ impl CpuQueue {
         }
         // A page between two threads' parts keeps each one's prefetcher out of the other's.
         let stride = workspace_bytes.next_multiple_of(4096) + 4096;
-        let (workspace, first_fault) = (
-            self.workspace(stride * threads)?,
-            Mutex::new(None::<(usize, BadIndex)>),
-        );
-        self.team.share(threads, tasks, &|index, seat| {
-            if let Err(fault) = task(index, workspace.part(seat * stride, stride).pointer()) {
+        let workspace = self.workspace(stride * threads)?;
+        let first_fault = Mutex::new(None::<(usize, BadIndex)>);
+        self.pool.for_each(threads, tasks, &|index, thread| {
+            if let Err(fault) = task(index, workspace.part(thread * stride, stride).pointer()) {
                 let mut first = first_fault.lock().unwrap_or_else(PoisonError::into_inner);
-                *first = first
-                    .filter(|&(earlier, _)| earlier < index)
-                    .or(Some((index, fault)));
+                if first.is_none_or(|(earlier, _)| index < earlier) {
+                    *first = Some((index, fault));
+                }
             }
         });
         let first_fault = first_fault.into_inner().unwrap_or_else(PoisonError::into_inner);
@@ -163,6 +161,6 @@ unsafe impl Queue for CpuQueue {
     }
 
     fn end_call(&mut self) {
-        self.team.rest();
+        self.pool.end_call();
     }
 }

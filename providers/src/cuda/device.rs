@@ -20,9 +20,6 @@ use super::streamed::OnHostMemory;
 use super::{CudaOptions, recipe_of};
 use crate::contract::{Allocation, Device, DeviceInfo, Executable, Fault, Offer, Precision, Queue, SetupKey};
 
-/// More threads than this fill no link faster.
-const MOST_COPY_THREADS: usize = 12;
-
 /// One GPU.
 pub struct CudaDevice {
     info: DeviceInfo,
@@ -122,14 +119,7 @@ impl CudaDevice {
         let context = Context::new(&self.driver, &self.gpu)?;
         let arrivals = DeviceMemory::new(&context, MOST_SPLIT_TILES * size_of::<u32>())?;
         arrivals.clear()?;
-        let cores = || std::thread::available_parallelism().map_or(1, usize::from);
-        let ring = Ring::new(
-            &context,
-            self.options
-                .copy_threads
-                .unwrap_or_else(cores)
-                .min(MOST_COPY_THREADS),
-        );
+        let ring = Ring::new(&context, self.options.pool.clone());
         let (cublaslt, cudnn, search) = (
             OnceLock::new(),
             OnceLock::new(),

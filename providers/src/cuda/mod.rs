@@ -25,13 +25,14 @@ use placewise_program::region::Region;
 pub use device::CudaDevice;
 
 use crate::contract::{Device, Fault, MemorySpace, Offer, Provider, Replay, Unsupported};
+use crate::threads::ThreadPool;
 use api::Search;
 use api::driver::{Driver, NEWEST_CUDA};
 use api::nvrtc::Nvrtc;
 use recipe::{Recipe, Step, Way};
 
 /// How the CUDA provider finds its libraries and computes.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default)]
 pub struct CudaOptions {
     /// Lets cuBLASLt and cuDNN round the operands of `f32` products to TF32.
     pub tf32: bool,
@@ -39,8 +40,8 @@ pub struct CudaOptions {
     pub cache_folder: Option<PathBuf>,
     /// Searched before the system's own places: folders of libraries, or of NVIDIA's pip wheels.
     pub library_folders: Vec<PathBuf>,
-    /// The most threads that stage a large copy, the caller's included. With none, it follows the core count.
-    pub copy_threads: Option<usize>,
+    /// The threads that stage large copies.
+    pub pool: ThreadPool,
 }
 
 impl CudaOptions {

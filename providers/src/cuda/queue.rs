@@ -11,7 +11,7 @@ use super::context::{Context, DeviceMemory, PinnedMemory, Stream};
 use super::device::Started;
 use super::executable::Steps;
 use super::recipe::{Buffer, MAPPED_BYTES};
-use super::staging::{Transfer, copy_on_host};
+use super::staging::{Direction, Transfer, copy_on_host};
 use crate::contract::{Allocation, Buffers, Executable, Fault, Queue, Span, own_queue};
 
 /// The driver puts an upload this small into the stream itself, which is quicker than any staging.
@@ -167,7 +167,7 @@ impl CudaQueue {
         outcome
     }
 
-    /// Room in the staging memory for a download.
+    /// Reserves part of the staging memory for a download.
     fn stage(&mut self, target: Span) -> Result<Span, Fault> {
         let staging = self.memory.staging();
         let used = self
@@ -202,16 +202,18 @@ unsafe impl Queue for CudaQueue {
         self.order_after_staged(from)?;
         let is_pinned = self.context().is_pinned(from);
         self.uses_host_memory |= is_pinned;
-        // SAFETY: the caller's promise.
-        unsafe {
-            if is_pinned || from.bytes <= INLINE_BYTES {
-                self.context().upload(from, to)
-            } else {
-                self.started
-                    .ring
-                    .run(&Transfer::new(self.context(), from, to, false))
-            }
+        if is_pinned || from.bytes <= INLINE_BYTES {
+            // SAFETY: the caller's promise.
+            return unsafe { self.context().upload(from, to) };
         }
+        let transfer = Transfer {
+            context: self.context(),
+            host: from,
+            device: to,
+            direction: Direction::Upload,
+        };
+        // SAFETY: the caller's promise.
+        unsafe { self.started.ring.run(&transfer) }
     }
 
     unsafe fn download(&mut self, from: Span, to: Span) -> Result<(), Fault> {
@@ -219,12 +221,14 @@ unsafe impl Queue for CudaQueue {
         self.order_after_staged(to)?;
         let is_pinned = self.context().is_pinned(to);
         if !is_pinned && to.bytes > STAGED_BYTES {
-            // SAFETY: the caller's promise.
-            return unsafe {
-                self.started
-                    .ring
-                    .run(&Transfer::new(self.context(), to, from, true))
+            let transfer = Transfer {
+                context: self.context(),
+                host: to,
+                device: from,
+                direction: Direction::Download,
             };
+            // SAFETY: the caller's promise.
+            return unsafe { self.started.ring.run(&transfer) };
         }
         let target = if is_pinned { to } else { self.stage(to)? };
         // SAFETY: the caller's promise, and the staging memory lives as long as the queue.

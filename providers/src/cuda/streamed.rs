@@ -9,7 +9,7 @@ use super::executable::{Bound, Steps};
 use super::kernels::Function;
 use super::queue::{Addresses, CudaQueue};
 use super::recipe::{Buffer, Launch, Streamed, Streaming};
-use super::staging::{Chunks, Part, Plan, chunk_bytes, copy_on_host, copy_part};
+use super::staging::{ChunkPlan, Chunks, Part, chunk_bytes, copy_on_host, copy_part};
 use crate::contract::{Buffers, Executable, Fault, Queue, Span, own_queue};
 
 pub struct OnHostMemory {
@@ -86,12 +86,14 @@ impl OnHostMemory {
                 .map(|value| mapping.addresses.span(value.buffer).bytes)
                 .sum();
             let chunk_blocks = self.streaming.chunk_blocks(chunk_bytes(bytes));
-            ring.run(&Pipeline {
+            let pipeline = Pipeline {
                 mapping,
                 function,
                 launch,
                 chunk_blocks,
-            })?;
+            };
+            // SAFETY: the caller's promise.
+            unsafe { ring.run(&pipeline)? };
             steps = rest;
         }
         // SAFETY: the caller's promise. A launch that joins partial results touches no streamed value.
@@ -101,7 +103,7 @@ impl OnHostMemory {
     }
 }
 
-/// A launch whose buffers are valid as the executable's contract says.
+/// A launch, cut into chunks of its blocks.
 struct Pipeline<'a> {
     mapping: &'a Mapping<'a>,
     function: &'a Function,
@@ -147,7 +149,7 @@ impl Pipeline<'_> {
 }
 
 impl Chunks for Pipeline<'_> {
-    fn plan(&self) -> Plan {
+    fn plan(&self) -> ChunkPlan {
         let bytes = |of_inputs| {
             let values = self
                 .mapping
@@ -160,7 +162,7 @@ impl Chunks for Pipeline<'_> {
         // Even with no output in it, a chunk is waited for, since the device's own stream does not follow it.
         let (chunks, emptied_bytes): (_, usize) =
             (self.launch.blocks.div_ceil(self.chunk_blocks), bytes(false));
-        Plan {
+        ChunkPlan {
             chunks,
             filled_bytes: bytes(true),
             emptied_bytes: emptied_bytes.max(1),
@@ -168,14 +170,14 @@ impl Chunks for Pipeline<'_> {
         }
     }
 
-    fn fill(&self, chunk: usize, part: Part, pinned: Span) {
+    unsafe fn fill(&self, chunk: usize, part: Part, pinned: Span) {
         for piece in self.pieces(chunk, pinned).filter(|piece| is_input(piece.buffer)) {
             // SAFETY: the buffers are valid, and this part of the pinned one is this thread's.
             unsafe { copy_part(piece.host, piece.copy, part) };
         }
     }
 
-    fn queue(&self, chunk: usize, pinned: Span, stream: CUstream) -> Result<(), Fault> {
+    unsafe fn submit(&self, chunk: usize, pinned: Span, stream: CUstream) -> Result<(), Fault> {
         // The kernel is told where each value would start, were all of it laid out around this chunk.
         let address = |buffer| match self.pieces(chunk, pinned).find(|piece| piece.buffer == buffer) {
             Some(piece) => piece.copy.address().wrapping_sub(piece.offset),
@@ -188,7 +190,7 @@ impl Chunks for Pipeline<'_> {
         }
     }
 
-    fn empty(&self, chunk: usize, part: Part, pinned: Span) {
+    unsafe fn empty(&self, chunk: usize, part: Part, pinned: Span) {
         for piece in self.pieces(chunk, pinned).filter(|piece| !is_input(piece.buffer)) {
             // SAFETY: the buffers are valid, and the device has finished with this chunk.
             unsafe { copy_part(piece.copy, piece.host, part) };

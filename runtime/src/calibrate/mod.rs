@@ -62,7 +62,7 @@ impl Engine {
                 &*site.provider,
                 &*started.device,
                 start_ns,
-                threads,
+                &self.0.registry.pool,
                 &mut progress,
             );
             devices.push(measured.map_err(|fault| device_error(&site.name, &fault))?);
@@ -96,7 +96,7 @@ fn measure(
     provider: &dyn Provider,
     device: &dyn Device,
     start_ns: Option<f64>,
-    threads: usize,
+    pool: &placewise_providers::threads::ThreadPool,
     progress: &mut dyn FnMut(&Progress<'_>),
 ) -> Result<MachineDevice, Fault> {
     let (info, probes, start) = (device.info(), probes::all(), Instant::now());
@@ -128,7 +128,7 @@ fn measure(
         .map_err(|cause| Fault::Failed(cause.to_string()))?;
     if provider.memory() == MemorySpace::Device {
         measure_links(&mut stopwatch, &mut prior)?;
-        stopwatch.compile_ahead(regions.iter().flatten(), threads);
+        stopwatch.compile_ahead(regions.iter().flatten(), pool);
     }
     // How much slower than its prior each offer last ran, so that a slow machine skips the largest probes.
     let mut slowdowns = HashMap::new();

@@ -10,9 +10,9 @@ use placewise_program::tensor::Tensor;
 use placewise_providers::contract::{
     Allocation, Buffers, Device, Fault, MemorySpace, Offer, Provider, Queue, Span,
 };
+use placewise_providers::threads::ThreadPool;
 
 use super::probes;
-use crate::parallel::in_parallel;
 
 /// How long one thing is repeated for, and the fewest repeats.
 const PATIENCE: Duration = Duration::from_millis(12);
@@ -66,7 +66,7 @@ impl Stopwatch<'_> {
 
     /// Compiling would take most of the time, so only a few kernels are timed alone, and the rest are compiled side
     /// by side. Libraries are left to load when they are timed, and so are faults to show.
-    pub fn compile_ahead<'r>(&mut self, regions: impl Iterator<Item = &'r Region>, threads: usize) {
+    pub fn compile_ahead<'r>(&mut self, regions: impl Iterator<Item = &'r Region>, pool: &ThreadPool) {
         const TIMED_ONE_IN: usize = 8;
         let (mut generated, device) = (Vec::new(), self.device);
         for region in regions {
@@ -84,9 +84,7 @@ impl Stopwatch<'_> {
                 });
             }
         }
-        in_parallel(&generated, threads, |(region, offer)| {
-            drop(device.prepare(region, offer))
-        });
+        pool.map(&generated, |(region, offer)| drop(device.prepare(region, offer)));
     }
 
     fn pending_setups(&self, offer: &Offer) -> Vec<Work> {

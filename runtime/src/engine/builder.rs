@@ -114,7 +114,6 @@ impl EngineBuilder {
     /// The most independent host regions of one call that run side by side. The default, 1, runs them in turn.
     pub fn concurrent_regions(mut self, regions: usize) -> Self {
         self.settings.concurrent_regions = regions;
-        self.settings.providers.lends_pool = regions > 1;
         self
     }
 

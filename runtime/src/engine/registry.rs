@@ -7,6 +7,7 @@ use std::sync::Arc;
 use placewise_providers::contract::{Device, Provider};
 use placewise_providers::cpu::{CpuOptions, CpuProvider};
 use placewise_providers::cuda::{CudaDevice, CudaOptions, CudaProvider};
+use placewise_providers::threads::ThreadPool;
 #[cfg(feature = "wgpu")]
 use placewise_providers::wgpu;
 
@@ -20,8 +21,6 @@ pub(super) const GPUS: [&str; 2] = ["cuda", "wgpu"];
 pub(crate) struct ProviderOptions {
     pub threads: Option<usize>,
     pub pool: Option<Arc<rayon::ThreadPool>>,
-    /// Whether the engine runs work of its own on the host's pool.
-    pub lends_pool: bool,
     pub tf32: bool,
     pub cache_folder: Option<PathBuf>,
     pub library_folders: Vec<PathBuf>,
@@ -33,32 +32,31 @@ pub(crate) struct ProviderOptions {
 
 /// Every provider of an engine. Making them loads nothing.
 pub(crate) struct Registry {
-    cpu: Arc<CpuProvider>,
+    pub pool: ThreadPool,
     /// The CPU first.
     pub providers: Vec<Arc<dyn Provider>>,
 }
 
 impl Registry {
     pub fn new(options: &ProviderOptions) -> Self {
+        let pool = ThreadPool::new(options.threads, options.pool.clone());
         let cpu = Arc::new(CpuProvider::new(CpuOptions {
-            threads: options.threads,
-            pool: options.pool.clone(),
-            lends_pool: options.lends_pool,
+            pool: pool.clone(),
             ..CpuOptions::default()
         }));
         let cuda = CudaProvider::new(CudaOptions {
             tf32: options.tf32,
             cache_folder: options.cache_folder.clone(),
             library_folders: options.library_folders.clone(),
-            copy_threads: options.threads,
+            pool: pool.clone(),
         });
         let providers: Vec<Arc<dyn Provider>> = vec![
-            cpu.clone(),
+            cpu,
             Arc::new(cuda),
             #[cfg(feature = "wgpu")]
             Arc::new(wgpu::WgpuProvider::new(options.wgpu.clone())),
         ];
-        Self { providers, cpu }
+        Self { providers, pool }
     }
 
     /// The optional providers that it lacks, each with the reason.
@@ -81,12 +79,7 @@ impl Registry {
 
     /// The most host threads that share one region.
     pub fn threads(&self) -> usize {
-        self.cpu.threads()
-    }
-
-    /// The host's pool, started now if need be. With one thread there is none.
-    pub fn pool(&self) -> Option<Arc<rayon::ThreadPool>> {
-        self.cpu.pool()
+        self.pool.threads()
     }
 }
 

@@ -12,7 +12,6 @@ use smallvec::SmallVec;
 use super::{Base, Op, Outline, Script};
 use crate::engine::{HOST, Shared};
 use crate::memory::Resident;
-use crate::parallel::in_parallel;
 use crate::planning::{Task, Way};
 
 /// A fault while a script was made, with the region whose offer could not be prepared, if that was it.
@@ -171,7 +170,7 @@ fn prepare_regions(engine: &Shared, task: &Task, ways: &[Way]) -> Result<Vec<Box
     let threads = engine.registry.threads().min(slow.len());
     // With one thread nothing is gained, and the first fault should end the work.
     let early = if threads > 1 {
-        in_parallel(&slow, threads, |&index| prepare(index))
+        engine.registry.pool.map(&slow, |&index| prepare(index))
     } else {
         Vec::new()
     };

@@ -74,29 +74,16 @@ impl Script {
             frame.side_queues.push(engine.host.device.queue()?);
         }
         let (spans, first_fault) = (&frame.spans, &Mutex::new(None));
-        let mut jobs = regions
-            .iter()
-            .zip(&mut frame.side_queues)
-            .map(|(&region, queue)| {
-                move || {
-                    // SAFETY: the caller's promise. The regions' buffers were laid out as if they all ran at once.
-                    let outcome = unsafe {
-                        self.executables[region].run(queue.as_mut(), self.launches[region].buffers(spans))
-                    };
-                    queue.end_call();
-                    if let Err(fault) = outcome {
-                        lock(first_fault).get_or_insert(fault);
-                    }
-                }
-            });
-        match engine.registry.pool() {
-            None => jobs.for_each(|mut job| job()),
-            Some(pool) => pool.in_place_scope(|scope| {
-                let own = jobs.next();
-                jobs.for_each(|mut job| scope.spawn(move |_| job()));
-                own.into_iter().for_each(|mut job| job());
-            }),
-        }
+        let queues = &mut frame.side_queues[..regions.len()];
+        engine.registry.pool.for_each_mut(queues, |index, queue| {
+            let region = regions[index];
+            // SAFETY: the caller's promise. The regions' buffers were laid out as if they all ran at once.
+            let outcome =
+                unsafe { self.executables[region].run(queue.as_mut(), self.launches[region].buffers(spans)) };
+            if let Err(fault) = outcome {
+                lock(first_fault).get_or_insert(fault);
+            }
+        });
         lock(first_fault).take().map_or(Ok(()), Err)
     }
 }

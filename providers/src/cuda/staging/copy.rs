@@ -2,7 +2,7 @@
 
 use cudarc::driver::sys::CUstream;
 
-use super::{Chunks, Part, Plan, chunk_bytes};
+use super::{ChunkPlan, Chunks, Part, chunk_bytes};
 use crate::contract::{Fault, Span};
 use crate::cuda::context::Context;
 
@@ -14,7 +14,7 @@ pub unsafe fn copy_on_host(from: Span, to: Span) {
     unsafe { std::ptr::copy_nonoverlapping(from.pointer(), to.pointer(), from.bytes) };
 }
 
-/// Copies one part, past the caches: the link reads memory faster than it reads another core's cache.
+/// Copies one part with non-temporal stores: the link reads memory faster than it reads another core's cache.
 ///
 /// # Safety
 ///
@@ -45,72 +45,72 @@ pub unsafe fn copy_part(from: Span, to: Span, part: Part) {
     }
 }
 
-pub struct Transfer<'a> {
-    context: &'a Context,
-    host: Span,
-    device: Span,
-    is_download: bool,
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Direction {
+    Upload,
+    Download,
 }
 
-impl<'a> Transfer<'a> {
-    /// # Safety
-    ///
-    /// The spans are valid as the queue's contract says.
-    pub unsafe fn new(context: &'a Context, host: Span, device: Span, is_download: bool) -> Self {
-        Self {
-            context,
-            host,
-            device,
-            is_download,
-        }
-    }
+/// A copy between pageable host memory and the device.
+pub struct Transfer<'a> {
+    pub context: &'a Context,
+    pub host: Span,
+    pub device: Span,
+    pub direction: Direction,
+}
 
-    /// A chunk on the host, in the buffer and on the device.
-    fn spans(&self, chunk: usize, buffer: Span) -> [Span; 3] {
+/// Where one chunk lies in each memory.
+struct ChunkSpans {
+    host: Span,
+    pinned: Span,
+    device: Span,
+}
+
+impl Transfer<'_> {
+    fn spans(&self, chunk: usize, buffer: Span) -> ChunkSpans {
         let step = chunk_bytes(self.host.bytes);
         let bytes = step.min(self.host.bytes - chunk * step);
-        [
-            self.host.part(chunk * step, bytes),
-            buffer.part(0, bytes),
-            self.device.part(chunk * step, bytes),
-        ]
+        ChunkSpans {
+            host: self.host.part(chunk * step, bytes),
+            pinned: buffer.part(0, bytes),
+            device: self.device.part(chunk * step, bytes),
+        }
     }
 }
 
 impl Chunks for Transfer<'_> {
-    fn plan(&self) -> Plan {
+    fn plan(&self) -> ChunkPlan {
         let bytes = chunk_bytes(self.host.bytes).min(self.host.bytes);
-        let (filled_bytes, emptied_bytes) = if self.is_download { (0, bytes) } else { (bytes, 0) };
-        Plan {
+        let is_upload = self.direction == Direction::Upload;
+        ChunkPlan {
             chunks: self.host.bytes.div_ceil(bytes),
-            filled_bytes,
-            emptied_bytes,
+            filled_bytes: if is_upload { bytes } else { 0 },
+            emptied_bytes: if is_upload { 0 } else { bytes },
             is_concurrent: false,
         }
     }
 
-    fn fill(&self, chunk: usize, part: Part, buffer: Span) {
-        let [host, buffer, _] = self.spans(chunk, buffer);
-        // SAFETY: the spans are valid, and this part of the buffer is this thread's.
-        unsafe { copy_part(host, buffer, part) };
+    unsafe fn fill(&self, chunk: usize, part: Part, buffer: Span) {
+        let spans = self.spans(chunk, buffer);
+        // SAFETY: the caller's promise.
+        unsafe { copy_part(spans.host, spans.pinned, part) };
     }
 
-    fn queue(&self, chunk: usize, buffer: Span, _: CUstream) -> Result<(), Fault> {
-        let [_, buffer, device] = self.spans(chunk, buffer);
-        // SAFETY: the spans are valid, and the buffer is this chunk's until its event has passed.
+    unsafe fn submit(&self, chunk: usize, buffer: Span, _: CUstream) -> Result<(), Fault> {
+        let spans = self.spans(chunk, buffer);
+        // SAFETY: the caller's promise.
         unsafe {
-            if self.is_download {
-                self.context.download(device, buffer)
-            } else {
-                self.context.upload(buffer, device)
+            match self.direction {
+                Direction::Upload => self.context.upload(spans.pinned, spans.device),
+                Direction::Download => self.context.download(spans.device, spans.pinned),
             }
         }
     }
 
-    fn empty(&self, chunk: usize, part: Part, buffer: Span) {
-        let [host, buffer, _] = self.spans(chunk, buffer);
-        // SAFETY: as in `fill`.
-        unsafe { copy_part(buffer, host, part) };
+    unsafe fn empty(&self, chunk: usize, part: Part, buffer: Span) {
+        let spans = self.spans(chunk, buffer);
+        // SAFETY: the caller's promise.
+        unsafe { copy_part(spans.pinned, spans.host, part) };
     }
 }
 
@@ -129,7 +129,10 @@ mod tests {
                 Span::of_mut(&mut target[start..][..bytes]),
             );
             // SAFETY: the spans are of two live vectors.
-            (0..2).for_each(|index| unsafe { copy_part(from, to, Part { index, count: 2 }) });
+            unsafe {
+                copy_part(from, to, Part { index: 0, count: 2 });
+                copy_part(from, to, Part { index: 1, count: 2 });
+            }
             assert_eq!(target, expected);
         }
     }

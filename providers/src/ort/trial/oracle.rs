@@ -12,6 +12,7 @@ use rustc_hash::FxHashMap;
 
 use crate::contract::{Buffers, Device, Fault, Offer, Provider, Span};
 use crate::cpu::{CpuOptions, CpuProvider};
+use crate::threads::ThreadPool;
 
 /// Where the plain reference would take longer over a region, the host's tuned code stands in for it. The tests hold
 /// that code to the reference.
@@ -20,7 +21,7 @@ const LONGEST_REFERENCE_NS: f64 = 50e6;
 /// The CPU provider on the calling thread alone, with its device.
 pub(in crate::ort) fn host() -> Result<(CpuProvider, Arc<dyn Device>), Fault> {
     let provider = CpuProvider::new(CpuOptions {
-        threads: Some(1),
+        pool: ThreadPool::with_threads(1),
         ..CpuOptions::default()
     });
     let device = provider.devices()?.remove(0);

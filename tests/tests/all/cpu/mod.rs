@@ -11,6 +11,7 @@ use placewise_program::graph::ValueId;
 use placewise_program::region::Region;
 use placewise_providers::contract::{Device, MemorySpace, Offer, Provider};
 use placewise_providers::cpu::{CpuOptions, CpuProvider, InstructionSet};
+use placewise_providers::threads::ThreadPool;
 use placewise_tests::harness::{Start, run_offer};
 use placewise_tests::patterns;
 use placewise_tests::random::Case;
@@ -18,9 +19,8 @@ use placewise_tests::suite::{Suite, all_values};
 
 fn provider(instruction_set: InstructionSet, threads: usize) -> CpuProvider {
     CpuProvider::new(CpuOptions {
-        threads: Some(threads),
+        pool: ThreadPool::with_threads(threads),
         instruction_set: Some(instruction_set),
-        ..CpuOptions::default()
     })
 }
 
