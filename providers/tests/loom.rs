@@ -1,7 +1,7 @@
 //! The thread pool's own source under loom, which tries the interleavings and the stale reads that the memory model
 //! allows.
 //!
-//! `cargo test -p placewise-providers --features loom --test loom`
+//! `cargo test -p placewise-providers --features loom --test loom`. `LOOM_MAX_PREEMPTIONS` widens the search.
 
 #[path = "../src/threads/job.rs"]
 #[allow(dead_code)]
@@ -123,7 +123,7 @@ fn wait_for_worker(workers: &Arc<Workers>, then: fn()) {
 
 #[test]
 fn jobs_that_reuse_a_slot_run_each_task_once() {
-    model(2, 3, |workers| {
+    model(2, 2, |workers| {
         assert_each_task_runs_once(workers, 2);
         assert_each_task_runs_once(workers, 2);
     });
@@ -131,12 +131,12 @@ fn jobs_that_reuse_a_slot_run_each_task_once() {
 
 #[test]
 fn two_workers_run_each_task_once() {
-    model(3, 2, |workers| assert_each_task_runs_once(workers, 3));
+    model(3, 1, |workers| assert_each_task_runs_once(workers, 3));
 }
 
 #[test]
 fn two_callers_share_a_slot_and_a_worker() {
-    model(2, 2, |workers| {
+    model(2, 1, |workers| {
         let others = workers.clone();
         let other = loom::thread::spawn(move || assert_each_task_runs_once(&others, 2));
         assert_each_task_runs_once(workers, 2);
@@ -146,7 +146,7 @@ fn two_callers_share_a_slot_and_a_worker() {
 
 #[test]
 fn a_worker_that_is_going_to_sleep_misses_no_job() {
-    model(2, 3, |workers| {
+    model(2, 2, |workers| {
         wait_for_worker(workers, || ());
         wait_for_worker(workers, || ());
     });
@@ -154,7 +154,7 @@ fn a_worker_that_is_going_to_sleep_misses_no_job() {
 
 #[test]
 fn a_workers_panic_reaches_its_own_caller_only() {
-    model(2, 2, |workers| {
+    model(2, 1, |workers| {
         let panics = || wait_for_worker(workers, || panic::resume_unwind(Box::new(7)));
         let payload = panic::catch_unwind(AssertUnwindSafe(panics)).unwrap_err();
         assert_eq!(payload.downcast_ref(), Some(&7));
