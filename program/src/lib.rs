@@ -12,6 +12,7 @@ mod lower;
 pub mod onnx;
 pub mod reference;
 pub mod region;
+pub mod rewrite;
 pub mod source;
 pub mod tensor;
 

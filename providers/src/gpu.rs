@@ -1,4 +1,4 @@
-//! What the generators of GPU code share: small kernels and products derived from a region, and facts about layouts.
+//! What the generators of GPU code share: small kernels and matmuls derived from a region, and facts about layouts.
 
 use std::sync::Arc;
 
@@ -100,24 +100,24 @@ pub fn copy_kernel(from: &Access, to: &Access) -> Kernel {
     }
 }
 
-/// The epilogue that only stores a product.
-pub fn store_product(to: &Access) -> Kernel {
-    copy_kernel(&product_access(to.dtype, &to.view.shape), to)
+/// The epilogue that only stores a matmul.
+pub fn store_accumulator(to: &Access) -> Kernel {
+    copy_kernel(&accumulator_access(to.dtype, &to.view.shape), to)
 }
 
-pub fn product_access(dtype: DType, shape: &[usize]) -> Access {
+pub fn accumulator_access(dtype: DType, shape: &[usize]) -> Access {
     Access {
-        slot: Slot::Product,
+        slot: Slot::Accumulator,
         dtype,
         view: View::dense(shape),
     }
 }
 
 /// `[batch.., m, n]`.
-pub fn result_shape(product: &MatMul) -> Shape {
-    let mut shape = Shape::from_slice(&product.left.view.shape);
+pub fn result_shape(matmul: &MatMul) -> Shape {
+    let mut shape = Shape::from_slice(&matmul.left.view.shape);
     shape.pop();
-    shape.push(product.sizes().n);
+    shape.push(matmul.sizes().n);
     shape
 }
 

@@ -28,6 +28,7 @@ fn first_difference(expected: &Tensor, actual: &[u8], least_scale: f64) -> Optio
     }
     let tolerance = match dtype {
         DType::F16 => 2e-3,
+        DType::BF16 => 1.6e-2,
         DType::F32 => 2e-5,
         _ => 1e-11,
     };

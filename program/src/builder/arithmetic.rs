@@ -1,4 +1,4 @@
-//! Elementwise maths, reductions and products.
+//! Elementwise math, reductions and products.
 
 use super::sizes::{broadcast, shared};
 use super::{Built, Kind, ProgramBuilder, Var, refuse};
@@ -66,7 +66,7 @@ impl ProgramBuilder {
             dtype.name(),
             &[x],
             kind,
-            single(move |cx| cx.cast(cx.input(0)?, dtype)),
+            single(move |cx| cx.convert(cx.input(0)?, dtype)),
         )
     }
 

@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 use super::emit;
 use super::group::Group;
 use crate::graph::{Graph, Node, Operand, Primitive, ValueId};
-use crate::region::{Access, Body, Conv, Kernel, MatMul, Region, Slot};
+use crate::region::{Access, Body, Conv, Kernel, MatMul, QuantizedMatMul, Region, Slot, SoftmaxAttention};
 use crate::tensor::View;
 
 /// The values that a region reads and writes, in the order in which they are met.
@@ -73,23 +73,60 @@ fn anchored(graph: &Graph, node: &Node, group: &Group, boundary: &mut Boundary) 
     match &node.primitive {
         Primitive::MatMul => {
             let (left, right) = (boundary.read(&node.operands[0]), boundary.read(&node.operands[1]));
-            let product = MatMul {
+            let matmul = MatMul {
                 left,
                 right,
                 dtype: graph[node.result()].dtype,
             };
             Body::MatMul {
-                product,
+                matmul,
                 epilogue: epilogue(boundary),
             }
         }
-        Primitive::Conv { window, groups } => {
+        Primitive::QuantizedMatMul(format) => {
+            let matmul = Box::new(QuantizedMatMul {
+                left: boundary.read(&node.operands[0]),
+                packed: boundary.read(&node.operands[1]),
+                scales: boundary.read(&node.operands[2]),
+                zero_points: node.operands.get(3).map(|zeros| boundary.read(zeros)),
+                format: *format,
+            });
+            Body::QuantizedMatMul {
+                matmul,
+                epilogue: epilogue(boundary),
+            }
+        }
+        Primitive::Attention(softmax) => {
+            let read: Vec<_> = node
+                .operands
+                .iter()
+                .map(|operand| boundary.read(operand))
+                .collect();
+            let has_bias = read.len() > 3 + usize::from(softmax.causal.is_some());
+            let result = &graph[node.result()];
+            Body::SoftmaxAttention(Box::new(SoftmaxAttention {
+                queries: read[0].clone(),
+                keys: read[1].clone(),
+                values: read[2].clone(),
+                bias: has_bias.then(|| read[3].clone()),
+                result: Access {
+                    slot: Slot::Output(0),
+                    dtype: result.dtype,
+                    view: View::dense(&result.shape),
+                },
+                softmax: *softmax,
+            }))
+        }
+        Primitive::Conv(params) => {
             let (input, weights) = (boundary.read(&node.operands[0]), boundary.read(&node.operands[1]));
             let conv = Box::new(Conv {
                 input,
                 weights,
-                window: (**window).clone(),
-                groups: *groups,
+                window: params.window.clone(),
+                groups: params.groups,
+                dtype: graph[node.result()].dtype,
+                input_zero_point: params.input_zero_point,
+                layout: params.layout,
             });
             Body::Conv {
                 conv,

@@ -1,4 +1,4 @@
-//! Joins a product, the row-wise work on it and the product that follows into one region.
+//! Joins a matmul, the row-wise work on it and the matmul that follows into one region.
 //!
 //! Any work along the rows will do, so scaling, masks and every way of writing a softmax need no patterns of their own.
 
@@ -13,7 +13,8 @@ use crate::region::{Access, Attention, Body, Code, Kernel, MatMul, Op, Region, S
 use crate::tensor::{DType, View};
 
 pub(super) fn join(regions: &mut Vec<Region>, options: FusionOptions<'_>) {
-    if !regions.iter().any(|region| scores_of(region).is_some()) {
+    let starts = |region: &Region| scores_of(region).is_some() || result_of(&region.body).is_some();
+    if !regions.iter().any(starts) {
         return;
     }
     let only_readers = only_readers(regions);
@@ -31,10 +32,11 @@ pub(super) fn join(regions: &mut Vec<Region>, options: FusionOptions<'_>) {
             let Some(reader) = next(regions, at).filter(|_| !is_joined[at]) else {
                 break;
             };
-            let Some(joined) = step(&regions[at], &regions[reader]) else {
-                break;
-            };
-            (regions[reader], is_joined[at], at) = (joined, true, reader);
+            if let Some(joined) = step(&regions[at], &regions[reader]) {
+                regions[reader] = joined;
+                is_joined[at] = true;
+                at = reader;
+            }
         }
     }
     let mut is_joined = is_joined.into_iter();
@@ -60,10 +62,10 @@ fn only_readers(regions: &[Region]) -> FxHashMap<ValueId, Option<usize>> {
     readers
 }
 
-/// A product of two computed values with one row-wise result of its own size. With a weight, it is a layer.
+/// A matmul of two computed values with one row-wise result of its own size. With a weight, it is a layer.
 fn scores_of(region: &Region) -> Option<(&MatMul, &Kernel)> {
     let Body::MatMul {
-        product,
+        matmul,
         epilogue: Some(kernel),
     } = &region.body
     else {
@@ -75,10 +77,10 @@ fn scores_of(region: &Region) -> Option<(&MatMul, &Kernel)> {
         .iter()
         .find(|access| access.slot == Slot::Output(0))?;
     let fits = kernel.row_axes > 0
-        && (product.dtype, stored.dtype) == (DType::F32, DType::F32)
+        && (matmul.left.dtype, stored.dtype) == (DType::F32, DType::F32)
         && stored.view.is_whole(region.graph[output].len())
-        && region.value(product.right.slot)?.constant().is_none();
-    fits.then_some((product, kernel))
+        && region.value(matmul.right.slot)?.constant().is_none();
+    fits.then_some((matmul, kernel))
 }
 
 fn with_values(first: &Region, second: &Region) -> Option<Region> {
@@ -120,14 +122,14 @@ fn with_values(first: &Region, second: &Region) -> Option<Region> {
     })
 }
 
-/// The kernel with its one store, which is its last instruction and last access, turned to the product.
+/// The kernel with its one store, which is its last instruction and last access, turned to the matmul.
 fn storing_in_place(kernel: &Kernel) -> Option<Kernel> {
-    let product = kernel
+    let matmul = kernel
         .accesses
         .iter()
-        .position(|access| access.slot == Slot::Product)?;
+        .position(|access| access.slot == Slot::Accumulator)?;
     let mut instructions = kernel.code.instructions.clone();
-    instructions.last_mut()?.op = Op::Store(product as u16);
+    instructions.last_mut()?.op = Op::Store(matmul as u16);
     let mut kernel = Kernel {
         code: Arc::new(Code { instructions }),
         ..kernel.clone()
@@ -136,28 +138,41 @@ fn storing_in_place(kernel: &Kernel) -> Option<Kernel> {
     Some(kernel)
 }
 
+/// Where attention of either form writes its result.
+fn result_of(body: &Body) -> Option<&Access> {
+    match body {
+        Body::Attention(attention) => Some(&attention.result),
+        Body::SoftmaxAttention(attention) => Some(&attention.result),
+        _ => None,
+    }
+}
+
 /// Takes in the copy that puts the heads back side by side.
 fn with_transposed_result(first: &Region, second: &Region) -> Option<Region> {
-    let (Body::Attention(attention), &[node]) = (&first.body, &second.nodes[..]) else {
+    let (result, &[node]) = (result_of(&first.body)?, &second.nodes[..]) else {
         return None;
     };
     let (graph, node) = (&first.graph, &first.graph[node]);
-    let is_copy = node.primitive == Primitive::Map(MapOp::Cast) && graph[node.result()].dtype == DType::F32;
+    let is_copy = node.primitive == Primitive::Map(MapOp::Cast) && graph[node.result()].dtype == result.dtype;
     let read = node.operands[0].view.coalesced();
-    if !is_copy || space::repeats(&read, attention.result.view.len()) != Some(1) {
+    if !is_copy || !result.view.is_contiguous() || space::repeats(&read, result.view.len()) != Some(1) {
         return None;
     }
-    let view = space::inverse(&read).reshaped(&attention.result.view.shape)?;
+    let view = space::inverse(&read).reshaped(&result.view.shape)?;
     view.axes()
         .next_back()
         .filter(|&(size, stride)| size == 1 || stride == 1)?;
-    let mut attention = attention.clone();
-    attention.result.view = view;
+    let mut body = first.body.clone();
+    match &mut body {
+        Body::Attention(attention) => attention.result.view = view,
+        Body::SoftmaxAttention(attention) => attention.result.view = view,
+        _ => return None,
+    }
     Some(Region {
         graph: graph.clone(),
         nodes: first.nodes.iter().chain(&second.nodes).copied().collect(),
         inputs: first.inputs.clone(),
         outputs: second.outputs.clone(),
-        body: Body::Attention(attention),
+        body,
     })
 }

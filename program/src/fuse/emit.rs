@@ -17,7 +17,7 @@ struct Emitter<'a> {
     boundary: &'a mut Boundary,
     /// 1 without rows.
     row_len: usize,
-    product: Option<ValueId>,
+    accumulator: Option<ValueId>,
     instructions: Vec<Instruction>,
     accesses: Vec<Access>,
     parameters: SmallVec<[Scalar; 2]>,
@@ -30,7 +30,7 @@ struct Emitter<'a> {
 pub(super) fn kernel(graph: &Graph, group: &Group, boundary: &mut Boundary) -> Kernel {
     let row_len = if group.has_reduction { group.row_len } else { 1 };
     let mut emitter = Emitter::new(graph, boundary, row_len, group.members.len());
-    emitter.product = group.anchor.map(|anchor| graph[anchor].result());
+    emitter.accumulator = group.anchor.map(|anchor| graph[anchor].result());
     for member in group.members.iter().rev() {
         let is_row_level = group.has_reduction && group.is_row_level(graph, member);
         emitter.member(member, if is_row_level { Level::Row } else { Level::Element });
@@ -53,7 +53,7 @@ impl<'a> Emitter<'a> {
             graph,
             boundary,
             row_len,
-            product: None,
+            accumulator: None,
             instructions: Vec::with_capacity(2 * primitives + 2),
             accesses: Vec::new(),
             parameters: SmallVec::new(),
@@ -142,8 +142,8 @@ impl<'a> Emitter<'a> {
     }
 
     fn load(&mut self, operand: &Operand, read: &View) -> Register {
-        let slot = if self.product == Some(operand.value) {
-            Slot::Product
+        let slot = if self.accumulator == Some(operand.value) {
+            Slot::Accumulator
         } else {
             self.boundary.input(operand.value)
         };

@@ -12,7 +12,7 @@ pub(super) struct Group {
     pub root: NodeId,
     /// Maps, gathers and reductions, last first.
     pub members: Vec<Member>,
-    /// The one node of another primitive: a product whose epilogue the members are, or a node that stands alone.
+    /// The one node of another primitive: a matmul whose epilogue the members are, or a node that stands alone.
     pub anchor: Option<NodeId>,
     pub elements: usize,
     /// 1 while there are no rows. It is set by the first node that is worked out once a row, which may come before
@@ -156,7 +156,7 @@ impl Group {
             && request.reduced_len == Some(row_len)
             && self
                 .anchor
-                .is_none_or(|anchor| product_row_len(graph, &graph[anchor]) == Some(row_len));
+                .is_none_or(|anchor| matmul_row_len(graph, &graph[anchor]) == Some(row_len));
         // Should the reduction never join, a stored row value would be written once for each element.
         let may_store = !request.is_stored || is_reduction || self.has_reduction;
         let may_revisit = !request.by_element || row_len <= Kernel::LONGEST_REVISITED_ROW;
@@ -197,14 +197,16 @@ impl Group {
         self.members.push(member);
     }
 
-    /// Makes the members the epilogue of a product, if they read it in order and nothing else reads it.
+    /// Makes the members the epilogue of a matmul, if they read it in order and nothing else reads it.
     pub fn try_anchor(&mut self, graph: &Graph, id: NodeId, request: &Request) -> bool {
         let node = &graph[id];
-        let fits = matches!(node.primitive, Primitive::MatMul | Primitive::Conv { .. })
-            && self.anchor.is_none()
+        let fits = matches!(
+            node.primitive,
+            Primitive::MatMul | Primitive::QuantizedMatMul(_) | Primitive::Conv(_)
+        ) && self.anchor.is_none()
             && !request.is_stored
             && request.position.is_whole(graph[node.result()].len())
-            && (self.row_len == 1 || product_row_len(graph, node) == Some(self.row_len));
+            && (self.row_len == 1 || matmul_row_len(graph, node) == Some(self.row_len));
         if fits {
             self.anchor = Some(id);
         }
@@ -217,12 +219,12 @@ impl Group {
     }
 }
 
-fn product_row_len(graph: &Graph, node: &Node) -> Option<usize> {
+fn matmul_row_len(graph: &Graph, node: &Node) -> Option<usize> {
     graph[node.result()]
         .shape
         .last()
         .copied()
-        .filter(|_| node.primitive == Primitive::MatMul)
+        .filter(|_| matches!(node.primitive, Primitive::MatMul | Primitive::QuantizedMatMul(_)))
 }
 
 fn is_literal(graph: &Graph, operand: &Operand) -> bool {

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use rustc_hash::FxHashMap;
 use smallvec::{SmallVec, smallvec};
 
 use super::{
@@ -17,6 +18,10 @@ pub struct GraphBuilder<'a> {
     pub(super) graph: Graph,
     pub(super) folds: &'a FoldCache,
     pub(super) source: SourceId,
+    /// Off while building work that must not leave a new constant in memory.
+    pub(crate) folds_constants: bool,
+    /// For each half-precision value that later arithmetic should skip, the `F32` value that it was rounded from.
+    pub(super) unrounded: FxHashMap<ValueId, ValueId>,
 }
 
 impl<'a> GraphBuilder<'a> {
@@ -30,11 +35,14 @@ impl<'a> GraphBuilder<'a> {
             outputs: Vec::new(),
             output_shapes: Vec::new(),
             sources,
+            folds: folds.clone(),
         };
         Self {
             graph,
             folds,
             source: SourceId::default(),
+            folds_constants: true,
+            unrounded: FxHashMap::default(),
         }
     }
 
@@ -216,7 +224,7 @@ impl<'a> GraphBuilder<'a> {
     }
 
     /// Adds a node, or its result if that is empty or can be worked out now.
-    pub(super) fn add(
+    pub(crate) fn add(
         &mut self,
         primitive: Primitive,
         operands: SmallVec<[Operand; 2]>,
@@ -227,17 +235,22 @@ impl<'a> GraphBuilder<'a> {
         if shape.contains(&0) {
             return self.empty(dtype, shape);
         }
-        match self.fold(&primitive, &operands, dtype, shape)? {
-            Some(folded) => Ok(folded),
-            None => Ok(self.add_node(primitive, operands, dtype, shape)),
+        let unrounded = self.moved_unrounded(&primitive, &operands, dtype, shape)?;
+        let result = match self.fold(&primitive, &operands, dtype, shape)? {
+            Some(folded) => folded,
+            None => self.add_node(primitive, operands, dtype, shape),
+        };
+        if let Some(unrounded) = unrounded {
+            self.unrounded.insert(result.value, unrounded.value);
         }
+        Ok(result)
     }
 
     fn empty(&mut self, dtype: DType, shape: &[usize]) -> Result<Operand, ProgramError> {
         Ok(self.constant(Tensor::build::<ProgramError>(dtype, shape, |_| Ok(()))?))
     }
 
-    fn add_node(
+    pub(crate) fn add_node(
         &mut self,
         primitive: Primitive,
         operands: SmallVec<[Operand; 2]>,
@@ -261,7 +274,7 @@ impl<'a> GraphBuilder<'a> {
         result
     }
 
-    pub(super) fn add_constant(&mut self, tensor: Tensor, varies: bool) -> Operand {
+    pub(crate) fn add_constant(&mut self, tensor: Tensor, varies: bool) -> Operand {
         let shape = Shape::from_slice(tensor.shape());
         self.add_value(tensor.dtype(), &shape, Origin::Constant { tensor, varies })
     }

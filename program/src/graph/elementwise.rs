@@ -9,14 +9,6 @@ use crate::tensor::{DType, Scalar, Shape, View, broadcast_shapes};
 type Built = Result<Operand, ProgramError>;
 
 impl GraphBuilder<'_> {
-    pub fn cast(&mut self, operand: &Operand, dtype: DType) -> Built {
-        if operand.dtype == dtype {
-            Ok(operand.clone())
-        } else {
-            self.map(MapOp::Cast, &[operand], dtype)
-        }
-    }
-
     pub fn unary(&mut self, op: UnaryOp, operand: &Operand) -> Built {
         if !op.accepts(operand.dtype) {
             return Err(ProgramError::invalid(format!(
@@ -120,18 +112,6 @@ impl GraphBuilder<'_> {
         self.cast(&result, operand.dtype)
     }
 
-    /// The operand in the type that its arithmetic is done in.
-    pub fn widened(&mut self, operand: &Operand) -> Built {
-        self.cast(
-            operand,
-            if operand.dtype == DType::F16 {
-                DType::F32
-            } else {
-                operand.dtype
-            },
-        )
-    }
-
     fn is_literal(&self, operand: &Operand, number: f64) -> bool {
         let literal = self
             .value(operand.value)
@@ -142,7 +122,7 @@ impl GraphBuilder<'_> {
     }
 
     /// An axis along which every operand repeats is computed once, and repeated by the result's view.
-    fn map(&mut self, op: MapOp, operands: &[&Operand], dtype: DType) -> Built {
+    pub(super) fn map(&mut self, op: MapOp, operands: &[&Operand], dtype: DType) -> Built {
         let mut shape = Shape::from_slice(operands[0].shape());
         for operand in &operands[1..] {
             shape = broadcast_shapes(&shape, operand.shape()).ok_or_else(|| {

@@ -1,6 +1,6 @@
 //! Constant folding, by the reference evaluator.
 
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError};
 
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
@@ -14,15 +14,15 @@ use crate::tensor::{DType, Tensor, TensorId, View, WeakTensor};
 const CACHED_FROM: usize = 64;
 /// A result may always have this many elements. A larger one is folded only if an operand is as large.
 const FREE_GROWTH: usize = 1 << 16;
-/// The reference is slow, so products with more multiplications than this are left to a provider.
+/// The reference is slow, so matmuls with more multiplications than this are left to a provider.
 const MOST_MULTIPLICATIONS: usize = 1 << 22;
 
 type Key = (Primitive, DType, SmallVec<[(TensorId, View); 2]>);
 
 /// What has been folded from a program's weights, so that every shape's plan shares one result, and with it the
 /// packed and uploaded copies. A result lives only as long as a plan holds it.
-#[derive(Debug, Default)]
-pub struct FoldCache(Mutex<FxHashMap<Key, WeakTensor>>);
+#[derive(Clone, Debug, Default)]
+pub struct FoldCache(Arc<Mutex<FxHashMap<Key, WeakTensor>>>);
 
 impl FoldCache {
     fn get(&self, key: &Key) -> Option<Tensor> {
@@ -62,7 +62,7 @@ impl GraphBuilder<'_> {
         }
         let len: usize = shape.iter().product();
         let held: usize = tensors.iter().map(|tensor| tensor.len()).sum();
-        if !is_worth_folding(primitive, operands, len, held) {
+        if !self.folds_constants || !is_worth_folding(primitive, operands, len, held) {
             return Ok(None);
         }
         let key = (!any_varies && held.max(len) >= CACHED_FROM).then(|| {
@@ -97,7 +97,8 @@ impl GraphBuilder<'_> {
 fn is_worth_folding(primitive: &Primitive, operands: &[Operand], len: usize, held: usize) -> bool {
     let steps_per_result = match primitive {
         Primitive::MatMul => operands[0].shape()[operands[0].rank() - 1],
-        Primitive::Conv { .. } => operands[1].shape()[1..].iter().product(),
+        Primitive::QuantizedMatMul(_) | Primitive::Attention(_) => return false,
+        Primitive::Conv(_) => operands[1].shape()[1..].iter().product(),
         Primitive::Pool { window, .. } => window.size.iter().product(),
         _ => return len.max(operands[0].view.len()) <= held.max(FREE_GROWTH),
     };

@@ -1,8 +1,10 @@
 //! The IR with its sizes known: primitives that read dense values through strided views.
 
+mod attention;
 mod builder;
 mod elementwise;
 mod folding;
+mod half;
 mod indexing;
 mod linear;
 mod primitive;
@@ -12,9 +14,14 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
+pub use attention::AttentionOperands;
 pub use builder::GraphBuilder;
 pub use folding::FoldCache;
-pub use primitive::{BinaryOp, IndexedAxes, IndexedAxis, MapOp, Primitive, ReduceOp, UnaryOp, Window};
+pub use linear::QuantizedWeight;
+pub use primitive::{
+    BinaryOp, ConvParams, IndexedAxes, IndexedAxis, Layout, MapOp, Primitive, Quantization, ReduceOp,
+    Softmax, UnaryOp, Window,
+};
 
 use crate::tensor::{DType, Shape, Tensor, View};
 
@@ -49,6 +56,8 @@ pub struct Graph {
     /// The shape that the caller sees for each output: a reshape of its value.
     pub output_shapes: Vec<Shape>,
     pub sources: Arc<[Source]>,
+    /// The program's, so that what a rewrite folds is shared too.
+    pub(crate) folds: FoldCache,
 }
 
 /// A dense, row-major buffer.
@@ -130,6 +139,20 @@ impl Value {
 }
 
 impl Node {
+    /// The multiply-adds in each element of the result, if this is a matmul, a convolution or attention.
+    pub fn multiply_adds_per_result(&self) -> Option<usize> {
+        let shape = |operand: usize| self.operands[operand].shape();
+        match self.primitive {
+            Primitive::MatMul | Primitive::QuantizedMatMul(_) => shape(0).last().copied(),
+            Primitive::Conv(_) => Some(shape(1)[1..].iter().product()),
+            Primitive::Attention(_) => {
+                let (n, k, d) = (shape(1)[3], shape(1)[4], shape(2)[4]);
+                Some(n * (k + d) / d)
+            }
+            _ => None,
+        }
+    }
+
     /// The first result, which is the only one unless the primitive is opaque.
     pub fn result(&self) -> ValueId {
         self.results[0]

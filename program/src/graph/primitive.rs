@@ -2,11 +2,12 @@
 
 use smallvec::SmallVec;
 
-use crate::tensor::{DType, Scalar, Shape};
+use crate::tensor::{DType, Scalar, Shape, View};
 
 /// What a node computes. It reads its operands through views and writes dense, row-major results.
 ///
-/// `F16` is a storage type: only `Cast`, `Select`, `Gather`, `Concat` and a replacing `Scatter` see it.
+/// `F16` and `BF16` have no elementwise arithmetic. They are seen by the primitives that only move elements (`Cast`,
+/// `Select`, `Gather`, `Concat`, a replacing `Scatter` and a `Max` pool), and by matmuls, convolutions and attention.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Primitive {
     /// Elementwise. Every operand's view has the result's shape.
@@ -16,13 +17,28 @@ pub enum Primitive {
     /// Running sums along the last axis, each including its own element.
     Scan,
     /// `[batch.., m, k]` times `[batch.., k, n]`, with equal batch shapes and `k > 0`. The operands share the
-    /// result's type (`F32`, `F64`, or an integer of 32 or 64 bits), or each is `U8` or `I8` and the result `I32`.
+    /// result's type (`F32`, `F64`, or an integer of 32 or 64 bits), or share a half type and the result is `F32`, or
+    /// each is `U8` or `I8` and the result `I32`.
     MatMul,
-    /// `[n, channels, space..]` correlated with weights `[filters, channels / groups, window..]`, padded with
-    /// zeros. Operands and result share one type: `F32`, `F64` or `I32`.
-    Conv { window: Box<Window>, groups: usize },
+    /// Floats `[m, k]` times a weight that is quantised by groups along `k`, giving `F32` `[m, n]`. The weight is three
+    /// contiguous operands: packed levels `[n, groups, group bytes]` of `U8`, float scales `[n, groups]`, and optional
+    /// `U8` zero points `[n, groups]`.
+    QuantizedMatMul(Quantization),
+    /// `[n, channels, space..]` correlated with weights `[filters, channels / groups, window..]`. Operands and result
+    /// share one type (`F32`, `F64` or `I32`), or the operands share a half type and the result is `F32`, or the input
+    /// is `U8` or `I8`, the weights `I8` and the result `I32`.
+    Conv(Box<ConvParams>),
     /// `Sum` or `Max` over windows of `[n, channels, space..]`. Padding takes no part.
-    Pool { window: Box<Window>, op: ReduceOp },
+    Pool {
+        window: Box<Window>,
+        op: ReduceOp,
+        layout: Layout,
+    },
+    /// `softmax(scale × Q Kᵀ + bias) V`, with `F32` scores and sums. Every view has five axes, of which the first three
+    /// are `[batch, key heads, group]`. Q `[.., m, k]`, K `[.., n, k]`, V `[.., n, d]` and the result share one type:
+    /// `F32` or a half type. An optional float bias `[.., m, n]` follows. Causal attention has a last operand, the
+    /// `Bool` `[.., m, n]` that [`Softmax::causal`] implies, for code that cannot work the mask out.
+    Attention(Softmax),
     /// Operand 0 is the data, and the others are `I64` or `I32` indices, one for each of `axes`. All views have the
     /// result's shape, and the element read is at the data view's position plus each index times its stride.
     Gather { axes: IndexedAxes },
@@ -30,7 +46,7 @@ pub enum Primitive {
     /// position that `base` and the indices (the other operands) give, as for `Gather`, in row-major order: with
     /// no `combine`, the last write wins.
     Scatter {
-        base: Box<crate::tensor::View>,
+        base: Box<View>,
         axes: IndexedAxes,
         combine: Option<ReduceOp>,
     },
@@ -50,7 +66,9 @@ impl Primitive {
             Self::Reduce { .. } => "reduce",
             Self::Scan => "scan",
             Self::MatMul => "matmul",
-            Self::Conv { .. } => "convolution",
+            Self::QuantizedMatMul(_) => "quantized_matmul",
+            Self::Attention(_) => "attention",
+            Self::Conv(_) => "convolution",
             Self::Pool { .. } => "pool",
             Self::Gather { .. } => "gather",
             Self::Scatter { .. } => "scatter",
@@ -70,6 +88,75 @@ pub struct IndexedAxis {
 }
 
 pub type IndexedAxes = SmallVec<[IndexedAxis; 1]>;
+
+/// How a weight is quantised: each element is `(level - zero point) × scale`, with one scale and zero point for each
+/// group. The last group may be partly used.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Quantization {
+    /// 4 or 8. Levels are unsigned, and of two in a byte the low one comes first.
+    pub bits: u8,
+    /// A multiple of 16.
+    pub group_size: usize,
+    /// Whether a kernel may round the left operand to 8 bits, by groups.
+    pub allows_int8_left: bool,
+}
+
+impl Quantization {
+    pub fn group_bytes(self) -> usize {
+        self.group_size / 8 * usize::from(self.bits)
+    }
+
+    /// The zero point of a weight that has none of its own.
+    pub fn default_zero_point(self) -> u8 {
+        1 << (self.bits - 1)
+    }
+}
+
+/// How attention turns scores into probabilities.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Softmax {
+    /// An `F32`.
+    pub scale: Scalar,
+    /// With `Some(offset)`, query `i` sees only the keys up to `i + offset`.
+    pub causal: Option<usize>,
+    /// Whether a row whose scores are all minus infinity gives zeros, and not NaN.
+    pub zeroes_masked_rows: bool,
+}
+
+/// The settings of a convolution.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct ConvParams {
+    pub window: Window,
+    pub groups: usize,
+    /// Subtracted from each element of an 8-bit input, and 0 for other types. Padding adds nothing to a sum.
+    pub input_zero_point: i32,
+    pub layout: Layout,
+}
+
+/// The order of the axes of a convolution's or a pool's dense result. An input's layout is in its strides.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum Layout {
+    /// `[n, channels, space..]`.
+    #[default]
+    ChannelsFirst,
+    /// `[n, space.., channels]`.
+    ChannelsLast,
+}
+
+impl Layout {
+    /// For each stored axis, the axis of `[n, channels, space..]` that it is.
+    pub fn order(self, rank: usize) -> Shape {
+        match self {
+            Self::ChannelsFirst => (0..rank).collect(),
+            Self::ChannelsLast => [0].into_iter().chain(2..rank).chain([1]).collect(),
+        }
+    }
+
+    /// The view as `shape`, which is `[n, channels, space..]`, of a dense value in this layout.
+    pub fn view(self, shape: &[usize]) -> View {
+        View::stored_as(shape, &self.order(shape.len()))
+    }
+}
 
 /// A sliding window, with one entry for each spatial axis.
 ///

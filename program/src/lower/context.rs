@@ -236,6 +236,7 @@ impl<'a> Context<'a> {
         dense(x: &Operand) -> Operand;
         deferred(x: &Operand) -> Operand;
         cast(x: &Operand, dtype: DType) -> Operand;
+        convert(x: &Operand, dtype: DType) -> Operand;
         widened(x: &Operand) -> Operand;
         unary(op: UnaryOp, x: &Operand) -> Operand;
         binary(op: BinaryOp, left: &Operand, right: &Operand) -> Operand;

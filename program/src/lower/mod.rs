@@ -1,7 +1,7 @@
 //! What an operator is lowered with: its inputs, the graph being built, and arithmetic that reads like formulas.
 
 mod context;
-mod maths;
+mod math;
 mod memo;
 mod movement;
 mod statistics;

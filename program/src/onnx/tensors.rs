@@ -80,6 +80,7 @@ fn listed(stored: &schema::Tensor, dtype: DType, at: usize) -> Scalar {
         DType::I64 => Scalar::of(stored.ints[at]),
         DType::U32 | DType::U64 => Scalar::of(stored.unsigned_ints[at]).cast(dtype),
         DType::F16 => Scalar::of(half::f16::from_bits(stored.narrow_ints[at] as u16)),
+        DType::BF16 => Scalar::of(half::bf16::from_bits(stored.narrow_ints[at] as u16)),
         _ => Scalar::of(stored.narrow_ints[at]).cast(dtype),
     }
 }

@@ -5,7 +5,7 @@ use super::schema;
 use crate::source::{Dim, ValueInfo};
 use crate::tensor::{DType, MAX_RANK};
 
-const CODES: [(i64, DType); 12] = [
+const CODES: [(i64, DType); 13] = [
     (1, DType::F32),
     (2, DType::U8),
     (3, DType::I8),
@@ -18,6 +18,7 @@ const CODES: [(i64, DType); 12] = [
     (11, DType::F64),
     (12, DType::U32),
     (13, DType::U64),
+    (16, DType::BF16),
 ];
 
 pub(super) fn dtype_of(code: i64) -> Result<DType, Refusal> {

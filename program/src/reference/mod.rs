@@ -3,8 +3,9 @@
 //! Float arithmetic is done in `f64` and rounded once for each primitive.
 
 mod arithmetic;
+mod attention;
 mod indexing;
-mod products;
+mod linear;
 
 use rustc_hash::FxHashMap;
 
@@ -62,9 +63,11 @@ pub fn evaluate(
         Primitive::Map(op) => map_elements(*op, inputs, dtype, output),
         Primitive::Reduce { op, .. } => reduce(*op, inputs[0], output),
         Primitive::Scan => scan(inputs[0], output),
-        Primitive::MatMul => products::matmul(inputs[0], inputs[1], dtype, output),
-        Primitive::Conv { window, groups } => products::conv(inputs[0], inputs[1], window, *groups, output),
-        Primitive::Pool { window, op } => products::pool(*op, inputs[0], window, output),
+        Primitive::MatMul => linear::matmul(inputs[0], inputs[1], dtype, output),
+        Primitive::QuantizedMatMul(format) => linear::quantized_matmul(inputs, *format, output),
+        Primitive::Conv(params) => linear::conv(inputs[0], inputs[1], params, dtype, output),
+        Primitive::Pool { window, op, layout } => linear::pool(*op, inputs[0], window, *layout, output),
+        Primitive::Attention(softmax) => attention::attention(inputs, *softmax, output),
         Primitive::Gather { axes } => indexing::gather(inputs, axes, output)?,
         Primitive::Scatter { base, axes, combine } => {
             indexing::scatter(inputs, base, axes, *combine, output)?

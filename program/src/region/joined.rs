@@ -1,10 +1,12 @@
 //! A run of regions as one region.
 
+use std::sync::Arc;
+
 use rustc_hash::FxHashSet;
 use smallvec::SmallVec;
 
 use super::{Body, Region};
-use crate::graph::{NodeId, Primitive, ValueId};
+use crate::graph::{Graph, NodeId, Primitive, ValueId};
 
 impl Region {
     /// The work of consecutive regions of one graph, for a provider that fuses by itself. Only its nodes describe it:
@@ -23,15 +25,28 @@ impl Region {
             .collect();
         let read = run.iter().flat_map(|region| region.inputs.iter().copied());
         let written = run.iter().flat_map(|region| region.outputs.iter().copied());
+        let inputs = read.filter(|&input| seen.insert(input)).collect();
+        let outputs = written.filter(|&output| is_wanted(output)).collect();
+        Self::of_nodes(graph, nodes, inputs, outputs)
+    }
+
+    /// A region that only its nodes describe.
+    pub(crate) fn of_nodes(
+        graph: Arc<Graph>,
+        nodes: SmallVec<[NodeId; 8]>,
+        inputs: SmallVec<[ValueId; 4]>,
+        outputs: SmallVec<[ValueId; 2]>,
+    ) -> Self {
+        let body = Body::Single {
+            primitive: Primitive::Opaque(u32::MAX),
+            operands: SmallVec::new(),
+        };
         Self {
-            inputs: read.filter(|&input| seen.insert(input)).collect(),
-            outputs: written.filter(|&output| is_wanted(output)).collect(),
-            body: Body::Single {
-                primitive: Primitive::Opaque(u32::MAX),
-                operands: SmallVec::new(),
-            },
-            nodes,
             graph,
+            nodes,
+            inputs,
+            outputs,
+            body,
         }
     }
 }

@@ -2,6 +2,7 @@
 
 mod joined;
 mod kernel;
+mod parts;
 
 use std::sync::Arc;
 
@@ -9,7 +10,11 @@ use smallvec::SmallVec;
 
 pub use kernel::{Code, Instruction, Kernel, Level, Op, Pass, Register, Schedule};
 
-use crate::graph::{Graph, NodeId, Primitive, SourceId, Value, ValueId, Window};
+pub use parts::{Location, Part, Parts};
+
+use crate::graph::{
+    Graph, Layout, NodeId, Primitive, Quantization, Softmax, SourceId, Value, ValueId, Window,
+};
 use crate::tensor::{DType, View};
 
 /// Nodes of a graph that can run as one. It reads whole values and writes whole values, none of them empty unless
@@ -32,9 +37,9 @@ pub enum Slot {
     Input(u32),
     /// This position of [`Region::outputs`].
     Output(u32),
-    /// The dense result of the region's matrix product or convolution, kept wherever the provider likes. A kernel
-    /// has exactly one access to it, which is contiguous: element `i` of the space is element `i` of the product.
-    Product,
+    /// The dense result of the region's matmul or convolution, kept wherever the provider likes. A kernel
+    /// has exactly one access to it, which is contiguous: element `i` of the space is element `i` of the matmul.
+    Accumulator,
 }
 
 /// A buffer, seen through a view.
@@ -50,9 +55,14 @@ pub struct Access {
 pub enum Body {
     /// Maps, gathers and reductions.
     Fused(Kernel),
-    /// Without an epilogue, the product is output 0. An epilogue's rows, if it has any, are the product's rows.
+    /// Without an epilogue, the matmul is output 0. An epilogue's rows, if it has any, are the matmul's rows.
     MatMul {
-        product: MatMul,
+        matmul: MatMul,
+        epilogue: Option<Kernel>,
+    },
+    /// Its epilogue is as for [`Body::MatMul`].
+    QuantizedMatMul {
+        matmul: Box<QuantizedMatMul>,
         epilogue: Option<Kernel>,
     },
     /// Without an epilogue, the result is output 0. An epilogue has no rows.
@@ -61,6 +71,7 @@ pub enum Body {
         epilogue: Option<Kernel>,
     },
     Attention(Box<Attention>),
+    SoftmaxAttention(Box<SoftmaxAttention>),
     /// Copies, each into its own part of output 0.
     Concat(Vec<Kernel>),
     /// A scan, pool, scatter, sort or opaque node, with its operands. The outputs are its results.
@@ -77,7 +88,38 @@ pub struct MatMul {
     pub left: Access,
     /// `[batch.., k, n]`, with any strides.
     pub right: Access,
+    /// The accumulator's type. The result has whatever type the epilogue stores.
     pub dtype: DType,
+}
+
+/// See [`Primitive::QuantizedMatMul`]. The accumulator is `F32` `[m, n]`.
+#[derive(Clone, Debug)]
+pub struct QuantizedMatMul {
+    /// `[m, k]`, with any strides.
+    pub left: Access,
+    /// `[n, groups, group bytes]`, contiguous.
+    pub packed: Access,
+    /// `[n, groups]`, contiguous.
+    pub scales: Access,
+    /// `[n, groups]`, contiguous, one in each byte.
+    pub zero_points: Option<Access>,
+    pub format: Quantization,
+}
+
+/// See [`Primitive::Attention`]. A kernel may round the probabilities to the operands' type.
+#[derive(Clone, Debug)]
+pub struct SoftmaxAttention {
+    /// `[batch, key heads, group, m, k]`.
+    pub queries: Access,
+    /// `[.., n, k]`. Grouped heads have stride 0 along the group.
+    pub keys: Access,
+    /// `[.., n, d]`.
+    pub values: Access,
+    /// `[.., m, n]`.
+    pub bias: Option<Access>,
+    /// `[.., m, d]`: where the result goes. It covers output 0, perhaps with all but the last axis permuted.
+    pub result: Access,
+    pub softmax: Softmax,
 }
 
 /// See [`Primitive::Conv`].
@@ -87,16 +129,21 @@ pub struct Conv {
     pub weights: Access,
     pub window: Window,
     pub groups: usize,
+    /// The accumulator's type.
+    pub dtype: DType,
+    pub input_zero_point: i32,
+    /// The order of the accumulator, and so of the epilogue's space.
+    pub layout: Layout,
 }
 
-/// Two batched `F32` products with work along the rows between them, such as a masked softmax.
+/// Two batched `F32` matmuls with work along the rows between them, such as a masked softmax.
 ///
 /// Each row of the result needs one row of the scores, so the scores need never be whole.
 #[derive(Clone, Debug)]
 pub struct Attention {
     /// Queries `[batch.., m, k]` times keys `[batch.., k, n]`.
     pub scores: MatMul,
-    /// Has rows of `n`. It loads the scores from [`Slot::Product`], and its only store is `F32`, to that same access.
+    /// Has rows of `n`. It loads the scores from [`Slot::Accumulator`], and its only store is `F32`, to that same access.
     pub weights: Kernel,
     /// `[batch.., n, d]`, which the weights multiply.
     pub values: Access,
@@ -104,7 +151,7 @@ pub struct Attention {
     pub result: Access,
 }
 
-/// The sizes of a matrix product.
+/// The sizes of a matmul.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct MatMulSizes {
     pub batch: usize,
@@ -126,13 +173,25 @@ impl MatMul {
     }
 }
 
+impl QuantizedMatMul {
+    pub fn sizes(&self) -> MatMulSizes {
+        let left = &self.left.view.shape;
+        MatMulSizes {
+            batch: 1,
+            m: left[0],
+            k: left[1],
+            n: self.packed.view.shape[0],
+        }
+    }
+}
+
 impl Region {
     /// The value behind an input or an output. A weight's elements are its [`Value::constant`].
     pub fn value(&self, slot: Slot) -> Option<&Value> {
         match slot {
             Slot::Input(position) => Some(&self.graph[self.inputs[position as usize]]),
             Slot::Output(position) => Some(&self.graph[self.outputs[position as usize]]),
-            Slot::Product => None,
+            Slot::Accumulator => None,
         }
     }
 
@@ -159,9 +218,9 @@ impl Body {
         match self {
             Self::Fused(kernel) if kernel.row_axes > 0 => "reduction",
             Self::Fused(_) => "elementwise",
-            Self::MatMul { .. } => "matmul",
+            Self::MatMul { .. } | Self::QuantizedMatMul { .. } => "matmul",
             Self::Conv { .. } => "convolution",
-            Self::Attention(_) => "attention",
+            Self::Attention(_) | Self::SoftmaxAttention(_) => "attention",
             Self::Concat(_) => "concat",
             Self::Single { primitive, .. } => primitive.name(),
         }
@@ -171,10 +230,12 @@ impl Body {
     pub fn kernels(&self) -> &[Kernel] {
         match self {
             Self::Fused(kernel) => std::slice::from_ref(kernel),
-            Self::MatMul { epilogue, .. } | Self::Conv { epilogue, .. } => epilogue.as_slice(),
+            Self::MatMul { epilogue, .. }
+            | Self::QuantizedMatMul { epilogue, .. }
+            | Self::Conv { epilogue, .. } => epilogue.as_slice(),
             Self::Attention(attention) => std::slice::from_ref(&attention.weights),
             Self::Concat(copies) => copies,
-            Self::Single { .. } => &[],
+            Self::SoftmaxAttention(_) | Self::Single { .. } => &[],
         }
     }
 }

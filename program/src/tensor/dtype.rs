@@ -19,6 +19,7 @@ pub enum DType {
     F16,
     F32,
     F64,
+    BF16,
 }
 
 impl DType {
@@ -26,15 +27,20 @@ impl DType {
     pub const fn size(self) -> usize {
         match self {
             Self::Bool | Self::U8 | Self::I8 => 1,
-            Self::U16 | Self::I16 | Self::F16 => 2,
+            Self::U16 | Self::I16 | Self::F16 | Self::BF16 => 2,
             Self::U32 | Self::I32 | Self::F32 => 4,
             Self::U64 | Self::I64 | Self::F64 => 8,
         }
     }
 
-    /// Whether this is `F16`, `F32` or `F64`.
+    /// Whether this is `F16`, `BF16`, `F32` or `F64`.
     pub const fn is_float(self) -> bool {
-        matches!(self, Self::F16 | Self::F32 | Self::F64)
+        matches!(self, Self::F16 | Self::BF16 | Self::F32 | Self::F64)
+    }
+
+    /// Whether this is `F16` or `BF16`, whose arithmetic is done in `F32`.
+    pub const fn is_half(self) -> bool {
+        matches!(self, Self::F16 | Self::BF16)
     }
 
     /// Whether this is a signed integer.
@@ -65,6 +71,7 @@ impl DType {
             Self::I32 => "i32",
             Self::I64 => "i64",
             Self::F16 => "f16",
+            Self::BF16 => "bf16",
             Self::F32 => "f32",
             Self::F64 => "f64",
         }
@@ -91,5 +98,5 @@ macro_rules! elements {
 
 elements!(
     bool => Bool, u8 => U8, u16 => U16, u32 => U32, u64 => U64, i8 => I8, i16 => I16, i32 => I32, i64 => I64,
-    half::f16 => F16, f32 => F32, f64 => F64
+    half::f16 => F16, half::bf16 => BF16, f32 => F32, f64 => F64
 );

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use half::f16;
+use half::{bf16, f16};
 
 use super::{DType, Element};
 
@@ -24,6 +24,7 @@ impl Scalar {
     pub fn from_f64(dtype: DType, value: f64) -> Self {
         let bits = match dtype {
             DType::F16 => u64::from(f16::from_f64(value).to_bits()),
+            DType::BF16 => u64::from(bf16::from_f64(value).to_bits()),
             DType::F32 => u64::from((value as f32).to_bits()),
             DType::F64 => value.to_bits(),
             DType::Bool => u64::from(value != 0.0),
@@ -42,7 +43,7 @@ impl Scalar {
             DType::Bool => u64::from(value != 0),
             // Going through f64 would round twice.
             DType::F32 => u64::from((value as f32).to_bits()),
-            DType::F16 | DType::F64 => return Self::from_f64(dtype, value as f64),
+            DType::F16 | DType::BF16 | DType::F64 => return Self::from_f64(dtype, value as f64),
             _ => value as u64 & (u64::MAX >> (64 - 8 * dtype.size())),
         };
         Self { dtype, bits }
@@ -101,6 +102,7 @@ impl Scalar {
     pub fn to_f64(self) -> f64 {
         match self.dtype {
             DType::F16 => f16::from_bits(self.bits as u16).to_f64(),
+            DType::BF16 => bf16::from_bits(self.bits as u16).to_f64(),
             DType::F32 => f64::from(f32::from_bits(self.bits as u32)),
             DType::F64 => f64::from_bits(self.bits),
             dtype if dtype.is_signed() => self.to_i128() as i64 as f64,

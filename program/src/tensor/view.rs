@@ -68,6 +68,17 @@ impl View {
         }
     }
 
+    /// The view as `shape` of a dense buffer whose axis `i` is axis `order[i]` of that shape.
+    pub fn stored_as(shape: &[usize], order: &[usize]) -> Self {
+        let mut view = Self::dense(shape);
+        let mut stride = 1;
+        for &axis in order.iter().rev() {
+            view.strides[axis] = stride;
+            stride *= shape[axis].max(1) as isize;
+        }
+        view
+    }
+
     /// A view of the given `(size, stride)` axes.
     pub fn from_axes(offset: usize, axes: impl IntoIterator<Item = (usize, isize)>) -> Self {
         let (shape, strides) = axes.into_iter().unzip();
@@ -229,6 +240,46 @@ impl View {
             strides,
             offset: self.offset,
         })
+    }
+
+    /// This view of a dense value, once that value's elements have moved to where `layout` (which has the value's
+    /// shape) finds them. It fails if an axis of this view runs across axes that `layout` keeps apart.
+    pub fn through(&self, layout: &Self) -> Option<Self> {
+        if layout.is_contiguous() {
+            return Some(Self {
+                offset: layout.offset + self.offset,
+                ..self.clone()
+            });
+        }
+        let runs = layout.coalesced();
+        let steps = Self::dense(&runs.shape).strides;
+        let mut view = Self {
+            offset: runs.offset,
+            ..self.clone()
+        };
+        // The least and the greatest coordinate that this view reaches along each run.
+        let (mut lowest, mut highest) = (Strides::new(), Strides::new());
+        for ((size, stride), step) in runs.axes().zip(&steps) {
+            let start = self.offset as isize / step % size as isize;
+            view.offset = view.offset.wrapping_add_signed(start * stride);
+            lowest.push(start);
+            highest.push(start);
+        }
+        for (axis, (size, stride)) in self.axes().enumerate() {
+            if size <= 1 || stride == 0 {
+                continue;
+            }
+            let run = steps.iter().position(|&step| step <= stride.abs())?;
+            if stride % steps[run] != 0 {
+                return None;
+            }
+            let step = stride / steps[run];
+            let end = if step < 0 { &mut lowest } else { &mut highest };
+            end[run] += step * (size as isize - 1);
+            view.strides[axis] = step * runs.strides[run];
+        }
+        let stays_inside = |run: usize| lowest[run] >= 0 && highest[run] < runs.shape[run] as isize;
+        (0..runs.rank()).all(stays_inside).then_some(view)
     }
 
     /// The position of each element, in row-major order.

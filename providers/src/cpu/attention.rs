@@ -7,15 +7,15 @@ use placewise_program::tensor::DType;
 use super::fused::Epilogue;
 use super::gemm::{Blocked, Gemm, Right};
 use super::grid::{Grid, Transfer, copier};
+use super::matmul::division::{Cut, is_balanced, is_divisible};
 use super::offers::Estimate;
-use super::product::division::{Cut, is_balanced, is_divisible};
 use super::queue::{CpuQueue, Outcome, Sharing};
 use super::stack::Stack;
 use super::{Machine, prior};
 use crate::contract::{Buffers, Executable, Fault, Queue, own_queue};
 
 const SIZE: usize = size_of::<f32>();
-/// The scores of a block fit the second cache, unless that leaves too few rows to repay packing the keys.
+/// The scores of a block fit the L2 cache, unless that leaves too few rows to repay packing the keys.
 const SCORES_BYTES: usize = 128 << 10;
 const LEAST_ROWS: usize = 96;
 const MOST_SCORES_BYTES: usize = 1 << 20;

@@ -2,14 +2,15 @@
 
 mod attention;
 mod device;
+mod expanded;
 mod fused;
 mod gemm;
 mod grid;
-mod maths;
+mod math;
+mod matmul;
 mod memory;
 mod offers;
 mod prior;
-mod product;
 mod queue;
 mod reference;
 mod rows;

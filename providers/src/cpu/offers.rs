@@ -1,39 +1,39 @@
-//! The tuned ways to run each kind of region.
+//! The tuned algorithms to run each kind of region.
 
 use placewise_cost_model::Work;
 use placewise_placement::CandidateKind::{
     self, CpuLibrary, GenericNativeCpu, SpecializedNativeCpu, VectorizedNativeCpu,
 };
-use placewise_program::region::{Body, Region};
+use placewise_program::region::{Body, Parts, Region};
 use smallvec::SmallVec;
 
 use super::attention::Heads;
 use super::fused::{Fused, OnlyTile, Outline, Several};
-use super::product::Problem;
+use super::matmul::Problem;
 use super::rows::Rows;
 use super::scatter::Scatter;
 use super::weights::PackedWeights;
 use super::window::Windows;
-use super::{InstructionSet, Machine, prior};
-use crate::contract::{Assumption, Executable, Fault, MemorySpace, Offer, Setup, SetupKey};
+use super::{InstructionSet, Machine, expanded, prior};
+use crate::contract::{Assumption, Executable, Fault, MemorySpace, Offer, Setup, SetupKey, Span};
 
 pub(super) const START_THREADS: SetupKey = SetupKey(1);
 
-/// One way to run a region, with its offer on the calling thread and its offer across the pool.
-struct Way {
+/// One algorithm to run a region, with its offer on the calling thread and its offer across the pool.
+struct Algorithm {
     alone: (&'static str, CandidateKind),
     shared: (&'static str, CandidateKind),
 }
 
-const SIMD: Way = Way {
+const SIMD: Algorithm = Algorithm {
     alone: ("simd", GenericNativeCpu),
     shared: ("simd-threads", VectorizedNativeCpu),
 };
-const GEMM: Way = Way {
+const GEMM: Algorithm = Algorithm {
     alone: ("gemm", CpuLibrary),
     shared: ("gemm-threads", CpuLibrary),
 };
-const PACKED: Way = Way {
+const PACKED: Algorithm = Algorithm {
     alone: ("gemm-packed", CpuLibrary),
     shared: ("gemm-packed-threads", CpuLibrary),
 };
@@ -102,10 +102,10 @@ impl Offers<'_> {
         });
     }
 
-    /// Offers a way on the calling thread if it can run the region, and across the pool if the work divides.
+    /// Offers an algorithm on the calling thread if it can run the region, and across the pool if the work divides.
     fn add_both(
         &mut self,
-        way: &Way,
+        algorithm: &Algorithm,
         setup: Option<Setup>,
         estimate: &dyn Fn(Machine) -> Option<Estimate>,
     ) -> bool {
@@ -115,19 +115,22 @@ impl Offers<'_> {
         }) else {
             return false;
         };
-        self.add(way.alone, alone, setup.clone());
+        self.add(algorithm.alone, alone, setup.clone());
         if let Some(shared) = (self.machine.threads > 1)
             .then(|| estimate(self.machine))
             .flatten()
             .filter(Estimate::is_shared)
         {
-            self.add(way.shared, shared, setup);
+            self.add(algorithm.shared, shared, setup);
         }
         true
     }
 }
 
 pub(super) fn add_tuned(region: &Region, machine: Machine, list: &mut Vec<Offer>) {
+    if let Some(parts) = Parts::of(region, Span::ALIGNMENT) {
+        return expanded::add_offers(&parts, machine, list);
+    }
     let mut offers = Offers { machine, list };
     if let Body::Fused(_) | Body::Concat(_) = region.body {
         let kernels = region.body.kernels();
@@ -182,8 +185,13 @@ pub(super) fn prepare(
     fn boxed(executable: impl Executable + 'static) -> Box<dyn Executable> {
         Box::new(executable)
     }
-    let is = |way: &Way| [way.alone.0, way.shared.0].contains(&offer.name);
-    let is_shared = [SIMD, GEMM, PACKED].iter().any(|way| way.shared.0 == offer.name);
+    if let Some(parts) = Parts::of(region, Span::ALIGNMENT) {
+        return expanded::prepare(parts, offer.name, machine, weights).map(boxed);
+    }
+    let is = |algorithm: &Algorithm| [algorithm.alone.0, algorithm.shared.0].contains(&offer.name);
+    let is_shared = [SIMD, GEMM, PACKED]
+        .iter()
+        .any(|algorithm| algorithm.shared.0 == offer.name);
     let machine = Machine {
         threads: if is_shared { machine.threads } else { 1 },
         ..machine

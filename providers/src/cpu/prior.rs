@@ -8,7 +8,7 @@ use super::Machine;
 pub(super) const REFERENCE: &str = "reference";
 /// Fused kernels, windows and copies. The unit is one simple operation on one `f32`.
 pub(super) const ELEMENTWISE: &str = "elementwise";
-/// Matrix products and convolutions. The unit is one `f32` multiply-add, idle lanes included.
+/// Matmuls and convolutions. The unit is one `f32` multiply-add, idle lanes included.
 pub(super) const MATMUL: &str = "matmul";
 /// Scans, scatters and sorts. The unit is one element moved or compared by scalar code.
 pub(super) const SCALAR: &str = "scalar";

@@ -128,13 +128,13 @@ impl From<BadIndex> for Fault {
     }
 }
 
-/// The first byte of a buffer. A product that is kept whole is in the scratch.
+/// The first byte of a buffer. An accumulator that is kept whole is in the scratch.
 #[inline]
 pub(super) fn start_of(slot: Slot, buffers: &Buffers<'_>) -> *mut u8 {
     match slot {
         Slot::Input(position) => buffers.inputs[position as usize].pointer(),
         Slot::Output(position) => buffers.outputs[position as usize].pointer(),
-        Slot::Product => buffers.scratch.pointer(),
+        Slot::Accumulator => buffers.scratch.pointer(),
     }
 }
 

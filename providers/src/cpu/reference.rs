@@ -34,13 +34,9 @@ fn operations(graph: &Graph, node: &Node) -> f64 {
         .map(|operand| operand.view.len() as f64)
         .sum();
     let inner = match &node.primitive {
-        Primitive::MatMul => MULTIPLY_ADD * node.operands[0].shape()[node.operands[0].rank() - 1] as f64,
-        Primitive::Conv { .. } => {
-            MULTIPLY_ADD * node.operands[1].shape()[1..].iter().product::<usize>() as f64
-        }
         Primitive::Pool { window, .. } => window.size.iter().product::<usize>() as f64,
         Primitive::ArgSort { .. } => return read * (1.0 + read.log2()),
-        _ => 0.0,
+        _ => MULTIPLY_ADD * node.multiply_adds_per_result().unwrap_or(0) as f64,
     };
     read + results * (1.0 + inner)
 }

@@ -6,8 +6,8 @@ use placewise_program::region::{Body, Region, Slot};
 use placewise_program::tensor::{DType, Scalar};
 
 use super::grid::Grid;
+use super::matmul::division::Cut;
 use super::offers::Estimate;
-use super::product::division::Cut;
 use super::queue::{CpuQueue, Sharing, start_of};
 use super::stack::Stack;
 use super::{Machine, prior};

@@ -1,4 +1,4 @@
-//! Weights packed into panels, shared by every executable that multiplies by them.
+//! Weights packed as GEMM's B operand, shared by every executable that multiplies by them.
 
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 
@@ -17,20 +17,20 @@ pub(super) struct Recipe {
     arithmetic: Arithmetic,
     offset: usize,
     strides: (isize, isize),
-    depth: usize,
+    k: usize,
     columns: usize,
 }
 
 impl Recipe {
     /// For a stack that repeats one matrix of the tensor.
-    pub fn new(tensor: &Tensor, gemm: Gemm, matrix: &Stack, depth: usize, columns: usize) -> Self {
+    pub fn new(tensor: &Tensor, gemm: Gemm, matrix: &Stack, k: usize, columns: usize) -> Self {
         let (offset, strides) = (matrix.starts.offset, matrix.strides);
         Self {
             tensor: tensor.id(),
             arithmetic: gemm.arithmetic,
             offset,
             strides,
-            depth,
+            k,
             columns,
         }
     }
@@ -49,10 +49,10 @@ impl PackedWeights {
         let packed = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         packed
             .get(&key)
-            .is_some_and(|(_, panels)| panels.strong_count() > 0)
+            .is_some_and(|(_, packed_b)| packed_b.strong_count() > 0)
     }
 
-    /// The panels for a recipe, which was made from these same arguments.
+    /// The packed B for a recipe, which was made from these same arguments.
     pub fn get(
         &self,
         recipe: Recipe,
@@ -64,21 +64,19 @@ impl PackedWeights {
         let known = lock()
             .get(&recipe.key())
             .filter(|(other, _)| *other == recipe)
-            .and_then(|(_, panels)| panels.upgrade());
-        if let Some(panels) = known {
-            return Ok(panels);
+            .and_then(|(_, packed_b)| packed_b.upgrade());
+        if let Some(packed_b) = known {
+            return Ok(packed_b);
         }
-        let panels = Arc::new(HostAllocation::new(
-            gemm.stored_bytes(recipe.depth, recipe.columns),
-        )?);
+        let packed_b = Arc::new(HostAllocation::new(gemm.stored_bytes(recipe.k, recipe.columns))?);
         let from = matrix.matrix_in(tensor.bytes().as_ptr().cast_mut(), 0);
-        // SAFETY: an operand's view lies within its tensor, which is only read, and the panels are new.
-        unsafe { gemm.store(from, recipe.depth, recipe.columns, panels.span().pointer()) };
+        // SAFETY: an operand's view lies within its tensor, which is only read, and the packed B is new.
+        unsafe { gemm.store(from, recipe.k, recipe.columns, packed_b.span().pointer()) };
         let mut packed = lock();
         if packed.len() == packed.capacity() {
-            packed.retain(|_, (_, panels)| panels.strong_count() > 0);
+            packed.retain(|_, (_, packed_b)| packed_b.strong_count() > 0);
         }
-        packed.insert(recipe.key(), (recipe, Arc::downgrade(&panels)));
-        Ok(panels)
+        packed.insert(recipe.key(), (recipe, Arc::downgrade(&packed_b)));
+        Ok(packed_b)
     }
 }

@@ -13,12 +13,12 @@ use placewise_program::tensor::DType;
 
 use super::fused::Epilogue;
 use super::grid::{Grid, Transfer, copier};
+use super::matmul::division::Cut;
 use super::offers::Estimate;
-use super::product::division::Cut;
 use super::queue::{CpuQueue, Outcome, Sharing, start_of};
 use super::simd::{Compiled, Float, Isa, Quad, Real, Routine, Vector};
 use super::stack::Stack;
-use super::{Machine, maths, prior};
+use super::{Machine, math, prior};
 use crate::contract::{Buffers, Executable, Fault, Queue, own_queue};
 
 /// Taps are summed in sequence, which stays accurate for this many.
@@ -59,7 +59,7 @@ impl<'a> Windows<'a> {
     pub fn new(region: &'a Region, machine: Machine) -> Option<Self> {
         let (input, weights, window, op, epilogue) = match &region.body {
             Body::Single {
-                primitive: Primitive::Pool { window, op },
+                primitive: Primitive::Pool { window, op, .. },
                 operands,
             } => (&operands[0], None, &**window, *op, None),
             Body::Conv { conv, epilogue } if conv.groups > 1 && conv.weights.view.shape[1] == 1 => (
@@ -387,7 +387,7 @@ impl<T: Real, const KIND: u8> Slide<T, KIND> {
             unsafe {
                 let met = V::load(from.add(reach));
                 total = match KIND {
-                    MAXIMUM => maths::max(met, total),
+                    MAXIMUM => math::max(met, total),
                     SUM => met + total,
                     _ => met.mul_add(V::splat(weights.add(tap).read()), total),
                 };

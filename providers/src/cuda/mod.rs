@@ -29,12 +29,12 @@ use crate::threads::ThreadPool;
 use api::Search;
 use api::driver::{Driver, NEWEST_CUDA};
 use api::nvrtc::Nvrtc;
-use recipe::{Recipe, Step, Way};
+use recipe::{Algorithm, Recipe, Step};
 
 /// How the CUDA provider finds its libraries and computes.
 #[derive(Clone, Debug, Default)]
 pub struct CudaOptions {
-    /// Lets cuBLASLt and cuDNN round the operands of `f32` products to TF32.
+    /// Lets cuBLASLt and cuDNN round the operands of `f32` matmuls to TF32.
     pub tf32: bool,
     /// Where compiled kernels are kept between processes. With none, they are compiled each time.
     pub cache_folder: Option<PathBuf>,
@@ -120,9 +120,11 @@ unsafe impl Provider for CudaProvider {
     }
 
     fn offer(&self, region: &Region, offers: &mut Vec<Offer>) -> Result<(), Unsupported> {
-        let (before, general) = (offers.len(), Way::Kernel.offer(region, self.options.tf32));
+        let (before, general) = (offers.len(), Algorithm::Kernel.offer(region, self.options.tf32));
         let refusal = general.map(|offer| offers.push(offer));
-        offers.extend(Way::others(region).filter_map(|way| way.offer(region, self.options.tf32).ok()));
+        offers.extend(
+            Algorithm::others(region).filter_map(|algorithm| algorithm.offer(region, self.options.tf32).ok()),
+        );
         if offers.len() > before { Ok(()) } else { refusal }
     }
 
@@ -136,9 +138,11 @@ unsafe impl Provider for CudaProvider {
 }
 
 fn recipe_of(region: &Region, offer: &Offer, tf32: bool) -> Result<Recipe, Fault> {
-    let mut ways = [Way::Kernel].into_iter().chain(Way::others(region));
-    let way = ways.find(|way| way.name(tf32) == offer.name);
-    let way = way.ok_or_else(|| Fault::Prepare(format!("CUDA has no offer named `{}`", offer.name)))?;
-    way.recipe(region, tf32)
+    let mut algorithms = [Algorithm::Kernel].into_iter().chain(Algorithm::others(region));
+    let algorithm = algorithms.find(|algorithm| algorithm.name(tf32) == offer.name);
+    let algorithm =
+        algorithm.ok_or_else(|| Fault::Prepare(format!("CUDA has no offer named `{}`", offer.name)))?;
+    algorithm
+        .recipe(region, tf32)
         .map_err(|reason| Fault::Prepare(reason.to_string()))
 }

@@ -125,6 +125,8 @@ unsafe impl Device for OrtDevice {
     }
 
     fn prepare(&self, region: &Region, _offer: &Offer) -> Result<Box<dyn Executable>, Fault> {
+        let expanded = region.expanded();
+        let region = expanded.as_ref().unwrap_or(region);
         let Exported {
             model,
             weights,

@@ -98,6 +98,8 @@ unsafe impl Provider for OrtProvider {
     }
 
     fn offer(&self, region: &Region, offers: &mut Vec<Offer>) -> Result<(), Unsupported> {
+        let expanded = region.expanded();
+        let region = expanded.as_ref().unwrap_or(region);
         export::check_support(region, self.target)?;
         offers.push(prior::offer(region, self.options.threads));
         Ok(())

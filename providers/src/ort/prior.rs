@@ -18,12 +18,12 @@ const START: &str = "start";
 const SESSION: &str = "session";
 /// Entering and leaving a session.
 const CALL: &str = "call";
-/// Matrix products and convolutions. The unit is one multiply-add.
-const PRODUCT: &str = "product";
+/// Matmuls and convolutions. The unit is one multiply-add.
+const MATMUL: &str = "product";
 /// All other operators. The unit is one element.
 const ELEMENT: &str = "element";
 
-const PRODUCT_NS: f64 = 0.15;
+const MATMUL_NS: f64 = 0.15;
 const ELEMENT_NS: f64 = 1.5;
 
 pub(super) fn profile(target: ExecutionProvider) -> DeviceProfile {
@@ -36,7 +36,7 @@ pub(super) fn profile(target: ExecutionProvider) -> DeviceProfile {
         (START, Rates::new(start_ns, 0.0)),
         (SESSION, Rates::new(session_ns, session_factor)),
         (CALL, Rates::new(call_ns, 0.0)),
-        (PRODUCT, Rates::new(3000.0, PRODUCT_NS)),
+        (MATMUL, Rates::new(3000.0, MATMUL_NS)),
         (ELEMENT, Rates::new(1500.0, ELEMENT_NS)),
     ];
     DeviceProfile {
@@ -57,7 +57,7 @@ pub(super) fn start_up() -> Work {
 pub(super) fn offer(region: &Region, threads: usize) -> Offer {
     const LEAST_SHARED_OPERATIONS: f64 = 1e5;
     let graph = &*region.graph;
-    let mut work = [PRODUCT, ELEMENT].map(|family| Work {
+    let mut work = [MATMUL, ELEMENT].map(|family| Work {
         launches: 0,
         ..Work::new(family, 0.0, 0)
     });
@@ -66,8 +66,8 @@ pub(super) fn offer(region: &Region, threads: usize) -> Offer {
             .operands
             .iter()
             .map(|operand| operand.view.distinct_len() * operand.dtype.size());
-        let is_product = matches!(node.primitive, Primitive::MatMul | Primitive::Conv { .. });
-        let item = &mut work[usize::from(!is_product)];
+        let is_matmul = matches!(node.primitive, Primitive::MatMul | Primitive::Conv { .. });
+        let item = &mut work[usize::from(!is_matmul)];
         item.launches += 1;
         item.operations += operations(graph, node);
         item.bytes += (read.sum::<usize>() + graph[node.result()].bytes()) as u64;
@@ -80,7 +80,7 @@ pub(super) fn offer(region: &Region, threads: usize) -> Offer {
     }
     let setup = session_setup(
         region,
-        work[0].operations * PRODUCT_NS + work[1].operations * ELEMENT_NS,
+        work[0].operations * MATMUL_NS + work[1].operations * ELEMENT_NS,
     );
     let work = work
         .into_iter()
@@ -97,8 +97,9 @@ pub(super) fn offer(region: &Region, threads: usize) -> Offer {
 fn operations(graph: &Graph, node: &Node) -> f64 {
     let (results, first) = (graph[node.result()].len() as f64, &node.operands[0]);
     match &node.primitive {
-        Primitive::MatMul => results * first.shape()[first.rank() - 1] as f64,
-        Primitive::Conv { .. } => results * node.operands[1].shape()[1..].iter().product::<usize>() as f64,
+        Primitive::MatMul | Primitive::Conv(_) => {
+            results * node.multiply_adds_per_result().unwrap_or(0) as f64
+        }
         Primitive::Pool { window, .. } => results * window.size.iter().product::<usize>() as f64,
         Primitive::ArgSort { count, .. } => first.view.len() as f64 * (2.0 + *count as f64).log2(),
         _ => results.max(first.view.len() as f64),

@@ -71,14 +71,14 @@ impl Value {
 }
 
 fn describe(info: *const sys::OrtTensorTypeAndShapeInfo) -> ort::Result<(DType, Shape)> {
-    use DType::{Bool, F16, F32, F64, I8, I16, I32, I64, U8, U16, U32, U64};
+    use DType::{BF16, Bool, F16, F32, F64, I8, I16, I32, I64, U8, U16, U32, U64};
     // A newer library may name a type that the enumeration lacks, so the code is read as a number.
     let (mut code, mut rank) = (0i32, 0);
     ortsys![unsafe GetTensorElementType(info, ptr::from_mut(&mut code).cast())?];
     ortsys![unsafe GetDimensionsCount(info, &mut rank)?];
     let mut sizes = vec![0i64; rank];
     ortsys![unsafe GetDimensions(info, sizes.as_mut_ptr(), rank)?];
-    let dtype = [Bool, U8, U16, U32, U64, I8, I16, I32, I64, F16, F32, F64]
+    let dtype = [Bool, U8, U16, U32, U64, I8, I16, I32, I64, F16, BF16, F32, F64]
         .into_iter()
         .find(|&dtype| element_type(dtype) as i32 == code)
         .ok_or_else(|| {

@@ -57,7 +57,7 @@ fn parse(device: &wgpu::Device, launch: &Launch) -> wgpu::ShaderModule {
     let source = wgpu::ShaderSource::Wgsl(library::link(&launch.code).into());
     let descriptor = wgpu::ShaderModuleDescriptor { label: None, source };
     // SAFETY: generated code stays inside views that fit their buffers, checks every index that comes from data,
-    // bounds each loop, and divides only by what is not 0. The added checks would stop drivers unrolling products.
+    // bounds each loop, and divides only by what is not 0. The added checks would stop drivers unrolling matmuls.
     unsafe { device.create_shader_module_trusted(descriptor, wgpu::ShaderRuntimeChecks::unchecked()) }
 }
 

@@ -4,7 +4,7 @@ use placewise_cost_model::{Curve, DeviceProfile, Rates};
 
 /// Generated code. The unit is one simple operation of one thread, idle threads included.
 pub(super) const KERNEL: &str = "kernel";
-/// Tiled matrix products, in the same unit.
+/// Tiled matmuls, in the same unit.
 pub(super) const MATMUL: &str = "matmul";
 /// Tiled convolutions, in the same unit.
 pub(super) const CONVOLUTION: &str = "convolution";

@@ -22,7 +22,7 @@ pub(super) enum Probe {
     Stream {
         len: usize,
     },
-    /// Rounds of multiplying and adding, each with a maths function or none.
+    /// Rounds of multiplying and adding, each with a math function or none.
     Arithmetic {
         dtype: DType,
         len: usize,

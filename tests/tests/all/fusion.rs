@@ -149,7 +149,7 @@ fn check_kernel(name: &str, region: &Region, kernel: &Kernel) {
             "{name}"
         );
         assert!(
-            access.slot != Slot::Product || access.view.is_whole(len),
+            access.slot != Slot::Accumulator || access.view.is_whole(len),
             "{name}"
         );
         let along_row = &access.view.strides[kernel.shape.len() - kernel.row_axes..];

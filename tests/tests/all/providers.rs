@@ -24,6 +24,12 @@ macro_rules! provider_suite {
 
             #[test]
             $(#[$attribute])*
+            fn agrees_on_narrow_types_and_layouts() {
+                assert_eq!(Suite::new($provider).check(patterns::typed_parts()).unsupported, 0);
+            }
+
+            #[test]
+            $(#[$attribute])*
             fn agrees_at_the_edges_of_every_type() {
                 assert_eq!(Suite::new($provider).check(patterns::edges()).unsupported, 0);
             }

@@ -226,5 +226,5 @@ fn convert(cx: &Context<'_>, x: &Operand, dtype: DType) -> Lowered {
     if x.dtype.is_float() && dtype.is_integer() && dtype.size() < 4 {
         return cx.cast(&cx.cast(x, DType::I32)?, dtype);
     }
-    cx.cast(x, dtype)
+    cx.convert(x, dtype)
 }

@@ -16,10 +16,8 @@ pub(super) const FAMILY: Family = Family {
         ("Conv", 1, |node| {
             let convolution = Convolution::read(node)?;
             single(move |cx| {
-                let weights = cx.widened(cx.input(1)?)?;
-                cx.in_wide(cx.input(0)?, |x| {
-                    with_bias(cx, &convolution.apply(cx, x, &weights)?, cx.optional(2))
-                })
+                let sums = convolution.apply(cx, cx.input(0)?, cx.input(1)?)?;
+                cx.in_wide(&sums, |sums| with_bias(cx, sums, cx.optional(2)))
             })
         }),
         ("ConvTranspose", 1, transposed),

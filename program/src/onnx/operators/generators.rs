@@ -57,7 +57,7 @@ fn range(cx: &Context<'_>) -> Lowered {
         invalid!("its step is 0");
     }
     let dtype = start.dtype();
-    let wide = if dtype == DType::F16 { DType::F32 } else { dtype };
+    let wide = if dtype.is_half() { DType::F32 } else { dtype };
     let count = if dtype.is_float() {
         ((limit.to_f64() - start.to_f64()) / step.to_f64()).ceil() as usize
     } else {

@@ -1,4 +1,4 @@
-//! Matrix products.
+//! Matmuls.
 
 use super::arithmetic::in_floats;
 use super::{Attributes, Defined, Family, single};
@@ -7,7 +7,7 @@ use crate::lower::{Context, Lowered, invalid};
 use crate::tensor::DType;
 
 pub(super) const FAMILY: Family = Family {
-    name: "Matrix products",
+    name: "Matmuls",
     primitives: &["matmul", "map", "reduce"],
     rows: &[
         ("MatMul", 1, |_| {
@@ -38,7 +38,7 @@ fn gemm<'a>(node: &Attributes<'a>) -> Defined<'a> {
     let transposed = [node.flag("transA", false), node.flag("transB", false)];
     single(move |cx| {
         let matrix = |index: usize| {
-            let matrix = cx.widened(cx.input(index)?)?;
+            let matrix = cx.input(index)?.clone();
             if transposed[index] && matrix.rank() > 1 {
                 cx.transpose(&matrix)
             } else {
@@ -52,7 +52,7 @@ fn gemm<'a>(node: &Attributes<'a>) -> Defined<'a> {
                 in_floats(cx, x, |x| cx.mul(x, factor))
             }
         };
-        let mut result = scaled(&product(cx, &matrix(0)?, &matrix(1)?)?, alpha)?;
+        let mut result = scaled(&cx.widened(&product(cx, &matrix(0)?, &matrix(1)?)?)?, alpha)?;
         if let Some(bias) = cx.optional(2).filter(|_| beta != 0.0) {
             result = cx.add(
                 &result,

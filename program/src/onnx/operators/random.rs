@@ -87,7 +87,7 @@ fn generator<'a>(
         }
         let numbers = cx.cast(
             &standard(cx, seed, shape)?,
-            if dtype == DType::F16 { DType::F32 } else { dtype },
+            if dtype.is_half() { DType::F32 } else { dtype },
         )?;
         cx.cast(&cx.add(&cx.scaled(&numbers, spread)?, origin)?, dtype)
     })))

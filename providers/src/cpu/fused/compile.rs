@@ -400,7 +400,7 @@ impl Compiler<'_> {
     fn fetch_ahead(&mut self) {
         const CACHED_BYTES: usize = 256 << 10;
         let layout = self.layout;
-        if self.kernel.traffic_bytes() <= CACHED_BYTES || layout.product_pitch.is_some() {
+        if self.kernel.traffic_bytes() <= CACHED_BYTES || layout.accumulator_pitch.is_some() {
             return;
         }
         self.heavy_steps.sort_unstable_by_key(|&(weight, _)| weight);

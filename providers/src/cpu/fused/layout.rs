@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 
 use super::step::Varies;
 
-/// The bytes of one temporary. A handful of them, and the tiles read and written, fit in the first cache.
+/// The bytes of one temporary. A handful of them, and the tiles read and written, fit in the L1 cache.
 const TILE_BYTES: usize = 4096;
 /// The elements in a tile that needs no temporaries, or must hold a whole row.
 const LARGE_TILE: usize = Kernel::LONGEST_REVISITED_ROW;
@@ -45,8 +45,8 @@ pub(super) struct Layout {
     pub lines: Direction,
     pub columns: Direction,
     pub rows: Rows,
-    /// The elements from one line of a product's block to the next, if it is not kept whole.
-    pub product_pitch: Option<usize>,
+    /// The elements from one line of an accumulator's block to the next, if it is not kept whole.
+    pub accumulator_pitch: Option<usize>,
 }
 
 impl Axis {
@@ -133,15 +133,15 @@ impl Layout {
             lines: Direction::ending_in(kernel, line_axes, transposed),
             columns: Direction::ending_in(kernel, column_axes, Some(column)),
             rows,
-            product_pitch: None,
+            accumulator_pitch: None,
         };
         layout.size_tiles(kernel, transposed.is_some(), usize::MAX);
         layout
     }
 
-    /// The layout whose lines and columns are those of a product with `width` columns, if the kernel's axes can be
-    /// divided there. The product comes in blocks whose lines are `pitch` apart.
-    pub fn of_product(kernel: &Kernel, width: usize, pitch: usize) -> Option<Self> {
+    /// The layout whose lines and columns are those of an accumulator with `width` columns, if the kernel's axes can be
+    /// divided there. The accumulator comes in blocks whose lines are `pitch` apart.
+    pub fn of_accumulator(kernel: &Kernel, width: usize, pitch: usize) -> Option<Self> {
         let mut lines: SmallVec<[Axis; 4]> = (0..kernel.shape.len())
             .map(|axis| Axis::whole(kernel, axis))
             .collect();
@@ -167,7 +167,7 @@ impl Layout {
             lines: Direction::new(lines),
             columns: Direction::new(columns),
             rows,
-            product_pitch: Some(pitch),
+            accumulator_pitch: Some(pitch),
         };
         layout.size_tiles(kernel, false, pitch);
         Some(layout)
@@ -243,7 +243,7 @@ impl Layout {
     pub fn strides<'a>(&'a self, slot: Slot, view: &'a View) -> impl Iterator<Item = isize> + 'a {
         let (width, pitch) = (
             self.columns.len() as isize,
-            self.product_pitch.filter(|_| slot == Slot::Product),
+            self.accumulator_pitch.filter(|_| slot == Slot::Accumulator),
         );
         let repitch = move |stride: isize| pitch.map_or(stride, |pitch| stride / width * pitch as isize);
         let lines = self.lines.axes.iter().map(move |axis| repitch(axis.stride(view)));

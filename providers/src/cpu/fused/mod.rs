@@ -1,6 +1,6 @@
 //! Fused kernels, run by a block interpreter.
 //!
-//! A kernel's space is cut into tiles that fit the first cache ([`layout`]), and its instructions are compiled to
+//! A kernel's space is cut into tiles that fit the L1 cache ([`layout`]), and its instructions are compiled to
 //! steps ([`compile`]), each of which is a vector loop over one tile ([`routines`]). Inputs are read and outputs
 //! written where they are, and only a tile of each intermediate value ever exists.
 
@@ -119,12 +119,12 @@ impl Fused {
 
     /// # Safety
     ///
-    /// As for [`Executable::run`]. A product is whole, in the scratch.
+    /// As for [`Executable::run`]. An accumulator is whole, in the scratch.
     pub unsafe fn run_on(&self, queue: &mut CpuQueue, buffers: &Buffers<'_>) -> Result<(), Fault> {
         let (program, tasks) = (&self.program, self.parts.0 * self.parts.1);
         let memory = |workspace| Memory {
             buffers,
-            product: start_of(Slot::Product, buffers),
+            accumulator: start_of(Slot::Accumulator, buffers),
             workspace,
         };
         let workspace_bytes = program.workspace_bytes();
@@ -220,18 +220,19 @@ unsafe impl Executable for OnlyTile {
     }
 }
 
-/// A kernel that is applied to each block of a product while the block is in cache.
+/// A kernel that is applied to each block of an accumulator while the block is in cache.
 pub(super) struct Epilogue(Program);
 
 impl Epilogue {
-    /// The work, if the kernel's axes divide into those of a product with `width` columns.
+    /// The work, if the kernel's axes divide into those of an accumulator with `width` columns.
     pub fn operations(kernel: &Kernel, width: usize, pitch: usize, processor: Processor) -> Option<f64> {
-        Layout::of_product(kernel, width, pitch).map(|layout| work::operations(kernel, &layout, processor))
+        Layout::of_accumulator(kernel, width, pitch)
+            .map(|layout| work::operations(kernel, &layout, processor))
     }
 
     /// For blocks whose lines are `pitch` elements apart. If the kernel has rows, a block holds whole ones.
     pub fn new(kernel: &Kernel, width: usize, pitch: usize, processor: Processor) -> Option<Self> {
-        Layout::of_product(kernel, width, pitch)
+        Layout::of_accumulator(kernel, width, pitch)
             .map(|layout| Self(Program::new(kernel, layout, processor, false)))
     }
 
@@ -241,7 +242,7 @@ impl Epilogue {
 
     /// # Safety
     ///
-    /// The buffers are the kernel's, the block holds these rows and columns of the product, and the workspace is this
+    /// The buffers are the kernel's, the block holds these rows and columns of the accumulator, and the workspace is this
     /// thread's and large enough.
     pub unsafe fn run(
         &self,
@@ -251,7 +252,7 @@ impl Epilogue {
         columns: Range<usize>,
         workspace: *mut u8,
     ) -> Outcome {
-        let product = block
+        let accumulator = block
             .start
             .wrapping_offset(-(rows.start as isize * block.line + columns.start as isize * block.column));
         // SAFETY: the caller's promise.
@@ -259,7 +260,7 @@ impl Epilogue {
             self.0.run(
                 Memory {
                     buffers,
-                    product,
+                    accumulator,
                     workspace,
                 },
                 rows,

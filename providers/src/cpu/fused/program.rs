@@ -26,8 +26,8 @@ pub(super) struct Program {
 #[derive(Clone, Copy)]
 pub(super) struct Memory<'a> {
     pub buffers: &'a Buffers<'a>,
-    /// Where the product's first element is, or would be if the block at hand reached back to it.
-    pub product: *mut u8,
+    /// Where the accumulator's first element is, or would be if the block at hand reached back to it.
+    pub accumulator: *mut u8,
     pub workspace: *mut u8,
 }
 
@@ -163,8 +163,8 @@ impl Program {
         let strides = self.strides.chunks_exact(lines.axes.len() + columns.axes.len());
         for (base, (&(slot, offset), strides)) in (FIRST_ACCESS..).zip(self.origins.iter().zip(strides)) {
             let (down, across) = strides.split_at(lines.axes.len());
-            let start = if slot == Slot::Product {
-                memory.product
+            let start = if slot == Slot::Accumulator {
+                memory.accumulator
             } else {
                 start_of(slot, memory.buffers)
             };

@@ -1,4 +1,4 @@
-//! Thin products as dot products, which read each operand once and pack nothing.
+//! Thin matmuls as dot products, which read each operand once and pack nothing.
 
 use std::marker::PhantomData;
 
@@ -12,17 +12,17 @@ struct Lines {
     few: Grid,
     result: Grid,
     counts: (usize, usize),
-    depth: usize,
+    k: usize,
 }
 
 impl Gemm {
-    /// Multiplies `(rows, depth, columns)`. Both operands are floats, contiguous in depth.
+    /// Multiplies `(rows, K, columns)`. Both operands are floats, contiguous in K.
     pub(super) unsafe fn dots(
         self,
         left: Grid,
         right: Grid,
         result: Grid,
-        (rows, depth, columns): (usize, usize, usize),
+        (rows, k, columns): (usize, usize, usize),
     ) {
         let lines = if rows >= columns {
             Lines {
@@ -30,7 +30,7 @@ impl Gemm {
                 few: right.transposed(),
                 result,
                 counts: (rows, columns),
-                depth,
+                k,
             }
         } else {
             Lines {
@@ -38,7 +38,7 @@ impl Gemm {
                 few: left,
                 result: result.transposed(),
                 counts: (columns, rows),
-                depth,
+                k,
             }
         };
         let run = match self.arithmetic {
@@ -64,7 +64,7 @@ impl<T: Real> Routine<Lines> for Dots<T> {
             few,
             result,
             counts,
-            depth,
+            k,
         }: &Lines,
         _: &(),
     ) {
@@ -75,13 +75,13 @@ impl<T: Real> Routine<Lines> for Dots<T> {
                 let mut totals = [0.0; AT_ONCE];
                 // SAFETY: the caller promises the lines and the result.
                 unsafe {
-                    for start in (0..depth).step_by(PART) {
+                    for start in (0..k).step_by(PART) {
                         let starts = lines.map(|line| many.at::<T>(line, 0).add(start).cast_const());
                         add_dots::<T::In<I>>(
                             &mut totals,
                             starts,
                             few.at::<T>(other, 0).add(start),
-                            PART.min(depth - start),
+                            PART.min(k - start),
                         );
                     }
                     for (line, total) in lines.into_iter().zip(totals) {
@@ -98,13 +98,13 @@ unsafe fn add_dots<V: Float>(
     totals: &mut [f64; AT_ONCE],
     lines: [*const V::Element; AT_ONCE],
     other: *const V::Element,
-    depth: usize,
+    k: usize,
 ) {
     let (zero, mut step) = (Pair::<V>::of(0.0), 0);
     let mut sums = [zero; AT_ONCE];
-    // SAFETY: the caller promises `depth` elements of each line.
+    // SAFETY: the caller promises `k` elements of each line.
     unsafe {
-        while step + 2 * V::LANES <= depth {
+        while step + 2 * V::LANES <= k {
             for line in 0..AT_ONCE {
                 sums[line] =
                     Pair::load(lines[line].add(step)).mul_add(Pair::load(other.add(step)), sums[line]);
@@ -113,9 +113,9 @@ unsafe fn add_dots<V: Float>(
         }
         for line in 0..AT_ONCE {
             let mut sum = sums[line];
-            if step < depth {
-                let factor = Pair::load_first(other.add(step), depth - step, zero);
-                sum = Pair::load_first(lines[line].add(step), depth - step, zero).mul_add(factor, sum);
+            if step < k {
+                let factor = Pair::load_first(other.add(step), k - step, zero);
+                sum = Pair::load_first(lines[line].add(step), k - step, zero).mul_add(factor, sum);
             }
             let mut total = sum.0 + sum.1;
             for level in 0..V::LANES.ilog2() {

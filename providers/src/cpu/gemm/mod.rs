@@ -1,31 +1,31 @@
-//! Multiplying one block of a matrix product, on one thread.
+//! Multiplying one block of a matmul, on one thread.
 //!
 //! The right operand is taken in panels: a few vectors wide, with one row after another. A block of panels stays in
-//! the second cache while strips of the left operand, read where they are, sweep across it.
+//! the L2 cache while strips of the left operand, read where they are, sweep across it.
 
 mod dots;
+mod im2col;
 mod pack;
-mod patches;
 mod tile;
 
 use std::ops::Range;
 
 use placewise_program::tensor::DType;
 
-pub(super) use patches::Patches;
+pub(super) use im2col::Im2col;
 
 use super::grid::Grid;
 use super::simd::Processor;
 use tile::{MOST_ROWS, Panels};
 
 /// The bytes of the left operand's rows in one block. It also bounds how many terms are summed in sequence.
-const DEPTH_BYTES: usize = 2048;
-/// The bytes of a block of panels: under half of the smallest second cache in use.
+const K_BYTES: usize = 2048;
+/// The bytes of a block of panels: under half of the smallest L2 cache in use.
 const BLOCK_BYTES: usize = 192 << 10;
 /// The rows read side by side from a right operand that is not packed: as many as prefetchers follow.
 const STREAMS: usize = 16;
 
-/// The types of a product.
+/// The types of a matmul.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Arithmetic {
     F32,
@@ -33,14 +33,14 @@ pub(super) enum Arithmetic {
     /// Wrapping, so signed or not.
     I32,
     I64,
-    /// 8-bit operands and `I32` sums. Two steps of the depth are done at once, as a pair of `i16`.
+    /// 8-bit operands and `I32` sums. Two steps of K are done at once, as a pair of `i16`.
     Bytes {
         left_is_signed: bool,
         right_is_signed: bool,
     },
 }
 
-/// The products of one arithmetic on one processor.
+/// The matmuls of one arithmetic on one processor.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Gemm {
     pub processor: Processor,
@@ -50,7 +50,7 @@ pub(super) struct Gemm {
 /// How the right operand becomes panels.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Method {
-    /// It does not: both operands are contiguous in depth and one is thin, so each result is a dot product.
+    /// It does not: both operands are contiguous in K and one is thin, so each result is a dot product.
     Dots,
     /// Its rows serve as they are, since a single strip reads them.
     InPlace,
@@ -59,7 +59,7 @@ pub(super) enum Method {
     /// It was packed beforehand.
     Packed,
     /// It is gathered from a convolution's input, whose channels have this many taps each.
-    Patches { taps: usize },
+    Im2col { taps: usize },
 }
 
 /// The right operand of one matrix, to suit the [`Method`].
@@ -67,16 +67,16 @@ pub(super) enum Method {
 pub(super) enum Right<'a> {
     Strided(Grid),
     Packed(*mut u8),
-    Patches(&'a Patches, *mut u8),
+    Im2col(&'a Im2col, *mut u8),
 }
 
-/// A way to multiply matrices of one depth, block by block.
+/// A way to multiply matrices of one K, block by block.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Blocked {
     pub gemm: Gemm,
     pub method: Method,
-    depth: usize,
-    block_depth: usize,
+    k: usize,
+    block_k: usize,
     /// A whole number of panels.
     pub block_width: usize,
     copies_left: bool,
@@ -122,22 +122,22 @@ impl Gemm {
         self.processor.tile_vectors() * self.lanes()
     }
 
-    /// The rows of a panel for this much depth.
-    fn steps(self, depth: usize) -> usize {
-        if self.is_bytes() { depth.div_ceil(2) } else { depth }
+    /// The rows of a panel for this K.
+    fn steps(self, k: usize) -> usize {
+        if self.is_bytes() { k.div_ceil(2) } else { k }
     }
 
-    pub fn packed_bytes(self, depth: usize, columns: usize) -> usize {
-        self.steps(depth) * columns.next_multiple_of(self.panel()) * self.size()
+    pub fn packed_bytes(self, k: usize, columns: usize) -> usize {
+        self.steps(k) * columns.next_multiple_of(self.panel()) * self.size()
     }
 
     /// The bytes of a weight that is packed beforehand.
-    pub fn stored_bytes(self, depth: usize, columns: usize) -> usize {
-        self.packed_bytes(depth, columns) / if self.is_bytes() { 2 } else { 1 }
+    pub fn stored_bytes(self, k: usize, columns: usize) -> usize {
+        self.packed_bytes(k, columns) / if self.is_bytes() { 2 } else { 1 }
     }
 
-    fn stored_panels(self, start: *mut u8, depth: usize) -> Panels {
-        let [row, panel] = [1, depth].map(|depth| self.stored_bytes(depth, 1) as isize);
+    fn stored_panels(self, start: *mut u8, k: usize) -> Panels {
+        let [row, panel] = [1, k].map(|k| self.stored_bytes(k, 1) as isize);
         Panels {
             start,
             row,
@@ -146,12 +146,12 @@ impl Gemm {
         }
     }
 
-    fn panels(self, start: *mut u8, depth: usize) -> Panels {
+    fn panels(self, start: *mut u8, k: usize) -> Panels {
         let row = (self.panel() * self.size()) as isize;
         Panels {
             start,
             row,
-            panel: row * self.steps(depth) as isize,
+            panel: row * self.steps(k) as isize,
             holds_bytes: false,
         }
     }
@@ -172,24 +172,24 @@ impl Gemm {
 }
 
 impl Blocked {
-    /// `left_step` is the left operand's stride in depth.
-    pub fn new(gemm: Gemm, method: Method, depth: usize, left_step: isize) -> Self {
+    /// `left_step` is the left operand's stride in K.
+    pub fn new(gemm: Gemm, method: Method, k: usize, left_step: isize) -> Self {
         let (most, multiple) = match method {
             Method::InPlace => (STREAMS, 1),
-            Method::Patches { taps } => (DEPTH_BYTES / gemm.size(), taps),
-            _ if gemm.is_bytes() => (DEPTH_BYTES / 2, 2),
-            _ => (DEPTH_BYTES / gemm.size(), 1),
+            Method::Im2col { taps } => (K_BYTES / gemm.size(), taps),
+            _ if gemm.is_bytes() => (K_BYTES / 2, 2),
+            _ => (K_BYTES / gemm.size(), 1),
         };
-        let block_depth = depth.div_ceil(depth.div_ceil(most)).next_multiple_of(multiple);
-        let panels = (BLOCK_BYTES / gemm.packed_bytes(block_depth, 1)).max(1);
+        let block_k = k.div_ceil(k.div_ceil(most)).next_multiple_of(multiple);
+        let panels = (BLOCK_BYTES / gemm.packed_bytes(block_k, 1)).max(1);
         let widest = if method == Method::InPlace { 2048 } else { 512 };
         let block_width = (panels * gemm.panel()).min(widest);
-        let copies_left = gemm.is_bytes() || left_step != 1 && depth > 1;
+        let copies_left = gemm.is_bytes() || left_step != 1 && k > 1;
         Self {
             gemm,
             method,
-            depth,
-            block_depth,
+            k,
+            block_k,
             block_width,
             copies_left,
         }
@@ -201,16 +201,14 @@ impl Blocked {
             Method::InPlace => 1,
             Method::Pack { .. } => self.block_width,
             // One more panel's room holds which taps meet the input.
-            Method::Patches { .. } => self.block_width + 1,
+            Method::Im2col { .. } => self.block_width + 1,
         };
-        self.gemm
-            .packed_bytes(self.block_depth, columns)
-            .next_multiple_of(64)
+        self.gemm.packed_bytes(self.block_k, columns).next_multiple_of(64)
     }
 
     pub fn workspace_bytes(&self, rows: usize) -> usize {
         let left = if self.copies_left {
-            rows * self.gemm.steps(self.block_depth) * self.gemm.size()
+            rows * self.gemm.steps(self.block_k) * self.gemm.size()
         } else {
             0
         };
@@ -220,7 +218,7 @@ impl Blocked {
     /// The work of one block of the result, in `f32` multiply-adds or what would take as long.
     pub fn operations(&self, rows: usize, columns: usize) -> f64 {
         const CALL: f64 = 500.0;
-        let Self { gemm, depth, .. } = *self;
+        let Self { gemm, k, .. } = *self;
         let weight = match gemm.arithmetic {
             Arithmetic::F32 => 1.0,
             Arithmetic::F64 => 2.0,
@@ -231,23 +229,23 @@ impl Blocked {
         // The right operand is loaded as well as multiplied, which shows when few rows share it.
         let (rows, width) = (rows as f64, columns.next_multiple_of(gemm.lanes()) as f64);
         let preparing = match self.method {
-            Method::Dots => return CALL + rows * columns as f64 * (2.0 * weight * depth as f64 + 150.0),
+            Method::Dots => return CALL + rows * columns as f64 * (2.0 * weight * k as f64 + 150.0),
             Method::Packed => 1.0,
             Method::InPlace => 1.5,
             _ if gemm.is_bytes() => 16.0,
             Method::Pack { is_contiguous: true } => 5.0,
-            Method::Pack { .. } | Method::Patches { .. } => 9.0,
+            Method::Pack { .. } | Method::Im2col { .. } => 9.0,
         };
         let (blocks, sweeps) = (
-            depth.div_ceil(self.block_depth) as f64,
+            k.div_ceil(self.block_k) as f64,
             columns.div_ceil(self.block_width) as f64,
         );
         let copying = if self.copies_left {
-            4.0 * rows * depth as f64 * sweeps
+            4.0 * rows * k as f64 * sweeps
         } else {
             0.0
         };
-        weight * width * (depth as f64 * (rows + preparing) + 3.0 * rows * blocks)
+        weight * width * (k as f64 * (rows + preparing) + 3.0 * rows * blocks)
             + copying
             + CALL * blocks * sweeps
     }
@@ -275,7 +273,7 @@ impl Blocked {
                     left,
                     right.from(0, columns.start),
                     result,
-                    (rows, self.depth, columns.len()),
+                    (rows, self.k, columns.len()),
                 );
             }
             for first in columns.clone().step_by(self.block_width) {
@@ -283,15 +281,15 @@ impl Blocked {
                     first..columns.end.min(first + self.block_width),
                     result.from(0, first - columns.start),
                 );
-                for start in (0..self.depth).step_by(self.block_depth) {
-                    let depth = start..self.depth.min(start + self.block_depth);
+                for start in (0..self.k).step_by(self.block_k) {
+                    let k = start..self.k.min(start + self.block_k);
                     let mut left = left.from(0, start);
                     if self.copies_left {
-                        left =
-                            self.gemm
-                                .copy_left(left, rows, depth.len(), workspace.add(self.panel_bytes()));
+                        left = self
+                            .gemm
+                            .copy_left(left, rows, k.len(), workspace.add(self.panel_bytes()));
                     }
-                    self.block(left, right, result, (rows, depth, block.clone()), workspace);
+                    self.block(left, right, result, (rows, k, block.clone()), workspace);
                 }
             }
         }
@@ -305,8 +303,8 @@ impl Blocked {
         part: (usize, Range<usize>, Range<usize>),
         workspace: *mut u8,
     ) {
-        let (gemm, (rows, depth, columns)) = (self.gemm, part);
-        let (steps, adds) = (gemm.steps(depth.len()), depth.start > 0);
+        let (gemm, (rows, k, columns)) = (self.gemm, part);
+        let (steps, adds) = (gemm.steps(k.len()), k.start > 0);
         // SAFETY: as for `run`.
         unsafe {
             let multiply = |panels, skipped, width, ahead| {
@@ -321,14 +319,13 @@ impl Blocked {
             };
             match right {
                 Right::Packed(start) => {
-                    let whole = gemm.stored_panels(start, self.depth);
-                    let at = |depth, column: usize| {
-                        whole.row * gemm.steps(depth) as isize
-                            + whole.panel * (column / gemm.panel()) as isize
+                    let whole = gemm.stored_panels(start, self.k);
+                    let at = |k, column: usize| {
+                        whole.row * gemm.steps(k) as isize + whole.panel * (column / gemm.panel()) as isize
                     };
-                    let here = at(depth.start, columns.start);
-                    let next = if depth.end < self.depth {
-                        at(depth.end, columns.start)
+                    let here = at(k.start, columns.start);
+                    let next = if k.end < self.k {
+                        at(k.end, columns.start)
                     } else {
                         at(0, columns.end)
                     };
@@ -342,12 +339,12 @@ impl Blocked {
                         next - here,
                     );
                 }
-                Right::Patches(patches, input) => {
-                    patches.pack(gemm, input, depth.clone(), columns.clone(), workspace);
-                    multiply(gemm.panels(workspace, depth.len()), 0, columns.len(), 0);
+                Right::Im2col(im2col, input) => {
+                    im2col.pack(gemm, input, k.clone(), columns.clone(), workspace);
+                    multiply(gemm.panels(workspace, k.len()), 0, columns.len(), 0);
                 }
                 Right::Strided(right) => {
-                    let right = right.from(depth.start, columns.start);
+                    let right = right.from(k.start, columns.start);
                     // Tiles load whole vectors, so the last few columns are packed even when the rest are not.
                     let in_place = if self.method == Method::InPlace {
                         columns.len() / gemm.lanes() * gemm.lanes()
@@ -365,12 +362,12 @@ impl Blocked {
                     if in_place < columns.len() {
                         gemm.pack(
                             right.from(0, in_place),
-                            depth.len(),
+                            k.len(),
                             columns.len() - in_place,
                             workspace,
                         );
                         multiply(
-                            gemm.panels(workspace, depth.len()),
+                            gemm.panels(workspace, k.len()),
                             in_place,
                             columns.len() - in_place,
                             0,

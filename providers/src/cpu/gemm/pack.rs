@@ -5,13 +5,13 @@ use crate::cpu::grid::{Grid, Transfer, copier};
 use crate::cpu::simd::{Isa, Routine, Vector};
 
 impl Gemm {
-    /// Writes `depth` rows of `columns` columns as panels, with zeros after the last column.
+    /// Writes `k` rows of `columns` columns as panels, with zeros after the last column.
     ///
     /// # Safety
     ///
     /// `from` holds those elements, and `to` has [`Gemm::packed_bytes`] for them.
-    pub unsafe fn pack(self, from: Grid, depth: usize, columns: usize, to: *mut u8) {
-        let (size, panel, panels) = (self.size(), self.panel(), self.panels(to, depth));
+    pub unsafe fn pack(self, from: Grid, k: usize, columns: usize, to: *mut u8) {
+        let (size, panel, panels) = (self.size(), self.panel(), self.panels(to, k));
         // SAFETY: the caller's promise.
         unsafe {
             let mut first = 0;
@@ -25,7 +25,7 @@ impl Gemm {
                     &Transfer {
                         to,
                         from,
-                        lines: depth,
+                        lines: k,
                         width: columns / panel,
                     },
                     &(),
@@ -43,7 +43,7 @@ impl Gemm {
                 let transfer = Transfer {
                     to,
                     from: from.from(0, index * panel),
-                    lines: depth,
+                    lines: k,
                     width,
                 };
                 match self.arithmetic {
@@ -61,12 +61,12 @@ impl Gemm {
     /// # Safety
     ///
     /// `from` holds those elements, and `to` has [`Gemm::stored_bytes`] for them.
-    pub unsafe fn store(self, from: Grid, depth: usize, columns: usize, to: *mut u8) {
-        let (panel, panel_bytes) = (self.panel(), self.stored_bytes(depth, 1));
+    pub unsafe fn store(self, from: Grid, k: usize, columns: usize, to: *mut u8) {
+        let (panel, panel_bytes) = (self.panel(), self.stored_bytes(k, 1));
         // SAFETY: the caller's promise.
         unsafe {
             if !self.is_bytes() {
-                return self.pack(from, depth, columns, to);
+                return self.pack(from, k, columns, to);
             }
             for (index, first) in (0..columns).step_by(panel).enumerate() {
                 let (to, width) = (
@@ -80,7 +80,7 @@ impl Gemm {
                     &Transfer {
                         to,
                         from: from.from(0, first),
-                        lines: depth,
+                        lines: k,
                         width,
                     },
                     |byte| byte,
@@ -89,14 +89,14 @@ impl Gemm {
         }
     }
 
-    /// Copies part of the left operand so that it is contiguous in depth, and bytes so that they are `i16`.
-    pub(super) unsafe fn copy_left(self, from: Grid, rows: usize, depth: usize, to: *mut u8) -> Grid {
-        let to = Grid::dense(to, self.steps(depth), self.size());
+    /// Copies part of the left operand so that it is contiguous in K, and bytes so that they are `i16`.
+    pub(super) unsafe fn copy_left(self, from: Grid, rows: usize, k: usize, to: *mut u8) -> Grid {
+        let to = Grid::dense(to, self.steps(k), self.size());
         let transfer = Transfer {
             to,
             from,
             lines: rows,
-            width: depth,
+            width: k,
         };
         // SAFETY: the caller promises the source, and room for the copy.
         unsafe {

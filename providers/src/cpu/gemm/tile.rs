@@ -28,7 +28,7 @@ pub(super) struct Panels {
 /// Tiles side by side along one strip.
 #[derive(Clone, Copy)]
 struct Tiles {
-    /// Contiguous in depth.
+    /// Contiguous in K.
     left: Grid,
     right: Panels,
     result: Grid,

@@ -64,7 +64,7 @@ pub(in crate::cpu) trait Isa {
     type I64: Vector<Element = i64>;
     /// `i32` sums, whose factors each hold two `i16`: a multiply-add adds both products.
     type Dot16: Vector<Element = i32>;
-    /// The vectors across one tile of a matrix product, which has as many as the registers allow.
+    /// The vectors across one tile of a matmul, which has as many as the registers allow.
     const TILE_VECTORS: usize;
 
     /// Loads two bytes for each lane, as its two `i16`.

@@ -43,7 +43,7 @@ pub(super) type Quad<V> = Pair<Pair<V>>;
 /// The most lanes of any vector, a [`Quad`] included.
 pub(super) const MOST_LANES: usize = 64;
 
-/// What a matrix product needs. Pointers need only the alignment of an element.
+/// What a matmul needs. Pointers need only the alignment of an element.
 pub(super) trait Vector: Copy + Add<Output = Self> {
     type Element: Copy + Default;
     const LANES: usize;

@@ -1,4 +1,4 @@
-//! cuBLASLt's matrix products, with their bias and addend.
+//! cuBLASLt's matmuls, with their bias and addend.
 
 use std::ffi::{c_int, c_void};
 use std::ptr::{null, with_exposed_provenance_mut as pointer};
@@ -41,10 +41,10 @@ super::functions! {
     );
 }
 
-/// The products whose descriptors are kept for the next region of the same sizes.
+/// The matmuls whose descriptors are kept for the next region of the same sizes.
 const MOST_KEPT: usize = 1024;
 
-/// How a product's elements are computed.
+/// How a matmul's elements are computed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Precision {
     Tf32,
@@ -325,7 +325,7 @@ impl CublasLt {
 
     /// # Safety
     ///
-    /// The addresses are of device memory that holds what the product describes, until the stream has run it.
+    /// The addresses are of device memory that holds what the matmul describes, until the stream has run it.
     pub unsafe fn run(
         &self,
         prepared: &PreparedGemm,

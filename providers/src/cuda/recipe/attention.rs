@@ -5,7 +5,7 @@ use placewise_program::region::{Attention, MatMul, MatMulSizes};
 use placewise_program::tensor::DType;
 
 use super::fused::pack_width;
-use super::product::Side;
+use super::matmul::Side;
 use super::{Builder, Launch, Outcome, distinct_bytes, unsupported};
 use crate::cuda::prior::{LANES, LOAD_CYCLES, MULTIPROCESSORS, TILED};
 use crate::cuda::source::{Template, Weight};
@@ -21,12 +21,12 @@ impl Builder {
     pub(super) fn attention_in_parts(&mut self, attention: &Attention) -> Outcome {
         let weights = self.matmul_to_scratch(&attention.scores)?;
         self.fused(&attention.weights)?;
-        let product = MatMul {
+        let matmul = MatMul {
             left: weights,
             right: attention.values.clone(),
             dtype: DType::F32,
         };
-        self.matmul_into(&product, &attention.result)
+        self.matmul_into(&matmul, &attention.result)
     }
 
     pub(super) fn attention(&mut self, attention: &Attention) -> Outcome {
@@ -71,9 +71,9 @@ impl Builder {
             .size(pitch)
             .divisor(m.div_ceil(rows));
         launch.axes(batch.iter(), 0..batch_rank, batch_rank.max(2));
-        self.matrix(&mut launch, "QUERIES_ALONG_DEPTH", &scores.left, Side::Left);
-        self.matrix(&mut launch, "KEYS_ALONG_DEPTH", &scores.right, Side::Right);
-        self.matrix(&mut launch, "VALUES_ALONG_DEPTH", values, Side::Right);
+        self.matrix(&mut launch, "QUERIES_ALONG_K", &scores.left, Side::Left);
+        self.matrix(&mut launch, "KEYS_ALONG_K", &scores.right, Side::Right);
+        self.matrix(&mut launch, "VALUES_ALONG_K", values, Side::Right);
         launch.spans(&result.view).pointer(self.place(result));
         launch
             .stride(result.view.strides[rank - 2])

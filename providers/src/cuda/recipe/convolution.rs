@@ -5,11 +5,11 @@ use placewise_program::graph::{ReduceOp, Window};
 use placewise_program::region::{Access, Conv, Kernel, MatMulSizes};
 use placewise_program::tensor::{DType, Shape, View};
 
-use super::product::{Side, Tiled};
+use super::matmul::{Side, Tiled};
 use super::{Builder, Launch, Outcome, distinct_bytes, output};
 use crate::cuda::prior::{KERNEL, LOAD_CYCLES, kernel_cycles};
 use crate::cuda::source::{Define, THREADS, Template, Weight};
-use crate::gpu::{as_matmul, store_product};
+use crate::gpu::{as_matmul, store_accumulator};
 
 /// With fewer filters in a group, most of a tile would be idle.
 const FEWEST_TILED_FILTERS: usize = 4;
@@ -51,8 +51,8 @@ enum Fold<'a> {
 
 impl Builder {
     pub(super) fn convolution(&mut self, conv: &Conv, epilogue: Option<&Kernel>) -> Outcome {
-        if let Some(product) = as_matmul(conv) {
-            return self.matmul(&product, epilogue);
+        if let Some(matmul) = as_matmul(conv) {
+            return self.matmul(&matmul, epilogue);
         }
         let Conv {
             input,
@@ -60,8 +60,8 @@ impl Builder {
             groups,
             ..
         } = conv;
-        let (filters, depth) = (conv.weights.view.shape[0], conv.weights.view.shape[1]);
-        let store = store_product(&output(input.dtype, &result_shape(input, filters, window)));
+        let (filters, group_channels) = (conv.weights.view.shape[0], conv.weights.view.shape[1]);
+        let store = store_accumulator(&output(input.dtype, &result_shape(input, filters, window)));
         let (epilogue, weights) = (epilogue.unwrap_or(&store), self.contiguous(&conv.weights)?);
         let (m, k) = (filters / groups, weights.view.len() / filters);
         if m < FEWEST_TILED_FILTERS {
@@ -77,7 +77,7 @@ impl Builder {
         }
         let positions: usize = window.output.iter().product();
         let left_groups = View::from_axes(0, [(*groups, (m * k) as isize)]);
-        let input_groups = View::from_axes(0, [(*groups, depth as isize * input.view.strides[1])]);
+        let input_groups = View::from_axes(0, [(*groups, group_channels as isize * input.view.strides[1])]);
         let left = Access {
             view: View {
                 offset: weights.view.offset,
@@ -86,7 +86,7 @@ impl Builder {
             ..weights
         };
         let tiled = Tiled {
-            template: Template::ImplicitProduct,
+            template: Template::ImplicitMatMul,
             sizes: MatMulSizes {
                 batch: *groups,
                 m,
@@ -103,7 +103,7 @@ impl Builder {
         self.tiled(&tiled, |builder, launch| {
             builder.matrix(
                 launch.define_type("LEFT", left.dtype),
-                "LEFT_ALONG_DEPTH",
+                "LEFT_ALONG_K",
                 &left,
                 Side::Left,
             );
@@ -113,7 +113,7 @@ impl Builder {
 
     pub(super) fn pool(&mut self, input: &Access, window: &Window, op: ReduceOp) -> Outcome {
         let result = output(input.dtype, &result_shape(input, input.view.shape[1], window));
-        self.direct(input, window, &Fold::Pool(op), &store_product(&result))
+        self.direct(input, window, &Fold::Pool(op), &store_accumulator(&result))
     }
 
     fn direct(&mut self, input: &Access, window: &Window, fold: &Fold<'_>, epilogue: &Kernel) -> Outcome {

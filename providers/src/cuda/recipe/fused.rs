@@ -270,7 +270,7 @@ impl Builder {
     }
 
     /// Gives a launch its generated code, and the arguments of that code: see `space.cu`.
-    pub(super) fn space(&self, launch: &mut Launch, kernel: &Kernel, width: usize, holds_product: bool) {
+    pub(super) fn space(&self, launch: &mut Launch, kernel: &Kernel, width: usize, holds_accumulator: bool) {
         let (rank, views) = (
             kernel.shape.len(),
             kernel.accesses.iter().map(|access| &access.view),
@@ -282,7 +282,7 @@ impl Builder {
         };
         let last = kernel.shape[rank - 1];
         let step_of = |access: &Access| match access.view.strides[rank - 1] {
-            _ if holds_product && access.slot == Slot::Product => Step::Held,
+            _ if holds_accumulator && access.slot == Slot::Accumulator => Step::Held,
             stride if stride == 1 || last == 1 => Step::Consecutive,
             0 => Step::Repeated,
             _ => Step::Strided,

@@ -1,4 +1,4 @@
-//! Products by cuBLASLt and convolutions by cuDNN. Operands in layouts that they lack are copied first.
+//! Matmuls by cuBLASLt and convolutions by cuDNN. Operands in layouts that they lack are copied first.
 
 use std::ffi::c_int;
 
@@ -77,52 +77,55 @@ fn summands(epilogue: &Kernel) -> Option<(SmallVec<[&Access; 3]>, &Access)> {
 }
 
 impl Builder {
-    /// Runs a product with an epilogue that adds a bias, a tensor or both. Returns false for any other epilogue.
+    /// Runs a matmul with an epilogue that adds a bias, a tensor or both. Returns false for any other epilogue.
     ///
     /// The library's activations are not used: its GELU is an approximation, and it does not say what its ReLU makes of NaN.
-    pub(super) fn cublaslt_with_epilogue(&mut self, product: &MatMul, epilogue: &Kernel) -> Outcome<bool> {
+    pub(super) fn cublaslt_with_epilogue(&mut self, matmul: &MatMul, epilogue: &Kernel) -> Outcome<bool> {
         let Some((terms, result)) = summands(epilogue) else {
             return Ok(false);
         };
-        let n = product.sizes().n;
+        let n = matmul.sizes().n;
         let is_dense = |access: &Access| access.view.is_whole(epilogue.elements());
         let is_bias = |access: &Access| {
             let rows = access.view.reshaped(&[epilogue.elements() / n, n]);
             access.view.offset == 0 && n > 1 && rows.is_some_and(|rows| rows.strides[..] == [0, 1])
         };
-        let others = terms.iter().copied().filter(|term| term.slot != Slot::Product);
+        let others = terms
+            .iter()
+            .copied()
+            .filter(|term| term.slot != Slot::Accumulator);
         let bias = others.clone().find(|term| is_bias(term));
         let addend = others.clone().find(|term| !is_bias(term) && is_dense(term));
         let matched = bias.iter().chain(&addend).count();
         if others.count() != matched || terms.len() != matched + 1 || !is_dense(result) {
             return Ok(false);
         }
-        self.cublaslt(product, result, bias, addend).map(|()| true)
+        self.cublaslt(matmul, result, bias, addend).map(|()| true)
     }
 
     /// `result` is dense.
     pub(super) fn cublaslt(
         &mut self,
-        product: &MatMul,
+        matmul: &MatMul,
         result: &Access,
         bias: Option<&Access>,
         addend: Option<&Access>,
     ) -> Outcome {
-        let (precision, family, speedup) = match product.dtype {
+        let (precision, family, speedup) = match matmul.dtype {
             DType::F32 if self.tf32 => (Precision::Tf32, TF32_CUBLASLT, 6.0),
             DType::F32 => (Precision::F32, CUBLASLT, 1.15),
             DType::F64 => (Precision::F64, DOUBLE_CUBLASLT, 1.15),
             _ => return unsupported("cuBLASLt multiplies only floats"),
         };
-        let sizes = product.sizes();
+        let sizes = matmul.sizes();
         if sizes.batch > usize::from(u16::MAX) || sizes.m.max(sizes.k).max(sizes.n) > LARGEST {
-            return unsupported("the product is too large for cuBLASLt");
+            return unsupported("the matmul is too large for cuBLASLt");
         }
         let ((left, left_place), (right, right_place)) = (
-            self.library_matrix(&product.left)?,
-            self.library_matrix(&product.right)?,
+            self.library_matrix(&matmul.left)?,
+            self.library_matrix(&matmul.right)?,
         );
-        // Room for the partial sums of a split depth.
+        // Room for the partial sums of a split K.
         let workspace_bytes = distinct_bytes(result)
             .saturating_mul(16)
             .next_multiple_of(256)
@@ -143,7 +146,7 @@ impl Builder {
             has_bias: bias.is_some(),
             workspace_bytes,
         };
-        let bytes: usize = [&product.left, &product.right, result]
+        let bytes: usize = [&matmul.left, &matmul.right, result]
             .into_iter()
             .chain(addend)
             .map(distinct_bytes)
@@ -240,7 +243,7 @@ impl Builder {
             Step::Convolution(Box::new(convolution), places),
             Work::new(family, cycles, bytes as u64),
         );
-        self.product = Some(self.place(&result));
+        self.accumulator = Some(self.place(&result));
         epilogue.map_or(Ok(()), |epilogue| self.fused(epilogue))
     }
 }

@@ -1,28 +1,28 @@
 //! Recipes: the launches and library calls that run a region. Making one needs no driver, and both an offer and its
 //! executable come from it, so they cannot disagree.
 
+mod algorithm;
 mod attention;
 mod convolution;
 mod fused;
 mod launch;
 mod library;
+mod matmul;
 mod ordering;
-mod product;
 mod streaming;
 mod tiling;
-mod ways;
 
 use placewise_cost_model::Work;
 use placewise_program::graph::{Primitive, ValueId};
-use placewise_program::region::{Access, Body, Region, Slot};
+use placewise_program::region::{Access, Body, Location, Parts, Region, Slot};
 use placewise_program::tensor::{DType, View};
 use smallvec::SmallVec;
 
+pub use algorithm::Algorithm;
 pub use attention::MOST_SHARED_BYTES;
 pub use launch::{Launch, MOST_WORDS};
 pub use streaming::{CHUNK_BYTES, MAPPED_BYTES, Streamed, Streaming};
 pub use tiling::MOST_SPLIT_TILES;
-pub use ways::Way;
 
 use super::api::cublaslt::Gemm;
 use super::api::cudnn::Convolution;
@@ -92,9 +92,9 @@ struct Builder {
     /// What each [`Slot::Input`] is. Temporaries follow the region's own inputs.
     inputs: SmallVec<[Place; 8]>,
     outputs: SmallVec<[Place; 2]>,
-    /// Where [`Slot::Product`] is, once it has been written to memory.
-    product: Option<Place>,
-    /// Set when products go to cuBLASLt.
+    /// Where [`Slot::Accumulator`] is, once it has been written to memory.
+    accumulator: Option<Place>,
+    /// Set when matmuls go to cuBLASLt.
     uses_cublaslt: bool,
     tf32: bool,
 }
@@ -153,8 +153,8 @@ impl Builder {
         let start = match access.slot {
             Slot::Input(position) => self.inputs[position as usize],
             Slot::Output(position) => self.outputs[position as usize],
-            // A product that a template holds is never addressed.
-            Slot::Product => self.product.unwrap_or(Buffer::Scratch.into()),
+            // An accumulator that a template holds is never addressed.
+            Slot::Accumulator => self.accumulator.unwrap_or(Buffer::Scratch.into()),
         };
         Place {
             offset: start.offset + access.view.offset * access.dtype.size(),
@@ -166,12 +166,13 @@ impl Builder {
         match &region.body {
             Body::Fused(kernel) => self.fused(kernel),
             Body::Concat(copies) => copies.iter().try_for_each(|copy| self.fused(copy)),
-            Body::MatMul { product, epilogue } => self.matmul(product, epilogue.as_ref()),
+            Body::MatMul { matmul, epilogue } => self.matmul(matmul, epilogue.as_ref()),
             Body::Conv { conv, epilogue } => self.convolution(conv, epilogue.as_ref()),
             Body::Attention(attention) => self.attention_in_parts(attention),
+            Body::QuantizedMatMul { .. } | Body::SoftmaxAttention(_) => unsupported("it runs only in parts"),
             Body::Single { primitive, operands } => match primitive {
                 Primitive::Scan => self.scan(&operands[0]),
-                Primitive::Pool { window, op } => self.pool(&operands[0], window, *op),
+                Primitive::Pool { window, op, .. } => self.pool(&operands[0], window, *op),
                 Primitive::ArgSort { count, descending } => self.arg_sort(&operands[0], *count, *descending),
                 Primitive::Scatter { base, axes, combine } => self.scatter(
                     operands,
@@ -183,6 +184,31 @@ impl Builder {
                 _ => unsupported("only its owner can run an opaque operator"),
             },
         }
+    }
+
+    /// Runs plain parts in turn: the main one by `algorithm`, and the others by generated kernels.
+    fn parts(&mut self, parts: &Parts, algorithm: Algorithm) -> Outcome {
+        let between = self.scratch(parts.scratch_bytes);
+        let place = |location: &Location| match *location {
+            Location::Input(position) => Buffer::Input(position).into(),
+            Location::Output(position) => Buffer::Output(position).into(),
+            Location::Scratch { offset, .. } => Place {
+                offset: between.offset + offset,
+                ..between
+            },
+        };
+        let main = parts.main();
+        for (position, part) in parts.parts.iter().enumerate() {
+            self.inputs = part.inputs.iter().map(place).collect();
+            self.outputs = part.outputs.iter().map(place).collect();
+            let algorithm = if position == main {
+                algorithm
+            } else {
+                Algorithm::Kernel
+            };
+            algorithm.add_steps(self, &part.region)?;
+        }
+        Ok(())
     }
 
     /// One kernel for each primitive, with the values between them in the scratch.

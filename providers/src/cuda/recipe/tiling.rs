@@ -1,11 +1,11 @@
-//! Chooses the tile of a generated product, and how far to split its depth, by an estimate of each choice's cycles.
+//! Chooses the tile of a generated matmul, and how far to split K, by an estimate of each choice's cycles.
 
 use placewise_program::region::MatMulSizes;
 
 use crate::cuda::prior::{LANES, LOAD_CYCLES, MULTIPROCESSORS};
 use crate::cuda::source::THREADS;
 
-/// The number of a device's arrival counters. A product with more tiles fills the GPU without being split.
+/// The number of a device's arrival counters. A matmul with more tiles fills the GPU without being split.
 pub const MOST_SPLIT_TILES: usize = 1024;
 
 /// See `Tile` in `tile.cu`.
@@ -13,7 +13,7 @@ pub const MOST_SPLIT_TILES: usize = 1024;
 pub(super) struct Tile {
     pub rows: usize,
     pub columns: usize,
-    pub depth: usize,
+    pub k: usize,
     pub cell: usize,
     /// The share of the multiply-add rate that its inner loop reaches.
     efficiency: f64,
@@ -23,35 +23,35 @@ const TILES: [Tile; 5] = [
     Tile {
         rows: 128,
         columns: 128,
-        depth: 16,
+        k: 16,
         cell: 8,
         efficiency: 0.70,
     },
     Tile {
         rows: 64,
         columns: 64,
-        depth: 32,
+        k: 32,
         cell: 8,
         efficiency: 0.60,
     },
     Tile {
         rows: 32,
         columns: 32,
-        depth: 64,
+        k: 64,
         cell: 4,
         efficiency: 0.36,
     },
     Tile {
         rows: 16,
         columns: 16,
-        depth: 128,
+        k: 128,
         cell: 4,
         efficiency: 0.24,
     },
     Tile {
         rows: 4,
         columns: 64,
-        depth: 64,
+        k: 64,
         cell: 4,
         efficiency: 0.15,
     },
@@ -61,16 +61,16 @@ const TILES: [Tile; 5] = [
 pub(super) struct Tiling {
     pub tile: Tile,
     pub tiles: usize,
-    /// The blocks that share each tile's depth.
+    /// The blocks that share each tile's K.
     pub segments: usize,
-    pub segment_depth: usize,
+    pub segment_k: usize,
     pub cycles: f64,
 }
 
 impl Tile {
     /// For the two stages, or for joining the sums.
     pub fn shared_bytes(&self, element_bytes: usize) -> usize {
-        (2 * self.depth * (self.rows + self.columns + 8)).max(THREADS * 4 * self.cell) * element_bytes
+        (2 * self.k * (self.rows + self.columns + 8)).max(THREADS * 4 * self.cell) * element_bytes
     }
 
     /// With elements of eight bytes, large cells do not fit the registers, nor deep stages the shared memory.
@@ -78,7 +78,7 @@ impl Tile {
         match element_bytes {
             8 if self.cell == 8 => None,
             8 => Some(Self {
-                depth: self.depth / 2,
+                k: self.k / 2,
                 efficiency: self.efficiency / 2.0,
                 ..self
             }),
@@ -95,7 +95,7 @@ impl Tiling {
         let tiles = TILES.into_iter().filter_map(|tile| tile.sized_for(element_bytes));
         let choices = tiles.flat_map(|tile| {
             let whole = estimate(tile, 1);
-            let filling = (2 * MULTIPROCESSORS / whole.tiles).min(sizes.k.div_ceil(tile.depth));
+            let filling = (2 * MULTIPROCESSORS / whole.tiles).min(sizes.k.div_ceil(tile.k));
             let splits = [filling, filling / 2, filling / 4]
                 .into_iter()
                 .filter(|&segments| segments > 1);
@@ -110,10 +110,10 @@ impl Tiling {
 
     fn estimate(tile: Tile, sizes: MatMulSizes, segments: usize, reading: f64, finishing: f64) -> Self {
         let tiles = sizes.batch * sizes.m.div_ceil(tile.rows) * sizes.n.div_ceil(tile.columns);
-        let steps = sizes.k.div_ceil(tile.depth).div_ceil(segments);
-        let segments = sizes.k.div_ceil(steps * tile.depth);
+        let steps = sizes.k.div_ceil(tile.k).div_ceil(segments);
+        let segments = sizes.k.div_ceil(steps * tile.k);
         let (area, steps_taken) = ((tile.rows * tile.columns) as f64, steps as f64);
-        let step = (area / tile.efficiency + reading * tile.columns as f64) * tile.depth as f64 / LANES;
+        let step = (area / tile.efficiency + reading * tile.columns as f64) * tile.k as f64 / LANES;
         let ending = area * (finishing + 12.0) / LANES + 40.0 * tile.cell as f64;
         let in_turn = (tiles * segments).div_ceil(MULTIPROCESSORS) as f64;
         let busy = in_turn * (steps_taken * step + ending);
@@ -129,7 +129,7 @@ impl Tiling {
             tile,
             tiles,
             segments,
-            segment_depth: steps * tile.depth,
+            segment_k: steps * tile.k,
             cycles: busy.hypot(waiting) + joining,
         }
     }
@@ -148,7 +148,7 @@ mod tests {
         {
             for element_bytes in [4, 8] {
                 let tiling = Tiling::choose(MatMulSizes { batch: 2, m, k, n }, element_bytes, 0.0, 1.0);
-                assert_eq!(k.div_ceil(tiling.segment_depth), tiling.segments);
+                assert_eq!(k.div_ceil(tiling.segment_k), tiling.segments);
                 assert!(tiling.segments == 1 || tiling.tiles <= MOST_SPLIT_TILES);
                 assert!(tiling.tile.shared_bytes(element_bytes) <= 48 << 10);
             }

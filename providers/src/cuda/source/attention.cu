@@ -11,9 +11,9 @@ struct Arguments {
     Space space;
 };
 
-constexpr int KEYS = 128, KEY_DEPTH = 16, VALUES = 32, VALUE_DEPTH = 32, LANES = THREADS / TILE_ROWS;
-typedef Tile<f32, TILE_ROWS, KEYS, KEY_DEPTH, 4> Scores;
-typedef Tile<f32, TILE_ROWS, VALUES, VALUE_DEPTH, 4> Results;
+constexpr int KEYS = 128, KEY_K = 16, VALUES = 32, VALUE_K = 32, LANES = THREADS / TILE_ROWS;
+typedef Tile<f32, TILE_ROWS, KEYS, KEY_K, 4> Scores;
+typedef Tile<f32, TILE_ROWS, VALUES, VALUE_K, 4> Results;
 typedef Pack<f32, 4> Four;
 
 struct ScoreWalk {
@@ -22,8 +22,8 @@ struct ScoreWalk {
     bool finishes, leads;
     f32* scores;
 
-    INLINE Pack<f32, WIDTH> load_product(Index pack) const { return Pack<f32, WIDTH>::load(scores + pack * WIDTH); }
-    INLINE void store_product(Index pack, Pack<f32, WIDTH> weights) const { weights.store(scores + pack * WIDTH); }
+    INLINE Pack<f32, WIDTH> load_accumulator(Index pack) const { return Pack<f32, WIDTH>::load(scores + pack * WIDTH); }
+    INLINE void store_accumulator(Index pack, Pack<f32, WIDTH> weights) const { weights.store(scores + pack * WIDTH); }
     template <class Fold, class T> INLINE T join(T total, int) const { return join_in_warp<Fold>(total, 1, LANES); }
 };
 
@@ -35,11 +35,11 @@ struct WeightReader {
     INLINE void fetch(Index next, Index last) { first = next, end = last; }
 
     INLINE void put(f32 (*stage)[TILE_ROWS + 4]) const {
-        for (u32 pack = threadIdx.x; pack < TILE_ROWS * VALUE_DEPTH / 4; pack += THREADS) {
-            u32 row = pack % TILE_ROWS, depth = pack / TILE_ROWS * 4;
-            Four four = first + (Index)depth < end ? Four::load(weights + row * pitch + first + depth) : Four{};
+        for (u32 pack = threadIdx.x; pack < TILE_ROWS * VALUE_K / 4; pack += THREADS) {
+            u32 row = pack % TILE_ROWS, k = pack / TILE_ROWS * 4;
+            Four four = first + (Index)k < end ? Four::load(weights + row * pitch + first + k) : Four{};
             #pragma unroll
-            for (int j = 0; j < 4; j++) stage[depth + j][row] = first + (Index)depth + j < end ? four.element[j] : 0;
+            for (int j = 0; j < 4; j++) stage[k + j][row] = first + (Index)k + j < end ? four.element[j] : 0;
         }
     }
 };
@@ -52,9 +52,9 @@ KERNEL(2) {
     a.batch.locate(batch, start);
     await_earlier_kernels();
     for (Index first = 0; first < n; first += KEYS) {
-        MatrixReader<f32, TILE_ROWS, KEY_DEPTH, QUERIES_ALONG_DEPTH> queries{
+        MatrixReader<f32, TILE_ROWS, KEY_K, QUERIES_ALONG_K> queries{
             a.queries, start[0] + first_row * (Index)a.queries.line_stride, m - first_row};
-        MatrixReader<f32, KEYS, KEY_DEPTH, KEYS_ALONG_DEPTH> keys{
+        MatrixReader<f32, KEYS, KEY_K, KEYS_ALONG_K> keys{
             a.keys, start[1] + first * (Index)a.keys.line_stride, n - first};
         Scores tile;
         tile.multiply(queries, keys, 0, a.k);
@@ -69,7 +69,7 @@ KERNEL(2) {
     generated(a.space, walk);
     __syncthreads();
     for (Index first = 0; first < d; first += VALUES) {
-        MatrixReader<f32, VALUES, VALUE_DEPTH, VALUES_ALONG_DEPTH> values{
+        MatrixReader<f32, VALUES, VALUE_K, VALUES_ALONG_K> values{
             a.values, start[2] + first * (Index)a.values.line_stride, d - first};
         Results tile;
         tile.multiply(WeightReader{scores, pitch}, values, 0, n);

@@ -1,20 +1,20 @@
-// Reads a matrix of bytes as one of words, each holding four elements along the depth, which one instruction
+// Reads a matrix of bytes as one of words, each holding four elements along K, which one instruction
 // multiplies and sums.
-template <class Stored, int LINES, int DEPTH, bool ALONG_DEPTH> struct ByteReader {
-    typedef MatrixReader<i32, LINES, DEPTH, ALONG_DEPTH> Words;
+template <class Stored, int LINES, int STEP_K, bool ALONG_K> struct ByteReader {
+    typedef MatrixReader<i32, LINES, STEP_K, ALONG_K> Words;
     const Matrix<Stored>& matrix;
     Index start, lines, depths;
     u32 held[Words::TURNS][4];
 
-    INLINE u32 read(Index line, Index depth) const {
-        if (depth >= depths) return 0;
-        Index line_stride = matrix.line_stride, depth_stride = matrix.depth_stride;
-        const u8* from = (const u8*)matrix.elements + (start + line * line_stride + depth * depth_stride);
+    INLINE u32 read(Index line, Index k) const {
+        if (k >= depths) return 0;
+        Index line_stride = matrix.line_stride, k_stride = matrix.k_stride;
+        const u8* from = (const u8*)matrix.elements + (start + line * line_stride + k * k_stride);
         if (matrix.is_aligned) return *(const u32*)from;
         u32 word = 0;
         #pragma unroll 1
-        for (int j = 0; j < 4 && (ALONG_DEPTH ? depth + j < depths : line + j < lines); j++)
-            word |= (u32)from[j * (ALONG_DEPTH ? depth_stride : line_stride)] << 8 * j;
+        for (int j = 0; j < 4 && (ALONG_K ? k + j < depths : line + j < lines); j++)
+            word |= (u32)from[j * (ALONG_K ? k_stride : line_stride)] << 8 * j;
         return word;
     }
 
@@ -22,9 +22,9 @@ template <class Stored, int LINES, int DEPTH, bool ALONG_DEPTH> struct ByteReade
         #pragma unroll
         for (int turn = 0; turn < Words::TURNS; turn++) {
             u32 pack = turn * THREADS + threadIdx.x;
-            Index line = Words::line_of(pack), depth = 4 * (first + Words::depth_of(pack));
+            Index line = Words::line_of(pack), k = 4 * (first + Words::depth_of(pack));
             #pragma unroll
-            for (int j = 0; j < 4; j++) held[turn][j] = line < lines ? read(line, depth + (ALONG_DEPTH ? 4 * j : j)) : 0;
+            for (int j = 0; j < 4; j++) held[turn][j] = line < lines ? read(line, k + (ALONG_K ? 4 * j : j)) : 0;
         }
     }
 
@@ -36,7 +36,7 @@ template <class Stored, int LINES, int DEPTH, bool ALONG_DEPTH> struct ByteReade
             #pragma unroll
             for (int j = 0; j < 4; j++) {
                 u32 pair = 0x40 + 0x11 * j;
-                pack.element[j] = ALONG_DEPTH ? words[j]
+                pack.element[j] = ALONG_K ? words[j]
                     : __byte_perm(__byte_perm(words[0], words[1], pair), __byte_perm(words[2], words[3], pair), 0x5410);
             }
             Words::put_pack(stage, turn, pack);

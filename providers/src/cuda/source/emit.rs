@@ -141,7 +141,7 @@ impl Emitter<'_> {
 
     fn elements(&mut self, sweep: &Sweep) {
         if sweep.restored.is_some() {
-            self.line("const auto restored = walk.load_product(pack);");
+            self.line("const auto restored = walk.load_accumulator(pack);");
         }
         self.line("Pack<f32, WIDTH> kept;\n#pragma unroll\nfor (int j = 0; j < WIDTH; j++) {");
         for &register in &sweep.registers {
@@ -154,7 +154,7 @@ impl Emitter<'_> {
         }
         match sweep.kept {
             Some(kept) => self.line(format!(
-                "kept.element[j] = {};\n}}\nwalk.store_product(pack, kept);",
+                "kept.element[j] = {};\n}}\nwalk.store_accumulator(pack, kept);",
                 name(kept)
             )),
             None => self.line("}"),
@@ -194,7 +194,7 @@ impl Emitter<'_> {
         let [whole, otherwise] =
             self.reach(access, dtype)
                 .map(|reach| match self.generated.steps[usize::from(access)] {
-                    Step::Held => format!("pack{number} = walk.load_product(pack);"),
+                    Step::Held => format!("pack{number} = walk.load_accumulator(pack);"),
                     _ => format!("pack{number} = Pack<{dtype}, WIDTH>::load({reach});"),
                 });
         Transfer { whole, otherwise }
@@ -205,7 +205,7 @@ impl Emitter<'_> {
         let [whole, otherwise] =
             self.reach(access, dtype)
                 .map(|reach| match self.generated.steps[usize::from(access)] {
-                    Step::Held => format!("walk.store_product(pack, pack{number});"),
+                    Step::Held => format!("walk.store_accumulator(pack, pack{number});"),
                     _ => format!("pack{number}.store({reach});"),
                 });
         Transfer { whole, otherwise }

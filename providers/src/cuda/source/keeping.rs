@@ -1,4 +1,4 @@
-//! Lets a template that holds a row in shared memory keep one value there between passes, in the product's place.
+//! Lets a template that holds a row in shared memory keep one value there between passes, in the accumulator's place.
 //! A softmax then scales and masks each score once, and takes each exponential once.
 
 use placewise_program::region::{Code, Level, Op, Pass, Register};
@@ -16,7 +16,7 @@ pub struct Sweep {
 
 /// `held` is the access that the template holds, if it does.
 pub fn sweeps(code: &Code, passes: &[Pass], held: Option<u16>) -> Vec<Sweep> {
-    let is_product = |register: &Register| held.is_some_and(|held| code[*register].op == Op::Load(held));
+    let is_accumulator = |register: &Register| held.is_some_and(|held| code[*register].op == Op::Load(held));
     let mut restored = None;
     let sweep = |(position, pass): (usize, &Pass)| {
         let (registers, later) = (needed(code, &pass.sweep, restored), &passes[position + 1..]);
@@ -29,7 +29,7 @@ pub fn sweeps(code: &Code, passes: &[Pass], held: Option<u16>) -> Vec<Sweep> {
             matches!(code[candidate].op, Op::Map(_))
                 && code[candidate].dtype == DType::F32
                 && needs().any(|register| register == candidate)
-                && !needs().any(|register| is_product(&register) || Some(register) == restored)
+                && !needs().any(|register| is_accumulator(&register) || Some(register) == restored)
         };
         let kept = held.and_then(|_| registers.iter().copied().rfind(replaces_the_held_value));
         let sweep = Sweep {

@@ -30,9 +30,9 @@ pub struct Source {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Template {
     Fused,
-    Product,
-    ByteProduct,
-    ImplicitProduct,
+    MatMul,
+    ByteMatMul,
+    ImplicitMatMul,
     Direct,
     Attention,
     Scan,
@@ -65,7 +65,7 @@ pub enum Step {
     Repeated,
     Consecutive,
     Strided,
-    /// It is the product, which the template holds in registers or shared memory.
+    /// It is the accumulator, which the template holds in registers or shared memory.
     Held,
 }
 
@@ -74,12 +74,12 @@ impl Template {
     fn parts(self) -> &'static [&'static str] {
         const TILE: &str = include_str!("tile.cu");
         const WINDOW: &str = include_str!("window.cu");
-        const PRODUCT: &str = include_str!("product.cu");
+        const MATMUL: &str = include_str!("matmul.cu");
         match self {
             Self::Fused => &[include_str!("fused.cu")],
-            Self::Product => &[TILE, PRODUCT],
-            Self::ByteProduct => &[TILE, include_str!("bytes.cu"), PRODUCT],
-            Self::ImplicitProduct => &[TILE, WINDOW, PRODUCT],
+            Self::MatMul => &[TILE, MATMUL],
+            Self::ByteMatMul => &[TILE, include_str!("bytes.cu"), MATMUL],
+            Self::ImplicitMatMul => &[TILE, WINDOW, MATMUL],
             Self::Direct => &[WINDOW, include_str!("direct.cu")],
             Self::Attention => &[TILE, include_str!("attention.cu")],
             Self::Scan => &[include_str!("scan.cu")],
@@ -93,12 +93,12 @@ impl Template {
 impl Source {
     /// `words` is the number of arguments, which the text checks against its own declaration of them.
     pub fn text(&self, words: usize) -> String {
-        let linkage = if self.weight().inlines_maths() {
+        let linkage = if self.weight().inlines_math() {
             "__forceinline__"
         } else {
             "__noinline__"
         };
-        let mut text = format!("#define MATHS {linkage}\n{}", include_str!("scalars.cu"));
+        let mut text = format!("#define MATH {linkage}\n{}", include_str!("scalars.cu"));
         for (name, value) in &self.defines {
             let _ = match value {
                 Define::Number(number) => writeln!(text, "#define {name} {number}"),
@@ -119,7 +119,7 @@ impl Source {
     /// The time to compile it, in milliseconds on a typical core.
     pub fn compile_work(&self) -> f64 {
         let template = match self.template {
-            Template::Product | Template::ByteProduct | Template::ImplicitProduct => 250.0,
+            Template::MatMul | Template::ByteMatMul | Template::ImplicitMatMul => 250.0,
             Template::Attention => 400.0,
             _ => 50.0,
         };

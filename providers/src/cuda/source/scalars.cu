@@ -13,6 +13,7 @@ typedef long long i64;
 typedef float f32;
 typedef double f64;
 struct f16 { u16 bits; };
+struct bf16 { u16 bits; };
 
 template <class A, class B> constexpr bool is_same = false;
 template <class A> constexpr bool is_same<A, A> = true;
@@ -28,7 +29,7 @@ template <> struct Wrapping<f64> { typedef f64 Type; };
 template <class T> INLINE auto wrapping(T x) { return (typename Wrapping<T>::Type)x; }
 
 template <class T> INLINE T from_bits(u64 bits) {
-    if constexpr (is_same<T, f16>) return f16{(u16)bits};
+    if constexpr (is_same<T, f16> || is_same<T, bf16>) return T{(u16)bits};
     else if constexpr (is_same<T, f32>) return __uint_as_float((u32)bits);
     else if constexpr (is_same<T, f64>) return __longlong_as_double((i64)bits);
     else return (T)bits;
@@ -52,6 +53,13 @@ template <class To, class From> INLINE To cast(From x) {
         f32 wide;
         asm("cvt.f32.f16 %0, %1;" : "=f"(wide) : "h"(x.bits));
         return cast<To>(wide);
+    } else if constexpr (is_same<From, bf16>) {
+        return cast<To>(__uint_as_float((u32)x.bits << 16));
+    } else if constexpr (is_same<To, bf16>) {
+        // To the nearest, with ties to even. GPUs before Ampere have no instruction for it.
+        f32 wide = cast<f32>(x);
+        u32 bits = __float_as_uint(wide);
+        return bf16{(u16)(wide != wide ? 0x7fc0 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16)};
     } else if constexpr (is_same<To, f16>) {
         f16 half;
         if constexpr (is_same<From, f32>) asm("cvt.rn.f16.f32 %0, %1;" : "=h"(half.bits) : "f"(x));
@@ -65,8 +73,8 @@ template <class To, class From> INLINE To cast(From x) {
 }
 
 #define FLOAT_FUNCTION(Name, name) \
-    MATHS f32 Name(f32 x) { return name##f(x); } \
-    MATHS f64 Name(f64 x) { return name(x); }
+    MATH f32 Name(f32 x) { return name##f(x); } \
+    MATH f64 Name(f64 x) { return name(x); }
 FLOAT_FUNCTION(Exp, exp) FLOAT_FUNCTION(Expm1, expm1) FLOAT_FUNCTION(Log, log) FLOAT_FUNCTION(Log1p, log1p)
 FLOAT_FUNCTION(Sin, sin) FLOAT_FUNCTION(Cos, cos) FLOAT_FUNCTION(Tan, tan) FLOAT_FUNCTION(Erf, erf)
 FLOAT_FUNCTION(Asin, asin) FLOAT_FUNCTION(Acos, acos) FLOAT_FUNCTION(Atan, atan) FLOAT_FUNCTION(Sqrt, sqrt)
@@ -101,7 +109,7 @@ template <class T> INLINE T Xor(T a, T b) { return a ^ b; }
 template <class T> INLINE T ShiftLeft(T a, T b) { return b >= 8 * sizeof(T) ? 0 : (T)(wrapping(a) << b); }
 template <class T> INLINE T ShiftRight(T a, T b) { return b >= 8 * sizeof(T) ? 0 : (T)(a >> b); }
 
-template <class T> MATHS T Div(T a, T b) {
+template <class T> MATH T Div(T a, T b) {
     if constexpr (is_float<T>) return a / b;
     else return b == 0 ? 0 : is_signed<T> && b == (T)-1 ? Neg(a) : (T)(a / b);
 }
@@ -122,7 +130,7 @@ template <class T> INLINE T Rem(T a, T b) {
     }
 }
 
-template <class T> MATHS T Pow(T base, T exponent) {
+template <class T> MATH T Pow(T base, T exponent) {
     if constexpr (is_float<T>) {
         return pow(base, exponent);
     } else {

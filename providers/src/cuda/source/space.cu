@@ -20,13 +20,13 @@ struct Space {
 };
 
 // Generated code is given a walk: its `row`, and the packs from `first` to `end` in steps of `step`. The walk
-// joins reductions, says whether it `finishes` the row and `leads` its threads, and may hold the product.
+// joins reductions, says whether it `finishes` the row and `leads` its threads, and may hold the accumulator.
 
-// One pack of a product, on its way through an epilogue.
+// One pack of an accumulator, on its way through an epilogue.
 template <class T> struct EpilogueWalk {
     static constexpr Index row = 0, step = 1;
     Index first, end;
-    Pack<T, WIDTH> product;
+    Pack<T, WIDTH> accumulator;
 
-    INLINE Pack<T, WIDTH> load_product(Index) const { return product; }
+    INLINE Pack<T, WIDTH> load_accumulator(Index) const { return accumulator; }
 };

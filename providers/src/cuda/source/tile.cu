@@ -1,42 +1,42 @@
-// One block's tile of a matrix product. Operands pass through registers into two stages of shared memory, so that
+// One block's tile of a matmul. Operands pass through registers into two stages of shared memory, so that
 // the next step's loads are in flight during this step's arithmetic.
 
-// A batch of matrices, as lines (the left operand's rows, or the right one's columns) that run along the depth.
+// A batch of matrices, as lines (the left operand's rows, or the right one's columns) that run along K.
 template <class Stored> struct Matrix {
     const Stored* elements;
-    i64 line_stride, depth_stride;
+    i64 line_stride, k_stride;
     // Whether packs of four along the axis that is read first are whole and aligned.
     i64 is_aligned;
 };
 
-// Reads LINES × DEPTH elements a step. Lines past the last repeat it, and depths past the end are zero.
-template <class T, int LINES, int DEPTH, bool ALONG_DEPTH> struct MatrixReader {
-    static constexpr int PACKS = LINES * DEPTH / 4, TURNS = (PACKS + THREADS - 1) / THREADS;
+// Reads LINES × STEP_K elements a step. Lines past the last repeat it, and depths past the end are zero.
+template <class T, int LINES, int STEP_K, bool ALONG_K> struct MatrixReader {
+    static constexpr int PACKS = LINES * STEP_K / 4, TURNS = (PACKS + THREADS - 1) / THREADS;
     const Matrix<T>& matrix;
     Index start, lines;
     Pack<T, 4> held[TURNS];
 
     // A warp reads 64 bytes of each of eight lines, which spreads its transposed stores over the banks.
-    static INLINE int line_of(int pack) { return ALONG_DEPTH ? pack / 4 % LINES : pack % (LINES / 4) * 4; }
-    static INLINE int depth_of(int pack) { return ALONG_DEPTH ? (pack % 4 + pack / (4 * LINES) * 4) * 4 : pack / (LINES / 4); }
+    static INLINE int line_of(int pack) { return ALONG_K ? pack / 4 % LINES : pack % (LINES / 4) * 4; }
+    static INLINE int depth_of(int pack) { return ALONG_K ? (pack % 4 + pack / (4 * LINES) * 4) * 4 : pack / (LINES / 4); }
 
     template <bool IS_ALIGNED> INLINE void fetch_packs(Index first, Index end) {
-        Index line_stride = matrix.line_stride, depth_stride = matrix.depth_stride;
+        Index line_stride = matrix.line_stride, k_stride = matrix.k_stride;
         #pragma unroll
         for (int turn = 0; turn < TURNS; turn++) {
             u32 pack = turn * THREADS + threadIdx.x;
-            Index line = min((Index)line_of(pack), lines - (IS_ALIGNED && !ALONG_DEPTH ? 4 : 1));
-            Index depth = first + depth_of(pack);
-            const T* from = matrix.elements + (start + line * line_stride + depth * depth_stride);
+            Index line = min((Index)line_of(pack), lines - (IS_ALIGNED && !ALONG_K ? 4 : 1));
+            Index k = first + depth_of(pack);
+            const T* from = matrix.elements + (start + line * line_stride + k * k_stride);
             held[turn] = {};
-            if (depth >= end || (PACKS < THREADS && pack >= PACKS)) continue;
+            if (k >= end || (PACKS < THREADS && pack >= PACKS)) continue;
             if constexpr (IS_ALIGNED) {
                 held[turn] = Pack<T, 4>::load(from);
             } else {
                 #pragma unroll
                 for (int j = 0; j < 4; j++)
-                    if (ALONG_DEPTH ? depth + j < end : line + j < lines)
-                        held[turn].element[j] = from[j * (ALONG_DEPTH ? depth_stride : line_stride)];
+                    if (ALONG_K ? k + j < end : line + j < lines)
+                        held[turn].element[j] = from[j * (ALONG_K ? k_stride : line_stride)];
             }
         }
     }
@@ -49,7 +49,7 @@ template <class T, int LINES, int DEPTH, bool ALONG_DEPTH> struct MatrixReader {
     static INLINE void put_pack(T (*stage)[LINES + 4], int turn, Pack<T, 4> four) {
         u32 pack = turn * THREADS + threadIdx.x;
         if (PACKS < THREADS && pack >= PACKS) return;
-        if constexpr (ALONG_DEPTH) {
+        if constexpr (ALONG_K) {
             #pragma unroll
             for (int j = 0; j < 4; j++) stage[depth_of(pack) + j][line_of(pack)] = four.element[j];
         } else {
@@ -78,11 +78,11 @@ template <class T> INLINE T tile_step(T a, T b, T sum) {
 }
 
 // Each thread sums a cell of CELL × CELL results, in squares of four. When a tile has fewer cells than the block
-// has threads, the threads form slices that share out each step's depth.
-template <class T, int ROWS, int COLUMNS, int DEPTH, int CELL> struct Tile {
+// has threads, the threads form slices that share out each step's K.
+template <class T, int ROWS, int COLUMNS, int STEP_K, int CELL> struct Tile {
     static constexpr int DOWN = ROWS / CELL, ACROSS = COLUMNS / CELL, SQUARES = CELL / 4;
-    static constexpr int SLICES = THREADS / (DOWN * ACROSS), SLICE_DEPTH = DEPTH / SLICES;
-    struct Stage { T left[DEPTH][ROWS + 4], right[DEPTH][COLUMNS + 4]; };
+    static constexpr int SLICES = THREADS / (DOWN * ACROSS), SLICE_K = STEP_K / SLICES;
+    struct Stage { T left[STEP_K][ROWS + 4], right[STEP_K][COLUMNS + 4]; };
     typedef Pack<T, 4> Four;
 
     T sum[CELL][CELL] = {};
@@ -96,23 +96,23 @@ template <class T, int ROWS, int COLUMNS, int DEPTH, int CELL> struct Tile {
         // The first turn only loads, and the last only multiplies.
         int stage = 0;
         #pragma unroll 1
-        for (Index depth = first; depth < end + DEPTH; depth += DEPTH, stage ^= 1) {
-            if (depth < end) { left.fetch(depth, end); right.fetch(depth, end); }
-            if (depth > first) accumulate(stages[stage ^ 1]);
-            if (depth < end) { left.put(stages[stage].left); right.put(stages[stage].right); }
+        for (Index k = first; k < end + STEP_K; k += STEP_K, stage ^= 1) {
+            if (k < end) { left.fetch(k, end); right.fetch(k, end); }
+            if (k > first) accumulate(stages[stage ^ 1]);
+            if (k < end) { left.put(stages[stage].left); right.put(stages[stage].right); }
             __syncthreads();
         }
     }
 
     INLINE void accumulate(const Stage& stage) {
         #pragma unroll
-        for (int step = 0; step < SLICE_DEPTH; step++) {
-            int depth = slice * SLICE_DEPTH + step;
+        for (int step = 0; step < SLICE_K; step++) {
+            int k = slice * SLICE_K + step;
             Four left[SQUARES], right[SQUARES];
             #pragma unroll
             for (int square = 0; square < SQUARES; square++) {
-                left[square] = Four::load(&stage.left[depth][square * DOWN * 4 + down]);
-                right[square] = Four::load(&stage.right[depth][square * ACROSS * 4 + across]);
+                left[square] = Four::load(&stage.left[k][square * DOWN * 4 + down]);
+                right[square] = Four::load(&stage.right[k][square * ACROSS * 4 + across]);
             }
             #pragma unroll
             for (int i = 0; i < CELL; i++)

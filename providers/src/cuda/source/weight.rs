@@ -4,7 +4,7 @@ use placewise_program::graph::{BinaryOp, MapOp, UnaryOp};
 use placewise_program::region::{Code, Instruction, Level, Op};
 use placewise_program::tensor::DType;
 
-/// Past this many instructions, maths functions are called, since inlining them takes seconds to compile.
+/// Past this many instructions, math functions are called, since inlining them takes seconds to compile.
 const MOST_INLINED: f64 = 1500.0;
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -36,13 +36,13 @@ impl Weight {
         weight
     }
 
-    pub fn inlines_maths(self) -> bool {
+    pub fn inlines_math(self) -> bool {
         self.instructions <= MOST_INLINED
     }
 
     /// The instructions that the compiler has to work through.
     pub fn compiled(self) -> f64 {
-        if self.inlines_maths() {
+        if self.inlines_math() {
             self.instructions
         } else {
             4.0 * self.operations

@@ -2,10 +2,10 @@
 
 mod encode;
 mod indexing;
+mod linear;
 mod maps;
 mod model;
 mod patterns;
-mod products;
 mod reductions;
 mod signature;
 mod support;
@@ -49,7 +49,7 @@ struct Exporter<'a> {
     output_checks: Vec<Check>,
 }
 
-/// The region must have passed [`check_support`].
+/// The region must be plain, and have passed [`check_support`].
 pub fn export(region: &Region, target: ExecutionProvider) -> Exported {
     let mut exporter = Exporter {
         region,
@@ -140,8 +140,8 @@ impl Exporter<'_> {
             Primitive::Reduce { op, axes } => self.reduce(*op, &operands[0], *axes),
             Primitive::Scan => self.scan(&operands[0]),
             Primitive::MatMul => self.matmul(&operands[0], &operands[1], result.dtype),
-            Primitive::Conv { window, groups } => self.conv(&operands[0], &operands[1], window, *groups),
-            Primitive::Pool { window, op } => self.pool(*op, &operands[0], window),
+            Primitive::Conv(params) => self.conv(&operands[0], &operands[1], &params.window, params.groups),
+            Primitive::Pool { window, op, .. } => self.pool(*op, &operands[0], window),
             Primitive::Gather { axes } => self.gather(node, axes),
             Primitive::Scatter { base, axes, combine } => self.scatter(node, base, axes, *combine),
             Primitive::Concat { axis } => {
@@ -155,7 +155,9 @@ impl Exporter<'_> {
                 )
             }
             Primitive::ArgSort { count, descending } => self.arg_sort(&operands[0], *count, *descending),
-            Primitive::Opaque(_) => unreachable!("an opaque operator is not supported"),
+            Primitive::QuantizedMatMul(_) | Primitive::Attention(_) | Primitive::Opaque(_) => {
+                unreachable!("only plain primitives are supported")
+            }
         }
     }
 

@@ -4,7 +4,7 @@ use placewise_program::graph::{BinaryOp, Graph, MapOp, Node, Primitive, ReduceOp
 use placewise_program::region::Region;
 use placewise_program::tensor::DType;
 
-use super::products::can_pool;
+use super::linear::can_pool;
 use crate::contract::Unsupported;
 use crate::ort::ExecutionProvider;
 
@@ -36,7 +36,9 @@ fn check_node(graph: &Graph, node: &Node, target: ExecutionProvider) -> Result<(
         node.operands[node.operands.len() - 1].dtype,
         graph[node.result()].dtype,
     );
-    let is_supported = has_kernel(node, written) && (target.has_every_type() || is_portable(node, written));
+    let has_bf16 = written == DType::BF16 || node.operands.iter().any(|operand| operand.dtype == DType::BF16);
+    let is_supported =
+        !has_bf16 && has_kernel(node, written) && (target.has_every_type() || is_portable(node, written));
     if is_supported {
         return Ok(());
     }

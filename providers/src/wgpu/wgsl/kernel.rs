@@ -12,8 +12,8 @@ pub(super) struct Scope<'a> {
     pub kernel: &'a Kernel,
     /// Of the element, or of the row.
     pub coordinates: &'a [String],
-    /// The product's element, if it is at hand rather than in memory.
-    pub product: Option<&'a str>,
+    /// The accumulator's element, if it is at hand rather than in memory.
+    pub accumulator: Option<&'a str>,
     /// Holds in the one thread that is to store.
     pub stores_if: &'a str,
 }
@@ -27,7 +27,7 @@ impl<'a> Scope<'a> {
         Self {
             kernel,
             coordinates,
-            product: None,
+            accumulator: None,
             stores_if: "true",
         }
     }
@@ -47,8 +47,8 @@ impl<'a> Scope<'a> {
         let value = match instruction.op {
             Op::Literal(scalar) => shader.scalar(scalar),
             Op::Parameter(position) => shader.scalar(parameters[usize::from(position)]),
-            Op::Load(access) => match (&accesses[usize::from(access)], self.product) {
-                (access, Some(product)) if access.slot == Slot::Product => product.into(),
+            Op::Load(access) => match (&accesses[usize::from(access)], self.accumulator) {
+                (access, Some(accumulator)) if access.slot == Slot::Accumulator => accumulator.into(),
                 (access, _) => shader.load_at(access, self.coordinates),
             },
             Op::Gather { access, first_axis } => {
@@ -103,11 +103,11 @@ pub(super) fn write_element(
     shader: &mut Shader,
     kernel: &Kernel,
     index: &str,
-    product: Option<&str>,
+    accumulator: Option<&str>,
 ) -> Result<(), Unsupported> {
     let coordinates = shader.coordinates(index, &kernel.shape);
     Scope {
-        product,
+        accumulator,
         ..Scope::new(kernel, &coordinates)
     }
     .write_all(shader, kernel.code.registers())

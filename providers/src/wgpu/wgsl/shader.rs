@@ -42,6 +42,14 @@ pub enum Place {
     Faults,
 }
 
+/// Where each [`Slot`] of a region is.
+#[derive(Clone, Debug)]
+pub(super) struct Slots {
+    pub inputs: Vec<Place>,
+    pub outputs: Vec<Place>,
+    pub accumulator: Place,
+}
+
 /// How a shader sees a buffer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Layout {
@@ -69,8 +77,7 @@ pub(super) struct Shader {
     text: String,
     bindings: Vec<(Place, Layout)>,
     parameters: Vec<u32>,
-    /// Where [`Slot::Product`] is.
-    product: Place,
+    slots: Slots,
     names: usize,
     groups: usize,
     is_too_large: bool,
@@ -81,12 +88,12 @@ pub(super) struct Shader {
 }
 
 impl Shader {
-    pub fn new(product: Place) -> Self {
+    pub fn new(slots: Slots) -> Self {
         Self {
             text: String::new(),
             bindings: Vec::new(),
             parameters: Vec::new(),
-            product,
+            slots,
             names: 0,
             groups: 0,
             is_too_large: false,
@@ -174,9 +181,9 @@ impl Shader {
 
     pub fn place(&self, slot: Slot) -> Place {
         match slot {
-            Slot::Input(position) => Place::Input(position),
-            Slot::Output(position) => Place::Output(position),
-            Slot::Product => self.product,
+            Slot::Input(position) => self.slots.inputs[position as usize],
+            Slot::Output(position) => self.slots.outputs[position as usize],
+            Slot::Accumulator => self.slots.accumulator,
         }
     }
 

@@ -1,4 +1,4 @@
-//! The tiled product, for matrices and convolutions.
+//! The tiled matmul, for matrices and convolutions.
 //!
 //! A workgroup of 16 × 16 threads owns a tile of the result. It brings the factors through workgroup memory in
 //! vectors of four, 16 terms at a time, fetching the next terms while it multiplies. Each thread keeps its share of
@@ -70,10 +70,10 @@ impl Tile {
 }
 
 impl Recipe {
-    /// Hands each element of the product to `epilogue`, which has no rows.
+    /// Hands each element of the matmul to `epilogue`, which has no rows.
     pub(super) fn tiles(&mut self, factors: &Factors<'_>, epilogue: &Kernel) -> Result<(), Unsupported> {
         if !matches!(factors.dtype, DType::F32 | DType::I32 | DType::U32) {
-            return Err(Unsupported("only 32-bit products are tiled".into()));
+            return Err(Unsupported("only 32-bit matmuls are tiled".into()));
         }
         let (sizes, dtype, mut shader) = (factors.sizes, factors.dtype, self.shader());
         let tile = Tile::for_sizes(sizes);
@@ -334,9 +334,9 @@ fn deliver(
         shader,
         "if (row < {m}) & (column < {n}) {{ let element = (batch * {m} + row) * {n} + column;"
     );
-    shader.line("let product = rights[slot / 4u][slot % 4u];");
+    shader.line("let total = rights[slot / 4u][slot % 4u];");
     shader.counts_to(epilogue.elements());
-    write_element(shader, epilogue, "element", Some("product"))?;
+    write_element(shader, epilogue, "element", Some("total"))?;
     shader.line("} } workgroupBarrier(); }");
     Ok(())
 }

@@ -7,12 +7,12 @@ use super::library;
 use super::shader::{Layout, Place, Shader};
 use crate::contract::Unsupported;
 
-use DType::{Bool, F16, F32, F64, I8, I16, I32, I64, U8, U16, U32, U64};
+use DType::{BF16, Bool, F16, F32, F64, I8, I16, I32, I64, U8, U16, U32, U64};
 
 /// The type whose library functions serve an element type.
 fn class(dtype: DType) -> DType {
     match dtype {
-        Bool | U8 | U16 | F16 => U32,
+        Bool | U8 | U16 | F16 | BF16 => U32,
         I8 | I16 => I32,
         other => other,
     }
@@ -31,7 +31,7 @@ fn narrowed(dtype: DType, value: &str) -> String {
     match dtype {
         Bool => format!("({value} & 1u)"),
         U8 => format!("({value} & 0xffu)"),
-        U16 | F16 => format!("({value} & 0xffffu)"),
+        U16 | F16 | BF16 => format!("({value} & 0xffffu)"),
         I8 | I16 => format!("(({value} << {0}u) >> {0}u)", 32 - 8 * dtype.size()),
         _ => value.into(),
     }
@@ -59,6 +59,8 @@ pub(super) fn cast(value: &str, from: DType, to: DType) -> String {
     match (from, to) {
         _ if from == to => value.into(),
         (F16, _) => cast(&format!("f16_to_f32({value})"), F32, to),
+        (BF16, _) => cast(&format!("bitcast<f32>({value} << 16u)"), F32, to),
+        (_, BF16) => format!("f32_to_bf16({})", cast(value, from, F32)),
         (_, F16) => format!("f32_to_f16({})", cast(value, from, F32)),
         (F32 | F64, Bool) => format!("u32(!is_zero_{from}({value}))"),
         (I64 | U64, Bool) => format!("u32(any({value} != vec2(0u)))"),

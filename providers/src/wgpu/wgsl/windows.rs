@@ -5,12 +5,12 @@ use placewise_program::region::{Access, Conv, Kernel, MatMulSizes, Slot};
 use placewise_program::tensor::{DType, View};
 
 use super::kernel::write_element;
-use super::products::dense;
+use super::matmul::dense;
 use super::shader::{Shader, emit};
 use super::tiles::Factors;
 use super::{Method, Recipe};
 use crate::contract::Unsupported;
-use crate::gpu::{as_matmul, store_product};
+use crate::gpu::{as_matmul, store_accumulator};
 
 /// Terms are folded in blocks of this many, which keeps long float sums accurate.
 pub(super) const BLOCK: usize = 64;
@@ -97,11 +97,11 @@ fn grouped(input: &Access, groups: usize) -> Access {
         strides,
         offset,
     } = &input.view;
-    let depth = shape[1] / groups;
+    let group_channels = shape[1] / groups;
     let leading = [
         (shape[0], strides[0]),
-        (groups, strides[1] * depth as isize),
-        (depth, strides[1]),
+        (groups, strides[1] * group_channels as isize),
+        (group_channels, strides[1]),
     ];
     Access {
         view: View::from_axes(*offset, leading.into_iter().chain(input.view.axes().skip(2))),
@@ -111,8 +111,8 @@ fn grouped(input: &Access, groups: usize) -> Access {
 
 impl Recipe {
     pub(super) fn convolution(&mut self, conv: &Conv, epilogue: Option<&Kernel>) -> Result<(), Unsupported> {
-        if let Some(product) = as_matmul(conv) {
-            return self.matmul(&product, epilogue);
+        if let Some(matmul) = as_matmul(conv) {
+            return self.matmul(&matmul, epilogue);
         }
         let Conv {
             weights,
@@ -127,7 +127,7 @@ impl Recipe {
             weights.view.len() / filters,
             window.output.iter().product(),
         );
-        let plain = store_product(&dense(Slot::Output(0), dtype, &[images * filters * n]));
+        let plain = store_accumulator(&dense(Slot::Output(0), dtype, &[images * filters * n]));
         let epilogue = epilogue.unwrap_or(&plain);
         if self.method == Method::Tiled {
             let matrix = weights.view.reshaped(&[*groups, m, k]);

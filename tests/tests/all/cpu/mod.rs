@@ -1,6 +1,6 @@
 //! What is particular to the CPU provider, on every instruction set that this processor has.
 
-mod maths;
+mod math;
 mod shapes;
 
 use std::sync::Arc;

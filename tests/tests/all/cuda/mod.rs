@@ -29,6 +29,7 @@ fn every_region_is_offered_and_priced_with_no_driver() {
     for case in (0..200)
         .map(random_case)
         .chain(patterns::model_parts())
+        .chain(patterns::typed_parts())
         .chain(patterns::edges())
     {
         for offer in offers(&provider, &case) {
@@ -81,9 +82,14 @@ fn tf32_is_used_only_when_asked_for_and_is_named() {
 #[ignore = "needs NVRTC"]
 fn generated_kernels_compile() {
     let provider = CudaProvider::default();
-    let fixed = [patterns::model_parts(), patterns::edges(), cases::orderings()]
-        .into_iter()
-        .flatten();
+    let fixed = [
+        patterns::model_parts(),
+        patterns::typed_parts(),
+        patterns::edges(),
+        cases::orderings(),
+    ]
+    .into_iter()
+    .flatten();
     let others = [
         cases::product(DType::F64, [9; 3], [true; 2]),
         cases::convolutions().remove(2),

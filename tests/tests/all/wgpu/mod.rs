@@ -37,6 +37,7 @@ fn agrees_on_random_programs() {
 #[test]
 fn agrees_on_the_parts_of_models() {
     check(patterns::model_parts());
+    check(patterns::typed_parts());
 }
 
 #[test]

@@ -1,11 +1,11 @@
-//! Float arithmetic and maths functions over a tile.
+//! Float arithmetic and math functions over a tile.
 
 use std::marker::PhantomData;
 
 use placewise_program::graph::{BinaryOp, MapOp, UnaryOp};
 
 use crate::cpu::fused::step::{Frame, Run, Step};
-use crate::cpu::maths;
+use crate::cpu::math;
 use crate::cpu::simd::{Float, Isa, Processor, Quad, Real, Routine, Vector, prefetch};
 
 pub(super) trait Function {
@@ -35,22 +35,22 @@ macro_rules! functions {
 
 functions! { true:
     Add |a, b| a + b; Sub |a, b| a - b; Mul |a, b| a * b; Div |a, b| a / b;
-    Min |a, b| maths::min(a, b); Max |a, b| maths::max(a, b);
-    Rem |a, b| maths::remainder(a, b); Pow |a, b| maths::pow(a, b);
+    Min |a, b| math::min(a, b); Max |a, b| math::max(a, b);
+    Rem |a, b| math::remainder(a, b); Pow |a, b| math::pow(a, b);
     MulAdd |a, b, c| a * b + c; MulSub |a, b, c| a * b - c; SubProduct |a, b, c| c - a * b;
     AddMul |a, b, c| (a + b) * c; SubMul |a, b, c| (a - b) * c; MulMul |a, b, c| a * b * c;
     AddAdd |a, b, c| a + b + c; DivMul |a, b, c| a / b * c;
     Neg |x| x.negated(); Abs |x| x.abs(); Sqrt |x| x.sqrt(); Round |x| x.round();
-    Exp |x| maths::exp(x); Log |x| maths::log(x); Erf |x| maths::erf(x); Sigmoid |x| maths::sigmoid(x);
-    Sin |x| maths::sin(x); Cos |x| maths::cos(x); Tanh |x| maths::tanh(x);
+    Exp |x| math::exp(x); Log |x| math::log(x); Erf |x| math::erf(x); Sigmoid |x| math::sigmoid(x);
+    Sin |x| math::sin(x); Cos |x| math::cos(x); Tanh |x| math::tanh(x);
 }
 
 functions! { false:
-    Sign |x| maths::sign(x); Floor |x| x.floor(); Ceil |x| x.ceil();
-    Expm1 |x| maths::expm1(x); Log1p |x| maths::log1p(x); Tan |x| maths::tan(x);
-    Asin |x| maths::asin(x); Acos |x| maths::acos(x); Atan |x| maths::atan(x);
-    Sinh |x| maths::sinh(x); Cosh |x| maths::cosh(x);
-    Asinh |x| maths::asinh(x); Acosh |x| maths::acosh(x); Atanh |x| maths::atanh(x);
+    Sign |x| math::sign(x); Floor |x| x.floor(); Ceil |x| x.ceil();
+    Expm1 |x| math::expm1(x); Log1p |x| math::log1p(x); Tan |x| math::tan(x);
+    Asin |x| math::asin(x); Acos |x| math::acos(x); Atan |x| math::atan(x);
+    Sinh |x| math::sinh(x); Cosh |x| math::cosh(x);
+    Asinh |x| math::asinh(x); Acosh |x| math::acosh(x); Atanh |x| math::atanh(x);
 }
 
 /// The function's loop for those scalar arguments, if they are among the ones listed.

@@ -1,7 +1,7 @@
 //! Casts, comparisons, selection and integer arithmetic, as plain loops that the compiler vectorises.
 
-use half::f16;
 use half::slice::HalfFloatSliceExt;
+use half::{bf16, f16};
 use placewise_program::graph::{BinaryOp, MapOp, UnaryOp};
 use placewise_program::tensor::DType;
 
@@ -138,7 +138,7 @@ fn integer(processor: Processor, op: BinaryOp, dtype: DType) -> Option<Run> {
 }
 
 fn cast(processor: Processor, from: DType, to: DType) -> Option<Run> {
-    use DType::{Bool, F16, F32, F64, I8, I32, I64, U8};
+    use DType::{BF16, Bool, F16, F32, F64, I8, I32, I64, U8};
     macro_rules! cast {
         ($from:ty as $to:ty) => {
             sweep!(processor, 0, |a: $from| -> $to { a as $to })
@@ -169,6 +169,8 @@ fn cast(processor: Processor, from: DType, to: DType) -> Option<Run> {
         (F64, F32) => cast!(f64 as f32),
         (F32, F16) => Some(narrow),
         (F16, F32) => Some(widen),
+        (F32, BF16) => sweep!(processor, 0, |a: f32| -> bf16 { bf16::from_f32(a) }),
+        (BF16, F32) => sweep!(processor, 0, |a: u16| -> u32 { u32::from(a) << 16 }),
         (F32, U8) => saturate!(u8, 255.0),
         (F32, I8) => saturate!(i8, 127.0),
         (F32, I32) => saturate!(i32, 2_147_483_520.0),

@@ -17,6 +17,11 @@ fn f32_to_f16(x: f32) -> u32 {
     return bits | ((bitcast<u32>(x) >> 16u) & 0x8000u);
 }
 
+fn f32_to_bf16(x: f32) -> u32 {
+    let bits = bitcast<u32>(x);
+    return select((bits + 0x7fffu + ((bits >> 16u) & 1u)) >> 16u, 0x7fc0u, is_nan_f32(x));
+}
+
 fn u64_to_f32(x: vec2<u32>) -> f32 {
     if x.y == 0u { return f32(x.x); }
     let zeros = 31u - firstLeadingBit(x.y);

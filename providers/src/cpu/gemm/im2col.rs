@@ -1,4 +1,4 @@
-//! A convolution's input as the right operand of a product, gathered one block at a time.
+//! A convolution's input as the right operand of a matmul, gathered one block at a time.
 //!
 //! Row `channel × taps + tap` and column `position` hold the input element that the tap meets at that position.
 
@@ -23,7 +23,7 @@ struct Axis {
     dilation: isize,
 }
 
-pub(in crate::cpu) struct Patches {
+pub(in crate::cpu) struct Im2col {
     axes: Vec<Axis>,
     channel_stride: isize,
     /// How far each tap is from the window's first, in elements.
@@ -37,7 +37,7 @@ struct Block {
     to: *mut u8,
 }
 
-impl Patches {
+impl Im2col {
     /// `input` is `[n, channels, space..]`.
     pub fn new(input: &View, window: &Window) -> Self {
         let axis = |(index, (input, input_stride)): (usize, (usize, isize))| Axis {
@@ -145,10 +145,10 @@ impl Patches {
 
 struct Gather<T>(PhantomData<T>);
 
-impl<T: Real> Routine<Patches, Block> for Gather<T> {
+impl<T: Real> Routine<Im2col, Block> for Gather<T> {
     #[inline(always)]
-    unsafe fn run<I: Isa>(patches: &Patches, block: &Block) {
-        let (lanes, taps) = (T::In::<I>::LANES, patches.taps.len());
+    unsafe fn run<I: Isa>(im2col: &Im2col, block: &Block) {
+        let (lanes, taps) = (T::In::<I>::LANES, im2col.taps.len());
         let (panel, rows) = (I::TILE_VECTORS * lanes, block.channels.len() * taps);
         let (to, panels) = (block.to.cast::<T>(), block.positions.len().div_ceil(panel));
         for index in 0..panels {
@@ -157,17 +157,17 @@ impl<T: Real> Routine<Patches, Block> for Gather<T> {
             // meets it.
             unsafe {
                 let meets = std::slice::from_raw_parts_mut(to.add(panels * rows * panel), taps * panel);
-                let starts = patches.locate(first..block.positions.end.min(first + panel), panel, meets);
+                let starts = im2col.locate(first..block.positions.end.min(first + panel), panel, meets);
                 for vector in 0..I::TILE_VECTORS.min((block.positions.end - first).div_ceil(lanes)) {
                     let starts = &starts[vector * lanes..][..lanes];
                     let is_contiguous = starts.windows(2).all(|pair| pair[1] == pair[0].wrapping_add(1));
-                    for (tap, &reach) in patches.taps.iter().enumerate() {
+                    for (tap, &reach) in im2col.taps.iter().enumerate() {
                         let meets = &meets[tap * panel + vector * lanes..][..lanes];
                         let column = Column {
                             from: block.input.cast::<T>().wrapping_offset(
-                                reach.wrapping_add(block.channels.start as isize * patches.channel_stride),
+                                reach.wrapping_add(block.channels.start as isize * im2col.channel_stride),
                             ),
-                            from_stride: patches.channel_stride,
+                            from_stride: im2col.channel_stride,
                             to: to.add((index * rows + tap) * panel + vector * lanes),
                             to_stride: taps * panel,
                             channels: block.channels.len(),

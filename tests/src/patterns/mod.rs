@@ -1,17 +1,21 @@
 //! Graphs that chance seldom makes: the patterns that have kernels of their own, and the edges of every type.
 
+mod typed;
+
 use placewise_program::ProgramError;
 use placewise_program::graph::{BinaryOp, IndexedAxis, Operand, ReduceOp, UnaryOp, Window};
 use placewise_program::tensor::{DType, Scalar, Shape, Tensor, View};
 
 use crate::random::{Case, CaseBuilder, tensor};
 
+pub use typed::{grouped_attention, quantized_layer, typed_convolutions, typed_layer, typed_parts};
+
 use BinaryOp::{Add, Div, Max, Mul, Sub};
-use DType::{Bool, F16, F32, F64, I8, I16, I32, I64, U8, U16, U32, U64};
+use DType::{BF16, Bool, F16, F32, F64, I8, I16, I32, I64, U8, U16, U32, U64};
 
 type Built = Result<Operand, ProgramError>;
 
-pub const DTYPES: [DType; 12] = [Bool, U8, U16, U32, U64, I8, I16, I32, I64, F16, F32, F64];
+pub const DTYPES: [DType; 13] = [Bool, U8, U16, U32, U64, I8, I16, I32, I64, F16, BF16, F32, F64];
 
 fn case(
     name: impl Into<String>,
@@ -86,11 +90,11 @@ pub fn layers(rows: usize, width: usize, hidden: usize) -> Case {
             case.weight(F32, &[hidden]),
             case.weight(F32, &[hidden, width]),
         );
-        let product = case.graph.matmul(&x, &up)?;
-        let biased = case.graph.binary(Add, &product, &bias)?;
+        let matmul = case.graph.matmul(&x, &up)?;
+        let biased = case.graph.binary(Add, &matmul, &bias)?;
         let rectified = case.graph.binary(Max, &biased, &zero)?;
-        let product = case.graph.matmul(&rectified, &down)?;
-        let residual = case.graph.binary(Add, &product, &x)?;
+        let matmul = case.graph.matmul(&rectified, &down)?;
+        let residual = case.graph.binary(Add, &matmul, &x)?;
         Ok(vec![normalised(case, &residual)?])
     })
 }
@@ -155,7 +159,7 @@ fn sums(shape: &[usize], axis: usize) -> Case {
     })
 }
 
-fn byte_product(left: DType, right: DType, rows: usize) -> Case {
+fn byte_matmul(left: DType, right: DType, rows: usize) -> Case {
     case(format!("{left} times {right}, {rows} rows"), |case| {
         let (left, right) = (case.input(left, &[rows, 67]), case.weight(right, &[67, 35]));
         Ok(vec![case.graph.matmul(&left, &right)?])
@@ -185,9 +189,9 @@ pub fn model_parts() -> Vec<Case> {
         sums(&[150_001], 0),
         sums(&[700, 45], 0),
         sums(&[5000, 3], 1),
-        byte_product(U8, I8, 19),
-        byte_product(U8, U8, 1),
-        byte_product(I8, I8, 5),
+        byte_matmul(U8, I8, 19),
+        byte_matmul(U8, U8, 1),
+        byte_matmul(I8, I8, 5),
         sorting(F32, 300, 7, true),
         sorting(I64, 41, 41, false),
     ]

@@ -1,4 +1,4 @@
-//! Matrix products and convolutions, with their epilogues.
+//! Matmuls and convolutions, with their epilogues.
 
 pub(super) mod division;
 
@@ -9,7 +9,7 @@ use placewise_program::region::{Body, Conv, Kernel, MatMul, MatMulSizes, Region,
 use placewise_program::tensor::{Tensor, View};
 
 use super::fused::{Epilogue, Fused, Outline};
-use super::gemm::{Blocked, Gemm, Method, Patches, Right};
+use super::gemm::{Blocked, Gemm, Im2col, Method, Right};
 use super::grid::Grid;
 use super::offers::Estimate;
 use super::queue::{CpuQueue, Outcome, Sharing, start_of};
@@ -19,7 +19,7 @@ use super::{HostAllocation, Machine, prior};
 use crate::contract::{Allocation, Buffers, Executable, Fault, Queue, Setup, own_queue};
 use division::Division;
 
-/// A region as a stack of matrix products whose results follow one another.
+/// A region as a stack of matmuls whose results follow one another.
 pub(super) struct Problem<'a> {
     region: &'a Region,
     gemm: Gemm,
@@ -27,7 +27,7 @@ pub(super) struct Problem<'a> {
     left: Stack,
     right: Stack,
     /// A convolution whose right operand is not a plain matrix.
-    patches: Option<&'a Conv>,
+    im2col: Option<&'a Conv>,
     epilogue: Option<&'a Kernel>,
 }
 
@@ -37,15 +37,15 @@ enum Timing {
     Never,
     /// On each block, with this much work in all.
     EachBlock(f64),
-    /// On the whole product, kept in the scratch.
+    /// On the whole matmul, kept in the scratch.
     Afterwards,
 }
 
 impl<'a> Problem<'a> {
     pub fn new(region: &'a Region, machine: Machine) -> Option<Self> {
         match &region.body {
-            Body::MatMul { product, epilogue } => {
-                Some(Self::of_matmul(region, product, epilogue.as_ref(), machine))
+            Body::MatMul { matmul, epilogue } => {
+                Some(Self::of_matmul(region, matmul, epilogue.as_ref(), machine))
             }
             Body::Conv { conv, epilogue } => Self::of_conv(region, conv, epilogue.as_ref(), machine),
             _ => None,
@@ -54,14 +54,14 @@ impl<'a> Problem<'a> {
 
     fn of_matmul(
         region: &'a Region,
-        product: &MatMul,
+        matmul: &MatMul,
         epilogue: Option<&'a Kernel>,
         machine: Machine,
     ) -> Self {
         let (mut sizes, mut left, right) = (
-            product.sizes(),
-            Stack::of_matrices(&product.left),
-            Stack::of_matrices(&product.right),
+            matmul.sizes(),
+            Stack::of_matrices(&matmul.left),
+            Stack::of_matrices(&matmul.right),
         );
         if let Some(all) = right.is_repeated().then(|| left.as_one(sizes.m)).flatten() {
             (left, sizes) = (
@@ -73,19 +73,19 @@ impl<'a> Problem<'a> {
                 },
             );
         }
-        let gemm = Gemm::new(machine.processor, product.left.dtype, product.right.dtype);
+        let gemm = Gemm::new(machine.processor, matmul.left.dtype, matmul.right.dtype);
         Self {
             region,
             gemm,
             sizes,
             left,
             right,
-            patches: None,
+            im2col: None,
             epilogue,
         }
     }
 
-    /// Each group's filters times its patches. The weights must be evenly spaced within a filter.
+    /// Each group's filters times its im2col matrix. The weights must be evenly spaced within a filter.
     fn of_conv(
         region: &'a Region,
         conv: &'a Conv,
@@ -97,6 +97,7 @@ impl<'a> Problem<'a> {
             weights,
             window,
             groups,
+            ..
         } = conv;
         let (images, filters, channels) = (input.view.shape[0], weights.view.shape[0], weights.view.shape[1]);
         let (m, k, n) = (
@@ -142,14 +143,14 @@ impl<'a> Problem<'a> {
             sizes,
             left,
             right,
-            patches: plane.is_none().then_some(conv),
+            im2col: plane.is_none().then_some(conv),
             epilogue,
         })
     }
 
     fn unpacked_method(&self) -> Method {
-        match self.patches {
-            Some(conv) => Method::Patches {
+        match self.im2col {
+            Some(conv) => Method::Im2col {
                 taps: conv.window.size.iter().product(),
             },
             None => self.gemm.method(
@@ -247,7 +248,7 @@ impl<'a> Problem<'a> {
     /// The operands and the result, each once.
     fn traffic_bytes(&self) -> u64 {
         let (left, right) = match &self.region.body {
-            Body::MatMul { product, .. } => (&product.left, &product.right),
+            Body::MatMul { matmul, .. } => (&matmul.left, &matmul.right),
             Body::Conv { conv, .. } => (&conv.weights, &conv.input),
             _ => return 0,
         };
@@ -256,12 +257,12 @@ impl<'a> Problem<'a> {
     }
 
     /// With `weights`, the right operand is packed beforehand.
-    pub fn prepare(self, machine: Machine, weights: Option<&PackedWeights>) -> Result<Product, Fault> {
-        let source = match (weights.zip(self.weight()), self.patches) {
+    pub fn prepare(self, machine: Machine, weights: Option<&PackedWeights>) -> Result<PreparedMatMul, Fault> {
+        let source = match (weights.zip(self.weight()), self.im2col) {
             (Some((weights, (tensor, recipe))), _) => {
                 Source::Packed(weights.get(recipe, tensor, self.gemm, &self.right)?)
             }
-            (None, Some(conv)) => Source::Patches(Patches::new(&conv.input.view, &conv.window)),
+            (None, Some(conv)) => Source::Im2col(Im2col::new(&conv.input.view, &conv.window)),
             (None, None) => Source::Strided,
         };
         let (blocked, division, timing) = self.arrange(machine.threads, matches!(source, Source::Packed(_)));
@@ -287,7 +288,7 @@ impl<'a> Problem<'a> {
         let Self {
             sizes, left, right, ..
         } = self;
-        Ok(Product {
+        Ok(PreparedMatMul {
             sizes,
             left,
             right,
@@ -305,10 +306,10 @@ impl<'a> Problem<'a> {
 enum Source {
     Strided,
     Packed(Arc<HostAllocation>),
-    Patches(Patches),
+    Im2col(Im2col),
 }
 
-pub(super) struct Product {
+pub(super) struct PreparedMatMul {
     sizes: MatMulSizes,
     left: Stack,
     right: Stack,
@@ -322,7 +323,7 @@ pub(super) struct Product {
     afterwards: Option<Fused>,
 }
 
-impl Product {
+impl PreparedMatMul {
     unsafe fn task(&self, buffers: &Buffers<'_>, task: usize, workspace: *mut u8) -> Outcome {
         let ((matrix, rows, columns), size) = (self.division.task(task), self.blocked.gemm.size());
         let first_row = matrix * self.sizes.m + rows.start;
@@ -330,7 +331,7 @@ impl Product {
             Grid::dense(workspace, self.division.columns.longest(), size)
         } else {
             let slot = if self.afterwards.is_some() {
-                Slot::Product
+                Slot::Accumulator
             } else {
                 Slot::Output(0)
             };
@@ -338,8 +339,8 @@ impl Product {
         };
         let right = match &self.source {
             Source::Strided => Right::Strided(self.right.matrix(buffers, matrix)),
-            Source::Packed(panels) => Right::Packed(panels.span().pointer()),
-            Source::Patches(patches) => Right::Patches(patches, self.right.matrix(buffers, matrix).start),
+            Source::Packed(packed_b) => Right::Packed(packed_b.span().pointer()),
+            Source::Im2col(im2col) => Right::Im2col(im2col, self.right.matrix(buffers, matrix).start),
         };
         let (left, workspace) = (
             self.left.matrix(buffers, matrix).from(rows.start, 0),
@@ -364,7 +365,7 @@ impl Product {
 }
 
 // SAFETY: it touches only the buffers that it is given, and writes every byte of its outputs.
-unsafe impl Executable for Product {
+unsafe impl Executable for PreparedMatMul {
     unsafe fn run(&self, queue: &mut dyn Queue, buffers: Buffers<'_>) -> Result<(), Fault> {
         let queue = own_queue::<CpuQueue>(queue)?;
         // SAFETY: the caller's promise.

@@ -1,4 +1,4 @@
-//! Matrix products, convolution and pooling.
+//! Matmuls, convolution and pooling.
 
 use placewise_program::graph::{Operand, ReduceOp, Window};
 use placewise_program::tensor::{DType, Scalar, Shape, broadcast_shapes};

@@ -1,4 +1,4 @@
-//! The errors of the vector maths functions, which `docs/cpu.md` states.
+//! The errors of the vector math functions, which `docs/cpu.md` states.
 
 use placewise_program::graph::BinaryOp::{self, Pow, Rem};
 use placewise_program::graph::UnaryOp::{self, *};

@@ -1,4 +1,4 @@
-//! Dividing a stack of products into tasks, each one block of one result.
+//! Dividing a stack of matmuls into tasks, each one block of one result.
 
 use std::ops::Range;
 
@@ -6,7 +6,7 @@ use placewise_program::region::MatMulSizes;
 
 use crate::cpu::gemm::{Blocked, Method};
 
-/// The most bytes in a block of the result, so that it stays in the second cache beside the panels.
+/// The most bytes in a block of the result, so that it stays in the L2 cache beside the panels.
 const RESULT_BYTES: usize = 160 << 10;
 /// The least work that is worth a task of its own: about two microseconds.
 const TASK_OPERATIONS: f64 = 100_000.0;
@@ -89,7 +89,7 @@ impl Division {
             columns,
         };
         // Each part of the rows packs the right operand again, unless it is packed already.
-        let tallest = if matches!(blocked.method, Method::Pack { .. } | Method::Patches { .. }) {
+        let tallest = if matches!(blocked.method, Method::Pack { .. } | Method::Im2col { .. }) {
             8
         } else {
             1

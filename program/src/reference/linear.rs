@@ -1,10 +1,10 @@
-//! Matrix products, convolution and pooling, as plain loops.
+//! Matmuls, convolution and pooling, as plain loops.
 
 use std::num::Wrapping;
 use std::ops::{AddAssign, Mul};
 
 use super::{Input, accumulate, accumulator};
-use crate::graph::{ReduceOp, Window};
+use crate::graph::{ConvParams, Layout, Quantization, ReduceOp, Window};
 use crate::tensor::{DType, Scalar, Shape};
 
 /// What products are summed in.
@@ -101,60 +101,106 @@ fn multiply_by_bytes(left: Input<'_>, right: Input<'_>, dtype: DType, output: &m
     }
 }
 
-pub(super) fn conv(input: Input<'_>, weights: Input<'_>, window: &Window, groups: usize, output: &mut [u8]) {
-    let correlate = if input.dtype.is_float() {
+pub(super) fn quantized_matmul(inputs: &[Input<'_>], format: Quantization, output: &mut [u8]) {
+    let (k, packed) = (inputs[0].view.shape[1], inputs[1]);
+    let (n, groups) = (packed.view.shape[0], packed.view.shape[1]);
+    let (left, scales) = (f64::read_all(inputs[0]), f64::read_all(inputs[2]));
+    let zero_points = inputs.get(3).map(|&zeros| f64::read_all(zeros));
+    let bits = usize::from(format.bits);
+    let mut weights = vec![0.0; k];
+    for column in 0..n {
+        let bytes = &packed.bytes[packed.view.offset + column * groups * format.group_bytes()..];
+        for (at, weight) in weights.iter_mut().enumerate() {
+            let level = bytes[at * bits / 8] >> (at * bits % 8) & (u8::MAX >> (8 - bits));
+            let group = column * groups + at / format.group_size;
+            let zero = zero_points
+                .as_ref()
+                .map_or(format.default_zero_point().into(), |zeros| zeros[group]);
+            *weight = (f64::from(level) - zero) * scales[group];
+        }
+        for (row, elements) in left.chunks_exact(k).enumerate() {
+            let sum = elements.iter().zip(&weights).map(|(a, b)| a * b).sum();
+            Scalar::from_f64(DType::F32, sum).write(output, row * n + column);
+        }
+    }
+}
+
+pub(super) fn conv(
+    input: Input<'_>,
+    weights: Input<'_>,
+    params: &ConvParams,
+    dtype: DType,
+    output: &mut [u8],
+) {
+    let correlate = if dtype.is_float() {
         correlate::<f64>
     } else {
         correlate::<Wrapping<i64>>
     };
-    correlate(input, weights, window, groups, output);
+    correlate(input, weights, params, dtype, output);
+}
+
+/// Where a dense result of `channels × positions` for each image keeps one element.
+fn result_index(layout: Layout, channels: usize, positions: usize) -> impl Fn(usize, usize, usize) -> usize {
+    move |image, channel, position| match layout {
+        Layout::ChannelsFirst => (image * channels + channel) * positions + position,
+        Layout::ChannelsLast => (image * positions + position) * channels + channel,
+    }
 }
 
 fn correlate<T: Wide>(
     input: Input<'_>,
     weights: Input<'_>,
-    window: &Window,
-    groups: usize,
+    params: &ConvParams,
+    dtype: DType,
     output: &mut [u8],
 ) {
-    let (elements, factors) = (T::read_all(input), T::read_all(weights));
-    let (space, filters, depth) = (
+    let (window, groups) = (&params.window, params.groups);
+    let (mut elements, factors) = (T::read_all(input), T::read_all(weights));
+    if params.input_zero_point != 0 {
+        for element in &mut elements {
+            *element += T::widen(Scalar::of(-i64::from(params.input_zero_point)));
+        }
+    }
+    let (space, filters, group_channels) = (
         &input.view.shape[2..],
         weights.view.shape[0],
         weights.view.shape[1],
     );
     let (plane, taps): (usize, usize) = (space.iter().product(), window.size.iter().product());
     let positions: usize = window.output.iter().product();
+    let index = result_index(params.layout, filters, positions);
     for position in 0..positions {
         let met = meetings(window, space, position);
-        for (image, channels) in elements.chunks_exact(groups * depth * plane).enumerate() {
-            for (filter, factors) in factors.chunks_exact(depth * taps).enumerate() {
-                let group = &channels[filter / (filters / groups) * depth * plane..];
+        for (image, channels) in elements.chunks_exact(groups * group_channels * plane).enumerate() {
+            for (filter, factors) in factors.chunks_exact(group_channels * taps).enumerate() {
+                let group = &channels[filter / (filters / groups) * group_channels * plane..];
                 let mut sum = T::default();
                 for (channel, factors) in group.chunks_exact(plane).zip(factors.chunks_exact(taps)) {
                     met.iter()
                         .for_each(|&(tap, at)| sum += channel[at] * factors[tap]);
                 }
-                sum.narrow(input.dtype)
-                    .write(output, (image * filters + filter) * positions + position);
+                sum.narrow(dtype).write(output, index(image, filter, position));
             }
         }
     }
 }
 
-pub(super) fn pool(op: ReduceOp, input: Input<'_>, window: &Window, output: &mut [u8]) {
+pub(super) fn pool(op: ReduceOp, input: Input<'_>, window: &Window, layout: Layout, output: &mut [u8]) {
     let elements: Vec<_> = input.scalars().collect();
+    let channels = input.view.shape[1];
+    let index = result_index(layout, channels, window.output.iter().product());
     let (space, positions): (_, usize) = (&input.view.shape[2..], window.output.iter().product());
     for position in 0..positions {
         let met = meetings(window, space, position);
-        for (channel, plane) in elements.chunks_exact(space.iter().product()).enumerate() {
+        for (number, plane) in elements.chunks_exact(space.iter().product()).enumerate() {
             let start = accumulator(op, input.dtype);
             let total = met.iter().fold(start, |total, &(_, at)| {
                 accumulate(op.combiner(), total, plane[at])
             });
             total
                 .cast(input.dtype)
-                .write(output, channel * positions + position);
+                .write(output, index(number / channels, number % channels, position));
         }
     }
 }

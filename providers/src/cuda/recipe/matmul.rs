@@ -1,4 +1,4 @@
-//! Matrix products by the generated, tiled kernel, with their epilogue fused.
+//! Matmuls by the generated, tiled kernel, with their epilogue fused.
 
 use placewise_cost_model::Work;
 use placewise_program::region::{Access, Kernel, MatMul, MatMulSizes};
@@ -9,16 +9,16 @@ use super::tiling::Tiling;
 use super::{Buffer, Builder, Launch, Outcome, distinct_bytes, output};
 use crate::cuda::prior::{DOUBLE_TILED, TILED};
 use crate::cuda::source::{Template, Weight};
-use crate::gpu::{coalesce, result_shape, store_product};
+use crate::gpu::{coalesce, result_shape, store_accumulator};
 
-/// Which operand of a product a matrix is.
+/// Which operand of a matmul a matrix is.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Side {
     Left,
     Right,
 }
 
-/// A product as `product.cu` sees it, apart from its operands.
+/// A matmul as `matmul.cu` sees it, apart from its operands.
 pub(super) struct Tiled<'a> {
     pub template: Template,
     pub sizes: MatMulSizes,
@@ -34,52 +34,52 @@ pub(super) struct Tiled<'a> {
 }
 
 impl Builder {
-    pub(super) fn matmul(&mut self, product: &MatMul, epilogue: Option<&Kernel>) -> Outcome {
+    pub(super) fn matmul(&mut self, matmul: &MatMul, epilogue: Option<&Kernel>) -> Outcome {
         match epilogue {
-            None => self.matmul_into(product, &output(product.dtype, &result_shape(product))),
-            Some(epilogue) if self.uses_cublaslt && self.cublaslt_with_epilogue(product, epilogue)? => Ok(()),
+            None => self.matmul_into(matmul, &output(matmul.dtype, &result_shape(matmul))),
+            Some(epilogue) if self.uses_cublaslt && self.cublaslt_with_epilogue(matmul, epilogue)? => Ok(()),
             Some(epilogue) if self.uses_cublaslt || epilogue.row_axes > 0 => {
-                self.matmul_to_scratch(product)?;
+                self.matmul_to_scratch(matmul)?;
                 self.fused(epilogue)
             }
-            Some(epilogue) => self.tiled_matmul(product, epilogue),
+            Some(epilogue) => self.tiled_matmul(matmul, epilogue),
         }
     }
 
-    /// Writes the product to memory, where later kernels find it.
-    pub(super) fn matmul_to_scratch(&mut self, product: &MatMul) -> Outcome<Access> {
-        let result = self.temporary(product.dtype, &result_shape(product));
-        self.matmul_into(product, &result)?;
-        self.product = Some(self.place(&result));
+    /// Writes the matmul to memory, where later kernels find it.
+    pub(super) fn matmul_to_scratch(&mut self, matmul: &MatMul) -> Outcome<Access> {
+        let result = self.temporary(matmul.dtype, &result_shape(matmul));
+        self.matmul_into(matmul, &result)?;
+        self.accumulator = Some(self.place(&result));
         Ok(result)
     }
 
-    pub(super) fn matmul_into(&mut self, product: &MatMul, result: &Access) -> Outcome {
+    pub(super) fn matmul_into(&mut self, matmul: &MatMul, result: &Access) -> Outcome {
         if !self.uses_cublaslt {
-            self.tiled_matmul(product, &store_product(result))
+            self.tiled_matmul(matmul, &store_accumulator(result))
         } else if result.view.is_contiguous() {
-            self.cublaslt(product, result, None, None)
+            self.cublaslt(matmul, result, None, None)
         } else {
-            self.matmul_to_scratch(product)?;
-            self.fused(&store_product(result))
+            self.matmul_to_scratch(matmul)?;
+            self.fused(&store_accumulator(result))
         }
     }
 
-    fn tiled_matmul(&mut self, product: &MatMul, epilogue: &Kernel) -> Outcome {
-        let (left, right, sizes) = (&product.left, &product.right, product.sizes());
+    fn tiled_matmul(&mut self, matmul: &MatMul, epilogue: &Kernel) -> Outcome {
+        let (left, right, sizes) = (&matmul.left, &matmul.right, matmul.sizes());
         let batch = coalesce(&[&left.view, &right.view], left.view.rank() - 2);
         let packs_bytes = left.dtype.size() == 1;
         let tiled = Tiled {
             template: if packs_bytes {
-                Template::ByteProduct
+                Template::ByteMatMul
             } else {
-                Template::Product
+                Template::MatMul
             },
             sizes: MatMulSizes {
                 k: sizes.k.div_ceil(if packs_bytes { 4 } else { 1 }),
                 ..sizes
             },
-            dtype: product.dtype,
+            dtype: matmul.dtype,
             batch: [&batch[0], &batch[1]],
             positions: sizes.n,
             operand_bytes: distinct_bytes(left) + distinct_bytes(right),
@@ -90,8 +90,8 @@ impl Builder {
             launch
                 .define_type("LEFT", left.dtype)
                 .define_type("RIGHT", right.dtype);
-            builder.matrix(launch, "LEFT_ALONG_DEPTH", left, Side::Left);
-            builder.matrix(launch, "RIGHT_ALONG_DEPTH", right, Side::Right);
+            builder.matrix(launch, "LEFT_ALONG_K", left, Side::Left);
+            builder.matrix(launch, "RIGHT_ALONG_K", right, Side::Right);
             if packs_bytes {
                 launch.define("PACKS_BYTES", true).size(sizes.k);
             }
@@ -127,14 +127,12 @@ impl Builder {
         launch
             .define("TILE_ROWS", tile.rows)
             .define("TILE_COLUMNS", tile.columns);
-        launch
-            .define("TILE_DEPTH", tile.depth)
-            .define("TILE_CELL", tile.cell);
+        launch.define("TILE_K", tile.k).define("TILE_CELL", tile.cell);
         launch.size(m).size(n).size(k).divisor(tiling.segments);
         launch
             .divisor(m.div_ceil(tile.rows))
             .divisor(n.div_ceil(tile.columns))
-            .size(tiling.segment_depth);
+            .size(tiling.segment_k);
         launch.pointer(partials).pointer(Buffer::Arrivals);
         launch.axes(tiled.batch.into_iter(), 0..batch_rank, batch_rank.max(2));
         launch.divisor(positions).size(batch * m * positions);
@@ -151,10 +149,10 @@ impl Builder {
         self.launch(launch, Work::new(family, tiling.cycles, bytes as u64))
     }
 
-    /// Pushes a `Matrix`, and defines whether it is read along its depth first.
-    pub(super) fn matrix(&self, launch: &mut Launch, along_depth: &'static str, access: &Access, side: Side) {
+    /// Pushes a `Matrix`, and defines whether it is read along K first.
+    pub(super) fn matrix(&self, launch: &mut Launch, along_k: &'static str, access: &Access, side: Side) {
         let (view, rank) = (&access.view, access.view.rank());
-        let (line, depth) = if side == Side::Left {
+        let (line, k_axis) = if side == Side::Left {
             (rank - 2, rank - 1)
         } else {
             (rank - 1, rank - 2)
@@ -163,8 +161,8 @@ impl Builder {
             stride if stride == 0 || view.shape[axis] == 1 => usize::MAX,
             stride => stride.unsigned_abs(),
         };
-        let first = if spacing(depth) <= spacing(line) {
-            depth
+        let first = if spacing(k_axis) <= spacing(line) {
+            k_axis
         } else {
             line
         };
@@ -173,10 +171,10 @@ impl Builder {
             false => size == 1 || stride % 4 == 0,
         };
         launch
-            .define(along_depth, first == depth)
+            .define(along_k, first == k_axis)
             .spans(view)
             .pointer(self.place(access));
-        launch.stride(view.strides[line]).stride(view.strides[depth]);
+        launch.stride(view.strides[line]).stride(view.strides[k_axis]);
         launch.flag(view.offset % 4 == 0 && view.axes().enumerate().all(keeps_alignment));
     }
 }

@@ -1,11 +1,11 @@
-//! The ways to run a region, and the offer that each one's recipe comes to.
+//! The algorithms to run a region, and the offer that each one's recipe comes to.
 
 use placewise_cost_model::Work;
 use placewise_placement::CandidateKind;
-use placewise_program::region::{Body, Region};
+use placewise_program::region::{Body, Parts, Region};
 
 use super::{Builder, Outcome, Recipe, Step, unsupported};
-use crate::contract::{Assumption, MemorySpace, Offer, Precision, Setup, SetupKey};
+use crate::contract::{Assumption, MemorySpace, Offer, Precision, Setup, SetupKey, Span};
 use crate::cuda::api::Optional;
 use crate::cuda::prior::{COMPILE, library_setup};
 use crate::gpu::as_matmul;
@@ -14,7 +14,7 @@ use crate::gpu::as_matmul;
 const MOST_OPERATIONS: usize = 16;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Way {
+pub enum Algorithm {
     /// Generated kernels, fused as far as they can be. It runs every region but an opaque one.
     Kernel,
     Attention,
@@ -25,14 +25,15 @@ pub enum Way {
     Pipelined,
 }
 
-impl Way {
-    /// Those that are worth trying besides [`Way::Kernel`].
+impl Algorithm {
+    /// Those that are worth trying besides [`Algorithm::Kernel`].
     pub fn others(region: &Region) -> impl Iterator<Item = Self> {
         let special: &[Self] = match region.body {
             Body::Fused(_) => &[Self::Mapped, Self::Pipelined],
             Body::MatMul { .. } => &[Self::CublasLt],
             Body::Conv { .. } => &[Self::CublasLt, Self::Cudnn],
-            Body::Attention(_) => &[Self::Attention, Self::CublasLt],
+            Body::QuantizedMatMul { .. } => &[Self::CublasLt],
+            Body::Attention(_) | Body::SoftmaxAttention(_) => &[Self::Attention, Self::CublasLt],
             Body::Concat(_) | Body::Single { .. } => &[],
         };
         let operations = (2..=MOST_OPERATIONS)
@@ -57,10 +58,19 @@ impl Way {
 
     pub fn recipe(self, region: &Region, tf32: bool) -> Outcome<Recipe> {
         let mut builder = Builder::new(region, tf32);
+        match Parts::of(region, Span::ALIGNMENT) {
+            Some(parts) => builder.parts(&parts, self),
+            None => self.add_steps(&mut builder, region),
+        }?;
+        Ok(builder.recipe)
+    }
+
+    /// For a region of plain primitives.
+    pub(super) fn add_steps(self, builder: &mut Builder, region: &Region) -> Outcome {
         builder.uses_cublaslt = self == Self::CublasLt;
         match (self, &region.body) {
             (Self::CublasLt, Body::Conv { conv, .. }) if as_matmul(conv).is_none() => {
-                unsupported("the convolution is not a plain product")
+                unsupported("the convolution is not a plain matmul")
             }
             (Self::Kernel | Self::CublasLt, _) => builder.body(region),
             (Self::Operations, _) => builder.operations(region),
@@ -70,8 +80,7 @@ impl Way {
                 builder.streaming(region, kernel, self == Self::Pipelined)
             }
             _ => unsupported("the region is of another kind"),
-        }?;
-        Ok(builder.recipe)
+        }
     }
 
     pub fn offer(self, region: &Region, tf32: bool) -> Outcome<Offer> {

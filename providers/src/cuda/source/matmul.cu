@@ -1,9 +1,9 @@
-// A batched matrix product with its epilogue. A convolution is one too: its groups are the batch, its filters the
+// A batched matmul with its epilogue. A convolution is one too: its groups are the batch, its filters the
 // rows, and the positions of all its images the columns.
 struct Arguments {
     i64 m, n, k;
     Divisor segments, row_tiles, column_tiles;
-    i64 segment_depth;
+    i64 segment_k;
     T* partials;
     u32* arrivals;
     Axes<BATCH_RANK, 2> batch;
@@ -24,14 +24,14 @@ struct Arguments {
     Space space;
 };
 
-typedef Tile<T, TILE_ROWS, TILE_COLUMNS, TILE_DEPTH, TILE_CELL> Sums;
+typedef Tile<T, TILE_ROWS, TILE_COLUMNS, TILE_K, TILE_CELL> Sums;
 typedef Sums::Four Four;
 constexpr int TILE_LEN = TILE_ROWS * TILE_COLUMNS;
 
 #ifdef SPACE_RANK
 // Reads the input's windows as columns. Each thread keeps one column.
 struct WindowReader {
-    static constexpr int SPREAD = THREADS / TILE_COLUMNS, TURNS = TILE_DEPTH / SPREAD;
+    static constexpr int SPREAD = THREADS / TILE_COLUMNS, TURNS = TILE_K / SPREAD;
     const Arguments& a;
     Index base, start[SPACE_RANK];
     T held[TURNS];
@@ -67,9 +67,9 @@ INLINE void finish(const Arguments& a, Index batch, Index row, Index column, Fou
         Index element = image * (Index)a.image_len + (batch * (Index)a.m + row) * (Index)a.positions.size + position;
         EpilogueWalk<T> walk{element / WIDTH, element / WIDTH + 1};
 #if WIDTH == 4
-        walk.product = sums;
+        walk.matmul = sums;
 #else
-        walk.product.element[0] = j < 2 ? (j ? sums.element[1] : sums.element[0]) : j == 2 ? sums.element[2] : sums.element[3];
+        walk.matmul.element[0] = j < 2 ? (j ? sums.element[1] : sums.element[0]) : j == 2 ? sums.element[2] : sums.element[3];
 #endif
         generated(a.space, walk);
     }
@@ -87,25 +87,25 @@ INLINE bool arrives_last(u32* arrivals, u32 segments) {
 KERNEL(2) {
     Index tile = blockIdx.x, segment = a.segments.split(tile), segments = a.segments.size, batch = tile;
     Index first_row = a.row_tiles.split(batch) * TILE_ROWS, first_column = a.column_tiles.split(batch) * TILE_COLUMNS;
-    Index start[2] = {}, first = segment * (Index)a.segment_depth;
+    Index start[2] = {}, first = segment * (Index)a.segment_k;
     a.batch.locate(batch, start);
     Index rows = (Index)a.m - first_row, left_start = start[0] + first_row * (Index)a.left.line_stride;
 #ifdef SPACE_RANK
-    MatrixReader<T, TILE_ROWS, TILE_DEPTH, LEFT_ALONG_DEPTH> left{a.left, left_start, rows};
+    MatrixReader<T, TILE_ROWS, TILE_K, LEFT_ALONG_K> left{a.left, left_start, rows};
     WindowReader right(a, start[1], first_column);
 #else
     Index columns = (Index)a.n - first_column, right_start = start[1] + first_column * (Index)a.right.line_stride;
 #ifdef PACKS_BYTES
-    ByteReader<LEFT, TILE_ROWS, TILE_DEPTH, LEFT_ALONG_DEPTH> left{a.left, left_start, rows, (Index)a.depths};
-    ByteReader<RIGHT, TILE_COLUMNS, TILE_DEPTH, RIGHT_ALONG_DEPTH> right{a.right, right_start, columns, (Index)a.depths};
+    ByteReader<LEFT, TILE_ROWS, TILE_K, LEFT_ALONG_K> left{a.left, left_start, rows, (Index)a.depths};
+    ByteReader<RIGHT, TILE_COLUMNS, TILE_K, RIGHT_ALONG_K> right{a.right, right_start, columns, (Index)a.depths};
 #else
-    MatrixReader<T, TILE_ROWS, TILE_DEPTH, LEFT_ALONG_DEPTH> left{a.left, left_start, rows};
-    MatrixReader<T, TILE_COLUMNS, TILE_DEPTH, RIGHT_ALONG_DEPTH> right{a.right, right_start, columns};
+    MatrixReader<T, TILE_ROWS, TILE_K, LEFT_ALONG_K> left{a.left, left_start, rows};
+    MatrixReader<T, TILE_COLUMNS, TILE_K, RIGHT_ALONG_K> right{a.right, right_start, columns};
 #endif
 #endif
     await_earlier_kernels();
     Sums sums;
-    sums.multiply(left, right, first, min(first + (Index)a.segment_depth, (Index)a.k));
+    sums.multiply(left, right, first, min(first + (Index)a.segment_k, (Index)a.k));
     T* partials = a.partials + (i64)tile * segments * TILE_LEN;
     sums.drain([&](int row, int column, Four four) {
         if (segments == 1) finish(a, batch, first_row + row, first_column + column, four);

@@ -1,4 +1,4 @@
-//! Maths functions on vectors. `docs/cpu.md` states their errors, and the tests hold them to it.
+//! Math functions on vectors. `docs/cpu.md` states their errors, and the tests hold them to it.
 //!
 //! Each has a short path for ordinary arguments, and a longer one that is taken only when some lane needs it. A
 //! lane's result never depends on its neighbours.

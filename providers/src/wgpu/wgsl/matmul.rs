@@ -1,4 +1,4 @@
-//! Matrix products and attention, and what follows any product.
+//! Matmuls and attention, and what follows any matmul.
 
 use std::sync::Arc;
 
@@ -11,7 +11,7 @@ use placewise_program::tensor::{DType, View};
 use super::tiles::Factors;
 use super::{Method, Recipe};
 use crate::contract::Unsupported;
-use crate::gpu::{result_shape, store_product};
+use crate::gpu::{result_shape, store_accumulator};
 
 pub(super) fn dense(slot: Slot, dtype: DType, shape: &[usize]) -> Access {
     Access {
@@ -21,9 +21,9 @@ pub(super) fn dense(slot: Slot, dtype: DType, shape: &[usize]) -> Access {
     }
 }
 
-/// The product as a reduction over `[batch.., m, n, k]`. It takes any type, and spreads thin products widely.
-fn dot_products(product: &MatMul, target: &Access) -> Kernel {
-    let (sizes, batch, dtype) = (product.sizes(), product.left.view.rank() - 2, product.dtype);
+/// The matmul as a reduction over `[batch.., m, n, k]`. It takes any type, and spreads thin matmuls widely.
+fn dot_products(matmul: &MatMul, target: &Access) -> Kernel {
+    let (sizes, batch, dtype) = (matmul.sizes(), matmul.left.view.rank() - 2, matmul.dtype);
     let spread = |access: &Access, strides: &dyn Fn(isize, isize) -> [isize; 3]| {
         let strides = strides(access.view.strides[batch], access.view.strides[batch + 1]);
         let axes = access
@@ -37,13 +37,13 @@ fn dot_products(product: &MatMul, target: &Access) -> Kernel {
         }
     };
     let accesses = vec![
-        spread(&product.left, &|m, k| [m, 0, k]),
-        spread(&product.right, &|k, n| [0, n, k]),
+        spread(&matmul.left, &|m, k| [m, 0, k]),
+        spread(&matmul.right, &|k, n| [0, n, k]),
         spread(target, &|m, n| [m, n, 0]),
     ];
     let code: [(Op, &[u16], DType, Level); 7] = [
-        (Op::Load(0), &[], product.left.dtype, Level::Element),
-        (Op::Load(1), &[], product.right.dtype, Level::Element),
+        (Op::Load(0), &[], matmul.left.dtype, Level::Element),
+        (Op::Load(1), &[], matmul.right.dtype, Level::Element),
         (Op::Map(MapOp::Cast), &[0], dtype, Level::Element),
         (Op::Map(MapOp::Cast), &[1], dtype, Level::Element),
         (
@@ -73,28 +73,28 @@ fn dot_products(product: &MatMul, target: &Access) -> Kernel {
     }
 }
 
-fn factors(product: &MatMul) -> Factors<'_> {
-    let MatMul { left, right, dtype } = product;
+fn factors(matmul: &MatMul) -> Factors<'_> {
+    let MatMul { left, right, dtype } = matmul;
     Factors {
         left,
         right,
         window: None,
-        sizes: product.sizes(),
+        sizes: matmul.sizes(),
         dtype: *dtype,
     }
 }
 
 impl Recipe {
-    pub(super) fn matmul(&mut self, product: &MatMul, epilogue: Option<&Kernel>) -> Result<(), Unsupported> {
-        let shape = result_shape(product);
+    pub(super) fn matmul(&mut self, matmul: &MatMul, epilogue: Option<&Kernel>) -> Result<(), Unsupported> {
+        let shape = result_shape(matmul);
         match epilogue {
-            None => self.multiply(product, &dense(Slot::Output(0), product.dtype, &shape)),
+            None => self.multiply(matmul, &dense(Slot::Output(0), matmul.dtype, &shape)),
             Some(epilogue) if epilogue.row_axes == 0 && self.method == Method::Tiled => {
-                self.tiles(&factors(product), epilogue)
+                self.tiles(&factors(matmul), epilogue)
             }
             Some(epilogue) => {
-                self.product = self.scratch(epilogue.elements() * product.dtype.size());
-                self.multiply(product, &dense(Slot::Product, product.dtype, &shape))?;
+                self.slots.accumulator = self.scratch(epilogue.elements() * matmul.dtype.size());
+                self.multiply(matmul, &dense(Slot::Accumulator, matmul.dtype, &shape))?;
                 self.kernel(epilogue)
             }
         }
@@ -103,7 +103,7 @@ impl Recipe {
     /// The scores go to the scratch, where they become the weights.
     pub(super) fn attention(&mut self, attention: &Attention) -> Result<(), Unsupported> {
         self.matmul(&attention.scores, Some(&attention.weights))?;
-        let weights = dense(Slot::Product, DType::F32, &result_shape(&attention.scores));
+        let weights = dense(Slot::Accumulator, DType::F32, &result_shape(&attention.scores));
         let mixing = MatMul {
             left: weights,
             right: attention.values.clone(),
@@ -112,10 +112,10 @@ impl Recipe {
         self.multiply(&mixing, &attention.result)
     }
 
-    fn multiply(&mut self, product: &MatMul, target: &Access) -> Result<(), Unsupported> {
+    fn multiply(&mut self, matmul: &MatMul, target: &Access) -> Result<(), Unsupported> {
         match self.method {
-            Method::Tiled => self.tiles(&factors(product), &store_product(target)),
-            Method::Direct => self.kernel(&dot_products(product, target)),
+            Method::Tiled => self.tiles(&factors(matmul), &store_accumulator(target)),
+            Method::Direct => self.kernel(&dot_products(matmul, target)),
         }
     }
 }
