@@ -5,5 +5,6 @@ mod errors;
 mod explain;
 mod json_forms;
 mod profiles;
+mod released;
 mod running;
 mod support;
