@@ -7,4 +7,5 @@ mod json_forms;
 mod profiles;
 mod released;
 mod running;
+mod saved_plans;
 mod support;
