@@ -57,6 +57,19 @@ pub(super) struct Transfer {
     pub width: usize,
 }
 
+impl Transfer {
+    /// The same copy, with lines and columns exchanged.
+    #[inline(always)]
+    pub fn transposed(self) -> Self {
+        Self {
+            to: self.to.transposed(),
+            from: self.from.transposed(),
+            lines: self.width,
+            width: self.lines,
+        }
+    }
+}
+
 /// Calls a macro with the unsigned integer that has this many bytes.
 macro_rules! by_size {
     ($size:expr, $with:ident) => {
@@ -84,15 +97,13 @@ struct Copier<T>(PhantomData<T>);
 
 impl<T: Copy> Routine<Transfer> for Copier<T> {
     #[inline(always)]
-    unsafe fn run<I: Isa>(
-        &Transfer {
+    unsafe fn run<I: Isa>(&transfer: &Transfer, _: &()) {
+        let Transfer {
             to,
             from,
             lines,
             width,
-        }: &Transfer,
-        _: &(),
-    ) {
+        } = transfer;
         let size = size_of::<T>() as isize;
         // SAFETY: the caller promises both blocks, and every path stays within `lines` and `width`.
         unsafe {
@@ -108,26 +119,11 @@ impl<T: Copy> Routine<Transfer> for Copier<T> {
                     }
                 }
             } else if size == 4 && to.column == 4 && from.line == 4 {
-                transpose::<I>(Transfer {
-                    to,
-                    from,
-                    lines,
-                    width,
-                });
+                transpose::<I>(transfer);
             } else if size == 4 && to.line == 4 && from.column == 4 {
-                transpose::<I>(Transfer {
-                    to: to.transposed(),
-                    from: from.transposed(),
-                    lines: width,
-                    width: lines,
-                });
+                transpose::<I>(transfer.transposed());
             } else {
-                copy_each::<T>(Transfer {
-                    to,
-                    from,
-                    lines,
-                    width,
-                });
+                copy_each::<T>(transfer);
             }
         }
     }
@@ -151,14 +147,19 @@ pub(super) unsafe fn copy_line<T>(to: *mut T, from: *const T, count: usize) {
 }
 
 #[inline(always)]
-unsafe fn copy_each<T: Copy>(
-    Transfer {
+unsafe fn copy_each<T: Copy>(transfer: Transfer) {
+    // A very short inner loop would spend more on starting than on copying.
+    let is_narrow = transfer.width < transfer.lines.min(8);
+    let Transfer {
         to,
         from,
         lines,
         width,
-    }: Transfer,
-) {
+    } = if is_narrow {
+        transfer.transposed()
+    } else {
+        transfer
+    };
     for line in 0..lines {
         for column in 0..width {
             // SAFETY: the caller promises both blocks.

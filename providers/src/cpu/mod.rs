@@ -1,6 +1,9 @@
 //! The host's processor as a provider. `docs/cpu.md` describes how it runs each kind of region.
 
 mod attention;
+mod blockwise;
+mod conv;
+mod convert;
 mod device;
 mod expanded;
 mod fused;

@@ -4,14 +4,18 @@ use placewise_cost_model::Work;
 use placewise_placement::CandidateKind::{
     self, CpuLibrary, GenericNativeCpu, SpecializedNativeCpu, VectorizedNativeCpu,
 };
+use placewise_program::graph::{Layout, Primitive};
 use placewise_program::region::{Body, Parts, Region};
 use smallvec::SmallVec;
 
-use super::attention::Heads;
+use super::attention::{FlashAttention, Heads};
+use super::blockwise::{Arrangement, BlockKernel};
+use super::conv::{Depthwise, DirectConv, Winograd};
 use super::fused::{Fused, OnlyTile, Outline, Several};
-use super::matmul::Problem;
+use super::matmul::StackedMatMul;
 use super::rows::Rows;
 use super::scatter::Scatter;
+use super::simd::Processor;
 use super::weights::PackedWeights;
 use super::window::Windows;
 use super::{InstructionSet, Machine, expanded, prior};
@@ -19,25 +23,57 @@ use crate::contract::{Assumption, Executable, Fault, MemorySpace, Offer, Setup, 
 
 pub(super) const START_THREADS: SetupKey = SetupKey(1);
 
-/// One algorithm to run a region, with its offer on the calling thread and its offer across the pool.
+/// What an offer is called. Saved sessions and profiles hold these names.
+#[derive(Clone, Copy)]
+struct Identity {
+    name: &'static str,
+    kind: CandidateKind,
+}
+
+/// One algorithm, with its offer on the calling thread and its offer across the pool.
+#[derive(Clone, Copy)]
 struct Algorithm {
-    alone: (&'static str, CandidateKind),
-    shared: (&'static str, CandidateKind),
+    alone: Identity,
+    shared: Identity,
+}
+
+impl Algorithm {
+    const fn library(alone: &'static str, shared: &'static str) -> Self {
+        Self {
+            alone: Identity {
+                name: alone,
+                kind: CpuLibrary,
+            },
+            shared: Identity {
+                name: shared,
+                kind: CpuLibrary,
+            },
+        }
+    }
+
+    fn has(&self, name: &str) -> bool {
+        self.alone.name == name || self.shared.name == name
+    }
 }
 
 const SIMD: Algorithm = Algorithm {
-    alone: ("simd", GenericNativeCpu),
-    shared: ("simd-threads", VectorizedNativeCpu),
+    alone: Identity {
+        name: "simd",
+        kind: GenericNativeCpu,
+    },
+    shared: Identity {
+        name: "simd-threads",
+        kind: VectorizedNativeCpu,
+    },
 };
-const GEMM: Algorithm = Algorithm {
-    alone: ("gemm", CpuLibrary),
-    shared: ("gemm-threads", CpuLibrary),
+const GEMM: Algorithm = Algorithm::library("gemm", "gemm-threads");
+const PACKED: Algorithm = Algorithm::library("gemm-packed", "gemm-packed-threads");
+const WINOGRAD: Algorithm = Algorithm::library("winograd", "winograd-threads");
+const FLASH: Algorithm = Algorithm::library("flash-attention", "flash-attention-threads");
+const ONLY_TILE: Identity = Identity {
+    name: "simd-fixed",
+    kind: SpecializedNativeCpu,
 };
-const PACKED: Algorithm = Algorithm {
-    alone: ("gemm-packed", CpuLibrary),
-    shared: ("gemm-packed-threads", CpuLibrary),
-};
-const ONLY_TILE: &str = "simd-fixed";
 
 /// What one run takes.
 pub(super) struct Estimate {
@@ -74,7 +110,7 @@ struct Offers<'a> {
 }
 
 impl Offers<'_> {
-    fn add(&mut self, (name, kind): (&'static str, CandidateKind), estimate: Estimate, setup: Option<Setup>) {
+    fn add(&mut self, Identity { name, kind }: Identity, estimate: Estimate, setup: Option<Setup>) {
         let mut offer = Offer {
             scratch_bytes: estimate.scratch_bytes,
             ..Offer::new(name, kind, MemorySpace::Host, [])
@@ -127,44 +163,103 @@ impl Offers<'_> {
     }
 }
 
-pub(super) fn add_tuned(region: &Region, machine: Machine, list: &mut Vec<Offer>) {
-    if let Some(parts) = Parts::of(region, Span::ALIGNMENT) {
-        return expanded::add_offers(&parts, machine, list);
+/// A kernel that works block by block, with the algorithm that it is offered as.
+struct Candidate {
+    algorithm: Algorithm,
+    kernel: Box<dyn BlockKernel>,
+}
+
+/// The kernels for a matmul, a convolution or a channels-last pool.
+fn block_kernels(region: &Region, processor: Processor) -> SmallVec<[Candidate; 2]> {
+    fn candidate(algorithm: Algorithm, kernel: Option<impl BlockKernel + 'static>) -> Option<Candidate> {
+        Some(Candidate {
+            algorithm,
+            kernel: Box::new(kernel?),
+        })
     }
+    let candidates = match &region.body {
+        Body::Conv { conv, .. } if conv.layout == Layout::ChannelsLast => {
+            match Depthwise::of_conv(region, conv, processor) {
+                Some(depthwise) => [candidate(SIMD, Some(depthwise)), None],
+                None => [
+                    candidate(PACKED, DirectConv::new(region, conv, processor)),
+                    candidate(WINOGRAD, Winograd::new(region, conv, processor)),
+                ],
+            }
+        }
+        Body::Single {
+            primitive:
+                Primitive::Pool {
+                    window,
+                    op,
+                    layout: Layout::ChannelsLast,
+                },
+            operands,
+        } => [
+            candidate(SIMD, Depthwise::of_pool(&operands[0], window, *op, processor)),
+            None,
+        ],
+        _ => {
+            let unpacked = StackedMatMul::new(region, processor);
+            let packed = unpacked
+                .as_ref()
+                .and_then(|unpacked| unpacked.with_stored_weight(region));
+            [candidate(GEMM, unpacked), candidate(PACKED, packed)]
+        }
+    };
+    candidates.into_iter().flatten().collect()
+}
+
+pub(super) fn add_tuned(region: &Region, machine: Machine, list: &mut Vec<Offer>) {
     let mut offers = Offers { machine, list };
     if let Body::Fused(_) | Body::Concat(_) = region.body {
-        let kernels = region.body.kernels();
-        let outlines: SmallVec<[_; 2]> = kernels
-            .iter()
-            .map(|kernel| Outline::new(kernel, machine.processor).shared(kernel, machine.threads))
-            .collect();
-        let each = |threads| {
-            outlines
-                .iter()
-                .zip(kernels)
-                .map(move |(outline, kernel)| outline.work(kernel, threads))
-        };
-        offers.add_both(&SIMD, None, &|machine| Some(Estimate::new(each(machine.threads))));
-        if let (Body::Fused(kernel), [outline]) = (&region.body, &outlines[..])
-            && let Some(work) = outline.work_as_only_tile(kernel)
-        {
-            offers.add((ONLY_TILE, SpecializedNativeCpu), Estimate::new([work]), None);
-        }
-    } else if !offers.add_both(&SIMD, None, &|machine| estimate(region, machine))
-        && let Some(problem) = Problem::new(region, machine)
+        return add_fused(region, &mut offers);
+    }
+    if let Body::SoftmaxAttention(attention) = &region.body
+        && offers.add_both(&FLASH, None, &|machine| {
+            Some(FlashAttention::new(attention, machine)?.estimate())
+        })
     {
-        offers.add_both(&GEMM, None, &|machine| {
-            Some(problem.estimate(machine.threads, false))
+        return;
+    }
+    if offers.add_both(&SIMD, None, &|machine| estimate(region, machine)) {
+        return;
+    }
+    let candidates = block_kernels(region, machine.processor);
+    for Candidate { algorithm, kernel } in &candidates {
+        let setup = kernel.packing().map(|packing| packing.setup());
+        offers.add_both(algorithm, setup, &|machine| {
+            Some(Arrangement::new(&**kernel, region, machine).estimate(&**kernel))
         });
-        if let Some(packing) = problem.packing() {
-            offers.add_both(&PACKED, Some(packing), &|machine| {
-                Some(problem.estimate(machine.threads, true))
-            });
-        }
+    }
+    if candidates.is_empty()
+        && let Some(parts) = Parts::of(region, Span::ALIGNMENT)
+    {
+        expanded::add_offers(&parts, machine, list);
     }
 }
 
-/// For the regions that have code of their own.
+fn add_fused(region: &Region, offers: &mut Offers<'_>) {
+    let (kernels, Machine { processor, threads }) = (region.body.kernels(), offers.machine);
+    let outlines: SmallVec<[_; 2]> = kernels
+        .iter()
+        .map(|kernel| Outline::new(kernel, processor).shared(kernel, threads))
+        .collect();
+    offers.add_both(&SIMD, None, &|machine| {
+        let work = outlines
+            .iter()
+            .zip(kernels)
+            .map(|(outline, kernel)| outline.work(kernel, machine.threads));
+        Some(Estimate::new(work))
+    });
+    if let (Body::Fused(kernel), [outline]) = (&region.body, &outlines[..])
+        && let Some(work) = outline.work_as_only_tile(kernel)
+    {
+        offers.add(ONLY_TILE, Estimate::new([work]), None);
+    }
+}
+
+/// For attention, channels-first windows, scans, sorts and scatters, which each divide their own work.
 fn estimate(region: &Region, machine: Machine) -> Option<Estimate> {
     if let Body::Attention(attention) = &region.body {
         return Heads::new(attention, machine).estimate(attention);
@@ -176,32 +271,18 @@ fn estimate(region: &Region, machine: Machine) -> Option<Estimate> {
         .or_else(|| Scatter::new(region, machine).map(|scatter| scatter.estimate()))
 }
 
-pub(super) fn prepare(
-    region: &Region,
-    offer: &Offer,
-    machine: Machine,
-    weights: &PackedWeights,
-) -> Result<Box<dyn Executable>, Fault> {
-    fn boxed(executable: impl Executable + 'static) -> Box<dyn Executable> {
-        Box::new(executable)
-    }
-    if let Some(parts) = Parts::of(region, Span::ALIGNMENT) {
-        return expanded::prepare(parts, offer.name, machine, weights).map(boxed);
-    }
-    let is = |algorithm: &Algorithm| [algorithm.alone.0, algorithm.shared.0].contains(&offer.name);
-    let is_shared = [SIMD, GEMM, PACKED]
-        .iter()
-        .any(|algorithm| algorithm.shared.0 == offer.name);
-    let machine = Machine {
-        threads: if is_shared { machine.threads } else { 1 },
-        ..machine
-    };
-    let prepared = match &region.body {
-        _ if is(&GEMM) || is(&PACKED) => {
-            let prepare = |problem: Problem<'_>| problem.prepare(machine, is(&PACKED).then_some(weights));
-            Problem::new(region, machine).map(prepare).transpose()?.map(boxed)
+fn boxed(executable: impl Executable + 'static) -> Box<dyn Executable> {
+    Box::new(executable)
+}
+
+/// The executable for an offer whose kernel divides its own work.
+fn prepare_whole(region: &Region, name: &str, machine: Machine) -> Option<Box<dyn Executable>> {
+    match &region.body {
+        Body::Fused(kernel) if name == ONLY_TILE.name => OnlyTile::new(kernel, machine.processor).map(boxed),
+        Body::SoftmaxAttention(attention) if FLASH.has(name) => {
+            FlashAttention::new(attention, machine).map(boxed)
         }
-        Body::Fused(kernel) if offer.name == ONLY_TILE => OnlyTile::new(kernel, machine.processor).map(boxed),
+        _ if !SIMD.has(name) => None,
         Body::Fused(kernel) => Some(boxed(Fused::new(kernel, machine))),
         Body::Concat(kernels) => Some(boxed(Several(
             kernels.iter().map(|kernel| Fused::new(kernel, machine)).collect(),
@@ -212,6 +293,39 @@ pub(super) fn prepare(
             .map(boxed))
         .or_else(|| Rows::new(region, machine).map(boxed))
         .or_else(|| Scatter::new(region, machine).map(Scatter::prepare).map(boxed)),
+    }
+}
+
+pub(super) fn prepare(
+    region: &Region,
+    offer: &Offer,
+    whole_machine: Machine,
+    weights: &PackedWeights,
+) -> Result<Box<dyn Executable>, Fault> {
+    let threads = if offer.name.ends_with("-threads") {
+        whole_machine.threads
+    } else {
+        1
     };
-    prepared.ok_or_else(|| Fault::Prepare(format!("`{}` was not offered for this region", offer.name)))
+    let machine = Machine {
+        threads,
+        ..whole_machine
+    };
+    if let Some(executable) = prepare_whole(region, offer.name, machine) {
+        return Ok(executable);
+    }
+    for Candidate { algorithm, kernel } in block_kernels(region, machine.processor) {
+        if algorithm.has(offer.name) {
+            return Arrangement::new(&*kernel, region, machine)
+                .prepare(kernel, region, weights)
+                .map(boxed);
+        }
+    }
+    match Parts::of(region, Span::ALIGNMENT) {
+        Some(parts) => expanded::prepare(parts, offer.name, whole_machine, weights).map(boxed),
+        None => Err(Fault::Prepare(format!(
+            "`{}` was not offered for this region",
+            offer.name
+        ))),
+    }
 }

@@ -5,8 +5,8 @@ use placewise_program::graph::Primitive;
 use placewise_program::region::{Body, Region, Slot};
 use placewise_program::tensor::{DType, Scalar};
 
+use super::blockwise::division::Cut;
 use super::grid::Grid;
-use super::matmul::division::Cut;
 use super::offers::Estimate;
 use super::queue::{CpuQueue, Sharing, start_of};
 use super::stack::Stack;

@@ -1,46 +1,67 @@
-//! Weights packed as GEMM's B operand, shared by every executable that multiplies by them.
+//! Packed weights, shared by every executable that reads them in the same form.
 
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 
-use placewise_program::tensor::{Tensor, TensorId};
+use placewise_cost_model::Work;
+use placewise_program::region::{Region, Slot};
+use placewise_program::tensor::{TensorId, View};
 use rustc_hash::FxHashMap;
 
-use super::HostAllocation;
-use super::gemm::{Arithmetic, Gemm};
-use super::stack::Stack;
-use crate::contract::{Allocation, Fault, SetupKey};
+use super::gemm::{Gemm, StoredMatrix};
+use super::{HostAllocation, prior};
+use crate::contract::{Allocation, Fault, Setup, SetupKey};
 
-/// What a packed matrix was made from.
+/// The layout of a packed weight, with all that its contents depend on but the weight itself.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) struct Recipe {
-    tensor: TensorId,
-    arithmetic: Arithmetic,
-    offset: usize,
-    strides: (isize, isize),
-    k: usize,
-    columns: usize,
+pub(super) enum Form {
+    Matrix(StoredMatrix),
+    /// One matrix for each group of a convolution's filters, whose K is made of runs of `run_len` elements.
+    Filters {
+        matrix: StoredMatrix,
+        run_len: usize,
+    },
+    Winograd(Gemm),
+    Depthwise,
 }
 
-impl Recipe {
-    /// For a stack that repeats one matrix of the tensor.
-    pub fn new(tensor: &Tensor, gemm: Gemm, matrix: &Stack, k: usize, columns: usize) -> Self {
-        let (offset, strides) = (matrix.starts.offset, matrix.strides);
-        Self {
-            tensor: tensor.id(),
-            arithmetic: gemm.arithmetic,
-            offset,
-            strides,
-            k,
-            columns,
+/// What a packed weight is made from.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+struct Recipe {
+    tensor: TensorId,
+    view: View,
+    form: Form,
+}
+
+/// A constant that a kernel reads in a layout of its own.
+#[derive(Clone, Debug)]
+pub(super) struct Packing {
+    slot: Slot,
+    recipe: Recipe,
+    pub bytes: usize,
+}
+
+impl Packing {
+    /// `None` unless the slot holds a constant.
+    pub fn new(region: &Region, slot: Slot, view: View, form: Form, bytes: usize) -> Option<Self> {
+        let tensor = region.value(slot)?.constant()?.id();
+        Some(Self {
+            slot,
+            recipe: Recipe { tensor, view, form },
+            bytes,
+        })
+    }
+
+    pub fn setup(&self) -> Setup {
+        Setup {
+            key: SetupKey::of(&self.recipe),
+            label: "pack weight",
+            work: Work::new(prior::PACKING, self.bytes as f64, 0),
+            resident_bytes: self.bytes as u64,
         }
     }
-
-    pub fn key(&self) -> SetupKey {
-        SetupKey::of(self)
-    }
 }
 
-/// The packed matrices that some executable still holds. The last one to go frees the memory.
+/// The packed weights that some executable still holds. The last one to go frees the memory.
 #[derive(Default)]
 pub(super) struct PackedWeights(Mutex<FxHashMap<SetupKey, (Recipe, Weak<HostAllocation>)>>);
 
@@ -49,34 +70,33 @@ impl PackedWeights {
         let packed = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         packed
             .get(&key)
-            .is_some_and(|(_, packed_b)| packed_b.strong_count() > 0)
+            .is_some_and(|(_, memory)| memory.strong_count() > 0)
     }
 
-    /// The packed B for a recipe, which was made from these same arguments.
+    /// Finds a packed weight, or else has `pack` write it. `pack` gets the tensor's first byte and the new memory.
     pub fn get(
         &self,
-        recipe: Recipe,
-        tensor: &Tensor,
-        gemm: Gemm,
-        matrix: &Stack,
+        region: &Region,
+        packing: Packing,
+        pack: &dyn Fn(*mut u8, *mut u8),
     ) -> Result<Arc<HostAllocation>, Fault> {
         let lock = || self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        let known = lock()
-            .get(&recipe.key())
-            .filter(|(other, _)| *other == recipe)
-            .and_then(|(_, packed_b)| packed_b.upgrade());
-        if let Some(packed_b) = known {
-            return Ok(packed_b);
+        let key = SetupKey::of(&packing.recipe);
+        if let Some((recipe, memory)) = lock().get(&key)
+            && *recipe == packing.recipe
+            && let Some(memory) = memory.upgrade()
+        {
+            return Ok(memory);
         }
-        let packed_b = Arc::new(HostAllocation::new(gemm.stored_bytes(recipe.k, recipe.columns))?);
-        let from = matrix.matrix_in(tensor.bytes().as_ptr().cast_mut(), 0);
-        // SAFETY: an operand's view lies within its tensor, which is only read, and the packed B is new.
-        unsafe { gemm.store(from, recipe.k, recipe.columns, packed_b.span().pointer()) };
+        let tensor = region.value(packing.slot).and_then(|value| value.constant());
+        let tensor = tensor.ok_or_else(|| Fault::Prepare("only a constant can be packed".into()))?;
+        let memory = Arc::new(HostAllocation::new(packing.bytes)?);
+        pack(tensor.bytes().as_ptr().cast_mut(), memory.span().pointer());
         let mut packed = lock();
         if packed.len() == packed.capacity() {
-            packed.retain(|_, (_, packed_b)| packed_b.strong_count() > 0);
+            packed.retain(|_, (_, memory)| memory.strong_count() > 0);
         }
-        packed.insert(recipe.key(), (recipe, Arc::downgrade(&packed_b)));
-        Ok(packed_b)
+        packed.insert(key, (packing.recipe, Arc::downgrade(&memory)));
+        Ok(memory)
     }
 }

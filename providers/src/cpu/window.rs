@@ -1,4 +1,4 @@
-//! Pooling and depthwise convolution: a window slid over each plane by itself.
+//! Channels-first pooling and depthwise convolution: a window slid over each plane by itself.
 //!
 //! A plane is first copied with its padding, and with the last axis sorted by position modulo the stride. Every tap
 //! is then a contiguous load at a fixed distance from the result's position, with no edges to test.
@@ -7,13 +7,13 @@ use std::array::from_fn;
 use std::marker::PhantomData;
 
 use placewise_cost_model::Work;
-use placewise_program::graph::{Primitive, ReduceOp, Window};
+use placewise_program::graph::{Layout, Primitive, ReduceOp, Window};
 use placewise_program::region::{Access, Body, Kernel, Region, Slot};
 use placewise_program::tensor::DType;
 
+use super::blockwise::division::Cut;
 use super::fused::Epilogue;
 use super::grid::{Grid, Transfer, copier};
-use super::matmul::division::Cut;
 use super::offers::Estimate;
 use super::queue::{CpuQueue, Outcome, Sharing, start_of};
 use super::simd::{Compiled, Float, Isa, Quad, Real, Routine, Vector};
@@ -59,16 +59,27 @@ impl<'a> Windows<'a> {
     pub fn new(region: &'a Region, machine: Machine) -> Option<Self> {
         let (input, weights, window, op, epilogue) = match &region.body {
             Body::Single {
-                primitive: Primitive::Pool { window, op, .. },
+                primitive:
+                    Primitive::Pool {
+                        window,
+                        op,
+                        layout: Layout::ChannelsFirst,
+                    },
                 operands,
             } => (&operands[0], None, &**window, *op, None),
-            Body::Conv { conv, epilogue } if conv.groups > 1 && conv.weights.view.shape[1] == 1 => (
-                &conv.input,
-                Some(&conv.weights),
-                &conv.window,
-                ReduceOp::Sum,
-                epilogue.as_ref(),
-            ),
+            Body::Conv { conv, epilogue }
+                if conv.layout == Layout::ChannelsFirst
+                    && conv.groups > 1
+                    && conv.weights.view.shape[1] == 1 =>
+            {
+                (
+                    &conv.input,
+                    Some(&conv.weights),
+                    &conv.window,
+                    ReduceOp::Sum,
+                    epilogue.as_ref(),
+                )
+            }
             _ => return None,
         };
         let missing = 3usize.checked_sub(window.size.len())?;

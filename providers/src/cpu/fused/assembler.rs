@@ -4,6 +4,7 @@ use placewise_program::graph::{BinaryOp, MapOp};
 use placewise_program::tensor::{DType, Scalar};
 
 use super::layout::Layout;
+use super::routines::pipeline::Operand;
 use super::routines::{self, Operation};
 use super::step::{CONSTANTS, Detail, Extent, Place, Run, Step, Varies, WORKSPACE};
 use crate::cpu::grid::copier;
@@ -275,12 +276,22 @@ impl Assembler {
                 }
             }
         }
-        let places = self
-            .steps
-            .iter_mut()
-            .flat_map(|step| step.from.iter_mut().chain([&mut step.to]));
-        for place in places.filter(|place| place.base == WORKSPACE) {
-            place.offset = offsets[place.offset as usize] as isize;
+        let locate = |place: &mut Place| {
+            if place.base == WORKSPACE {
+                place.offset = offsets[place.offset as usize] as isize;
+            }
+        };
+        for step in &mut self.steps {
+            for place in step.from.iter_mut().chain([&mut step.to]) {
+                locate(place);
+            }
+            if let Detail::Pipeline(pipeline) = &mut step.detail {
+                for stage in &mut pipeline.stages {
+                    if let Operand::Memory(place) = &mut stage.operand {
+                        locate(place);
+                    }
+                }
+            }
         }
         Assembled {
             steps: self.steps,

@@ -9,6 +9,8 @@ use smallvec::SmallVec;
 
 use super::assembler::{Assembled, Assembler, Value};
 use super::layout::{Layout, Rows};
+use super::pipelines::Pipelines;
+use super::routines::pipeline::{self, Operand, Pipeline, Stage};
 use super::routines::{self, Operation};
 use super::step::{Detail, Extent, FIRST_ACCESS, PARTIALS, Place, Step, Varies};
 use super::work;
@@ -32,7 +34,7 @@ struct Known {
     value: Option<Value>,
     varies: Varies,
     uses: u16,
-    /// It has no step of its own: its one reader does both operations.
+    /// It has no step of its own, since the step of its one reader does its work too.
     is_absorbed: bool,
     /// The argument that it absorbs.
     absorbs: Option<usize>,
@@ -54,6 +56,7 @@ struct Compiler<'a> {
     processor: Processor,
     assembler: Assembler,
     known: Vec<Known>,
+    pipelines: Pipelines,
     totals: Vec<Total>,
     has_whole_rows: bool,
     /// Each float step that covers whole tiles, with its cost.
@@ -73,11 +76,13 @@ pub(super) fn compile(
         processor,
         assembler: Assembler::new(processor, layout, code.instructions.len()),
         known: vec![Known::default(); code.instructions.len()],
+        pipelines: Pipelines::default(),
         totals: Vec::new(),
         has_whole_rows: layout.between_and_along_rows().1.tiles() == 1,
         heavy_steps: SmallVec::new(),
     };
     compiler.analyse();
+    compiler.combine();
     let mut sections = Sections::default();
     sections
         .passes
@@ -136,7 +141,7 @@ impl Compiler<'_> {
         }
     }
 
-    /// Finds how each register varies, and which pairs of operations become one step.
+    /// Finds how each register varies, and how often it is used.
     fn analyse(&mut self) {
         let code = &*self.kernel.code;
         for (known, instruction) in code.instructions.iter().enumerate() {
@@ -162,7 +167,20 @@ impl Compiler<'_> {
                 _ => None,
             };
         }
-        for (outer, instruction) in code.instructions.iter().enumerate() {
+    }
+
+    /// Finds the pipelines, and the pairs of other operations that become one step.
+    fn combine(&mut self) {
+        let (code, whole) = (&*self.kernel.code, self.layout.whole_tile());
+        self.pipelines = Pipelines::find(code, |register| {
+            whole.by_column && self.known[register.index()].varies == whole
+        });
+        for (register, instruction) in code.registers().zip(&code.instructions) {
+            let outer = register.index();
+            if let Some(link) = self.pipelines.link(register) {
+                self.known[outer].is_absorbed = !link.is_last;
+                continue;
+            }
             let (Op::Map(MapOp::Binary(second)), DType::F32) = (instruction.op, instruction.dtype) else {
                 continue;
             };
@@ -170,6 +188,7 @@ impl Compiler<'_> {
                 let (inner, known) = (&code[argument], self.known[argument.index()]);
                 matches!(inner.op, Op::Map(MapOp::Binary(first)) if routines::can_chain(first, second))
                     && inner.level == instruction.level
+                    && self.pipelines.link(argument).is_none()
                     && (known.uses, known.absorbs, known.varies) == (1, None, self.known[outer].varies)
             };
             if let Some(position) = instruction.arguments.iter().position(can_absorb) {
@@ -289,6 +308,7 @@ impl Compiler<'_> {
                 (to != from).then(|| self.assembler.copy(to, from))
             }
             Op::Gather { access, first_axis } => Some(self.gather(register, access, first_axis)),
+            Op::Map(_) if self.pipelines.link(register).is_some() => Some(self.pipeline(register)),
             Op::Map(op) => Some(self.map(register, op)),
             Op::Reduce(op) => self.reduce(register, op),
         };
@@ -337,6 +357,44 @@ impl Compiler<'_> {
                 self.position() - 1,
             ));
         }
+        to
+    }
+
+    /// One step for the whole pipeline that ends at `last`.
+    fn pipeline(&mut self, last: Register) -> Value {
+        let code = &*self.kernel.code;
+        let links = self.pipelines.stages(code, last);
+        let source = self.value(code[links[0].0].arguments[links[0].1.position]);
+        let (mut read, mut stages) = (
+            SmallVec::<[Value; 8]>::from_elem(source, 1),
+            Vec::with_capacity(links.len()),
+        );
+        for (register, link) in links {
+            let operand = match code[register]
+                .arguments
+                .get(link.position ^ 1)
+                .map(|&other| (other, code[other].op))
+            {
+                None => Operand::Constant(0),
+                Some((_, Op::Literal(scalar))) => Operand::Constant(scalar.bits() as u32),
+                Some((other, _)) => {
+                    read.push(self.value(other));
+                    Operand::Memory(self.value(other).place)
+                }
+            };
+            stages.push(Stage {
+                action: link.action,
+                operand,
+            });
+        }
+        let to = self.target(last);
+        let detail = Detail::Pipeline(Pipeline {
+            from: source.dtype,
+            to: to.dtype,
+            stages,
+        });
+        self.assembler
+            .push(pipeline::routine(self.processor), detail, to, &read);
         to
     }
 

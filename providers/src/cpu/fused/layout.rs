@@ -7,6 +7,8 @@ use placewise_program::region::{Kernel, Level, Op, Slot};
 use placewise_program::tensor::View;
 use smallvec::SmallVec;
 
+use super::pipelines::is_pipelined;
+use super::routines::pipeline::GROUP;
 use super::step::Varies;
 
 /// The bytes of one temporary. A handful of them, and the tiles read and written, fit in the L1 cache.
@@ -188,8 +190,10 @@ impl Layout {
             .max()
             .unwrap_or(4)
             .max(4);
+        let is_pipelined = !is_transposed && is_pipelined(&kernel.code);
         let elements = match self.rows {
             _ if !computes && !is_transposed => LARGE_TILE,
+            _ if is_pipelined => 4 * TILE_BYTES / size,
             // More rows at once spread the cost of the work that is done once for each.
             Rows::Along | Rows::Down => 2 * TILE_BYTES / size,
             Rows::None => TILE_BYTES / size,
@@ -212,10 +216,11 @@ impl Layout {
             )
         };
         let most_lines = if self.rows == Rows::Down { 256 } else { 512 };
-        self.lines.tile = (elements / self.columns.tile)
-            .min(most_lines)
-            .max(least_lines)
-            .min(lines);
+        let mut tile_lines = (elements / self.columns.tile).min(most_lines).max(least_lines);
+        if is_pipelined && tile_lines > GROUP {
+            tile_lines -= tile_lines % GROUP;
+        }
+        self.lines.tile = tile_lines.min(lines);
     }
 
     pub fn is_one_tile(&self) -> bool {

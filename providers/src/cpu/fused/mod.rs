@@ -7,6 +7,7 @@
 mod assembler;
 mod compile;
 mod layout;
+mod pipelines;
 mod program;
 mod routines;
 mod step;

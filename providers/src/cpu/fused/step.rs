@@ -7,6 +7,7 @@ use placewise_program::graph::{BinaryOp, IndexedAxis, MapOp, SourceId};
 use placewise_program::region::Kernel;
 use placewise_program::tensor::{DType, MAX_RANK};
 
+use super::routines::pipeline::Pipeline;
 use crate::cpu::grid::{Grid, Transfer};
 use crate::cpu::queue::{BadIndex, Outcome};
 use crate::cpu::simd::Compiled;
@@ -60,9 +61,10 @@ pub(super) enum Extent {
 }
 
 /// What the few routines that serve many operations or types need to be told.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub(super) enum Detail {
     None,
+    Pipeline(Pipeline),
     Copy(Compiled<Transfer>),
     Map {
         op: MapOp,
@@ -77,7 +79,7 @@ pub(super) enum Detail {
 /// A step's routine is sound if its places hold its extent, with the types and strides that it was chosen for.
 pub(super) type Run = Compiled<Step, Frame>;
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub(super) struct Step {
     pub run: Run,
     pub extent: Extent,

@@ -23,6 +23,7 @@ struct Axis {
     dilation: isize,
 }
 
+#[derive(Clone)]
 pub(in crate::cpu) struct Im2col {
     axes: Vec<Axis>,
     channel_stride: isize,

@@ -1,15 +1,15 @@
 //! The innermost loop: a few rows by a few vectors of sums, all in registers.
 
-use std::array::from_fn;
-use std::hint::black_box;
 use std::marker::PhantomData;
+
+use placewise_program::tensor::DType;
 
 use super::{Arithmetic, Gemm};
 use crate::cpu::grid::Grid;
-use crate::cpu::simd::{Compiled, Isa, Processor, Routine, Vector, prefetch};
+use crate::cpu::simd::{Compiled, Isa, Routine, Single, Vector, prefetch};
 
 /// The rows of a full strip.
-pub(super) const MOST_ROWS: usize = 6;
+pub(in crate::cpu) const MOST_ROWS: usize = 6;
 const CACHE_LINE: usize = 64;
 const MOST_VECTORS: usize = 4;
 /// A strip with no more rows than this takes `MOST_VECTORS` at once, to have enough sums in flight.
@@ -17,99 +17,205 @@ const THIN: usize = 2;
 
 /// A block of the right operand. The strides are in bytes.
 #[derive(Clone, Copy)]
-pub(super) struct Panels {
+pub(in crate::cpu) struct Panels {
     pub start: *mut u8,
     pub row: isize,
     pub panel: isize,
-    /// Whether they are pairs of bytes, which are widened as they are loaded.
-    pub holds_bytes: bool,
+    /// Whether they hold the right operand's own 8-bit or 16-bit type, which is widened as it is loaded.
+    pub is_narrow: bool,
+}
+
+/// A contiguous part of each row of the left operand. A matmul's rows have one, and a convolution's have one for each
+/// row of the window.
+#[derive(Clone, Copy, Debug)]
+pub(in crate::cpu) struct Segment {
+    /// In bytes, from the row's start.
+    pub offset: isize,
+    pub steps: usize,
+}
+
+/// Where the left operand's rows start: evenly spaced within each run, as the pixels in a row of an image are.
+#[derive(Clone, Copy)]
+pub(in crate::cpu) struct RowStarts {
+    /// Its lines are the runs, and its columns are the rows within a run.
+    pub grid: Grid,
+    pub run: usize,
+    pub count: usize,
+}
+
+impl RowStarts {
+    /// The first `count` lines of a matrix.
+    pub fn of_matrix(matrix: Grid, count: usize) -> Self {
+        Self {
+            grid: matrix.transposed(),
+            run: count,
+            count,
+        }
+    }
+}
+
+/// The operands of [`Gemm::multiply`].
+#[derive(Clone, Copy)]
+pub(in crate::cpu) struct Operands<'a> {
+    pub rows: RowStarts,
+    pub segments: &'a [Segment],
+    pub right: Panels,
+    pub columns: usize,
+    /// What the sums start from, which may be the result itself.
+    pub addend: Option<Grid>,
+    /// Contiguous along its lines, like the addend.
+    pub result: Grid,
+    /// The distance in bytes to the block of panels that comes next, which is prefetched meanwhile.
+    pub ahead: isize,
 }
 
 /// Tiles side by side along one strip.
-#[derive(Clone, Copy)]
 struct Tiles {
-    /// Contiguous in K.
-    left: Grid,
+    lines: [*const u8; MOST_ROWS],
+    segments: *const [Segment],
     right: Panels,
+    addend: Option<Grid>,
     result: Grid,
-    steps: usize,
     count: usize,
     /// The columns of a tile's last vector that belong to the result.
     last_lanes: usize,
-    adds: bool,
-    /// How far from a tile's panel to prefetch, and how far that moves with each step.
-    ahead: (isize, usize),
+    /// How far from a tile's panel to prefetch.
+    ahead: isize,
+    /// How far the prefetching moves with each step.
+    ahead_step: usize,
+}
+
+/// Tiles of one shape, which cover some of a strip's columns.
+#[derive(Clone, Copy)]
+struct Stretch {
+    run: Compiled<Tiles>,
+    column: usize,
+    /// The distance in bytes to the first tile's panel.
+    panel_offset: isize,
+    count: usize,
+    last_lanes: usize,
 }
 
 impl Gemm {
-    /// Multiplies `(rows, steps, columns)`, adding to the result if `adds`. Meanwhile it fetches the block that lies
-    /// `ahead` bytes from this one.
-    pub(super) unsafe fn multiply(
-        self,
-        left: Grid,
-        right: Panels,
-        result: Grid,
-        sizes: (usize, usize, usize),
-        adds: bool,
-        ahead: isize,
-    ) {
-        let ((rows, steps, columns), lanes, panel) = (sizes, self.lanes(), self.panel());
-        let strips = rows.div_ceil(MOST_ROWS);
-        // Each strip fetches its share of the next block.
-        let share = if ahead == 0 {
+    /// Writes the addend plus the product of the left rows and the panels.
+    ///
+    /// # Safety
+    ///
+    /// Every row holds every segment, the panels have a row for each step, and the addend and result hold the block.
+    pub unsafe fn multiply(self, operands: &Operands<'_>) {
+        let Operands {
+            rows,
+            segments,
+            right,
+            columns,
+            addend,
+            result,
+            ahead,
+        } = *operands;
+        let strips = rows.count.div_ceil(MOST_ROWS);
+        let steps: usize = segments.iter().map(|segment| segment.steps).sum();
+        // Each strip prefetches its share of the next block.
+        let ahead_step = if ahead == 0 {
             0
         } else {
             right.row.unsigned_abs().div_ceil(strips).min(CACHE_LINE)
         };
-        let mut row = 0;
-        for strip in 0..strips {
-            let (height, mut column) = ((rows - row).div_ceil(strips - strip), 0);
-            let ahead = (ahead + (strip * share * steps) as isize, share);
-            while column < columns {
-                let (widest, remaining) = (
-                    if height <= THIN {
-                        MOST_VECTORS * lanes
-                    } else {
-                        panel
-                    },
-                    columns - column,
-                );
-                let width = remaining.min(widest);
-                let vectors = width.div_ceil(lanes);
-                let tiles = Tiles {
-                    left: left.from(row, 0),
-                    right: Panels {
-                        start: right
-                            .start
-                            .wrapping_offset((column / panel) as isize * right.panel),
-                        ..right
-                    },
-                    result: result.from(row, column),
-                    steps,
-                    count: remaining / width,
-                    last_lanes: width - (vectors - 1) * lanes,
-                    adds,
-                    ahead,
-                };
-                // SAFETY: the caller promises the operands and the result, and these tiles lie within them.
-                unsafe { self.tiles(height, vectors, right.holds_bytes)(&tiles, &()) };
-                column += tiles.count * width;
+        let mut tiles = Tiles {
+            lines: [std::ptr::null(); MOST_ROWS],
+            segments,
+            right,
+            addend,
+            result,
+            count: 0,
+            last_lanes: 0,
+            ahead,
+            ahead_step,
+        };
+        let (mut row, mut run, mut within_run) = (0, 0, 0);
+        // The strips are as even as they can be, so some have one row more than the others.
+        let (shorter, taller_strips) = (rows.count / strips, rows.count % strips);
+        for (height, count) in [(shorter + 1, taller_strips), (shorter, strips - taller_strips)] {
+            if count == 0 {
+                continue;
             }
-            row += height;
+            let stretches = self.stretches(height, columns, right);
+            for _ in 0..count {
+                for line in &mut tiles.lines[..height] {
+                    *line = rows.grid.at(run, within_run);
+                    within_run += 1;
+                    if within_run == rows.run {
+                        (run, within_run) = (run + 1, 0);
+                    }
+                }
+                for stretch in stretches.iter().flatten() {
+                    tiles.right.start = right.start.wrapping_offset(stretch.panel_offset);
+                    tiles.addend = addend.map(|addend| addend.from(row, stretch.column));
+                    tiles.result = result.from(row, stretch.column);
+                    (tiles.count, tiles.last_lanes) = (stretch.count, stretch.last_lanes);
+                    // SAFETY: the caller promises the operands and the result, and these tiles lie within them.
+                    unsafe { (stretch.run)(&tiles, &()) };
+                }
+                tiles.ahead += (ahead_step * steps) as isize;
+                row += height;
+            }
         }
     }
 
-    fn tiles(self, rows: usize, vectors: usize, holds_bytes: bool) -> Compiled<Tiles> {
-        match self.arithmetic {
-            Arithmetic::F32 => shaped::<Singles>(self.processor, rows, vectors),
-            Arithmetic::F64 => shaped::<Doubles>(self.processor, rows, vectors),
-            Arithmetic::I32 => shaped::<Words>(self.processor, rows, vectors),
-            Arithmetic::I64 => shaped::<LongWords>(self.processor, rows, vectors),
-            Arithmetic::Bytes { right_is_signed, .. } => match (holds_bytes, right_is_signed) {
-                (false, _) => shaped::<HalfWords>(self.processor, rows, vectors),
-                (true, false) => shaped::<BytePairs<false>>(self.processor, rows, vectors),
-                (true, true) => shaped::<BytePairs<true>>(self.processor, rows, vectors),
-            },
+    /// A strip's widest tiles, and one narrower tile for the columns that are left.
+    fn stretches(self, height: usize, columns: usize, right: Panels) -> [Option<Stretch>; 2] {
+        // These are powers of two, and shifting is much quicker than dividing.
+        let (lanes, panel) = (self.lanes(), self.panel());
+        let widest = if height <= THIN {
+            MOST_VECTORS * lanes
+        } else {
+            panel
+        };
+        let stretch = |column: usize, width: usize, count: usize| {
+            let vectors = (width + lanes - 1) >> lanes.ilog2();
+            Stretch {
+                run: self.tiles(height, vectors, right.is_narrow),
+                column,
+                panel_offset: (column >> panel.ilog2()) as isize * right.panel,
+                count,
+                last_lanes: width - (vectors - 1) * lanes,
+            }
+        };
+        let (whole, rest) = (columns >> widest.ilog2(), columns & (widest - 1));
+        [
+            (whole > 0).then(|| stretch(0, widest, whole)),
+            (rest > 0).then(|| stretch(columns - rest, rest, 1)),
+        ]
+    }
+
+    fn tiles(self, rows: usize, vectors: usize, is_narrow: bool) -> Compiled<Tiles> {
+        macro_rules! shaped {
+            ($compile:ident $kind:ty) => {
+                shaped!($compile $kind: 1 2 3 4 5 6)
+            };
+            ($compile:ident $kind:ty: $($rows:literal)*) => {
+                match (rows, vectors) {
+                    $(
+                        ($rows, 1) => self.processor.$compile::<Tile<$kind, $rows, 1>, _, _>(),
+                        ($rows, 2) => self.processor.$compile::<Tile<$kind, $rows, 2>, _, _>(),
+                        ($rows, 3) => self.processor.$compile::<Tile<$kind, $rows, 3>, _, _>(),
+                        ($rows, 4) => self.processor.$compile::<Tile<$kind, $rows, 4>, _, _>(),
+                    )*
+                    _ => unreachable!("no tile is {rows} rows by {vectors} vectors"),
+                }
+            };
+        }
+        match (self.arithmetic, self.right) {
+            (Arithmetic::F32, DType::F16) if is_narrow => shaped!(compile NarrowF16),
+            (Arithmetic::F32, DType::BF16) if is_narrow => shaped!(compile NarrowBf16),
+            (Arithmetic::F32, _) => shaped!(compile Singles),
+            (Arithmetic::F64, _) => shaped!(compile Doubles),
+            (Arithmetic::I32, _) => shaped!(compile Words),
+            (Arithmetic::I64, _) => shaped!(compile LongWords),
+            (Arithmetic::Dot16, DType::U8) if is_narrow => shaped!(compile BytePairs<false>),
+            (Arithmetic::Dot16, DType::I8) if is_narrow => shaped!(compile BytePairs<true>),
+            (Arithmetic::Dot16, _) => shaped!(compile HalfWords),
+            (Arithmetic::Dot8, DType::U8) => shaped!(compile_dot8 UnsignedQuads),
+            (Arithmetic::Dot8, _) => shaped!(compile_dot8 SignedQuads),
         }
     }
 }
@@ -117,6 +223,8 @@ impl Gemm {
 /// Names one of an instruction set's vector types, and how panels hold it.
 trait Kind {
     type In<I: Isa>: Vector;
+    /// Whether the right operand must be the first factor of a multiply-add.
+    const IS_RIGHT_FIRST: bool = false;
 
     /// One of the vectors in a panel's row.
     #[inline(always)]
@@ -140,6 +248,37 @@ impl<const IS_SIGNED: bool> Kind for BytePairs<IS_SIGNED> {
     }
 }
 
+struct NarrowF16;
+
+impl Kind for NarrowF16 {
+    type In<I: Isa> = I::F32;
+
+    #[inline(always)]
+    unsafe fn load<I: Isa>(row: *const u8, vector: usize) -> I::F32 {
+        // SAFETY: the caller promises the row.
+        unsafe { I::F32::load_f16(row.cast::<u16>().add(vector * I::F32::LANES)) }
+    }
+}
+
+struct NarrowBf16;
+
+impl Kind for NarrowBf16 {
+    type In<I: Isa> = I::F32;
+
+    #[inline(always)]
+    unsafe fn load<I: Isa>(row: *const u8, vector: usize) -> I::F32 {
+        // SAFETY: the caller promises the row.
+        unsafe { I::F32::load_bf16(row.cast::<u16>().add(vector * I::F32::LANES)) }
+    }
+}
+
+struct UnsignedQuads;
+
+impl Kind for UnsignedQuads {
+    type In<I: Isa> = I::Dot8;
+    const IS_RIGHT_FIRST: bool = true;
+}
+
 macro_rules! kinds {
     ($($kind:ident $vector:ident),*) => {$(
         struct $kind;
@@ -150,24 +289,7 @@ macro_rules! kinds {
     )*};
 }
 
-kinds!(Singles F32, Doubles F64, Words I32, LongWords I64, HalfWords Dot16);
-
-fn shaped<K: Kind>(processor: Processor, rows: usize, vectors: usize) -> Compiled<Tiles> {
-    macro_rules! shapes {
-        ($($rows:literal)*) => {
-            match (rows, vectors) {
-                $(
-                    ($rows, 1) => processor.compile::<Tile<K, $rows, 1>, _, _>(),
-                    ($rows, 2) => processor.compile::<Tile<K, $rows, 2>, _, _>(),
-                    ($rows, 3) => processor.compile::<Tile<K, $rows, 3>, _, _>(),
-                    ($rows, 4) => processor.compile::<Tile<K, $rows, 4>, _, _>(),
-                )*
-                _ => unreachable!("no tile is {rows} rows by {vectors} vectors"),
-            }
-        };
-    }
-    shapes!(1 2 3 4 5 6)
-}
+kinds!(Singles F32, Doubles F64, Words I32, LongWords I64, HalfWords Dot16, SignedQuads Dot8);
 
 struct Tile<K, const ROWS: usize, const VECTORS: usize>(PhantomData<K>);
 
@@ -175,11 +297,9 @@ impl<K: Kind, const ROWS: usize, const VECTORS: usize> Routine<Tiles> for Tile<K
     #[inline(always)]
     unsafe fn run<I: Isa>(tiles: &Tiles, _: &()) {
         if const { VECTORS <= I::TILE_VECTORS || ROWS <= THIN } {
-            // Hiding that the lines are evenly spaced keeps each in a register, rather than worked out at each step.
-            let lines = black_box(from_fn(|line| tiles.left.at(line, 0)));
             for tile in 0..tiles.count {
                 // SAFETY: the caller's promise.
-                unsafe { Self::one::<I>(tiles, lines, tile) };
+                unsafe { Self::one::<I>(tiles, tile) };
             }
         }
     }
@@ -189,13 +309,12 @@ impl<K: Kind, const ROWS: usize, const VECTORS: usize> Routine<Tiles> for Tile<K
 #[allow(clippy::needless_range_loop)]
 impl<K: Kind, const ROWS: usize, const VECTORS: usize> Tile<K, ROWS, VECTORS> {
     #[inline(always)]
-    unsafe fn one<I: Isa>(tiles: &Tiles, lines: [*mut u8; ROWS], tile: usize) {
+    unsafe fn one<I: Isa>(tiles: &Tiles, tile: usize) {
         let Tiles {
+            lines,
             right,
             result,
-            steps,
             last_lanes,
-            adds,
             ..
         } = *tiles;
         let (zero, lanes) = (K::In::<I>::splat(Default::default()), K::In::<I>::LANES);
@@ -203,34 +322,51 @@ impl<K: Kind, const ROWS: usize, const VECTORS: usize> Tile<K, ROWS, VECTORS> {
         let mut row = right
             .start
             .wrapping_offset((tile * VECTORS / I::TILE_VECTORS) as isize * right.panel);
-        let mut ahead = row.wrapping_offset(tiles.ahead.0);
-        // SAFETY: the caller promises `steps` rows of panels and columns of the lines, and this tile of the result.
+        let mut ahead = row.wrapping_offset(tiles.ahead);
+        let start_of = |grid: Grid, line| {
+            grid.at::<Element<K, I>>(line, 0)
+                .wrapping_add(tile * VECTORS * lanes)
+        };
+        // SAFETY: the caller promises the lines' segments, as many rows of panels, and this tile of the addend and of
+        // the result.
         unsafe {
-            // Not unrolled: the compiler then interleaves the steps, and runs out of registers.
-            for step in 0..steps {
-                if ROWS > THIN {
-                    prefetch(ahead);
+            for segment in &*tiles.segments {
+                let mut offset = segment.offset;
+                // Not unrolled: the compiler then interleaves the steps, and runs out of registers.
+                for _ in 0..segment.steps {
+                    if ROWS > THIN {
+                        prefetch(ahead);
+                    }
+                    Self::step::<I>(&mut sums, &lines, offset, Panels { start: row, ..right });
+                    offset += size_of::<Element<K, I>>() as isize;
+                    (row, ahead) = (
+                        row.wrapping_offset(right.row),
+                        ahead.wrapping_add(tiles.ahead_step),
+                    );
                 }
-                Self::step::<I>(&mut sums, lines, step, Panels { start: row, ..right });
-                (row, ahead) = (row.wrapping_offset(right.row), ahead.wrapping_add(tiles.ahead.1));
+            }
+            // Adding last, rather than starting from the addend, keeps the chain of rounded sums short.
+            if let Some(addend) = tiles.addend {
+                for line in 0..ROWS {
+                    for vector in 0..VECTORS {
+                        let from = start_of(addend, line).add(vector * lanes);
+                        let is_whole = vector + 1 < VECTORS || last_lanes == lanes;
+                        let term = if is_whole {
+                            K::In::<I>::load(from)
+                        } else {
+                            K::In::<I>::load_first(from, last_lanes, zero)
+                        };
+                        sums[line][vector] = sums[line][vector] + term;
+                    }
+                }
             }
             for line in 0..ROWS {
                 for vector in 0..VECTORS {
-                    let (to, sum) = (
-                        result
-                            .at::<Element<K, I>>(line, 0)
-                            .add((tile * VECTORS + vector) * lanes),
-                        sums[line][vector],
-                    );
+                    let to = start_of(result, line).add(vector * lanes);
                     if vector + 1 < VECTORS || last_lanes == lanes {
-                        (if adds { sum + K::In::<I>::load(to) } else { sum }).store(to);
+                        sums[line][vector].store(to);
                     } else {
-                        (if adds {
-                            sum + K::In::<I>::load_first(to, last_lanes, zero)
-                        } else {
-                            sum
-                        })
-                        .store_first(to, last_lanes);
+                        sums[line][vector].store_first(to, last_lanes);
                     }
                 }
             }
@@ -240,12 +376,12 @@ impl<K: Kind, const ROWS: usize, const VECTORS: usize> Tile<K, ROWS, VECTORS> {
     #[cfg_attr(not(debug_assertions), inline(always))]
     unsafe fn step<I: Isa>(
         sums: &mut [[K::In<I>; VECTORS]; ROWS],
-        lines: [*mut u8; ROWS],
-        step: usize,
+        lines: &[*const u8; MOST_ROWS],
+        offset: isize,
         right: Panels,
     ) {
         let mut factors = sums[0];
-        // SAFETY: as for `one`.
+        // SAFETY: as for `one`. A step of 8-bit or 16-bit integers may start at any of them, so it is not aligned.
         unsafe {
             for vector in 0..VECTORS {
                 let panel = right
@@ -254,9 +390,16 @@ impl<K: Kind, const ROWS: usize, const VECTORS: usize> Tile<K, ROWS, VECTORS> {
                 factors[vector] = K::load::<I>(panel, vector % I::TILE_VECTORS);
             }
             for line in 0..ROWS {
-                let element = K::In::<I>::splat(lines[line].cast::<Element<K, I>>().add(step).read());
+                let element = lines[line]
+                    .wrapping_offset(offset)
+                    .cast::<Element<K, I>>()
+                    .read_unaligned();
+                let element = K::In::<I>::splat(element);
                 for vector in 0..VECTORS {
-                    sums[line][vector] = element.mul_add(factors[vector], sums[line][vector]);
+                    sums[line][vector] = match K::IS_RIGHT_FIRST {
+                        true => factors[vector].mul_add(element, sums[line][vector]),
+                        false => element.mul_add(factors[vector], sums[line][vector]),
+                    };
                 }
             }
         }

@@ -46,12 +46,18 @@ fn normal_limit<V: Float>() -> V {
     constant(87.0, 708.0)
 }
 
+/// The exponential of NaN, or of a number whose size is below the [`normal_limit`].
+#[inline(always)]
+pub(in crate::cpu) fn exp_of_normal<V: Float>(x: V) -> V {
+    let (rounded, p) = split(x);
+    let scale = scaled(rounded, 1.0);
+    p.mul_add(scale, scale)
+}
+
 #[inline(always)]
 pub(in crate::cpu) fn exp<V: Float>(x: V) -> V {
     if V::all(x.abs().less(normal_limit())) {
-        let (rounded, p) = split(x);
-        let scale = scaled(rounded, 1.0);
-        return p.mul_add(scale, scale);
+        return exp_of_normal(x);
     }
     // Masked scores come this way. They are set aside first, as arithmetic that underflows is slow.
     let vanishes = x.less(constant(-104.0, -746.0));

@@ -12,7 +12,7 @@ use placewise_program::graph::{BinaryOp, UnaryOp};
 use placewise_program::reference;
 use placewise_program::tensor::Scalar;
 
-pub(super) use exponential::{cosh, erf, exp, expm1, sigmoid, sinh, tanh};
+pub(super) use exponential::{cosh, erf, exp, exp_of_normal, expm1, sigmoid, sinh, tanh};
 pub(super) use logarithm::{acosh, asinh, atanh, log, log1p, pow};
 pub(super) use trigonometric::{acos, asin, atan, cos, sin, tan};
 

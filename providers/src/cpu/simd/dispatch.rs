@@ -2,7 +2,7 @@
 
 #[cfg(target_arch = "x86_64")]
 use super::x86;
-use super::{Float, Portable, Vector};
+use super::{Float, Portable, Single, Vector};
 
 /// The vector instructions that CPU kernels use.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -12,7 +12,7 @@ pub enum InstructionSet {
     Portable,
     /// 64-bit Arm.
     Neon,
-    /// AVX2 with FMA.
+    /// AVX2 with FMA and F16C.
     Avx2,
     /// AVX-512 F, BW, DQ and VL.
     Avx512,
@@ -41,7 +41,11 @@ impl InstructionSet {
             Self::Portable => true,
             Self::Neon => cfg!(target_arch = "aarch64"),
             #[cfg(target_arch = "x86_64")]
-            Self::Avx2 => is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma"),
+            Self::Avx2 => {
+                is_x86_feature_detected!("avx2")
+                    && is_x86_feature_detected!("fma")
+                    && is_x86_feature_detected!("f16c")
+            }
             #[cfg(target_arch = "x86_64")]
             Self::Avx512 => {
                 Self::Avx2.is_available()
@@ -58,12 +62,15 @@ impl InstructionSet {
 
 /// An instruction set's types.
 pub(in crate::cpu) trait Isa {
-    type F32: Float<Element = f32>;
+    type F32: Single;
     type F64: Float<Element = f64>;
     type I32: Vector<Element = i32>;
     type I64: Vector<Element = i64>;
     /// `i32` sums, whose factors each hold two `i16`: a multiply-add adds both products.
     type Dot16: Vector<Element = i32>;
+    /// `i32` sums, whose factors each hold four bytes: `u8` in the first and `i8` in the second. Only a routine from
+    /// [`Processor::compile_dot8`] may multiply them.
+    type Dot8: Vector<Element = i32>;
     /// The vectors across one tile of a matmul, which has as many as the registers allow.
     const TILE_VECTORS: usize;
 
@@ -98,7 +105,7 @@ pub(in crate::cpu) trait Routine<A, B = ()> {
 pub(in crate::cpu) type Compiled<A, B = ()> = unsafe fn(&A, &B);
 
 /// An instruction set that this processor is known to have.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(in crate::cpu) struct Processor(InstructionSet);
 
 impl Processor {
@@ -132,6 +139,35 @@ impl Processor {
             #[cfg(target_arch = "x86_64")]
             InstructionSet::Avx2 => x86::Avx2::TILE_VECTORS,
             _ => Portable::TILE_VECTORS,
+        }
+    }
+
+    /// Whether the processor multiplies and adds groups of four bytes in one instruction, at this set's width.
+    pub fn has_vnni(self) -> bool {
+        match self.0 {
+            #[cfg(target_arch = "x86_64")]
+            InstructionSet::Avx512 => is_x86_feature_detected!("avx512vnni"),
+            #[cfg(target_arch = "x86_64")]
+            InstructionSet::Avx2 => is_x86_feature_detected!("avxvnni"),
+            _ => false,
+        }
+    }
+
+    /// Whether [`Isa::Dot8`] is the way to multiply bytes. The portable set uses it so that every machine tests the
+    /// layouts that VNNI needs.
+    pub fn has_dot8(self) -> bool {
+        self.0 == InstructionSet::Portable || self.has_vnni()
+    }
+
+    /// Compiles a routine that multiplies [`Isa::Dot8`] vectors, for a processor that [`Self::has_dot8`].
+    pub fn compile_dot8<R: Routine<A, B>, A, B>(self) -> Compiled<A, B> {
+        assert!(self.has_dot8(), "this processor has no 8-bit dot product");
+        match self.0 {
+            #[cfg(target_arch = "x86_64")]
+            InstructionSet::Avx512 => x86::with_avx512_vnni::<R, A, B>,
+            #[cfg(target_arch = "x86_64")]
+            InstructionSet::Avx2 => x86::with_avx_vnni::<R, A, B>,
+            _ => R::run::<Portable>,
         }
     }
 

@@ -3,7 +3,9 @@
 use std::array::from_fn;
 use std::ops::{Add, BitAnd, BitOr, BitXor, Div, Mul, Sub};
 
-use super::{Float, Isa, Real, Vector};
+use half::f16;
+
+use super::{Float, Isa, Real, Single, Vector};
 
 const FUSES: bool = cfg!(any(target_arch = "aarch64", target_feature = "fma"));
 
@@ -14,7 +16,8 @@ impl Isa for Portable {
     type F64 = Lanes<f64, 2>;
     type I32 = Lanes<i32, 4>;
     type I64 = Lanes<i64, 2>;
-    type Dot16 = Lanes<i32, 4, true>;
+    type Dot16 = Lanes<i32, 4, 2>;
+    type Dot8 = Lanes<i32, 4, 4>;
     const TILE_VECTORS: usize = if cfg!(target_arch = "aarch64") { 4 } else { 2 };
 
     primitives! {
@@ -28,9 +31,9 @@ impl Isa for Portable {
     }
 }
 
-/// With `HALVES`, it multiplies as [`Isa::Dot16`] does.
+/// `FACTORS` is how many integers each lane of a factor holds: 2 for [`Isa::Dot16`], and 4 for [`Isa::Dot8`].
 #[derive(Clone, Copy)]
-pub(in crate::cpu) struct Lanes<T, const N: usize, const HALVES: bool = false>([T; N]);
+pub(in crate::cpu) struct Lanes<T, const N: usize, const FACTORS: usize = 1>([T; N]);
 
 /// A vector whose every lane is `$body`, in which each name stands for that vector's lane.
 macro_rules! each {
@@ -45,8 +48,8 @@ macro_rules! each {
 }
 
 macro_rules! operators {
-    ($element:ty, $halves:literal: $($operator:ident $method:ident |$a:ident, $b:ident| $body:expr),*) => {$(
-        impl<const N: usize> $operator for Lanes<$element, N, $halves> {
+    ($element:ty, $factors:literal: $($operator:ident $method:ident |$a:ident, $b:ident| $body:expr),*) => {$(
+        impl<const N: usize> $operator for Lanes<$element, N, $factors> {
             type Output = Self;
 
             primitives! { fn $method(self, other: Self) -> Self = each!($a = self, $b = other => $body); }
@@ -55,8 +58,8 @@ macro_rules! operators {
 }
 
 macro_rules! vector {
-    ($element:ty, $halves:literal, |$a:ident, $b:ident, $c:ident| $mul_add:expr) => {
-        impl<const N: usize> Vector for Lanes<$element, N, $halves> {
+    ($element:ty, $factors:literal, |$a:ident, $b:ident, $c:ident| $mul_add:expr) => {
+        impl<const N: usize> Vector for Lanes<$element, N, $factors> {
             type Element = $element;
             const LANES: usize = N;
 
@@ -78,14 +81,14 @@ macro_rules! vector {
 
 macro_rules! float {
     ($float:ty, $bits:ty) => {
-        vector!($float, false, |a, b, c| if FUSES { a.mul_add(b, c) } else { a * b + c });
-        operators!($float, false:
+        vector!($float, 1, |a, b, c| if FUSES { a.mul_add(b, c) } else { a * b + c });
+        operators!($float, 1:
             Add add |a, b| a + b, Sub sub |a, b| a - b, Mul mul |a, b| a * b, Div div |a, b| a / b,
             BitAnd bitand |a, b| <$float>::with_bits(a.bits() & b.bits()),
             BitOr bitor |a, b| <$float>::with_bits(a.bits() | b.bits()),
             BitXor bitxor |a, b| <$float>::with_bits(a.bits() ^ b.bits())
         );
-        operators!($bits, false: BitAnd bitand |a, b| a & b);
+        operators!($bits, 1: BitAnd bitand |a, b| a & b);
 
         impl<const N: usize> Float for Lanes<$float, N> {
             type Mask = Lanes<$bits, N>;
@@ -121,11 +124,44 @@ macro_rules! float {
 float!(f32, u32);
 float!(f64, u64);
 
-vector!(i32, false, |a, b, c| a.wrapping_mul(b).wrapping_add(c));
-vector!(i64, false, |a, b, c| a.wrapping_mul(b).wrapping_add(c));
-vector!(i32, true, |a, b, c| c.wrapping_add(
+vector!(i32, 1, |a, b, c| a.wrapping_mul(b).wrapping_add(c));
+vector!(i64, 1, |a, b, c| a.wrapping_mul(b).wrapping_add(c));
+vector!(i32, 2, |a, b, c| c.wrapping_add(
     (a >> 16) * (b >> 16) + (a << 16 >> 16) * (b << 16 >> 16)
 ));
-operators!(i32, false: Add add |a, b| a.wrapping_add(b));
-operators!(i64, false: Add add |a, b| a.wrapping_add(b));
-operators!(i32, true: Add add |a, b| a.wrapping_add(b));
+operators!(i32, 1: Add add |a, b| a.wrapping_add(b));
+operators!(i64, 1: Add add |a, b| a.wrapping_add(b));
+operators!(i32, 2: Add add |a, b| a.wrapping_add(b));
+vector!(i32, 4, |a, b, c| c.wrapping_add(dot_bytes(a, b)));
+operators!(i32, 4: Add add |a, b| a.wrapping_add(b));
+
+#[inline(always)]
+fn dot_bytes(unsigned: i32, signed: i32) -> i32 {
+    (unsigned & 255) * (signed << 24 >> 24)
+        + (unsigned >> 8 & 255) * (signed << 16 >> 24)
+        + (unsigned >> 16 & 255) * (signed << 8 >> 24)
+        + (unsigned >> 24 & 255) * (signed >> 24)
+}
+
+impl<const N: usize> Single for Lanes<f32, N> {
+    primitives! {
+        fn sub_bits(self, b: Self) -> Self =
+            each!(a = self, b = b => f32::from_bits(a.to_bits().wrapping_sub(b.to_bits())));
+        fn shift_right_signed(self, bits: u32) -> Self =
+            each!(a = self => f32::from_bits((a.to_bits().cast_signed() >> bits).cast_unsigned()));
+        fn integers_to_floats(self) -> Self = each!(a = self => a.to_bits().cast_signed() as f32);
+        fn floats_to_integers(self) -> Self = each!(a = self => f32::from_bits((a as i32).cast_unsigned()));
+    }
+    primitives! {
+        unsafe fn load_bytes(from: *const u8, is_signed: bool) -> Self = {
+            let bytes = Lanes::<u8, N>(from.cast::<[u8; N]>().read());
+            each!(a = bytes => f32::from_bits(if is_signed { a.cast_signed() as u32 } else { a.into() }))
+        };
+        unsafe fn store_bytes(self, to: *mut u8) = to.cast::<[u8; N]>().write(self.0.map(|a| a.to_bits() as u8));
+        unsafe fn load_u16(from: *const u16) -> Self =
+            Lanes(from.cast::<[u16; N]>().read().map(|a| f32::from_bits(a.into())));
+        unsafe fn store_u16(self, to: *mut u16) = to.cast::<[u16; N]>().write(self.0.map(|a| a.to_bits() as u16));
+        unsafe fn load_f16(from: *const u16) -> Self = Lanes(from.cast::<[f16; N]>().read().map(f16::to_f32));
+        unsafe fn store_f16(self, to: *mut u16) = to.cast::<[f16; N]>().write(self.0.map(f16::from_f32));
+    }
+}

@@ -27,6 +27,7 @@ macro_rules! primitives {
 mod dispatch;
 mod lanes;
 mod pair;
+mod single;
 #[cfg(target_arch = "x86_64")]
 mod x86;
 
@@ -36,6 +37,7 @@ pub use dispatch::InstructionSet;
 pub(super) use dispatch::{Compiled, Isa, Processor, Routine};
 use lanes::{Lanes, Portable};
 pub(super) use pair::Pair;
+pub(super) use single::Single;
 
 /// Four registers worked on side by side, so that one's latency is hidden behind the others.
 pub(super) type Quad<V> = Pair<Pair<V>>;

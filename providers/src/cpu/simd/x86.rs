@@ -4,16 +4,28 @@ use std::arch::x86_64::*;
 use std::mem::transmute as bits;
 use std::ops::{Add, BitAnd, BitOr, BitXor, Div, Mul, Sub};
 
-use super::{Float, Isa, Lanes, Routine, Vector};
+use super::{Float, Isa, Lanes, Routine, Single, Vector};
 
-#[target_feature(enable = "avx2,fma")]
+#[target_feature(enable = "avx2,fma,f16c")]
 pub(super) unsafe fn with_avx2<R: Routine<A, B>, A, B>(first: &A, second: &B) {
     // SAFETY: the caller's promise.
     unsafe { R::run::<Avx2>(first, second) }
 }
 
-#[target_feature(enable = "avx2,fma,avx512f,avx512bw,avx512dq,avx512vl")]
+#[target_feature(enable = "avx2,fma,f16c,avx512f,avx512bw,avx512dq,avx512vl")]
 pub(super) unsafe fn with_avx512<R: Routine<A, B>, A, B>(first: &A, second: &B) {
+    // SAFETY: the caller's promise.
+    unsafe { R::run::<Avx512>(first, second) }
+}
+
+#[target_feature(enable = "avx2,fma,f16c,avxvnni")]
+pub(super) unsafe fn with_avx_vnni<R: Routine<A, B>, A, B>(first: &A, second: &B) {
+    // SAFETY: the caller's promise.
+    unsafe { R::run::<Avx2>(first, second) }
+}
+
+#[target_feature(enable = "avx2,fma,f16c,avx512f,avx512bw,avx512dq,avx512vl,avx512vnni")]
+pub(super) unsafe fn with_avx512_vnni<R: Routine<A, B>, A, B>(first: &A, second: &B) {
     // SAFETY: the caller's promise.
     unsafe { R::run::<Avx512>(first, second) }
 }
@@ -27,6 +39,7 @@ impl Isa for Avx2 {
     type I32 = I32x8;
     type I64 = Lanes<i64, 4>;
     type Dot16 = Dot16x8;
+    type Dot8 = Dot8x8;
     const TILE_VECTORS: usize = 2;
 
     primitives! {
@@ -61,6 +74,7 @@ impl Isa for Avx512 {
     type I32 = I32x16;
     type I64 = Lanes<i64, 8>;
     type Dot16 = Dot16x16;
+    type Dot8 = Dot8x16;
     const TILE_VECTORS: usize = 4;
 
     primitives! {
@@ -216,16 +230,20 @@ primitives! {
     fn mul_add_x16(a: __m512i, b: __m512i, sum: __m512i) -> __m512i = _mm512_add_epi32(_mm512_mullo_epi32(a, b), sum);
     fn dot16x8(a: __m256i, b: __m256i, sum: __m256i) -> __m256i = _mm256_add_epi32(_mm256_madd_epi16(a, b), sum);
     fn dot16x16(a: __m512i, b: __m512i, sum: __m512i) -> __m512i = _mm512_add_epi32(_mm512_madd_epi16(a, b), sum);
+    fn dot8x8(a: __m256i, b: __m256i, sum: __m256i) -> __m256i = _mm256_dpbusd_avx_epi32(sum, a, b);
+    fn dot8x16(a: __m512i, b: __m512i, sum: __m512i) -> __m512i = _mm512_dpbusd_epi32(sum, a, b);
 }
 
 vector!(F32x8(__m256, __m256i) of f32, _mm256_set1_ps, _mm256_add_ps, _mm256_fmadd_ps);
 vector!(F64x4(__m256d, __m256i) of f64, _mm256_set1_pd, _mm256_add_pd, _mm256_fmadd_pd);
 vector!(I32x8(__m256i, __m256i) of i32, _mm256_set1_epi32, _mm256_add_epi32, mul_add_x8);
 vector!(Dot16x8(__m256i, __m256i) of i32, _mm256_set1_epi32, _mm256_add_epi32, dot16x8);
+vector!(Dot8x8(__m256i, __m256i) of i32, _mm256_set1_epi32, _mm256_add_epi32, dot8x8);
 vector!(F32x16(__m512, __m512i) of f32, _mm512_set1_ps, _mm512_add_ps, _mm512_fmadd_ps);
 vector!(F64x8(__m512d, __m512i) of f64, _mm512_set1_pd, _mm512_add_pd, _mm512_fmadd_pd);
 vector!(I32x16(__m512i, __m512i) of i32, _mm512_set1_epi32, _mm512_add_epi32, mul_add_x16);
 vector!(Dot16x16(__m512i, __m512i) of i32, _mm512_set1_epi32, _mm512_add_epi32, dot16x16);
+vector!(Dot8x16(__m512i, __m512i) of i32, _mm512_set1_epi32, _mm512_add_epi32, dot8x16);
 
 float!(F32x8(__m256i), Self:
     _mm256_sub_ps _mm256_mul_ps _mm256_div_ps _mm256_and_ps _mm256_or_ps _mm256_xor_ps _mm256_sqrt_ps
@@ -249,3 +267,60 @@ float!(F64x8(__m512i), __mmask8:
     _mm512_srl_epi64;
     bit_masks!(_mm512_mask_blend_pd _mm512_maskz_loadu_pd);
 );
+
+primitives! {
+    fn lower_halves(words: __m256i) -> __m128i = {
+        let halves = _mm256_and_si256(words, _mm256_set1_epi32(0xFFFF));
+        _mm_packus_epi32(_mm256_castsi256_si128(halves), _mm256_extracti128_si256::<1>(halves))
+    };
+    fn extend_bytes(bytes: __m128i, is_signed: bool) -> F32x16 =
+        F32x16(bits(if is_signed { _mm512_cvtepi8_epi32(bytes) } else { _mm512_cvtepu8_epi32(bytes) }));
+}
+
+impl Single for F32x8 {
+    primitives! {
+        fn sub_bits(self, other: Self) -> Self = Self(bits(_mm256_sub_epi32(bits(self.0), bits(other.0))));
+        fn shift_right_signed(self, by: u32) -> Self = Self(bits(_mm256_sra_epi32(bits(self.0), count(by))));
+        fn integers_to_floats(self) -> Self = Self(_mm256_cvtepi32_ps(bits(self.0)));
+        fn floats_to_integers(self) -> Self = Self(bits(_mm256_cvttps_epi32(self.0)));
+    }
+    primitives! {
+        unsafe fn load_bytes(from: *const u8, is_signed: bool) -> Self = {
+            let bytes = _mm_loadu_si64(from);
+            Self(bits(if is_signed { _mm256_cvtepi8_epi32(bytes) } else { _mm256_cvtepu8_epi32(bytes) }))
+        };
+        unsafe fn store_bytes(self, to: *mut u8) = {
+            let halves = lower_halves(_mm256_and_si256(bits(self.0), _mm256_set1_epi32(0xFF)));
+            _mm_storeu_si64(to, _mm_packus_epi16(halves, halves))
+        };
+        unsafe fn load_u16(from: *const u16) -> Self = Self(bits(_mm256_cvtepu16_epi32(_mm_loadu_si128(from.cast()))));
+        unsafe fn store_u16(self, to: *mut u16) = _mm_storeu_si128(to.cast(), lower_halves(bits(self.0)));
+        unsafe fn load_f16(from: *const u16) -> Self = Self(_mm256_cvtph_ps(_mm_loadu_si128(from.cast())));
+        unsafe fn store_f16(self, to: *mut u16) =
+            _mm_storeu_si128(to.cast(), _mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(self.0));
+    }
+}
+
+impl Single for F32x16 {
+    primitives! {
+        fn sub_bits(self, other: Self) -> Self = Self(bits(_mm512_sub_epi32(bits(self.0), bits(other.0))));
+        fn shift_right_signed(self, by: u32) -> Self = Self(bits(_mm512_sra_epi32(bits(self.0), count(by))));
+        fn integers_to_floats(self) -> Self = Self(_mm512_cvtepi32_ps(bits(self.0)));
+        fn floats_to_integers(self) -> Self = Self(bits(_mm512_cvttps_epi32(self.0)));
+    }
+    primitives! {
+        unsafe fn load_bytes(from: *const u8, is_signed: bool) -> Self =
+            extend_bytes(_mm_loadu_si128(from.cast()), is_signed);
+        unsafe fn store_bytes(self, to: *mut u8) = _mm_storeu_si128(to.cast(), _mm512_cvtepi32_epi8(bits(self.0)));
+        unsafe fn load_first_bytes(from: *const u8, count: usize, is_signed: bool) -> Self =
+            extend_bytes(_mm_maskz_loadu_epi8(((1u32 << count) - 1) as u16, from.cast()), is_signed);
+        unsafe fn store_first_bytes(self, to: *mut u8, count: usize) =
+            _mm_mask_storeu_epi8(to.cast(), ((1u32 << count) - 1) as u16, _mm512_cvtepi32_epi8(bits(self.0)));
+        unsafe fn load_u16(from: *const u16) -> Self =
+            Self(bits(_mm512_cvtepu16_epi32(_mm256_loadu_si256(from.cast()))));
+        unsafe fn store_u16(self, to: *mut u16) = _mm256_storeu_si256(to.cast(), _mm512_cvtepi32_epi16(bits(self.0)));
+        unsafe fn load_f16(from: *const u16) -> Self = Self(_mm512_cvtph_ps(_mm256_loadu_si256(from.cast())));
+        unsafe fn store_f16(self, to: *mut u16) =
+            _mm256_storeu_si256(to.cast(), _mm512_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(self.0));
+    }
+}

@@ -1,6 +1,7 @@
 //! What is particular to the CPU provider, on every instruction set that this processor has.
 
 mod math;
+mod narrow;
 mod shapes;
 
 use std::sync::Arc;

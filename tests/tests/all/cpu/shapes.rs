@@ -12,7 +12,7 @@ use placewise_tests::suite::Suite;
 
 use super::provider;
 
-type Built = Result<Operand, ProgramError>;
+pub(super) type Built = Result<Operand, ProgramError>;
 
 /// Unoptimised builds get a few cases, and optimised ones many.
 const SCALE: u64 = if cfg!(debug_assertions) { 1 } else { 40 };
@@ -31,7 +31,7 @@ fn check(cases: u64, case: impl Fn(u64) -> Case) {
     }
 }
 
-fn check_built(cases: u64, build: fn(&mut CaseBuilder) -> Built) {
+pub(super) fn check_built(cases: u64, build: fn(&mut CaseBuilder) -> Built) {
     check(cases, |seed| {
         let mut builder = CaseBuilder::new(seed);
         let result = build(&mut builder).unwrap();
@@ -39,12 +39,12 @@ fn check_built(cases: u64, build: fn(&mut CaseBuilder) -> Built) {
     });
 }
 
-fn pick<T: Copy>(case: &mut CaseBuilder, choices: &[T]) -> T {
+pub(super) fn pick<T: Copy>(case: &mut CaseBuilder, choices: &[T]) -> T {
     choices[case.rng.usize(..choices.len())]
 }
 
 /// Sizes of every magnitude, whose product is at most `budget`.
-fn sizes(case: &mut CaseBuilder, rank: usize, mut budget: usize) -> Vec<usize> {
+pub(super) fn sizes(case: &mut CaseBuilder, rank: usize, mut budget: usize) -> Vec<usize> {
     let mut shape = Vec::new();
     for left in (0..rank).rev() {
         let share = if left == 0 {
@@ -60,7 +60,7 @@ fn sizes(case: &mut CaseBuilder, rank: usize, mut budget: usize) -> Vec<usize> {
 }
 
 /// An input that is dense, or else lies in its buffer transposed or reversed.
-fn strided(case: &mut CaseBuilder, dtype: DType, shape: &[usize]) -> Operand {
+pub(super) fn strided(case: &mut CaseBuilder, dtype: DType, shape: &[usize]) -> Operand {
     let mut order: Vec<_> = (0..shape.len()).collect();
     if case.rng.bool() {
         case.rng.shuffle(&mut order);
@@ -80,7 +80,7 @@ fn strided(case: &mut CaseBuilder, dtype: DType, shape: &[usize]) -> Operand {
 }
 
 /// The operand plus another that is repeated along some of its axes.
-fn shifted(case: &mut CaseBuilder, x: &Operand) -> Built {
+pub(super) fn shifted(case: &mut CaseBuilder, x: &Operand) -> Built {
     let shape: Vec<_> = x
         .shape()
         .iter()
@@ -99,7 +99,7 @@ fn softmax(case: &mut CaseBuilder, x: &Operand, axes: &[usize]) -> Built {
 }
 
 /// Nothing, or one of the things that follow a product.
-fn epilogue(case: &mut CaseBuilder, x: Operand) -> Built {
+pub(super) fn epilogue(case: &mut CaseBuilder, x: Operand) -> Built {
     match case.rng.u8(..5) {
         0 => Ok(x),
         1 => case.graph.reduce(ReduceOp::Max, &x, &[x.rank() - 1], false),
@@ -180,7 +180,7 @@ fn products_with_byte_weights_of_either_sign() {
     });
 }
 
-fn window(case: &mut CaseBuilder, space: &[usize]) -> Window {
+pub(super) fn window(case: &mut CaseBuilder, space: &[usize]) -> Window {
     let mut each = |choices: &[usize]| space.iter().map(|_| pick(case, choices)).collect::<Shape>();
     let (size, strides, dilations) = (each(&[1, 2, 3, 3]), each(&[1, 1, 2, 3]), each(&[1, 1, 2]));
     let pads_before: Shape = size.iter().map(|&size| case.rng.usize(..size)).collect();

@@ -3,6 +3,7 @@
 mod float;
 mod fold;
 mod movement;
+pub(super) mod pipeline;
 mod plain;
 
 use placewise_program::graph::{BinaryOp, MapOp};

@@ -8,9 +8,8 @@ use crate::cpu::queue::BadIndex;
 use crate::cpu::simd::prefetch;
 
 pub(in crate::cpu::fused) unsafe fn copy(step: &Step, frame: &Frame) {
-    let (Detail::Copy(copier), (lines, width)) = (step.detail, frame.size(step)) else {
-        return;
-    };
+    let Detail::Copy(copier) = step.detail else { return };
+    let (lines, width) = frame.size(step);
     // SAFETY: the step's places hold its extent.
     unsafe {
         copier(
@@ -35,9 +34,10 @@ pub(in crate::cpu::fused) fn resolve(indices: DType) -> Run {
 }
 
 unsafe fn resolve_as<T: Copy + Into<i64>>(step: &Step, frame: &Frame) {
-    let (Detail::Index(axis, operator), (lines, width)) = (step.detail, frame.size(step)) else {
+    let Detail::Index(axis, operator) = step.detail else {
         return;
     };
+    let (lines, width) = frame.size(step);
     // SAFETY: the step's places hold its extent.
     unsafe {
         let (to, [indices, offsets, _]) = frame.grids(step);

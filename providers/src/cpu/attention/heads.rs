@@ -1,18 +1,19 @@
-//! Attention, a block of one head's rows at a time, so that the scores never leave the cache.
+//! Two matmuls with any row-wise kernel between them, a block of one head's rows at a time, so that the scores never
+//! leave the cache.
 
 use placewise_cost_model::Work;
 use placewise_program::region::{Attention, MatMulSizes};
 use placewise_program::tensor::DType;
 
-use super::fused::Epilogue;
-use super::gemm::{Blocked, Gemm, Right};
-use super::grid::{Grid, Transfer, copier};
-use super::matmul::division::{Cut, is_balanced, is_divisible};
-use super::offers::Estimate;
-use super::queue::{CpuQueue, Outcome, Sharing};
-use super::stack::Stack;
-use super::{Machine, prior};
 use crate::contract::{Buffers, Executable, Fault, Queue, own_queue};
+use crate::cpu::blockwise::division::{Cut, is_balanced, is_divisible};
+use crate::cpu::fused::Epilogue;
+use crate::cpu::gemm::{Blocked, Gemm, Right};
+use crate::cpu::grid::{Grid, Transfer, copier};
+use crate::cpu::offers::Estimate;
+use crate::cpu::queue::{CpuQueue, Outcome, Sharing};
+use crate::cpu::stack::Stack;
+use crate::cpu::{Machine, prior};
 
 const SIZE: usize = size_of::<f32>();
 /// The scores of a block fit the L2 cache, unless that leaves too few rows to repay packing the keys.
@@ -21,7 +22,7 @@ const LEAST_ROWS: usize = 96;
 const MOST_SCORES_BYTES: usize = 1 << 20;
 
 /// Everything but the compiled kernel.
-pub(super) struct Heads {
+pub(in crate::cpu) struct Heads {
     sizes: MatMulSizes,
     /// The columns of the values and of the result.
     width: usize,

@@ -1,17 +1,31 @@
-//! Dividing a stack of matmuls into tasks, each one block of one result.
+//! Dividing a stack of result matrices into tasks, each one block of one matrix.
 
 use std::ops::Range;
 
-use placewise_program::region::MatMulSizes;
+use super::BlockKernel;
+use crate::cpu::gemm::MOST_ROWS;
 
-use crate::cpu::gemm::{Blocked, Method};
-
-/// The most bytes in a block of the result, so that it stays in the L2 cache beside the panels.
-const RESULT_BYTES: usize = 160 << 10;
+/// The usual bytes in a block of the result, so that it stays in the L2 cache beside the panels.
+pub(in crate::cpu) const RESULT_BYTES: usize = 160 << 10;
 /// The least work that is worth a task of its own: about two microseconds.
 const TASK_OPERATIONS: f64 = 100_000.0;
-/// Rows are divided in whole strips.
-const STRIP: usize = 6;
+
+/// A kernel's result as a stack of dense matrices, and the blocks that it may be cut into.
+#[derive(Clone, Copy, Debug)]
+pub(in crate::cpu) struct Tiling {
+    pub matrices: usize,
+    pub rows: usize,
+    pub columns: usize,
+    pub element_size: usize,
+    /// Every block starts at a multiple of these.
+    pub row_unit: usize,
+    pub column_unit: usize,
+    /// The columns and the bytes that a block should not exceed.
+    pub block_width: usize,
+    pub block_bytes: usize,
+    /// Whether each block packs its columns of the right operand again, which makes tall blocks better.
+    pub packs_columns: bool,
+}
 
 /// A length cut into nearly equal parts, each a whole number of units but the last.
 #[derive(Clone, Copy, Debug)]
@@ -32,7 +46,7 @@ impl Cut {
     }
 
     pub fn of_rows(rows: usize, most: usize) -> Self {
-        Self::new(rows, STRIP, most)
+        Self::new(rows, MOST_ROWS, most)
     }
 
     fn units(self) -> usize {
@@ -72,32 +86,24 @@ pub(in crate::cpu) fn is_divisible(operations: f64) -> bool {
 
 impl Division {
     /// With `whole_rows`, no row of the result is divided.
-    pub fn new(sizes: MatMulSizes, blocked: &Blocked, threads: usize, whole_rows: bool) -> Self {
-        let columns = Cut::new(
-            sizes.n,
-            blocked.gemm.panel(),
-            if whole_rows {
-                usize::MAX
-            } else {
-                blocked.block_width
-            },
-        );
-        let rows = Cut::of_rows(sizes.m, RESULT_BYTES / blocked.gemm.size() / columns.longest());
+    pub fn new(kernel: &dyn BlockKernel, tiling: Tiling, threads: usize, whole_rows: bool) -> Self {
+        let widest = if whole_rows {
+            usize::MAX
+        } else {
+            tiling.block_width
+        };
+        let columns = Cut::new(tiling.columns, tiling.column_unit, widest);
+        let most_rows = tiling.block_bytes / tiling.element_size / columns.longest();
         let mut division = Self {
-            batch: sizes.batch,
-            rows,
+            batch: tiling.matrices,
+            rows: Cut::new(tiling.rows, tiling.row_unit, most_rows),
             columns,
         };
-        // Each part of the rows packs the right operand again, unless it is packed already.
-        let tallest = if matches!(blocked.method, Method::Pack { .. } | Method::Im2col { .. }) {
-            8
-        } else {
-            1
-        };
+        let tallest = if tiling.packs_columns { 8 } else { 1 };
         while !is_balanced(division.tasks(), threads) {
             let Self { rows, columns, .. } = &mut division;
             let splits_columns = !whole_rows && columns.can_refine();
-            if !is_divisible(blocked.operations(rows.longest(), columns.longest())) {
+            if !is_divisible(kernel.operations(rows.longest(), columns.longest())) {
                 break;
             } else if rows.can_refine()
                 && (!splits_columns || rows.longest() > tallest * columns.longest().max(128))
@@ -127,9 +133,9 @@ impl Division {
     }
 
     /// The work of all the tasks, with the time that threads stand idle at the end counted as work.
-    pub fn operations(&self, blocked: &Blocked, threads: usize) -> f64 {
+    pub fn operations(&self, kernel: &dyn BlockKernel, threads: usize) -> f64 {
         let mean = |cut: Cut| cut.len.div_ceil(cut.parts);
-        let each = blocked.operations(mean(self.rows), mean(self.columns));
+        let each = kernel.operations(mean(self.rows), mean(self.columns));
         each * self.tasks().next_multiple_of(threads.min(self.tasks())) as f64
     }
 }
