@@ -43,14 +43,16 @@ def format_tensor(array: NDArray[Any]) -> str:
 
 
 def evaluate(heading: str, inputs: list[str], output_count: int) -> list[NDArray[Any]]:
-    operator, *settings = heading.split()
+    qualified, *settings = heading.split()
+    domain, _, operator = qualified.rpartition(".")
     attributes = {name: json.loads(value) for name, value in (setting.split("=", 1) for setting in settings)}
-    opset = attributes.pop("opset", DEFAULT_OPSET)
+    # Outside the standard domain, `opset` is an attribute like any other.
+    opset = 1 if domain else attributes.pop("opset", DEFAULT_OPSET)
     names = ["" if line == "_" else f"x{position}" for position, line in enumerate(inputs)]
     feeds = {name: parse_tensor(line) for name, line in zip(names, inputs) if name}
     outputs = [f"y{position}" for position in range(output_count)]
     graph = onnx.helper.make_graph(
-        [onnx.helper.make_node(operator, names, outputs, **attributes)],
+        [onnx.helper.make_node(operator, names, outputs, domain=domain, **attributes)],
         "case",
         [
             onnx.helper.make_tensor_value_info(name, onnx.helper.np_dtype_to_tensor_dtype(array.dtype), array.shape)
@@ -58,7 +60,8 @@ def evaluate(heading: str, inputs: list[str], output_count: int) -> list[NDArray
         ],
         [onnx.helper.make_empty_tensor_value_info(name) for name in outputs],
     )
-    model = onnx.helper.make_model(graph, ir_version=10, opset_imports=[onnx.helper.make_opsetid("", opset)])
+    opsets = [onnx.helper.make_opsetid(*entry) for entry in {"": DEFAULT_OPSET, domain: opset}.items()]
+    model = onnx.helper.make_model(graph, ir_version=10, opset_imports=opsets)
     session = None
     if operator not in INEXACT_IN_RUNTIME:
         # ONNX Runtime's errors share no narrower base.

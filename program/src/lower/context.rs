@@ -1,13 +1,15 @@
 //! The state of one stage's lowering, as an operator sees it.
 
-use std::cell::RefCell;
+use std::cell::{OnceCell, RefCell};
 
+use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use super::{Lowered, Stop, invalid};
+use super::{Lowered, Outputs, Quantized, Stop, invalid};
 use crate::ProgramError;
 use crate::graph::{
-    BinaryOp, GraphBuilder, IndexedAxis, Operand, Origin, ReduceOp, UnaryOp, ValueId, Window,
+    AttentionOperands, BinaryOp, ConvParams, GraphBuilder, IndexedAxis, Operand, Origin, QuantizedWeight,
+    ReduceOp, Softmax, SourceId, UnaryOp, ValueId, Window,
 };
 use crate::source::{Step, VarId};
 use crate::tensor::{DType, Scalar, Shape, Tensor, View};
@@ -23,9 +25,21 @@ pub(crate) type Ints = SmallVec<[i64; 8]>;
 pub(crate) struct Context<'a> {
     graph: RefCell<GraphBuilder<'a>>,
     variables: Vec<Option<Operand>>,
+    /// The variables that are held as levels, and so have no entry in `variables`.
+    quantized: FxHashMap<VarId, QuantizedVariable>,
+    /// What the current step has given by [`Self::give_quantized`].
+    given: RefCell<Option<Quantized>>,
+    source: SourceId,
     inputs: &'a [Option<VarId>],
     outputs: &'a [Option<VarId>],
     reader: RefCell<Reader<'a>>,
+}
+
+struct QuantizedVariable {
+    form: Quantized,
+    source: SourceId,
+    /// Worked out when they are first asked for.
+    floats: OnceCell<Option<Operand>>,
 }
 
 struct Reader<'a> {
@@ -58,6 +72,9 @@ impl<'a> Context<'a> {
         Self {
             graph: RefCell::new(graph),
             variables: vec![None; variables],
+            quantized: FxHashMap::default(),
+            given: RefCell::default(),
+            source: SourceId::default(),
             inputs: &[],
             outputs: &[],
             reader,
@@ -73,7 +90,50 @@ impl<'a> Context<'a> {
     }
 
     pub fn get(&self, var: VarId) -> Option<&Operand> {
-        self.variables[var.index()].as_ref()
+        if let Some(operand) = &self.variables[var.index()] {
+            return Some(operand);
+        }
+        let variable = self.quantized.get(&var)?;
+        let dequantize = || {
+            self.graph.borrow_mut().set_source(variable.source);
+            let floats = self.dequantize(&variable.form);
+            self.graph.borrow_mut().set_source(self.source);
+            floats.ok()
+        };
+        variable.floats.get_or_init(dequantize).as_ref()
+    }
+
+    /// An input's quantised form, if it has one. Asking for it expands nothing.
+    pub fn quantized(&self, index: usize) -> Option<&Quantized> {
+        Some(&self.quantized.get(&(*self.inputs.get(index)?)?)?.form)
+    }
+
+    /// Gives the current step's one output in quantised form. Its parts must fit one another.
+    pub fn give_quantized(&self, output: Quantized) -> Lowered<Outputs> {
+        if self.output_count() != 1 {
+            return Ok(Outputs::from_buf([self.dequantize(&output)?]));
+        }
+        self.given.replace(Some(output));
+        Ok(Outputs::new())
+    }
+
+    /// Binds what [`Self::give_quantized`] was given, and says whether there was anything.
+    pub fn bind_quantized(&mut self) -> bool {
+        let Some(form) = self.given.take() else {
+            return false;
+        };
+        if let Some(var) = self.outputs[0] {
+            self.variables[var.index()] = None;
+            self.quantized.insert(
+                var,
+                QuantizedVariable {
+                    form,
+                    source: self.source,
+                    floats: OnceCell::new(),
+                },
+            );
+        }
+        true
     }
 
     pub fn set(&mut self, var: VarId, operand: Operand) {
@@ -82,6 +142,7 @@ impl<'a> Context<'a> {
 
     pub fn enter(&mut self, step: &'a Step) {
         (self.inputs, self.outputs) = (&step.inputs, &step.outputs);
+        self.source = step.source;
         self.graph_mut().set_source(step.source);
     }
 
@@ -245,6 +306,11 @@ impl<'a> Context<'a> {
         scan(x: &Operand) -> Operand;
         matmul(left: &Operand, right: &Operand) -> Operand;
         conv(input: &Operand, weights: &Operand, window: Window, groups: usize) -> Operand;
+        conv_with(input: &Operand, weights: &Operand, params: ConvParams) -> Operand;
+        quantized_matmul(left: &Operand, weight: &QuantizedWeight) -> Operand;
+        dequantized(weight: &QuantizedWeight, k: usize) -> Operand;
+        nibbles(bytes: &Operand) -> Operand;
+        attention(operands: &AttentionOperands, softmax: Softmax) -> Operand;
         pool(op: ReduceOp, input: &Operand, window: Window) -> Operand;
         gather(data: &Operand, indices: &[(Operand, IndexedAxis)]) -> Operand;
         take(data: &Operand, axis: usize, indices: &Operand) -> Operand;

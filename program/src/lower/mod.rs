@@ -4,6 +4,7 @@ mod context;
 mod math;
 mod memo;
 mod movement;
+mod quantized;
 mod statistics;
 
 use std::sync::Arc;
@@ -13,6 +14,8 @@ use smallvec::{SmallVec, smallvec};
 pub(crate) use context::{Context, Ints};
 pub(crate) use memo::Memo;
 pub(crate) use movement::{resolve_axes, resolve_axis, slice_range, to_size, to_sizes};
+
+pub(crate) use quantized::{Blocks, Quantized};
 
 use crate::ProgramError;
 use crate::graph::Operand;

@@ -16,6 +16,8 @@ pub(super) struct Attributes<'a> {
     pub node: &'a schema::Node,
     /// The version of the standard operator set that the node follows.
     pub opset: i64,
+    /// Whether its first input is a 4-bit weight, which has been given a byte for each element.
+    pub reads_int4: bool,
     folder: Option<&'a Path>,
     is_read: Vec<Cell<bool>>,
 }
@@ -25,6 +27,7 @@ impl<'a> Attributes<'a> {
         Self {
             node,
             opset,
+            reads_int4: false,
             folder,
             is_read: vec![Cell::new(false); node.attributes.len()],
         }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::{SmallVec, smallvec};
 
 use super::attributes::Attributes;
@@ -14,7 +14,7 @@ use super::operators::{self, Definition};
 use super::schema::{self, Function, Graph, Model, Node, Opset, is_standard};
 use super::scope::{Kind, Scopes};
 use super::weights::Weights;
-use super::{ImportOptions, LoadError, foreign, order, pieces, tensors, types};
+use super::{ImportOptions, LoadError, foreign, int4, order, pieces, tensors, types};
 use crate::graph::SourceId;
 use crate::source::{Action, Fingerprint, Program, Step, ValueInfo, VarId};
 
@@ -31,6 +31,8 @@ pub(super) struct Importer<'a> {
     pub prefix: String,
     functions: FxHashMap<(&'a str, &'a str, &'a str), &'a Function>,
     weights: Weights,
+    /// The names of the model's 4-bit weights that are loaded.
+    pub int4_weights: FxHashSet<String>,
     keep_foreign: bool,
     nodes_seen: usize,
     missing_operators: Missing,
@@ -82,6 +84,7 @@ pub(super) fn model(
         prefix: String::new(),
         functions: functions.collect(),
         weights,
+        int4_weights: int4::dequantized_weights(graph),
         keep_foreign: options.keep_foreign,
         nodes_seen: 0,
         missing_operators: Missing::default(),
@@ -162,7 +165,8 @@ impl<'a> Importer<'a> {
 
     pub fn initializers(&mut self, graph: &Graph, are_parameters: bool) -> Imported {
         for (position, stored) in graph.initializers.iter().enumerate() {
-            if self.keep_foreign && are_parameters && pieces::is_foreign_weight(stored) {
+            let is_int4 = are_parameters && self.int4_weights.contains(&stored.name);
+            if self.keep_foreign && are_parameters && !is_int4 && pieces::is_foreign_weight(stored) {
                 continue;
             }
             let read_ahead = if are_parameters {
@@ -170,7 +174,8 @@ impl<'a> Importer<'a> {
             } else {
                 None
             };
-            let tensor = match read_ahead.map_or_else(|| tensors::load(stored, self.folder), Ok) {
+            let load = if is_int4 { int4::load } else { tensors::load };
+            let tensor = match read_ahead.map_or_else(|| load(stored, self.folder), Ok) {
                 Ok(tensor) => Some(tensor),
                 Err(refusal) => self.refuse(refusal, "weight", &stored.name).map(|()| None)?,
             };
@@ -254,7 +259,11 @@ impl<'a> Importer<'a> {
         {
             return self.call(node, function);
         }
-        let attributes = Attributes::new(node, self.standard_opset(node)?, self.folder);
+        let mut attributes = Attributes::new(node, self.standard_opset(node)?, self.folder);
+        attributes.reads_int4 = node
+            .inputs
+            .first()
+            .is_some_and(|name| self.int4_weights.contains(name));
         match operators::define(&attributes) {
             Ok(definition) => self.add(node, definition),
             Err(Refusal::Form(_)) if self.keep_foreign && foreign::gives_tensors(node) => {

@@ -6,6 +6,7 @@ mod error;
 mod file;
 mod foreign;
 mod import;
+mod int4;
 pub mod limits;
 mod operators;
 mod order;

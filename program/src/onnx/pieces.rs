@@ -1,5 +1,5 @@
 //! Finds the stretches of a graph that another runtime must run whole, because values pass between their nodes that
-//! placewise cannot hold: sequences, optionals, strings, and tensors of types such as `int4` or `bfloat16`.
+//! placewise cannot hold: sequences, optionals, strings, and tensors of types such as `float8e4m3fn`.
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -48,7 +48,7 @@ impl Importer<'_> {
         let weights: Vec<_> = graph
             .initializers
             .iter()
-            .filter(|stored| is_foreign_weight(stored))
+            .filter(|stored| is_foreign_weight(stored) && !self.int4_weights.contains(&stored.name))
             .collect();
         let mut unheld: FxHashSet<&str> = weights.iter().map(|stored| stored.name.as_str()).collect();
         let outputs: FxHashSet<&str> = graph.outputs.iter().map(|output| output.name.as_str()).collect();

@@ -213,7 +213,9 @@ impl<'a> Staging<'a> {
         self.position = match &step.action {
             Action::Lower(lowering) => {
                 let outputs = lowering(&self.cx)?;
-                self.bind(step, outputs)?;
+                if !self.cx.bind_quantized() {
+                    self.bind(step, outputs)?;
+                }
                 self.position + 1
             }
             Action::Branch { .. } if self.cx.number(0)?.bits() != 0 => self.position + 1,

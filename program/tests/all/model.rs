@@ -19,8 +19,11 @@ const INTS: i32 = 7;
 /// A node from a heading such as `Conv group=2 pads=[1,1]`. An empty name leaves an input out.
 pub fn node(heading: &str, inputs: &[impl AsRef<str>], outputs: &[impl AsRef<str>]) -> Node {
     let mut words = heading.split_whitespace();
+    let name = words.next().expect("a heading names an operator");
+    let (domain, operator) = name.rsplit_once('.').unwrap_or(("", name));
     Node {
-        operator: words.next().expect("a heading names an operator").into(),
+        domain: domain.into(),
+        operator: operator.into(),
         attributes: words.map(attribute).collect(),
         inputs: inputs.iter().map(|name| name.as_ref().into()).collect(),
         outputs: outputs.iter().map(|name| name.as_ref().into()).collect(),

@@ -5,7 +5,7 @@ use placewise_program::tensor::DType::{self, *};
 use placewise_program::tensor::{Scalar, Tensor};
 
 /// Each type, with the number that ONNX gives it.
-pub const TYPES: [(DType, i32); 12] = [
+pub const TYPES: [(DType, i32); 13] = [
     (F32, 1),
     (U8, 2),
     (I8, 3),
@@ -18,6 +18,7 @@ pub const TYPES: [(DType, i32); 12] = [
     (F64, 11),
     (U32, 12),
     (U64, 13),
+    (BF16, 16),
 ];
 
 pub fn tensor(text: &str) -> Tensor {

@@ -29,8 +29,9 @@ enum Given {
 
 impl Case {
     fn new(place: String, line: &str) -> Self {
-        let (opsets, heading): (Vec<_>, Vec<_>) =
-            line.split(' ').partition(|word| word.starts_with("opset="));
+        let (opsets, heading): (Vec<_>, Vec<_>) = line
+            .split(' ')
+            .partition(|word| word.starts_with("opset=") && !line.starts_with("com."));
         let opset = opsets
             .first()
             .map_or(DEFAULT_OPSET, |word| word["opset=".len()..].parse().unwrap());

@@ -5,13 +5,13 @@ use smallvec::smallvec;
 use super::generators::diagonals;
 use super::shapes::sizes;
 use super::{Attributes, Defined, Family, Parsed, several, single};
-use crate::graph::{Operand, ReduceOp};
+use crate::graph::{AttentionOperands, Operand, ReduceOp, Softmax};
 use crate::lower::{Context, Lowered, Outputs, invalid, to_size};
-use crate::tensor::{DType, Tensor};
+use crate::tensor::{DType, Scalar, Tensor};
 
 pub(super) const FAMILY: Family = Family {
     name: "Attention",
-    primitives: &["matmul", "map", "reduce", "gather", "concat"],
+    primitives: &["attention", "matmul", "map", "reduce", "gather", "concat"],
     rows: &[
         ("Attention", 23, |node| {
             let attention = Attention::read(node)?;
@@ -39,7 +39,7 @@ struct Attention {
     pads_any_mask: bool,
 }
 
-/// `[batch, heads, sequence, depth]`, from that or from `[batch, sequence, heads × depth]`.
+/// `[batch, heads, sequence, width]`, from that or from `[batch, sequence, heads × width]`.
 fn by_heads(cx: &Context<'_>, x: &Operand, heads: usize) -> Lowered {
     match *x.shape() {
         [batch, len, width] if heads > 0 => cx.permute(
@@ -56,23 +56,23 @@ fn by_heads(cx: &Context<'_>, x: &Operand, heads: usize) -> Lowered {
 
 /// Undoes [`by_heads`], for a result in the form of `like`.
 fn in_form_of(cx: &Context<'_>, x: &Operand, like: &Operand) -> Lowered {
-    let [batch, heads, len, depth] = sizes(x)?;
+    let [batch, heads, len, width] = sizes(x)?;
     let x = cx.cast(x, like.dtype)?;
     if like.rank() == 4 {
         Ok(x)
     } else {
-        cx.reshape(&cx.permute(&x, &[0, 2, 1, 3])?, &[batch, len, heads * depth])
+        cx.reshape(&cx.permute(&x, &[0, 2, 1, 3])?, &[batch, len, heads * width])
     }
 }
 
-/// A product in which each head on the right serves a group of heads on the left, without being copied.
-fn grouped_product(cx: &Context<'_>, left: &Operand, right: &Operand) -> Lowered {
-    let ([batch, heads, rows, depth], [_, groups, _, columns]) = (sizes(left)?, sizes(right)?);
+/// A matmul in which each head on the right serves a group of heads on the left, without being copied.
+fn grouped_matmul(cx: &Context<'_>, left: &Operand, right: &Operand) -> Lowered {
+    let ([batch, heads, rows, width], [_, groups, _, columns]) = (sizes(left)?, sizes(right)?);
     let right = cx.cast(right, left.dtype)?;
     if heads == groups || groups == 0 {
         return cx.matmul(left, &right);
     }
-    let left = cx.reshape(left, &[batch, groups, heads / groups, rows, depth])?;
+    let left = cx.reshape(left, &[batch, groups, heads / groups, rows, width])?;
     cx.reshape(
         &cx.matmul(&left, &cx.unsqueeze(&right, 2))?,
         &[batch, heads, rows, columns],
@@ -110,15 +110,20 @@ impl Attention {
                 .map_or(Ok(new.clone()), |past| cx.concat(&[past.clone(), new], 2))
         };
         let (keys, values) = (with_past(1, PAST_KEYS)?, with_past(2, PAST_VALUES)?);
-        let queries = by_heads(cx, &cx.widened(cx.input(0)?)?, self.query_heads)?;
+        let queries = by_heads(cx, cx.input(0)?, self.query_heads)?;
         let scale = self.scale.unwrap_or(1.0 / (queries.shape()[3] as f64).sqrt());
-        let scores = cx.scaled(&grouped_product(cx, &queries, &cx.transpose(&keys)?)?, scale)?;
+        if let Some(result) = self.as_primitive(cx, [&queries, &keys, &values], scale)? {
+            return Ok(smallvec![in_form_of(cx, &result, cx.input(0)?)?, keys, values]);
+        }
+        let queries = cx.widened(&queries)?;
+        let scores = cx.scaled(&grouped_matmul(cx, &queries, &cx.transpose(&keys)?)?, scale)?;
         let capped = if self.soft_cap > 0.0 {
             cx.mul(&cx.tanh(&cx.div(&scores, self.soft_cap)?)?, self.soft_cap)?
         } else {
             scores.clone()
         };
-        let bias = self.bias(cx, &scores)?;
+        let [_, _, m, n] = sizes(&scores)?;
+        let bias = self.bias(cx, scores.dtype, n, self.visibility(cx, m, n)?)?;
         let biased = bias.as_ref().map_or(Ok(capped.clone()), |bias| {
             cx.add(&capped, &cx.broadcast(bias, scores.shape())?)
         })?;
@@ -132,21 +137,68 @@ impl Attention {
             )?;
             weights = cx.choose(&sees_nothing, 0.0, &weights)?;
         }
-        let result = in_form_of(cx, &grouped_product(cx, &weights, &values)?, cx.input(0)?)?;
+        let result = in_form_of(cx, &grouped_matmul(cx, &weights, &values)?, cx.input(0)?)?;
         let shown = cx.cast([&scores, &capped, &biased, &weights][self.shown], result.dtype)?;
         Ok(smallvec![result, keys, values, shown])
     }
 
+    /// `None` if the scores are capped or wanted, or the types or sizes are unusual.
+    fn as_primitive(
+        &self,
+        cx: &Context<'_>,
+        [queries, keys, values]: [&Operand; 3],
+        scale: f64,
+    ) -> Lowered<Option<Operand>> {
+        let ([batch, heads, m, k], [_, key_heads, n, d]) = (sizes(queries)?, sizes(values)?);
+        let dtype = queries.dtype;
+        let fits = (dtype == DType::F32 || dtype.is_half())
+            && [keys.dtype, values.dtype] == [dtype; 2]
+            && keys.shape() == [batch, key_heads, n, k]
+            && ![batch, heads, key_heads, m, n, k, d].contains(&0)
+            && heads.is_multiple_of(key_heads);
+        if !fits || self.soft_cap > 0.0 || cx.wants(3) {
+            return Ok(None);
+        }
+        let is_causal = self.reach == [None, Some(0)] && cx.optional(VALID_LENGTHS).is_none();
+        let conditions = if is_causal {
+            Vec::new()
+        } else {
+            self.visibility(cx, m, n)?
+        };
+        let grouped = |x: &Operand, last| cx.reshape(x, &[batch, key_heads, heads / key_heads, m, last]);
+        let bias = self.bias(cx, DType::F32, n, conditions)?;
+        let operands = AttentionOperands {
+            queries: grouped(queries, k)?,
+            keys: cx.unsqueeze(keys, 2),
+            values: cx.unsqueeze(values, 2),
+            bias: bias
+                .map(|bias| grouped(&cx.broadcast(&bias, &[batch, heads, m, n])?, n))
+                .transpose()?,
+        };
+        let softmax = Softmax {
+            scale: Scalar::of(scale as f32),
+            causal: is_causal.then(|| cx.optional(PAST_KEYS).map_or(0, |past| past.shape()[2])),
+            zeroes_masked_rows: operands.bias.is_some(),
+        };
+        cx.reshape(&cx.attention(&operands, softmax)?, &[batch, heads, m, d])
+            .map(Some)
+    }
+
     /// What is added to the scores: the float mask, and minus infinity wherever a key is hidden.
-    fn bias(&self, cx: &Context<'_>, scores: &Operand) -> Lowered<Option<Operand>> {
-        let [_, _, queries, keys] = sizes(scores)?;
-        let (mut added, mut conditions) = (None, self.visibility(cx, queries, keys)?);
+    fn bias(
+        &self,
+        cx: &Context<'_>,
+        dtype: DType,
+        keys: usize,
+        mut conditions: Vec<Operand>,
+    ) -> Lowered<Option<Operand>> {
+        let mut added = None;
         if let Some(mask) = cx.optional(MASK) {
             let is_bool = mask.dtype == DType::Bool;
             let mut mask = if is_bool {
                 mask.clone()
             } else {
-                cx.cast(mask, scores.dtype)?
+                cx.cast(mask, dtype)?
             };
             if let Some(&len) = mask
                 .shape()
@@ -168,7 +220,7 @@ impl Attention {
         let is_seen = rest
             .iter()
             .try_fold(first.clone(), |all, condition| cx.and(&all, condition))?;
-        let added = added.unwrap_or_else(|| cx.literal(scores.dtype, 0.0));
+        let added = added.unwrap_or_else(|| cx.literal(dtype, 0.0));
         cx.choose(&is_seen, &added, f64::NEG_INFINITY).map(Some)
     }
 
@@ -209,8 +261,8 @@ fn rotary_embedding<'a>(node: &Attributes<'a>) -> Defined<'a> {
     let is_interleaved = node.flag("interleaved", false);
     single(move |cx| {
         let x = by_heads(cx, &cx.widened(cx.input(0)?)?, heads)?;
-        let [batch, heads, len, depth] = sizes(&x)?;
-        let turned = if turned == 0 { depth } else { turned };
+        let [batch, heads, len, width] = sizes(&x)?;
+        let turned = if turned == 0 { width } else { turned };
         let table = |index| {
             let rows = cx.optional(3).map_or(cx.input(index).cloned(), |positions| {
                 cx.take(cx.input(index)?, 0, positions)
@@ -237,7 +289,7 @@ fn rotary_embedding<'a>(node: &Attributes<'a>) -> Defined<'a> {
         )?;
         let parts = [
             cx.reshape(&mixed, &[batch, heads, len, turned])?,
-            cx.narrow(&x, 3, turned, depth - turned)?,
+            cx.narrow(&x, 3, turned, width - turned)?,
         ];
         in_form_of(cx, &cx.concat(&parts, 3)?, cx.input(0)?)
     })

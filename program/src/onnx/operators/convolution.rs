@@ -2,24 +2,19 @@
 
 use smallvec::smallvec;
 
+use super::integer::{IntegerConvolution, bias_levels};
 use super::shapes::sizes;
 use super::window::{Axis, Geometry, Padding, size_list, window_of};
 use super::{Attributes, Defined, Family, Parsed, several, single};
-use crate::graph::Operand;
-use crate::lower::{Context, Lowered, Memo, invalid, to_size};
+use crate::graph::{ConvParams, Layout, Operand};
+use crate::lower::{Context, Lowered, Memo, Outputs, invalid, to_size};
 use crate::tensor::Shape;
 
 pub(super) const FAMILY: Family = Family {
     name: "Convolution",
     primitives: &["convolution", "map"],
     rows: &[
-        ("Conv", 1, |node| {
-            let convolution = Convolution::read(node)?;
-            single(move |cx| {
-                let sums = convolution.apply(cx, cx.input(0)?, cx.input(1)?)?;
-                cx.in_wide(&sums, |sums| with_bias(cx, sums, cx.optional(2)))
-            })
-        }),
+        ("Conv", 1, conv),
         ("ConvTranspose", 1, transposed),
         ("CausalConvWithState", 27, causal_with_state),
     ],
@@ -27,7 +22,7 @@ pub(super) const FAMILY: Family = Family {
 
 pub(super) struct Convolution {
     geometry: Geometry,
-    groups: usize,
+    pub groups: usize,
 }
 
 impl Convolution {
@@ -38,10 +33,60 @@ impl Convolution {
         })
     }
 
-    pub fn apply(&self, cx: &Context<'_>, x: &Operand, weights: &Operand) -> Lowered {
+    /// Convolves `x` less its zero point.
+    pub fn apply_centred(
+        &self,
+        cx: &Context<'_>,
+        x: &Operand,
+        weights: &Operand,
+        input_zero_point: i32,
+    ) -> Lowered {
         let (window, _) = self.geometry.window(x, kernel_of(weights))?;
-        cx.conv(x, weights, window, self.groups)
+        cx.conv_with(
+            x,
+            weights,
+            ConvParams {
+                window,
+                groups: self.groups,
+                input_zero_point,
+                layout: Layout::ChannelsFirst,
+            },
+        )
     }
+}
+
+fn conv<'a>(node: &Attributes<'a>) -> Defined<'a> {
+    let convolution = IntegerConvolution::new(Convolution::read(node)?);
+    several(move |cx| {
+        let integer = match (cx.quantized(0), cx.quantized(1)) {
+            (Some(x), Some(weights)) => convolution.dequantized(cx, x, weights)?,
+            _ => None,
+        };
+        let sums = match integer {
+            Some(mut sums) => {
+                if let Some(bias) = bias_levels(cx, 2, &sums) {
+                    sums.levels = with_bias(cx, &sums.levels, Some(bias))?;
+                } else if cx.optional(2).is_some() {
+                    return biased(cx, &cx.dequantize(&sums)?);
+                }
+                return cx.give_quantized(sums);
+            }
+            None if cx.input(0)?.dtype.size() == 1 => invalid!("it does not take {}", cx.input(0)?.dtype),
+            None => convolution
+                .settings
+                .apply_centred(cx, cx.input(0)?, cx.input(1)?, 0)?,
+        };
+        biased(cx, &sums)
+    })
+}
+
+/// The output of `Conv`, from its sums.
+fn biased(cx: &Context<'_>, sums: &Operand) -> Lowered<Outputs> {
+    Ok(smallvec![cx.in_wide(sums, |sums| with_bias(
+        cx,
+        sums,
+        cx.optional(2)
+    ))?])
 }
 
 fn kernel_of(weights: &Operand) -> &[usize] {

@@ -3,16 +3,19 @@
 mod activations;
 mod arithmetic;
 mod attention;
+mod blocked;
 mod convolution;
 mod einsum;
 mod generators;
 mod indexing;
+mod integer;
 mod losses;
 mod matrices;
 mod normalization;
 mod ordering;
 mod padding;
 mod pooling;
+mod qoperator;
 mod quantization;
 mod random;
 mod recurrent;
@@ -55,7 +58,8 @@ pub(super) enum Definition<'a> {
 
 type Defined<'a> = Parsed<Definition<'a>>;
 type Define = for<'a> fn(&Attributes<'a>) -> Defined<'a>;
-/// An operator's name, the first opset in which it is taken, and its definition.
+/// An operator's name, the first opset in which it is taken, and its definition. Outside the standard domain, the
+/// name starts with the domain and the opset is 0.
 type Row = (&'static str, i64, Define);
 
 /// Operators that are lowered to the same primitives.
@@ -100,6 +104,8 @@ const FAMILIES: &[Family] = &[
     recurrent::FAMILY,
     signals::FAMILY,
     quantization::FAMILY,
+    qoperator::FAMILY,
+    blocked::FAMILY,
     random::FAMILY,
     losses::FAMILY,
     CONTROL,
@@ -135,16 +141,20 @@ pub fn operators() -> impl Iterator<Item = OperatorInfo> {
 }
 
 pub(super) fn define<'a>(attributes: &Attributes<'a>) -> Defined<'a> {
-    static ROWS: LazyLock<FxHashMap<&str, &Row>> = LazyLock::new(|| {
+    static ROWS: LazyLock<FxHashMap<(&str, &str), &Row>> = LazyLock::new(|| {
         FAMILIES
             .iter()
             .flat_map(|family| family.rows)
-            .map(|row| (row.0, row))
+            .map(|row| (row.0.rsplit_once('.').unwrap_or(("", row.0)), row))
             .collect()
     });
-    let row = ROWS
-        .get(attributes.node.operator.as_str())
-        .filter(|_| is_standard(&attributes.node.domain));
+    let node = attributes.node;
+    let domain = if is_standard(&node.domain) {
+        ""
+    } else {
+        &node.domain
+    };
+    let row = ROWS.get(&(domain, node.operator.as_str()));
     let &&(_, first_opset, define) = row.ok_or(Refusal::Form(String::new()))?;
     if attributes.opset < first_opset {
         return Err(Refusal::Form(format!("before opset {first_opset}")));

@@ -7,7 +7,7 @@ use super::shapes::sizes;
 use super::window::{Axis, Geometry, window_of};
 use super::{Attributes, Defined, Family, Parsed, Refusal, several, single};
 use crate::graph::{BinaryOp, Operand, ReduceOp, Window};
-use crate::lower::{Context, Lowered, invalid, to_size};
+use crate::lower::{Context, Lowered, Quantized, invalid, to_size};
 use crate::tensor::{DType, Scalar, Shape, View};
 
 pub(super) const FAMILY: Family = Family {
@@ -33,6 +33,17 @@ fn read(node: &Attributes<'_>) -> Parsed<(Geometry, Shape)> {
 fn max_pool<'a>(node: &Attributes<'a>) -> Defined<'a> {
     let ((geometry, kernel), is_column_major) = (read(node)?, node.flag("storage_order", false));
     several(move |cx| {
+        // A positive scale keeps the levels' order.
+        if let Some(x) = cx.quantized(0).filter(|x| x.is_bytes_along(None) && !cx.wants(1))
+            && cx.known_number(&x.scale).is_some_and(|scale| scale > 0.0)
+        {
+            let levels = cx.pool(ReduceOp::Max, &x.levels, geometry.window(&x.levels, &kernel)?.0)?;
+            return cx.give_quantized(Quantized {
+                levels,
+                memo: None,
+                ..x.clone()
+            });
+        }
         let x = cx.input(0)?;
         let (window, axes) = geometry.window(x, &kernel)?;
         let mut outputs = smallvec![cx.pool(ReduceOp::Max, x, window.clone())?];
@@ -117,9 +128,17 @@ fn unfold(cx: &Context<'_>, x: &Operand, window: &Window, axes: &[Axis], fill: &
 }
 
 fn average_pool<'a>(node: &Attributes<'a>) -> Defined<'a> {
+    let average = averaging(node)?;
+    single(move |cx| average(cx, cx.input(0)?))
+}
+
+/// Reads an average pool's attributes, and gives the function that applies it.
+pub(super) fn averaging(
+    node: &Attributes<'_>,
+) -> Parsed<impl Fn(&Context<'_>, &Operand) -> Lowered + Send + Sync + use<>> {
     let ((geometry, kernel), counts_padding) = (read(node)?, node.flag("count_include_pad", false));
-    single(move |cx| {
-        cx.in_wide(cx.input(0)?, |x| {
+    Ok(move |cx: &Context<'_>, x: &Operand| {
+        cx.in_wide(x, |x| {
             let (window, axes) = geometry.window(x, &kernel)?;
             let mut divisor = cx.literal(x.dtype, 1.0);
             for (at, (axis, &positions)) in (2..).zip(axes.iter().zip(&window.output)) {

@@ -1,14 +1,15 @@
-//! Quantization, and products and convolutions of 8-bit integers.
+//! Quantisation, and the standard operators on 8-bit integers.
 
-use std::sync::LazyLock;
+use std::sync::Arc;
 
 use smallvec::smallvec;
 
-use super::convolution::{Convolution, with_bias};
+use super::convolution::Convolution;
+use super::integer::{self, IntegerConvolution, Levels};
 use super::{Attributes, Defined, Family, Parsed, several, single};
-use crate::graph::{Operand, ReduceOp, UnaryOp};
-use crate::lower::{Context, Lowered, Memo, Outputs, invalid, resolve_axis, to_size};
-use crate::tensor::{DType, Scalar, Shape, Tensor};
+use crate::graph::{Operand, ReduceOp};
+use crate::lower::{Blocks, Context, Lowered, Memo, Outputs, Quantized, invalid, resolve_axis, to_size};
+use crate::tensor::{DType, Shape};
 
 pub(super) const FAMILY: Family = Family {
     name: "Quantization",
@@ -16,40 +17,62 @@ pub(super) const FAMILY: Family = Family {
     rows: &[
         ("QuantizeLinear", 10, quantize_linear),
         ("DequantizeLinear", 10, dequantize_linear),
-        ("DynamicQuantizeLinear", 11, |_| several(quantize_dynamically)),
+        ("DynamicQuantizeLinear", 11, |_| {
+            several(|cx| quantize_dynamically(cx, cx.input(0)?))
+        }),
         ("MatMulInteger", 10, |_| {
-            single(|cx| integer_product(cx, [0, 2], [1, 3]))
+            single(|cx| integer::matmul(cx, levels(cx, 0, 2)?, levels(cx, 1, 3)?))
         }),
         ("QLinearMatMul", 10, |_| {
             single(|cx| {
-                let scales = [per_row(cx, cx.input(1)?)?, cx.input(4)?.clone()];
-                requantize(cx, &integer_product(cx, [0, 2], [3, 5])?, scales)
+                let sums = integer::matmul(cx, levels(cx, 0, 2)?, levels(cx, 3, 5)?)?;
+                let left_scale = integer::per_row(cx, cx.input(1)?)?;
+                output_levels(
+                    cx,
+                    &integer::scaled_sums(cx, sums, &left_scale, cx.input(4)?)?,
+                    6,
+                    DType::U8,
+                )
             })
         }),
         ("ConvInteger", 10, |node| {
-            let (convolution, memo) = (Convolution::read(node)?, Memo::default());
-            single(move |cx| integer_convolution(cx, &convolution, &memo, [0, 2], [1, 3]))
+            let convolution = IntegerConvolution::new(Convolution::read(node)?);
+            single(move |cx| convolution.sums(cx, levels(cx, 0, 2)?, levels(cx, 1, 3)?))
         }),
         ("QLinearConv", 10, |node| {
-            let (convolution, memo) = (Convolution::read(node)?, Memo::default());
+            let convolution = IntegerConvolution::new(Convolution::read(node)?);
             single(move |cx| {
-                let sums = with_bias(
+                let sums = convolution.sums(cx, levels(cx, 0, 2)?, levels(cx, 3, 5)?)?;
+                let filter_scales = cx.along(cx.input(4)?, 1, sums.rank())?;
+                let sums = super::convolution::with_bias(cx, &sums, cx.optional(8))?;
+                output_levels(
                     cx,
-                    &integer_convolution(cx, &convolution, &memo, [0, 2], [3, 5])?,
-                    cx.optional(8),
-                )?;
-                requantize(
-                    cx,
-                    &sums,
-                    [cx.input(1)?.clone(), cx.along(cx.input(4)?, 1, sums.rank())?],
+                    &integer::scaled_sums(cx, sums, cx.input(1)?, &filter_scales)?,
+                    6,
+                    DType::U8,
                 )
             })
         }),
     ],
 };
 
-/// The positions among an operator's inputs of a quantized tensor and of its zero point.
-type Quantized = [usize; 2];
+/// The input at `position`, with the zero point at `zero`.
+pub(super) fn levels<'a>(cx: &'a Context<'_>, position: usize, zero: usize) -> Lowered<Levels<'a>> {
+    Ok(Levels {
+        levels: cx.input(position)?,
+        zero: cx.optional(zero),
+    })
+}
+
+/// A result's levels under the scale at input `scale` and the zero point after it. With none, their type is `default`.
+pub(super) fn output_levels(cx: &Context<'_>, x: &Quantized, scale: usize, default: DType) -> Lowered {
+    let zero = cx
+        .optional(scale + 1)
+        .map(|zero| cx.reshape(zero, &[]))
+        .transpose()?;
+    let dtype = zero.as_ref().map_or(default, |zero| zero.dtype);
+    cx.requantize(x, &cx.reshape(cx.input(scale)?, &[])?, zero.as_ref(), dtype)
+}
 
 /// Which elements share a scale and a zero point.
 #[derive(Clone, Copy)]
@@ -66,200 +89,111 @@ impl Granularity {
         })
     }
 
-    /// A scale or a zero point, in a shape that broadcasts to that of `x`.
-    fn spread(self, cx: &Context<'_>, parameter: &Operand, x: &Operand) -> Lowered {
+    fn axis_of(self, x: &Operand) -> Lowered<usize> {
+        if x.rank() == 1 {
+            Ok(0)
+        } else {
+            Ok(resolve_axis(self.axis, x.rank())?)
+        }
+    }
+
+    fn blocks(self, x: &Operand) -> Lowered<Option<Blocks>> {
+        if self.block == 0 {
+            return Ok(None);
+        }
+        Ok(Some(Blocks {
+            axis: self.axis_of(x)?,
+            size: self.block,
+        }))
+    }
+
+    /// A scale or a zero point as [`Quantized`] holds it.
+    fn arrange(self, cx: &Context<'_>, parameter: &Operand, x: &Operand) -> Lowered {
         if parameter.view.len() == 1 {
             return cx.reshape(parameter, &[]);
         }
-        let axis = if x.rank() == 1 {
-            0
-        } else {
-            resolve_axis(self.axis, x.rank())?
-        };
-        let spread = if self.block == 0 {
-            cx.along(parameter, axis, x.rank())?
-        } else {
-            let block_of = |position| Scalar::of((position / self.block) as i64);
-            cx.take(
-                parameter,
-                axis,
-                &cx.table(DType::I64, x.shape()[axis], &block_of)?,
-            )?
-        };
-        cx.broadcast(&spread, x.shape())
+        if let Some(blocks) = self.blocks(x)? {
+            blocks.check(parameter, x)?;
+            return Ok(parameter.clone());
+        }
+        let along = cx.along(parameter, self.axis_of(x)?, x.rank())?;
+        cx.broadcast(&along, x.shape())?;
+        Ok(along)
+    }
+
+    /// A scale or a zero point, in a shape that broadcasts to that of `x`.
+    fn spread(self, cx: &Context<'_>, parameter: &Operand, x: &Operand) -> Lowered {
+        let arranged = self.arrange(cx, parameter, x)?;
+        match self.blocks(x)? {
+            Some(blocks) => blocks.spread(cx, &arranged, x),
+            None => Ok(arranged),
+        }
     }
 }
 
-/// Rounds, moves by the zero point, and saturates.
-fn to_levels(cx: &Context<'_>, scaled: &Operand, zero: Option<&Operand>, dtype: DType) -> Lowered {
-    let rounded = cx.unary(UnaryOp::Round, &cx.widened(scaled)?)?;
-    let moved = zero.map_or(Ok(rounded.clone()), |zero| {
-        cx.add(&rounded, &cx.cast(zero, rounded.dtype)?)
-    })?;
-    cx.cast(&moved, dtype)
-}
-
-fn quantize_linear<'a>(node: &Attributes<'a>) -> Defined<'a> {
+pub(super) fn quantize_linear<'a>(node: &Attributes<'a>) -> Defined<'a> {
     node.ignore(&["saturate"]);
-    let (granularity, asked, precision) = (
-        Granularity::read(node)?,
-        node.dtype("output_dtype")?,
-        node.dtype("precision")?,
-    );
+    let granularity = Granularity::read(node)?;
+    let (asked, precision) = (node.dtype("output_dtype")?, node.dtype("precision")?);
     single(move |cx| {
-        let (x, scale) = (cx.input(0)?, cx.input(1)?);
+        let scale = cx.input(1)?;
+        let dtype = cx
+            .optional(2)
+            .map(|zero| zero.dtype)
+            .or(asked)
+            .unwrap_or(DType::U8);
         let precision = precision.unwrap_or(if scale.dtype.is_float() {
             scale.dtype
         } else {
             DType::F64
         });
-        let scaled = cx.div(
-            &cx.cast(x, precision)?,
-            &granularity.spread(cx, &cx.cast(scale, precision)?, x)?,
-        )?;
+        if let Some(x) = cx
+            .quantized(0)
+            .filter(|_| scale.view.len() == 1 && precision == DType::F32)
+        {
+            return output_levels(cx, x, 1, dtype);
+        }
+        let x = cx.input(0)?;
+        let scale = granularity.spread(cx, &cx.convert(scale, precision)?, x)?;
+        let scaled = cx.div(&cx.convert(x, precision)?, &scale)?;
         let zero = cx
             .optional(2)
             .map(|zero| granularity.spread(cx, zero, x))
             .transpose()?;
-        let dtype = zero
-            .as_ref()
-            .map(|zero| zero.dtype)
-            .or(asked)
-            .unwrap_or(DType::U8);
-        to_levels(cx, &scaled, zero.as_ref(), dtype)
+        cx.to_levels(&scaled, zero.as_ref(), dtype)
     })
 }
 
-fn dequantize_linear<'a>(node: &Attributes<'a>) -> Defined<'a> {
-    let (granularity, asked, memo) = (
-        Granularity::read(node)?,
-        node.dtype("output_dtype")?,
-        Memo::default(),
-    );
-    single(move |cx| {
-        let (x, scale, zero) = (cx.input(0)?, cx.input(1)?, cx.optional(2));
-        cx.remembered(&memo, &[Some(x), Some(scale), zero], &|| {
-            let scale = granularity.spread(cx, &cx.widened(scale)?, x)?;
-            let mut levels = cx.cast(x, scale.dtype)?;
-            if let Some(zero) = zero.filter(|zero| !cx.is_all(zero, 0.0)) {
-                levels = cx.sub(&levels, &granularity.spread(cx, &cx.cast(zero, scale.dtype)?, x)?)?;
-            }
-            cx.cast(&cx.mul(&levels, &scale)?, asked.unwrap_or(cx.input(1)?.dtype))
+pub(super) fn dequantize_linear<'a>(node: &Attributes<'a>) -> Defined<'a> {
+    let (granularity, asked) = (Granularity::read(node)?, node.dtype("output_dtype")?);
+    let memo = Arc::new(Memo::default());
+    several(move |cx| {
+        let (x, scale) = (cx.input(0)?, cx.input(1)?);
+        if !scale.dtype.is_float() {
+            invalid!("its scale is {}, and must be a float", scale.dtype);
+        }
+        let zero = cx.optional(2).filter(|zero| !cx.is_all(zero, 0.0));
+        cx.give_quantized(Quantized {
+            levels: x.clone(),
+            scale: granularity.arrange(cx, scale, x)?,
+            zero: zero.map(|zero| granularity.arrange(cx, zero, x)).transpose()?,
+            blocks: granularity.blocks(x)?,
+            dtype: asked.unwrap_or(scale.dtype),
+            memo: Some(memo.clone()),
         })
     })
 }
 
-fn quantize_dynamically(cx: &Context<'_>) -> Lowered<Outputs> {
-    let x = cx.input(0)?;
+/// The levels, the scale and the zero point.
+pub(super) fn quantize_dynamically(cx: &Context<'_>, x: &Operand) -> Lowered<Outputs> {
     let all: Shape = (0..x.rank()).collect();
     let lowest = cx.min(&cx.reduce(ReduceOp::Min, x, &all, false)?, 0.0)?;
     let range = cx.sub(&cx.max(&cx.reduce(ReduceOp::Max, x, &all, false)?, 0.0)?, &lowest)?;
     let scale = cx.choose(&cx.equal(&range, 0.0)?, 1.0, &cx.div(&range, f64::from(u8::MAX))?)?;
-    let zero = to_levels(cx, &cx.neg(&cx.div(&lowest, &scale)?)?, None, DType::U8)?;
+    let zero = cx.to_levels(&cx.neg(&cx.div(&lowest, &scale)?)?, None, DType::U8)?;
     Ok(smallvec![
-        to_levels(cx, &cx.div(x, &scale)?, Some(&zero), DType::U8)?,
+        cx.to_levels(&cx.div(x, &scale)?, Some(&zero), DType::U8)?,
         scale,
         zero
     ])
-}
-
-/// A zero point as `I32`, unless there is none or it is known to be 0.
-fn zero_point(cx: &Context<'_>, index: usize) -> Lowered<Option<Operand>> {
-    cx.optional(index)
-        .filter(|zero| !cx.is_all(zero, 0.0))
-        .map(|zero| cx.cast(zero, DType::I32))
-        .transpose()
-}
-
-/// A left operand's scale or zero point. A vector has one entry for each row.
-fn per_row(cx: &Context<'_>, parameter: &Operand) -> Lowered {
-    match parameter.shape() {
-        [1] => cx.reshape(parameter, &[]),
-        [_] => Ok(cx.unsqueeze(parameter, 1)),
-        _ => Ok(parameter.clone()),
-    }
-}
-
-/// `(A - a)(B - b)` is `AB - a·columns(B) - b·(rows(A) - depth·a)`, so the product itself stays in 8 bits.
-fn integer_product(
-    cx: &Context<'_>,
-    [left, left_zero]: Quantized,
-    [right, right_zero]: Quantized,
-) -> Lowered {
-    let (left, right) = (cx.input(left)?, cx.input(right)?);
-    if left.dtype.size() != 1 || right.dtype.size() != 1 || left.rank() == 0 || right.rank() == 0 {
-        invalid!("it takes vectors or matrices of u8 or i8");
-    }
-    let a = if left.rank() == 1 {
-        cx.unsqueeze(left, 0)
-    } else {
-        left.clone()
-    };
-    let b = if right.rank() == 1 {
-        cx.unsqueeze(right, 1)
-    } else {
-        right.clone()
-    };
-    let (mut product, depth) = (cx.matmul(&a, &b)?, a.shape()[a.rank() - 1]);
-    let left_zero = zero_point(cx, left_zero)?
-        .map(|zero| per_row(cx, &zero))
-        .transpose()?;
-    if let Some(zero) = &left_zero {
-        product = cx.sub(&product, &cx.mul(&column_sums(cx, &b)?, zero)?)?;
-    }
-    if let Some(zero) = zero_point(cx, right_zero)? {
-        let mut rows = cx.sum(&cx.cast(&a, DType::I32)?, &[a.rank() - 1], true)?;
-        if let Some(left_zero) = &left_zero {
-            rows = cx.sub(&rows, &cx.mul(left_zero, &cx.sized(DType::I32, depth as f64))?)?;
-        }
-        product = cx.sub(&product, &cx.mul(&rows, &zero)?)?;
-    }
-    let is_kept = |axis: &usize| {
-        (left.rank() > 1 || axis + 2 != product.rank()) && (right.rank() > 1 || axis + 1 != product.rank())
-    };
-    let shape: Shape = (0..product.rank())
-        .filter(is_kept)
-        .map(|axis| product.shape()[axis])
-        .collect();
-    cx.reshape(&product, &shape)
-}
-
-/// As one product with a row of ones, so that a weight's sums fold in one step and every shape's plan shares them.
-fn column_sums(cx: &Context<'_>, matrix: &Operand) -> Lowered {
-    static ONE: LazyLock<Tensor> = LazyLock::new(|| Tensor::from_scalar(Scalar::of(1u8)));
-    cx.matmul(
-        &cx.broadcast(&cx.constant(ONE.clone()), &[1, matrix.shape()[matrix.rank() - 2]])?,
-        matrix,
-    )
-}
-
-fn integer_convolution(
-    cx: &Context<'_>,
-    convolution: &Convolution,
-    memo: &Memo,
-    x: Quantized,
-    weights: Quantized,
-) -> Lowered {
-    let centred = |[levels, zero]: Quantized| {
-        let levels = cx.cast(cx.input(levels)?, DType::I32)?;
-        let Some(zero) = zero_point(cx, zero)? else {
-            return Ok(levels);
-        };
-        cx.sub(&levels, &cx.along(&zero, 0, levels.rank())?)
-    };
-    let filters = cx.remembered(memo, &weights.map(|index| cx.optional(index)), &|| {
-        centred(weights)
-    })?;
-    convolution.apply(cx, &centred(x)?, &filters)
-}
-
-/// Turns sums of products into levels of the scale and zero point that are inputs 6 and 7.
-fn requantize(cx: &Context<'_>, sums: &Operand, [left_scale, right_scale]: [Operand; 2]) -> Lowered {
-    let real = |x: &Operand| cx.cast(x, DType::F32);
-    let factor = cx.div(
-        &cx.mul(&real(&left_scale)?, &real(&right_scale)?)?,
-        &real(cx.input(6)?)?,
-    )?;
-    let zero = cx.input(7)?;
-    to_levels(cx, &cx.mul(&real(sums)?, &factor)?, Some(zero), zero.dtype)
 }
