@@ -32,42 +32,55 @@
 
 #![warn(missing_docs)]
 
-mod awaited;
-mod calibrate;
-mod engine;
+// The layers, lowest first. Each uses only those before it, which `tests/layers.rs` checks.
 mod error;
-mod extend;
-mod function;
-mod memory;
-mod planning;
+
+mod sync;
+
+mod optimization;
+
 mod profile;
-mod program;
-mod script;
+
+mod devices;
+
+mod memory;
+
 mod tensor;
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
+mod extend;
 
-pub use awaited::Pending;
+mod program;
+
+mod planning;
+
+mod schedule;
+
+mod execute;
+
+mod function;
+
+mod calibrate;
+
+mod engine;
+
+#[cfg(test)]
+mod tests;
+
 pub use calibrate::Progress;
-pub use engine::{
-    Blocker, Counters, Cuda, DeviceInfo, DeviceStatus, Engine, EngineBuilder, Missing, Optimization, Warning,
-    WarningKind,
-};
+pub use devices::{DeviceInfo, DeviceStatus, Missing, Warning, WarningKind};
+pub use engine::{Cuda, Engine, EngineBuilder};
 pub use error::{Error, ErrorKind, Result};
+pub use execute::{Cancellation, Counters, Event, EventKind};
 pub use extend::{
     BoxError, DeviceOperands, Fact, HostOperands, Implementation, Kernel, Link, NodeView, OperandView,
     Operands, Operator, Provider, ProviderError, RegionView, ValueView,
 };
-pub use function::{Call, Cancellation, CompileOptions, Event, EventKind, Function, Outputs, PortKey};
+pub use function::{Call, CompileOptions, Function, Outputs, Pending, PortKey};
 pub use memory::MemoryUse;
+pub use optimization::Optimization;
 pub use placewise_cost_model::FitQuality;
 pub use placewise_placement::{self as placement, Cost, Plan};
+pub use planning::Blocker;
 pub use profile::{Profile, ProfiledDevice};
 pub use program::{Dim, Port, Program, ProgramBuilder, Var};
 pub use tensor::{DType, Element, Input, Tensor, TensorView};
-
-/// A panic in an embedder's closure leaves the engine's own data whole, so a poisoned lock is taken as it is.
-#[inline]
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}

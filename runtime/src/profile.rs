@@ -6,7 +6,7 @@ use placewise_cost_model::{FitQuality, MachineDevice, MachineProfile};
 use placewise_placement::json;
 use placewise_providers::contract::DeviceInfo;
 
-use crate::{Error, Result};
+use crate::error::{Error, Result};
 
 /// The measured rates of one machine's devices, at one thread count.
 ///

@@ -72,6 +72,12 @@ pub unsafe trait Provider: Send + Sync {
         false
     }
 
+    /// Whether it must be shown graphs in the forms that [`expand`](placewise_program::rewrite::expand) leaves: `f16`
+    /// matmuls widened, attention written out, and so on. The public `Provider` promises those.
+    fn needs_expanded_graphs(&self) -> bool {
+        false
+    }
+
     /// Whether its devices have [`Device::prepare_foreign`].
     fn runs_foreign_operators(&self) -> bool {
         false

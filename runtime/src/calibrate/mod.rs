@@ -8,9 +8,11 @@ use std::time::Instant;
 
 use placewise_cost_model::{DeviceProfile, MachineDevice, MachineProfile, Sample, fit};
 use placewise_providers::contract::{Device, Fault, MemorySpace, Provider, Span};
+use placewise_providers::threads::ThreadPool;
 
-use crate::engine::{HOST, device_error};
-use crate::{Engine, Profile, Result};
+use crate::devices::{Devices, device_error};
+use crate::error::Result;
+use crate::profile::Profile;
 use stopwatch::Stopwatch;
 
 /// An offer that is expected to take longer than this is not timed.
@@ -44,51 +46,33 @@ impl<'a> Progress<'a> {
     }
 }
 
-impl Engine {
-    /// Measures this engine's devices, and fits the cost model to them. It takes seconds, and the machine should
-    /// be otherwise idle.
-    ///
-    /// Use a new engine with no cache folder, so that starting a device and compiling are measured too. The
-    /// engine's own rates stay as they are: give the result to [`EngineBuilder::profile`](crate::EngineBuilder::profile).
-    pub fn calibrate(&self, mut progress: impl FnMut(&Progress<'_>)) -> Result<Profile> {
-        self.0.check_is_real()?;
-        let (mut devices, threads) = (Vec::new(), self.0.registry.threads());
-        // A provider that fuses by itself has each of its candidates timed when a plan is made.
-        for site in self.0.sites.iter().filter(|site| !site.provider.joins_regions()) {
-            let (is_new, start) = (site.ordinal == 0 && site.running().is_none(), Instant::now());
-            let Ok(started) = self.0.start(site) else { continue };
-            let start_ns = is_new.then(|| start.elapsed().as_nanos() as f64);
-            let measured = measure(
-                &*site.provider,
-                &*started.device,
-                start_ns,
-                &self.0.registry.pool,
-                &mut progress,
-            );
-            devices.push(measured.map_err(|fault| device_error(&site.name, &fault))?);
-        }
-        Ok(Profile::new(MachineProfile {
-            version: MachineProfile::VERSION,
-            threads,
-            devices,
-        }))
+pub(crate) fn calibrate(devices: &Devices, progress: &mut dyn FnMut(&Progress<'_>)) -> Result<Profile> {
+    devices.check_is_online()?;
+    let pool = devices.thread_pool();
+    let mut measured = Vec::new();
+    // A provider that fuses by itself has its offers measured when a plan is made.
+    for device in devices.iter().filter(|device| !device.provider.joins_regions()) {
+        let is_first_start = device.ordinal == 0 && device.running().is_none();
+        let start = Instant::now();
+        let Ok(running) = devices.start(device.id) else {
+            continue;
+        };
+        let start_ns = is_first_start.then(|| start.elapsed().as_nanos() as f64);
+        let rates = measure(&*device.provider, &**running, start_ns, pool, progress);
+        measured.push(rates.map_err(|fault| device_error(&device.name, &fault))?);
     }
+    Ok(Profile::new(MachineProfile {
+        version: MachineProfile::VERSION,
+        threads: pool.threads(),
+        devices: measured,
+    }))
+}
 
-    /// A file name for this machine's profile, made of its processor and the engine's thread count. It starts no
-    /// device: each is compared with the profile when it is first used.
-    pub fn profile_key(&self) -> String {
-        let host = self.0.sites[HOST]
-            .running()
-            .map_or("", |started| &started.device.info().hardware);
-        let words = host
-            .split(|letter: char| !letter.is_ascii_alphanumeric())
-            .filter(|word| !word.is_empty());
-        format!(
-            "{}-{}-threads",
-            words.collect::<Vec<_>>().join("-").to_lowercase(),
-            self.0.registry.threads()
-        )
-    }
+pub(crate) fn profile_key(devices: &Devices) -> String {
+    let hardware = devices.host_hardware().to_lowercase();
+    let words = hardware.split(|letter: char| !letter.is_ascii_alphanumeric());
+    let words: Vec<_> = words.filter(|word| !word.is_empty()).collect();
+    format!("{}-{}-threads", words.join("-"), devices.thread_pool().threads())
 }
 
 /// `start_ns` is how long the provider took to find its devices, if it had not done so before.
@@ -96,7 +80,7 @@ fn measure(
     provider: &dyn Provider,
     device: &dyn Device,
     start_ns: Option<f64>,
-    pool: &placewise_providers::threads::ThreadPool,
+    pool: &ThreadPool,
     progress: &mut dyn FnMut(&Progress<'_>),
 ) -> Result<MachineDevice, Fault> {
     let (info, probes, start) = (device.info(), probes::all(), Instant::now());

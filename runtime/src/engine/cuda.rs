@@ -4,9 +4,11 @@ use std::ffi::c_void;
 use std::fmt;
 use std::sync::Arc;
 
-use super::{device_error, registry};
+use super::Engine;
+use crate::devices::{as_cuda, device_error};
+use crate::error::{Error, ErrorKind, Result};
 use crate::memory::Memory;
-use crate::{Engine, Error, ErrorKind, Result, Tensor};
+use crate::tensor::Tensor;
 
 /// One of an engine's CUDA devices, as the driver API sees it. The handles are valid while this lives.
 ///
@@ -20,9 +22,9 @@ pub struct Cuda {
 impl Engine {
     /// Starts a CUDA device, such as `cuda` or `cuda:1`, and lends its handles.
     pub fn cuda(&self, device: &str) -> Result<Cuda> {
-        let started = self.0.device_named(device)?;
+        let memory = self.0.executor.memory_named(device)?;
         let not_cuda = || Error::options(format_args!("{device} is not a CUDA device"));
-        let cuda = registry::as_cuda(started.device.as_ref()).ok_or_else(not_cuda)?;
+        let cuda = as_cuda(memory.device.as_ref()).ok_or_else(not_cuda)?;
         let address = |handle: Result<*mut c_void, _>| {
             handle
                 .map(<*mut c_void>::expose_provenance)
@@ -32,7 +34,7 @@ impl Engine {
         Ok(Cuda {
             context,
             stream,
-            memory: started.memory.clone(),
+            memory: memory.clone(),
         })
     }
 }
@@ -51,7 +53,7 @@ impl Cuda {
     /// The `CUdeviceptr` of a tensor's copy on the device, which is made if there is none. It may be read, and is
     /// valid until the tensor is changed or dropped.
     pub fn read(&self, tensor: &Tensor) -> Result<u64> {
-        tensor.bring_to(&self.memory).map(|span| span.address() as u64)
+        tensor.copy_to(&self.memory).map(|span| span.address() as u64)
     }
 
     /// Lets `write` queue kernels that change a tensor's copy on the device, given its `CUdeviceptr`. The other copies

@@ -1,39 +1,34 @@
-//! The engine: devices, memories and threads that compiled programs share.
+//! The engine: the public face of the devices, memories and threads that compiled programs share.
 
 mod builder;
 mod cuda;
-mod health;
-#[cfg(feature = "ort")]
-mod ort;
-mod registry;
-mod report;
-mod selection;
-mod shared;
-mod site;
 #[cfg(feature = "wgpu-31")]
 mod wgpu;
 
 use std::fmt;
+use std::path::Path;
 use std::sync::Arc;
 
-pub use builder::{EngineBuilder, Optimization};
+pub use builder::EngineBuilder;
 pub use cuda::Cuda;
-pub(crate) use health::{Failure, device_error};
-pub(crate) use registry::standard_name;
-pub use report::{Blocker, Counters, DeviceInfo, DeviceStatus, Missing, Warning, WarningKind};
-pub(crate) use selection::Mode;
-pub(crate) use shared::Shared;
-pub(crate) use site::{HOST, MOST_SITES, Site, SiteState, members};
 
+use crate::calibrate::{self, Progress};
+use crate::devices::{DeviceStatus, Devices, Warning, device_error};
+use crate::error::Result;
+use crate::execute::Counters;
+use crate::function::{CompileOptions, EngineInner, Function};
 use crate::memory::Buffer;
-use crate::{CompileOptions, DType, Function, Input, Program, Result, Tensor, lock, tensor};
+use crate::planning::Blocker;
+use crate::profile::Profile;
+use crate::program::{Program, load};
+use crate::tensor::{self, DType, Input, Tensor};
 
 /// Compiles programs and runs them on the devices that it has.
 ///
 /// Its programs share one thread pool, one context for each device, and the weights that are on them. It is `Send`
 /// and `Sync`, clones share everything, and it uses no processor time between calls.
 #[derive(Clone)]
-pub struct Engine(pub(crate) Arc<Shared>);
+pub struct Engine(Arc<EngineInner>);
 
 impl Engine {
     /// An engine that uses whatever is present, when that pays.
@@ -67,61 +62,59 @@ impl Engine {
     /// What keeps a device from running all of a program, for inputs like these. Nothing runs, and placeholders
     /// will do. Stages whose shapes depend on data are not looked at.
     pub fn supports(&self, program: &Program, device: &str, inputs: &[Input<'_>]) -> Result<Vec<Blocker>> {
-        self.compile(program)?
-            .blockers(self.0.site_named(device)?, inputs)
+        let function = self.compile(program)?;
+        function.blockers(self.device_table().named(device)?.id, inputs)
+    }
+
+    /// As [`Program::load`]. If the engine has ONNX Runtime, operators that placewise lacks are left to it, and the
+    /// rest of the model is planned as usual.
+    pub fn load(&self, path: impl AsRef<Path>) -> Result<Program> {
+        load::from_path(Some(self.device_table()), path.as_ref())
+    }
+
+    /// The same for a model that holds all its weights.
+    pub fn load_bytes(&self, bytes: &[u8]) -> Result<Program> {
+        load::from_slice(self.device_table(), bytes)
     }
 
     /// Every device of every provider, and for a provider with none, why. It loads the drivers and libraries.
     pub fn devices(&self) -> Vec<DeviceStatus> {
-        let mut statuses = Vec::new();
-        for provider in &self.0.registry.providers {
-            let absent = |missing| DeviceStatus {
-                name: provider.name().into(),
-                info: None,
-                missing: vec![missing],
-            };
-            match provider.devices() {
-                Err(fault) => statuses.push(absent(Missing::of(fault))),
-                Ok(found) if found.is_empty() => {
-                    statuses.push(absent(Missing {
-                        cause: "it found no device".into(),
-                        remedy: String::new(),
-                    }));
-                }
-                Ok(found) => statuses.extend(found.iter().map(|device| DeviceStatus {
-                    name: device.info().name.clone(),
-                    info: Some(DeviceInfo::of(device.info())),
-                    missing: device.missing().into_iter().map(Missing::of).collect(),
-                })),
-            }
-        }
-        // A library that cannot be loaded is the same news for each of its devices.
-        statuses.dedup_by(|next, last| {
-            last.info.is_none() && next.info.is_none() && next.missing == last.missing
-        });
-        statuses.extend(self.0.registry.absent());
-        statuses
+        self.device_table().statuses()
     }
 
     /// Makes sure that a device's memory holds a current copy of a tensor. Its other copies stay.
     pub fn upload(&self, tensor: &Tensor, device: &str) -> Result<()> {
-        tensor.bring_to(&self.0.device_named(device)?.memory).map(drop)
+        tensor.copy_to(self.0.executor.memory_named(device)?)?;
+        Ok(())
     }
 
-    /// Zeros in host memory that a device copies from with no staging, or `None` if it has no such memory. The tensor
-    /// keeps the device alive. Making one is slow, so fill it again for each call.
-    pub fn host_accessible(&self, device: &str, dtype: DType, shape: &[usize]) -> Result<Option<Tensor>> {
+    /// Zeros in pinned host memory, which a device copies from with no staging, or `None` if it has no such memory.
+    /// The tensor keeps the device alive. Making one is slow, so fill it again for each call.
+    pub fn pinned(&self, device: &str, dtype: DType, shape: &[usize]) -> Result<Option<Tensor>> {
         let bytes = tensor::byte_count(dtype, shape)?;
-        let allocation = self.0.device_named(device)?.device.allocate_pinned(bytes.max(1));
-        let allocation = allocation
-            .transpose()
-            .map_err(|fault| device_error(device, &fault))?;
-        Ok(allocation.map(|allocation| Tensor::zeroed(dtype, shape, Buffer::accessible(allocation, bytes))))
+        let devices = self.device_table();
+        match devices
+            .require(devices.named(device)?.id)?
+            .allocate_pinned(bytes.max(1))
+        {
+            None => Ok(None),
+            Some(Ok(allocation)) => Ok(Some(Tensor::zeroed(
+                dtype,
+                shape,
+                Buffer::pinned(allocation, bytes),
+            ))),
+            Some(Err(fault)) => Err(device_error(device, &fault)),
+        }
+    }
+
+    /// Another name for [`pinned`](Self::pinned).
+    pub fn host_accessible(&self, device: &str, dtype: DType, shape: &[usize]) -> Result<Option<Tensor>> {
+        self.pinned(device, dtype, shape)
     }
 
     /// The warnings since the last time that this was called. Each is given once, and also logged through `tracing`.
     pub fn take_warnings(&self) -> Vec<Warning> {
-        self.0.take_warnings()
+        self.device_table().take_warnings()
     }
 
     /// What the engine has done and what it holds.
@@ -131,13 +124,32 @@ impl Engine {
 
     /// Frees the buffers that are kept for later calls.
     pub fn trim(&self) {
-        self.0.frames.clear();
-        self.0.memories().for_each(|memory| _ = memory.trim());
+        self.0.executor.frames.clear();
+        self.0.executor.memories.trim();
     }
 
     /// What timed calls have taught the planner, as versioned JSON for [`EngineBuilder::session`].
     pub fn save_session(&self) -> String {
-        lock(&self.0.session).save()
+        self.0.sessions.save()
+    }
+
+    /// Measures this engine's devices, and fits the cost model to them. It takes seconds, and the machine should
+    /// be otherwise idle.
+    ///
+    /// Use a new engine with no cache folder, so that starting a device and compiling are measured too. The
+    /// engine's own rates stay as they are: give the result to [`EngineBuilder::profile`].
+    pub fn calibrate(&self, mut progress: impl FnMut(&Progress<'_>)) -> Result<Profile> {
+        calibrate::calibrate(self.device_table(), &mut progress)
+    }
+
+    /// A file name for this machine's profile, made of its processor and the engine's thread count. It starts no
+    /// device: each is compared with the profile when it is first used.
+    pub fn profile_key(&self) -> String {
+        calibrate::profile_key(self.device_table())
+    }
+
+    fn device_table(&self) -> &Devices {
+        &self.0.executor.devices
     }
 }
 
@@ -145,7 +157,7 @@ impl fmt::Debug for Engine {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter
             .debug_struct("Engine")
-            .field("devices", &self.0.settings.devices)
+            .field("devices", &self.device_table().options.names)
             .finish_non_exhaustive()
     }
 }

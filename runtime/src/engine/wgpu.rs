@@ -2,8 +2,9 @@
 
 use placewise_providers::wgpu::api::{Device, Queue};
 
-use super::registry;
-use crate::{Engine, EngineBuilder, Error, Result};
+use super::{Engine, EngineBuilder};
+use crate::devices::as_wgpu;
+use crate::error::{Error, Result};
 
 impl EngineBuilder {
     /// Makes the caller's own device the engine's `wgpu`, in place of the best adapter.
@@ -11,7 +12,7 @@ impl EngineBuilder {
     /// It needs wgpu's default limits or more. Larger values and `f64` go to it only if it was requested with the
     /// limits and the features (`SHADER_F64` and `SHADER_INT64`) for them. Its error handlers stay as they are.
     pub fn wgpu_device(mut self, device: Device, queue: Queue) -> Self {
-        self.settings.providers.wgpu.device = Some((device, queue));
+        self.devices.providers.wgpu.device = Some((device, queue));
         self
     }
 }
@@ -19,7 +20,7 @@ impl EngineBuilder {
 impl Engine {
     /// Starts the `wgpu` device, which all the engine's programs share, and lends it for the caller's own work.
     pub fn wgpu_device(&self) -> Result<(Device, Queue)> {
-        let device = registry::as_wgpu(self.0.device_named("wgpu")?.device.as_ref());
+        let device = as_wgpu(self.0.executor.memory_named("wgpu")?.device.as_ref());
         device
             .map(|device| device.handles())
             .ok_or_else(|| Error::options("`wgpu` names another provider"))

@@ -64,6 +64,7 @@ fn fault(error: ProviderError, bytes: usize) -> Fault {
 }
 
 fn buffer_of<P: Provider>(span: Span) -> *mut P::Buffer {
+    assert_eq!(span.offset, 0, "a custom provider's buffers are never divided");
     std::ptr::with_exposed_provenance_mut(span.base)
 }
 
@@ -79,6 +80,10 @@ unsafe impl<P: Provider> contract::Provider for Adapter<P> {
 
     fn largest_arena_bytes(&self) -> usize {
         0
+    }
+
+    fn needs_expanded_graphs(&self) -> bool {
+        true
     }
 
     fn prior(&self) -> DeviceProfile {

@@ -1,14 +1,17 @@
 //! The embedder's own code as candidates: single operators, and whole providers.
 
 mod adapter;
+mod fact;
 mod operands;
 mod operator;
 mod provider;
 mod region;
 
 pub(crate) use adapter::adapt;
+pub use fact::Fact;
+pub(crate) use fact::FactRevision;
 pub use operands::{DeviceOperands, HostOperands, Operands};
-pub use operator::{Fact, Implementation, Operator};
+pub use operator::{Implementation, Operator};
 pub use provider::{Kernel, Link, Provider, ProviderError};
 pub use region::{NodeView, OperandView, RegionView, ValueView};
 

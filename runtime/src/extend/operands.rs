@@ -14,28 +14,43 @@ use crate::{DType, Element, Result};
 /// Methods that take a position panic if there is no such input or output.
 #[derive(Clone, Debug)]
 pub struct Operands {
-    /// Each with its position among the region's inputs, since a value may be given twice.
-    inputs: Vec<(DType, Shape, usize)>,
-    outputs: Vec<(DType, Shape)>,
+    inputs: Vec<Operand>,
+    outputs: Vec<Operand>,
+}
+
+#[derive(Clone, Debug)]
+struct Operand {
+    dtype: DType,
+    shape: Shape,
+    /// Its position among the region's inputs or outputs. An operator may be given one value twice.
+    buffer: usize,
 }
 
 impl Operands {
     pub(super) fn of(region: &Region) -> Self {
-        let accesses = if let Body::Single { operands, .. } = &region.body {
-            &operands[..]
-        } else {
-            &[]
-        };
-        let inputs = accesses.iter().filter_map(|access| match access.slot {
-            Slot::Input(position) => Some((access.dtype, access.view.shape.clone(), position as usize)),
-            _ => None,
+        let mut inputs = Vec::new();
+        if let Body::Single { operands, .. } = &region.body {
+            for access in operands {
+                if let Slot::Input(position) = access.slot {
+                    let shape = access.view.shape.clone();
+                    inputs.push(Operand {
+                        dtype: access.dtype,
+                        shape,
+                        buffer: position as usize,
+                    });
+                }
+            }
+        }
+        let outputs = region.outputs.iter().enumerate().map(|(buffer, &output)| {
+            let value = &region.graph[output];
+            Operand {
+                dtype: value.dtype,
+                shape: value.shape.clone(),
+                buffer,
+            }
         });
-        let outputs = region
-            .outputs
-            .iter()
-            .map(|&output| (region.graph[output].dtype, region.graph[output].shape.clone()));
         Self {
-            inputs: inputs.collect(),
+            inputs,
             outputs: outputs.collect(),
         }
     }
@@ -52,26 +67,26 @@ impl Operands {
 
     /// The type of an input's elements.
     pub fn input_dtype(&self, position: usize) -> DType {
-        self.inputs[position].0
+        self.inputs[position].dtype
     }
 
     /// An input's size along each axis.
     pub fn input_shape(&self, position: usize) -> &[usize] {
-        &self.inputs[position].1
+        &self.inputs[position].shape
     }
 
     /// The type of an output's elements.
     pub fn output_dtype(&self, position: usize) -> DType {
-        self.outputs[position].0
+        self.outputs[position].dtype
     }
 
     /// An output's size along each axis.
     pub fn output_shape(&self, position: usize) -> &[usize] {
-        &self.outputs[position].1
+        &self.outputs[position].shape
     }
 
     fn input_span(&self, buffers: &Buffers<'_>, position: usize) -> Span {
-        buffers.inputs[self.inputs[position].2]
+        buffers.inputs[self.inputs[position].buffer]
     }
 }
 

@@ -2,15 +2,13 @@
 
 use std::fmt;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
 
 use placewise_placement::{CandidateKind, Cost, Guard, Name};
 use placewise_program::region::Region;
 use placewise_providers::contract::{Buffers, Executable, Fault, MemorySpace, Offer, Queue};
 
-use super::{BoxError, DeviceOperands, HostOperands, Operands};
-use crate::engine::{HOST, Site, standard_name};
-use crate::planning::{Task, Way};
+use super::{BoxError, DeviceOperands, Fact, FactRevision, HostOperands, Operands};
+use crate::devices::{DeviceSpec, standard_name};
 
 /// Work that placewise cannot look into, such as arithmetic on complex or sparse values. It is a region of its own,
 /// and its implementations are that region's candidates, planned beside all others.
@@ -57,40 +55,23 @@ pub struct Implementation {
     name: &'static str,
     code: Code,
     cost: Option<Estimate<Cost>>,
-    guards: Vec<(Arc<str>, Estimate<bool>)>,
-    facts: Vec<(Fact, u64)>,
+    guards: Vec<OperandGuard>,
+    facts: Vec<FactRevision>,
 }
 
-/// Something that the embedder knows and placewise does not, such as that a function has not been redefined. Code that
-/// [assumes](Implementation::assuming) it runs only until it changes. Clones are the same fact.
-#[derive(Clone, Debug)]
-pub struct Fact(Arc<(String, u64, AtomicU64)>);
+/// A condition on the types and shapes that an implementation accepts.
+#[derive(Clone)]
+struct OperandGuard {
+    condition: Arc<str>,
+    holds: Estimate<bool>,
+}
 
-impl Fact {
-    /// A fact at revision 0, with a name for explanations.
-    pub fn new(name: impl Into<String>) -> Self {
-        static NEXT_ID: AtomicU64 = AtomicU64::new(0);
-        Self(Arc::new((
-            name.into(),
-            NEXT_ID.fetch_add(1, Ordering::Relaxed),
-            AtomicU64::new(0),
-        )))
-    }
-
-    /// Its name.
-    pub fn name(&self) -> &str {
-        &self.0.0
-    }
-
-    /// Its revision now.
-    pub fn revision(&self) -> u64 {
-        self.0.2.load(Ordering::Acquire)
-    }
-
-    /// Moves it to a revision, new or old. Calls that start later pick the plans that were made for that one.
-    pub fn set_revision(&self, revision: u64) {
-        self.0.2.store(revision, Ordering::Release);
-    }
+/// An implementation as an offer for one region on one device.
+pub(crate) struct CustomOffer {
+    pub offer: Offer,
+    pub implementation: Implementation,
+    pub cost: Cost,
+    pub failed_guard: Option<Name>,
 }
 
 impl Operator {
@@ -117,51 +98,43 @@ impl Operator {
     }
 
     pub(crate) fn facts(&self) -> impl Iterator<Item = &Fact> {
-        self.implementations
+        let assumed = self
+            .implementations
             .iter()
-            .flat_map(|implementation| &implementation.facts)
-            .map(|(fact, _)| fact)
+            .flat_map(|implementation| &implementation.facts);
+        assumed.map(|assumed| &assumed.fact)
     }
 
-    /// Appends its ways to run on a site.
-    pub(crate) fn offer(
+    /// Its implementations for a device. `facts` has the revisions that the plan is made for, which another thread
+    /// may have moved since.
+    pub(crate) fn offers(
         &self,
-        site: &Site,
-        task: &Task,
-        index: usize,
-        ways: &mut Vec<Way>,
-    ) -> Result<(), Name> {
-        let region = &task.regions[index];
-        let (operands, known) = (Operands::of(region), ways.len());
-        for own in &self.implementations {
-            let (kind, memory) = match &own.code {
-                Code::Host(_) if site.index == HOST => (CandidateKind::GenericNativeCpu, MemorySpace::Host),
-                Code::Device(device, _) if site.memory != HOST && site.answers_to(device) => {
+        device: &DeviceSpec,
+        region: &Region,
+        facts: &[FactRevision],
+    ) -> Vec<CustomOffer> {
+        let operands = Operands::of(region);
+        let mut offers = Vec::new();
+        for implementation in &self.implementations {
+            let (kind, memory) = match &implementation.code {
+                Code::Host(_) if device.is_host() => (CandidateKind::GenericNativeCpu, MemorySpace::Host),
+                Code::Device(name, _) if device.has_own_memory() && device.answers_to(name) => {
                     (CandidateKind::ProviderOperation, MemorySpace::Device)
                 }
                 _ => continue,
             };
-            let guess = || Cost::execution(100 + region.boundary_bytes() as u64 / 4);
-            let cost = own.cost.as_ref().map_or_else(guess, |cost| cost(&operands));
-            let (offer, ruled_out) = (
-                Offer::new(own.name, kind, memory, []),
-                own.failed_guard(&operands, &task.facts),
-            );
-            ways.push(Way {
-                joining: Default::default(),
-                site: site.index,
-                region: index,
-                offer,
-                own: Some(own.clone()),
+            let cost = match &implementation.cost {
+                Some(cost) => cost(&operands),
+                None => Cost::execution(100 + region.boundary_bytes() as u64 / 4),
+            };
+            offers.push(CustomOffer {
+                offer: Offer::new(implementation.name, kind, memory, []),
+                implementation: implementation.clone(),
                 cost,
-                ruled_out,
+                failed_guard: implementation.failed_guard(&operands, facts),
             });
         }
-        if ways.len() > known {
-            Ok(())
-        } else {
-            Err(format!("{} has no implementation for it", self.name).into())
-        }
+        offers
     }
 }
 
@@ -209,42 +182,38 @@ impl Implementation {
         condition: &str,
         holds: impl Fn(&Operands) -> bool + Send + Sync + 'static,
     ) -> Self {
-        self.guards.push((condition.into(), Arc::new(holds)));
+        self.guards.push(OperandGuard {
+            condition: condition.into(),
+            holds: Arc::new(holds),
+        });
         self
     }
 
     /// Limits it to calls that start while a fact is at the revision that it has now.
     #[must_use]
     pub fn assuming(mut self, fact: &Fact) -> Self {
-        self.facts.push((fact.clone(), fact.revision()));
+        self.facts.push(FactRevision::now(fact));
         self
     }
 
-    /// `facts` has the revisions that the plan is filed under, which another thread may have moved since.
-    fn failed_guard(&self, operands: &Operands, facts: &[(Fact, u64)]) -> Option<Name> {
-        let unmet = self.guards.iter().find(|(_, holds)| !holds(operands));
-        let is_stale = |(fact, assumed): &&(Fact, u64)| {
-            facts
-                .iter()
-                .any(|(known, revision)| Arc::ptr_eq(&known.0, &fact.0) && revision != assumed)
-        };
-        let changed = || self.facts.iter().find(is_stale);
-        let reason = unmet.map(|(condition, _)| format!("a guard failed: {condition}"));
-        reason
-            .or_else(|| changed().map(|(fact, _)| format!("the fact {:?} has changed", fact.name())))
-            .map(Name::from)
+    fn failed_guard(&self, operands: &Operands, facts: &[FactRevision]) -> Option<Name> {
+        if let Some(guard) = self.guards.iter().find(|guard| !(guard.holds)(operands)) {
+            return Some(format!("a guard failed: {}", guard.condition).into());
+        }
+        let is_stale = |assumed: &&FactRevision| facts.iter().any(|known| known.contradicts(assumed));
+        self.facts
+            .iter()
+            .find(is_stale)
+            .map(|assumed| assumed.describe_change().into())
     }
 
-    pub(crate) fn assumed_facts(&self) -> impl Iterator<Item = Guard> {
-        self.facts.iter().map(|(fact, revision)| Guard::Fact {
-            id: fact.0.1,
-            revision: *revision,
-        })
+    pub(crate) fn fact_guards(&self) -> impl Iterator<Item = Guard> {
+        self.facts.iter().map(FactRevision::guard)
     }
 
-    pub(crate) fn prepare(&self, region: &Region) -> Box<dyn Executable> {
-        let node = crate::planning::region_name(region);
-        Box::new(Bound {
+    /// `node` names the region in errors.
+    pub(crate) fn prepare(&self, region: &Region, node: Arc<str>) -> Box<dyn Executable> {
+        Box::new(CustomKernel {
             name: self.name,
             node,
             code: self.code.clone(),
@@ -259,7 +228,7 @@ impl fmt::Debug for Implementation {
     }
 }
 
-struct Bound {
+struct CustomKernel {
     name: &'static str,
     node: Arc<str>,
     code: Code,
@@ -267,7 +236,7 @@ struct Bound {
 }
 
 // SAFETY: it touches only the buffers that it is given, and writes every byte of its outputs.
-unsafe impl Executable for Bound {
+unsafe impl Executable for CustomKernel {
     unsafe fn run(&self, _queue: &mut dyn Queue, buffers: Buffers<'_>) -> Result<(), Fault> {
         let outcome = match &self.code {
             // SAFETY: the caller's promise, and this code's offer reads and writes the host's memory.

@@ -2,18 +2,19 @@
 
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, Weak};
-use std::thread::JoinHandle;
+use std::thread::{self, JoinHandle};
 
-use super::compiled::Compiled;
-use super::entry::Entry;
-use crate::lock;
+use super::cache::CachedPlan;
+use super::compiled::CompiledFunction;
+use super::feedback::{Patience, improve};
+use crate::sync::lock;
 
 #[derive(Default)]
 pub(super) struct Background(Mutex<State>);
 
 #[derive(Default)]
 struct State {
-    waiting: VecDeque<Weak<Entry>>,
+    waiting: VecDeque<Weak<CachedPlan>>,
     worker: Option<JoinHandle<()>>,
     is_working: bool,
 }
@@ -26,44 +27,50 @@ impl Background {
     /// Drops the work that is waiting, and waits for that which has begun: a driver must not be loading while the
     /// process ends.
     pub fn stop(&self) {
-        let worker = {
-            let mut state = lock(&self.0);
-            state.waiting.clear();
-            state.worker.take()
-        };
-        drop(worker.map(JoinHandle::join));
+        let mut state = lock(&self.0);
+        state.waiting.clear();
+        let worker = state.worker.take();
+        drop(state);
+        if let Some(worker) = worker {
+            _ = worker.join();
+        }
     }
 
-    fn next(&self) -> Option<Arc<Entry>> {
+    /// The next plan that is still in use. With `None`, the worker must end.
+    fn next(&self) -> Option<Arc<CachedPlan>> {
         let mut state = lock(&self.0);
-        let next = std::iter::from_fn(|| state.waiting.pop_front()).find_map(|entry| entry.upgrade());
-        state.is_working = next.is_some();
-        next
+        while let Some(waiting) = state.waiting.pop_front() {
+            if let Some(plan) = waiting.upgrade() {
+                return Some(plan);
+            }
+        }
+        state.is_working = false;
+        None
     }
 }
 
-impl Compiled {
-    pub(super) fn improve_later(self: &Arc<Self>, entry: &Arc<Entry>) {
-        let mut state = lock(&self.background.0);
-        state.waiting.retain(|entry| entry.strong_count() > 0);
-        state.waiting.push_back(Arc::downgrade(entry));
-        if state.is_working {
-            return;
+/// Has a plan's stage planned again on the function's worker, or on this thread if none can be started.
+pub(super) fn replan_later(function: &Arc<CompiledFunction>, plan: &Arc<CachedPlan>) {
+    let mut state = lock(&function.background.0);
+    state.waiting.retain(|plan| plan.strong_count() > 0);
+    state.waiting.push_back(Arc::downgrade(plan));
+    if state.is_working {
+        return;
+    }
+    let shared = function.clone();
+    let work = move || {
+        while let Some(plan) = shared.background.next() {
+            improve(&shared, &plan, Patience::Unlimited);
         }
-        let compiled = self.clone();
-        let work = move || {
-            std::iter::from_fn(|| compiled.background.next())
-                .for_each(|entry| compiled.improve(&entry, false))
-        };
-        state.worker = std::thread::Builder::new()
-            .name("placewise-prepare".into())
-            .spawn(work)
-            .ok();
-        state.is_working = state.worker.is_some();
-        if !state.is_working {
-            state.waiting.clear();
-            drop(state);
-            self.improve(entry, false);
-        }
+    };
+    state.worker = thread::Builder::new()
+        .name("placewise-prepare".into())
+        .spawn(work)
+        .ok();
+    state.is_working = state.worker.is_some();
+    if !state.is_working {
+        state.waiting.clear();
+        drop(state);
+        improve(function, plan, Patience::Unlimited);
     }
 }

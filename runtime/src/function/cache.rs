@@ -1,141 +1,177 @@
-//! A compiled program's plans, by their guards.
+//! A function's plans, by their guards. When it is full, the least recently used is evicted.
 
 use std::sync::Arc;
 
-use rustc_hash::FxHashMap;
+use lru::LruCache;
+use rustc_hash::{FxBuildHasher, FxHashMap};
 use smallvec::SmallVec;
 
-use super::entry::{Entry, Stage};
-use super::review::Schedule;
-use crate::engine::Failure;
-use crate::script::Script;
+use super::guards::GuardCheck;
+use super::lifecycle::{Action, Lifecycle, PlanEvent, PlanState};
+use super::stage::Stage;
+use crate::devices::DeviceId;
+use crate::execute::PreparedSchedule;
+use crate::planning::Placement;
+use crate::tensor::Input;
 
-/// Bounded: the plan used longest ago makes way.
-pub(crate) struct Cache {
-    /// Lines with equal keys differ in the contents or the facts that they were made for.
-    lines: FxHashMap<Box<[u64]>, SmallVec<[Line; 1]>>,
-    len: usize,
+/// One plan for one stage. It is immutable: planning again makes another.
+pub(super) struct CachedPlan {
+    pub stage: Arc<Stage>,
+    pub placement: Placement,
+    pub prepared: Arc<PreparedSchedule>,
+}
+
+pub(super) struct CacheEntry {
+    pub plan: Arc<CachedPlan>,
+    lifecycle: Lifecycle,
+}
+
+pub(super) struct PlanCache {
+    /// By the ids of their stages.
+    entries: LruCache<u64, CacheEntry, FxBuildHasher>,
+    /// The stages with each key, the newest last. They differ in the contents or the facts that they were made for.
+    by_key: FxHashMap<Arc<[u64]>, SmallVec<[Arc<Stage>; 1]>>,
     capacity: usize,
-    clock: u64,
     pub last_miss: Option<String>,
-    /// Why plans were last dropped, until a miss has reported it.
-    forgotten_for: Option<String>,
-    /// The scripts from before a parameter was replaced, which keep the other weights on their devices until there
+    /// Why plans were last evicted all at once, until a miss has reported it.
+    eviction_reason: Option<String>,
+    /// The schedules from before a parameter was replaced. They keep the other weights on their devices until there
     /// is a new plan.
-    inherited: Vec<Arc<Script>>,
+    inherited: Vec<Arc<PreparedSchedule>>,
 }
 
-pub(super) struct Line {
-    pub entry: Arc<Entry>,
-    pub schedule: Schedule,
-    last_used: u64,
+pub(super) enum Lookup<'a> {
+    Hit(&'a mut CacheEntry),
+    Miss,
+    /// Download this argument with the lock released, and look again.
+    NeedsContents(usize),
 }
 
-impl Cache {
-    pub(super) fn new(capacity: usize) -> Self {
-        let (lines, inherited) = (FxHashMap::default(), Vec::new());
+/// What has left the cache. Dropping it may free a device's memory, so that is done with the lock released.
+#[must_use]
+#[derive(Default)]
+pub(super) struct Evicted {
+    plans: Vec<Arc<CachedPlan>>,
+    _schedules: Vec<Arc<PreparedSchedule>>,
+}
+
+impl CacheEntry {
+    #[inline]
+    pub fn report(&mut self, event: PlanEvent) -> Action {
+        let (lifecycle, action) = self.lifecycle.next(event);
+        self.lifecycle = lifecycle;
+        action
+    }
+
+    pub fn state(&self) -> PlanState {
+        self.lifecycle.state
+    }
+}
+
+impl PlanCache {
+    pub fn new(capacity: usize) -> Self {
         Self {
-            lines,
-            len: 0,
+            entries: LruCache::unbounded_with_hasher(FxBuildHasher),
+            by_key: FxHashMap::default(),
             capacity,
-            clock: 0,
             last_miss: None,
-            forgotten_for: None,
-            inherited,
+            eviction_reason: None,
+            inherited: Vec::new(),
         }
     }
 
     pub fn len(&self) -> usize {
-        self.len
+        self.entries.len()
     }
 
-    /// The line with this key whose other guards hold.
     #[inline]
-    pub(super) fn find(
-        &mut self,
-        key: &[u64],
-        holds: impl Fn(&Stage) -> Result<bool, Failure>,
-    ) -> Result<Option<&mut Line>, Failure> {
-        for line in self.lines.get_mut(key).into_iter().flatten().rev() {
-            if holds(&line.entry.stage)? {
-                self.clock += 1;
-                line.last_used = self.clock;
-                return Ok(Some(line));
+    pub fn find(&mut self, key: &[u64], arguments: &[Input<'_>]) -> Lookup<'_> {
+        for stage in self.by_key.get(key).into_iter().flatten().rev() {
+            match stage.guards.check(arguments) {
+                GuardCheck::Holds => {
+                    return self.entries.get_mut(&stage.id).map_or(Lookup::Miss, Lookup::Hit);
+                }
+                GuardCheck::NeedsContents(position) => return Lookup::NeedsContents(position),
+                GuardCheck::Fails => {}
             }
         }
-        Ok(None)
+        Lookup::Miss
     }
 
-    /// The line of a stage, unless it has been dropped.
-    pub(super) fn line_of(&mut self, stage: &Arc<Stage>) -> Option<&mut Line> {
-        self.lines
-            .get_mut(&stage.key)?
-            .iter_mut()
-            .find(|line| Arc::ptr_eq(&line.entry.stage, stage))
+    /// The entry of a stage, unless it has been evicted.
+    pub fn entry_of(&mut self, stage: &Stage) -> Option<&mut CacheEntry> {
+        self.entries.peek_mut(&stage.id)
     }
 
-    /// The line that was used last, of those that `accepts` takes.
-    pub(super) fn newest(&self, accepts: impl Fn(&Line) -> bool) -> Option<&Line> {
-        self.lines
-            .values()
-            .flatten()
-            .filter(|line| accepts(line))
-            .max_by_key(|line| line.last_used)
+    /// The most recently used first.
+    pub fn entries(&self) -> impl Iterator<Item = &CacheEntry> {
+        self.entries.iter().map(|(_, entry)| entry)
     }
 
-    /// Adds a plan that was made because no other's guards held. Returns what made way, to be dropped outside the lock.
-    pub(super) fn insert(&mut self, entry: Arc<Entry>, schedule: Schedule, miss: String) -> Vec<Arc<Script>> {
-        let mut dropped = std::mem::take(&mut self.inherited);
-        if self.len == self.capacity {
-            let oldest = self.lines.values().flatten().map(|line| line.last_used).min();
-            dropped.extend(self.remove(|line| Some(line.last_used) == oldest));
+    /// Adds a plan that was made because no other's guards held, for the reason `miss`.
+    pub fn insert(&mut self, plan: Arc<CachedPlan>, state: PlanState, miss: String) -> Evicted {
+        let mut evicted = self.take_inherited();
+        if self.len() == self.capacity
+            && let Some((&oldest, _)) = self.entries.peek_lru()
+        {
+            self.evict(oldest, &mut evicted);
         }
-        (self.clock, self.len) = (self.clock + 1, self.len + 1);
-        self.last_miss = Some(self.forgotten_for.take().unwrap_or(miss));
-        let lines = self.lines.entry(entry.stage.key.clone()).or_default();
-        lines.push(Line {
-            entry,
-            schedule,
-            last_used: self.clock,
-        });
-        dropped
+        self.last_miss = Some(self.eviction_reason.take().unwrap_or(miss));
+        self.by_key
+            .entry(plan.stage.guards.key.clone())
+            .or_default()
+            .push(plan.stage.clone());
+        self.entries.put(
+            plan.stage.id,
+            CacheEntry {
+                plan,
+                lifecycle: Lifecycle::new(state),
+            },
+        );
+        evicted
     }
 
-    pub(super) fn forget(&mut self, reason: &str, matches: &dyn Fn(u32) -> bool) -> Vec<Arc<Script>> {
-        let mut dropped = self.remove(|line| matches(line.entry.prepared.script.sites));
-        if !dropped.is_empty() {
-            self.forgotten_for = Some(reason.to_owned());
+    pub fn evict_users_of(&mut self, device: DeviceId, reason: &str) -> Evicted {
+        let mut evicted = self.take_inherited();
+        let users = self
+            .entries()
+            .filter(|entry| entry.plan.prepared.devices.contains(device));
+        for id in users.map(|entry| entry.plan.stage.id).collect::<Vec<_>>() {
+            self.evict(id, &mut evicted);
+            self.eviction_reason = Some(reason.to_owned());
         }
-        dropped.append(&mut self.inherited);
-        dropped
+        evicted
     }
 
-    fn remove(&mut self, matches: impl Fn(&Line) -> bool) -> Vec<Arc<Script>> {
-        let mut dropped = Vec::new();
-        self.lines.retain(|_, lines| {
-            dropped.extend(
-                lines
-                    .iter()
-                    .filter(|line| matches(line))
-                    .map(|line| line.entry.prepared.script.clone()),
-            );
-            lines.retain(|line| !matches(line));
-            !lines.is_empty()
-        });
-        self.len -= dropped.len();
-        dropped
+    fn evict(&mut self, id: u64, evicted: &mut Evicted) {
+        let Some(CacheEntry { plan, .. }) = self.entries.pop(&id) else {
+            return;
+        };
+        let key = &plan.stage.guards.key;
+        if let Some(stages) = self.by_key.get_mut(key) {
+            stages.retain(|stage| stage.id != id);
+            if stages.is_empty() {
+                self.by_key.remove(key);
+            }
+        }
+        evicted.plans.push(plan);
     }
 
-    pub(super) fn scripts(&self) -> Vec<Arc<Script>> {
-        let own = self
-            .lines
-            .values()
-            .flatten()
-            .map(|line| &line.entry.prepared.script);
+    fn take_inherited(&mut self) -> Evicted {
+        Evicted {
+            plans: Vec::new(),
+            _schedules: std::mem::take(&mut self.inherited),
+        }
+    }
+
+    /// Every schedule that it keeps alive.
+    pub fn schedules(&self) -> Vec<Arc<PreparedSchedule>> {
+        let own = self.entries().map(|entry| &entry.plan.prepared);
         own.chain(&self.inherited).cloned().collect()
     }
 
-    pub(super) fn inherit(&mut self, scripts: Vec<Arc<Script>>) {
-        (self.inherited, self.forgotten_for) = (scripts, Some("a parameter was replaced".into()));
+    pub fn inherit(&mut self, schedules: Vec<Arc<PreparedSchedule>>) {
+        self.inherited = schedules;
+        self.eviction_reason = Some("a parameter was replaced".into());
     }
 }

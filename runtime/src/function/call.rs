@@ -9,63 +9,13 @@ use placewise_providers::contract::Span;
 use smallvec::{SmallVec, smallvec};
 
 use super::attempt::Request;
-use super::{Cancellation, Compiled, Interrupts, Outputs};
-use crate::engine::HOST;
-use crate::planning::{Goal, Role};
-use crate::script::{Attention, CallersBuffer};
-use crate::tensor::{Source, dtype_of};
-use crate::{DType, Element, Error, Input, Result, Tensor};
-
-/// An input or an output, by name (`&str`) or by position (`usize`).
-#[derive(Clone, Copy, Debug)]
-pub struct PortKey<'a>(Result<usize, &'a str>);
-
-impl From<usize> for PortKey<'_> {
-    fn from(position: usize) -> Self {
-        Self(Ok(position))
-    }
-}
-
-impl<'a> From<&'a str> for PortKey<'a> {
-    fn from(name: &'a str) -> Self {
-        Self(Err(name))
-    }
-}
-
-impl<'a> From<&'a String> for PortKey<'a> {
-    fn from(name: &'a String) -> Self {
-        Self(Err(name))
-    }
-}
-
-impl fmt::Display for PortKey<'_> {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.0 {
-            Ok(position) => write!(formatter, "{position}"),
-            Err(name) => write!(formatter, "{name:?}"),
-        }
-    }
-}
-
-impl PortKey<'_> {
-    #[inline]
-    pub(super) fn find<'n>(
-        self,
-        noun: &str,
-        names: impl ExactSizeIterator<Item = &'n str> + Clone,
-    ) -> Result<usize> {
-        let found = match self.0 {
-            Ok(position) => (position < names.len()).then_some(position),
-            Err(name) => names.clone().position(|known| known == name),
-        };
-        found.ok_or_else(|| {
-            Error::input(format_args!(
-                "there is no {noun} {self}, only {:?}",
-                names.collect::<Vec<_>>()
-            ))
-        })
-    }
-}
+use super::compiled::CompiledFunction;
+use super::port::Key;
+use super::{Outputs, PortKey, fallback, inspect};
+use crate::error::{Error, ErrorKind, Result};
+use crate::execute::{Cancellation, Interrupts, OutputBuffer, ProfilingLevel};
+use crate::planning::Goal;
+use crate::tensor::{DType, Element, Input, Role, Source, Tensor, dtype_of};
 
 /// Where an output goes, if not to the host among the [`Outputs`].
 enum Target<'a> {
@@ -98,24 +48,23 @@ enum Target<'a> {
 /// ```
 #[must_use]
 pub struct Call<'a> {
-    compiled: &'a Arc<Compiled>,
+    function: &'a Arc<CompiledFunction>,
     inputs: SmallVec<[(usize, Input<'a>); 4]>,
     targets: SmallVec<[(usize, Target<'a>); 4]>,
     interrupts: Interrupts<'a>,
-    attention: Attention,
+    profiling: ProfilingLevel,
     mistake: Option<Error>,
 }
 
 impl<'a> Call<'a> {
     #[inline]
-    pub(super) fn new(compiled: &'a Arc<Compiled>) -> Self {
-        let (inputs, targets) = (SmallVec::new(), SmallVec::new());
+    pub(super) fn new(function: &'a Arc<CompiledFunction>) -> Self {
         Self {
-            compiled,
-            inputs,
-            targets,
+            function,
+            inputs: SmallVec::new(),
+            targets: SmallVec::new(),
             interrupts: Interrupts::default(),
-            attention: Attention::None,
+            profiling: ProfilingLevel::Off,
             mistake: None,
         }
     }
@@ -150,15 +99,15 @@ impl<'a> Call<'a> {
 
     /// Leaves an output on the device where it is wanted next. The plan counts the cost of getting it there.
     pub fn keep_on<'k>(mut self, output: impl Into<PortKey<'k>>, device: &str) -> Self {
-        let engine = &self.compiled.engine;
-        let site = engine
-            .site_named(device)
-            .and_then(|site| match engine.settings.is_imagined {
-                true => Ok(site),
-                false => engine.device_named(device).map(|_| site),
-            });
-        match self.note(site) {
-            Some(site) => self.target(output.into(), Target::Resident(Goal::In(site.memory))),
+        let devices = &self.function.engine.executor.devices;
+        let memory = devices.named(device).and_then(|device| {
+            if !devices.options.is_offline {
+                devices.require(device.id)?;
+            }
+            Ok(device.memory)
+        });
+        match self.note(memory) {
+            Some(memory) => self.target(output.into(), Target::Resident(Goal::In(memory))),
             None => self,
         }
     }
@@ -170,7 +119,7 @@ impl<'a> Call<'a> {
             offset: 0,
             bytes: size_of_val(buffer),
         };
-        // SAFETY: the span is the borrowed slice, and only an output of the slice's own type is written to it.
+        // SAFETY: the span is the borrowed slice, and only valid elements of the slice's own type are written to it.
         let bytes = unsafe { span.as_mut_slice() };
         self.target(output.into(), Target::Buffer(dtype_of::<T>(), bytes))
     }
@@ -191,36 +140,34 @@ impl<'a> Call<'a> {
     /// Times every step and transfer, for [`Outputs::plan`] and [`Outputs::timeline`]. Each is waited for, so the
     /// call is slower.
     pub fn record(mut self) -> Self {
-        self.attention = self.attention.max(Attention::Recorded);
+        self.profiling = self.profiling.max(ProfilingLevel::Recorded);
         self
     }
 
     /// Records the call, and compares each region's result with the reference's. The first that differs ends it with
     /// [`ErrorKind::Mismatch`](crate::ErrorKind::Mismatch). It is very slow, and the times include the comparing.
     pub fn verify(mut self) -> Self {
-        self.attention = Attention::Verified;
+        self.profiling = ProfilingLevel::Verified;
         self
     }
 
     /// Runs the call.
     pub fn run(mut self) -> Result<Outputs> {
-        let mut outputs = self.with_request(Compiled::call)?;
-        let names = &self.compiled.labels.names;
+        let mut outputs = self.with_request(fallback::run)?;
         for (position, target) in &self.targets {
             if let (Target::Buffer(dtype, buffer), Some(tensor)) = (target, &outputs.tensors[*position]) {
-                check_buffer(&names[*position], tensor, *dtype, buffer)?;
+                check_buffer(&outputs.names.names[*position], tensor, *dtype, buffer)?;
             }
         }
         // Nothing can fail from here on.
         for (position, target) in self.targets {
-            let Some(tensor) = outputs.tensors[position].take_if(|_| !matches!(target, Target::Resident(_)))
-            else {
-                continue;
-            };
+            let output = &mut outputs.tensors[position];
             match target {
-                Target::Buffer(_, buffer) => buffer.copy_from_slice(tensor.as_bytes()?),
-                Target::State(_, state) => *state = tensor,
-                Target::Resident(_) => {}
+                Target::Buffer(_, buffer) if let Some(tensor) = output.take() => {
+                    buffer.copy_from_slice(tensor.as_bytes()?)
+                }
+                Target::State(_, state) if let Some(tensor) = output.take() => *state = tensor,
+                _ => {}
             }
         }
         Ok(outputs)
@@ -229,70 +176,70 @@ impl<'a> Call<'a> {
     /// The checked plan that this call would run, with every candidate that it was chosen from. Nothing runs, so
     /// placeholders will do. Of a program whose shapes depend on its data, it is the first stage's plan.
     pub fn plan(mut self) -> Result<Plan> {
-        self.with_request(|compiled, request| compiled.plan(request))
+        self.with_request(inspect::plan)
     }
 
     /// Plans and prepares this call without running it, so that the first like it is warm.
     pub fn prepare(mut self) -> Result<()> {
-        self.with_request(Compiled::prepare)
+        self.with_request(inspect::prepare)
     }
 
+    /// Puts the inputs and the outputs' targets in the program's order.
     #[inline]
-    fn with_request<T>(&mut self, act: impl FnOnce(&Arc<Compiled>, &Request<'_>) -> Result<T>) -> Result<T> {
+    fn with_request<T>(
+        &mut self,
+        act: impl FnOnce(&Arc<CompiledFunction>, &Request<'_>) -> Result<T>,
+    ) -> Result<T> {
         if let Some(mistake) = self.mistake.take() {
             return Err(mistake);
         }
-        let outputs = if self.targets.is_empty() {
+        self.check_each_input_is_given_once()?;
+        let mut inputs = SmallVec::<[Input<'_>; 16]>::new();
+        inputs.resize(self.function.program.source().inputs().len(), Input::from(false));
+        for (position, input) in &self.inputs {
+            inputs[*position] = input.reborrow();
+        }
+        let output_count = if self.targets.is_empty() {
             0
         } else {
-            self.compiled.labels.names.len()
+            self.function.output_names.names.len()
         };
-        let mut goals: SmallVec<[Goal; 16]> = smallvec![Goal::In(HOST); outputs];
-        let mut buffers: SmallVec<[CallersBuffer; 16]> = smallvec![None; outputs];
+        let mut goals: SmallVec<[Goal; 16]> = smallvec![Goal::HOST; output_count];
+        let mut buffers: SmallVec<[_; 16]> = smallvec![None; output_count];
         for (position, target) in &mut self.targets {
             match target {
                 Target::Resident(goal) => goals[*position] = *goal,
-                Target::Buffer(dtype, buffer) => buffers[*position] = Some((*dtype, Span::of_mut(buffer))),
-                Target::State(..) => goals[*position] = Goal::WithState,
+                Target::Buffer(dtype, buffer) => buffers[*position] = OutputBuffer::new(*dtype, buffer),
+                Target::State(input, tensor) => {
+                    goals[*position] = Goal::WithState;
+                    inputs[*input] = Input(Source::Tensor(tensor, Role::State));
+                }
             }
         }
-        let mut inputs = SmallVec::new();
-        self.gather_inputs(&mut inputs)?;
-        let (interrupts, attention) = (self.interrupts, self.attention);
-        act(
-            self.compiled,
-            &Request {
-                inputs: &inputs,
-                goals: &goals,
-                buffers: &buffers,
-                interrupts,
-                attention,
-            },
-        )
+        let request = Request {
+            inputs: &inputs,
+            goals: &goals,
+            buffers: &buffers,
+            interrupts: self.interrupts,
+            profiling: self.profiling,
+        };
+        act(self.function, &request)
     }
 
-    /// Puts the inputs in the program's order.
-    fn gather_inputs<'s>(&'s self, inputs: &mut SmallVec<[Input<'s>; 16]>) -> Result<()> {
-        let program = &self.compiled.program.0;
+    #[inline]
+    fn check_each_input_is_given_once(&self) -> Result<()> {
+        let program = self.function.program.source();
         let state = self.targets.iter().filter_map(|(_, target)| match target {
-            Target::State(position, tensor) => Some((*position, Input(Source::Tensor(tensor, Role::State)))),
+            Target::State(position, _) => Some(*position),
             _ => None,
         });
-        let given = || {
-            self.inputs
-                .iter()
-                .map(|(position, input)| (*position, input.reborrow()))
-                .chain(state.clone())
-        };
+        let given = self.inputs.iter().map(|(position, _)| *position).chain(state);
         let mut counts: SmallVec<[u32; 16]> = smallvec![0; program.inputs().len()];
-        inputs.resize(counts.len(), Input::from(false));
-        for (position, input) in given() {
-            (inputs[position], counts[position]) = (input, counts[position] + 1);
+        for position in given.clone() {
+            counts[position] += 1;
         }
         if counts.iter().any(|&count| count != 1) {
-            let names: Vec<_> = given()
-                .map(|(position, _)| &*program.inputs()[position].name)
-                .collect();
+            let names: Vec<_> = given.map(|position| &*program.inputs()[position].name).collect();
             program.check_names(&names).map_err(Error::input)?;
         }
         Ok(())
@@ -300,22 +247,22 @@ impl<'a> Call<'a> {
 
     #[inline]
     fn input_position(&mut self, input: PortKey<'_>) -> Option<usize> {
-        let program = &self.compiled.program.0;
+        let program = self.function.program.source();
         self.note(match input.0 {
-            Err(name) => program.input_position(name).map_err(Error::input),
-            Ok(_) => input.find("input", program.inputs().iter().map(|info| &*info.name)),
+            Key::Name(name) => program.input_position(name).map_err(Error::input),
+            Key::Position(_) => input.find("input", program.inputs().iter().map(|info| &*info.name)),
         })
     }
 
     fn target(mut self, output: PortKey<'_>, target: Target<'a>) -> Self {
-        let twice = || Error::input(format_args!("output {output} is sent to two places"));
-        let is_free = |&position: &usize| self.targets.iter().all(|(taken, _)| *taken != position);
-        let position = self
-            .compiled
-            .labels
-            .position(output)
-            .and_then(|position| Some(position).filter(is_free).ok_or_else(twice));
-        if let Some(position) = self.note(position) {
+        let Some(position) = self.note(self.function.output_names.position(output)) else {
+            return self;
+        };
+        if self.targets.iter().any(|(taken, _)| *taken == position) {
+            self.mistake.get_or_insert(Error::input(format_args!(
+                "output {output} is sent to two places"
+            )));
+        } else {
             self.targets.push((position, target));
         }
         self
@@ -324,20 +271,34 @@ impl<'a> Call<'a> {
     /// Keeps the first mistake for later.
     #[inline]
     fn note<T>(&mut self, outcome: Result<T>) -> Option<T> {
-        outcome
-            .map_err(|mistake| _ = self.mistake.get_or_insert(mistake))
-            .ok()
+        match outcome {
+            Ok(value) => Some(value),
+            Err(mistake) => {
+                self.mistake.get_or_insert(mistake);
+                None
+            }
+        }
     }
 }
 
+/// Whether an output may be copied into a buffer of the caller's.
 fn check_buffer(name: &str, tensor: &Tensor, dtype: DType, buffer: &[u8]) -> Result<()> {
-    if (tensor.dtype(), tensor.as_bytes()?.len()) == (dtype, buffer.len()) {
-        return Ok(());
+    if tensor.dtype() != dtype || tensor.as_bytes()?.len() != buffer.len() {
+        let (made, shape, given) = (tensor.dtype(), tensor.shape(), buffer.len() / dtype.size());
+        return Err(Error::input(format_args!(
+            "output {name:?} is {made} {shape:?}, but its buffer has {given} elements of {dtype}"
+        )));
     }
-    let (made, shape, given) = (tensor.dtype(), tensor.shape(), buffer.len() / dtype.size());
-    Err(Error::input(format_args!(
-        "output {name:?} is {made} {shape:?}, but its buffer has {given} elements of {dtype}"
-    )))
+    // A provider's safe code may have written any byte.
+    if dtype == DType::Bool
+        && let Err(error) = tensor.as_slice::<bool>()
+    {
+        return Err(Error::new(
+            ErrorKind::DeviceFailed,
+            format_args!("output {name:?}: {error}"),
+        ));
+    }
+    Ok(())
 }
 
 impl fmt::Debug for Call<'_> {

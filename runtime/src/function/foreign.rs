@@ -1,9 +1,10 @@
 //! Operators that placewise lacks, run between two stages by a provider that knows ONNX.
 
+use std::ops::Range;
 use std::sync::{Arc, Mutex, OnceLock, Weak};
 
 use placewise_placement::{
-    Candidate, CandidateKind, Confidence, Cost, CostSource, Device, DeviceId, MemoryId, Plan, Problem,
+    self as planner, Candidate, CandidateKind, Confidence, Cost, CostSource, Device, MemoryId, Plan, Problem,
     Region, Unsupported, solve,
 };
 use placewise_program::onnx::{Binding, Foreign};
@@ -12,150 +13,164 @@ use placewise_program::tensor::{self as internal, DType, TensorId};
 use placewise_providers::contract::{Fault, ForeignExecutable, ForeignInput};
 use rustc_hash::FxHashMap;
 
-use super::compiled::{Compiled, Position};
+use super::compiled::CompiledFunction;
 use super::guards::contents;
-use crate::engine::{Failure, Shared, device_error};
-use crate::{Error, ErrorKind, Event, EventKind, Input, Result, lock};
+use super::points::ProgramPoint;
+use crate::devices::{DeviceId, Devices, Failure, device_error};
+use crate::error::{Error, ErrorKind, Result};
+use crate::execute::{Event, EventKind};
+use crate::sync::{SingleFlight, lock};
+use crate::tensor::Input;
 
 /// Constants from this size on are taken for weights, and written into the operator's model.
-const LEAST_WEIGHT_BYTES: usize = 1024;
+const MIN_WEIGHT_BYTES: usize = 1024;
 
 /// What follows a stage that ends at a foreign operator.
 pub(super) struct ForeignStep {
     pub call: Box<ForeignCall>,
-    pub after: Arc<Position>,
-    loaded: OnceLock<Arc<Loaded>>,
+    pub after: Arc<ProgramPoint>,
+    model: OnceLock<Arc<Model>>,
 }
 
-struct Loaded {
-    site: usize,
+/// One operator as an ONNX model, loaded on a device.
+struct Model {
+    device: DeviceId,
     executable: Box<dyn ForeignExecutable>,
 }
 
-/// The models that a program's stages hold, so that one serves every shape. Each goes by its operator's address and,
-/// for each input, its type and the weight that it is.
+/// The models that a function's stages hold, so that one serves every shape.
 #[derive(Default)]
-pub(super) struct ForeignModels(Mutex<FxHashMap<Identity, Weak<Loaded>>>);
+pub(super) struct ForeignModels {
+    loaded: Mutex<FxHashMap<ModelKey, Weak<Model>>>,
+    loading: SingleFlight<ModelKey>,
+}
 
-type Identity = (usize, Vec<(DType, Option<TensorId>)>);
+#[derive(Clone, PartialEq, Eq, Hash)]
+struct ModelKey {
+    operator_address: usize,
+    /// Each input's type, and the weight that it is.
+    inputs: Vec<(DType, Option<TensorId>)>,
+}
 
 /// One run of a foreign operator.
-pub(super) struct Ran {
+pub(super) struct ForeignRun {
     pub results: Vec<internal::Tensor>,
-    pub site: usize,
-    /// When it began and ended, in the engine's time.
-    times_ns: (u64, u64),
+    pub device: DeviceId,
+    /// In the engine's time.
+    times_ns: Range<u64>,
 }
 
 impl ForeignStep {
-    pub fn new(call: Box<ForeignCall>, after: Arc<Position>) -> Self {
+    pub fn new(call: Box<ForeignCall>, after: Arc<ProgramPoint>) -> Self {
         Self {
             call,
             after,
-            loaded: OnceLock::new(),
+            model: OnceLock::new(),
         }
     }
 
     /// `inputs` has one value for each of the call's.
-    pub fn run(&self, compiled: &Compiled, inputs: &[Input<'_>]) -> Result<Ran, Failure> {
-        let loaded = match self.loaded.get() {
-            Some(loaded) => loaded,
+    pub fn run(&self, function: &CompiledFunction, inputs: &[Input<'_>]) -> Result<ForeignRun, Failure> {
+        let executor = &function.engine.executor;
+        let model = match self.model.get() {
+            Some(model) => model,
             None => {
-                let loaded = self.load(compiled, inputs)?;
-                self.loaded.get_or_init(|| loaded)
+                let loaded = self.load(function, inputs)?;
+                self.model.get_or_init(|| loaded)
             }
         };
-        let open = inputs
-            .iter()
-            .zip(&self.call.inputs)
-            .filter(|(_, place)| weight(place).is_none());
-        let (mut views, mut copies) = (Vec::new(), Vec::new());
-        for (input, _) in open {
-            contents(&compiled.engine, input)?;
-            let view = input.contents()?;
-            copies.push((!view.is_row_major()).then(|| view.to_constant()).transpose()?);
-            views.push(view);
+        // The weights are in the model, and the other inputs must be row-major on the host.
+        let mut views = Vec::new();
+        let mut row_major_copies = Vec::new();
+        for (input, place) in inputs.iter().zip(&self.call.inputs) {
+            if weight(place).is_none() {
+                contents(executor, input)?;
+                let view = input.contents()?;
+                row_major_copies.push(if view.is_row_major() {
+                    None
+                } else {
+                    Some(view.to_constant()?)
+                });
+                views.push(view);
+            }
         }
-        let given = views.iter().zip(&copies).map(|(view, copy)| {
-            let bytes = copy
-                .as_ref()
-                .map_or_else(|| view.as_bytes(), |copy| Ok(copy.bytes()))?;
-            Ok(ForeignInput {
+        let given = views
+            .iter()
+            .zip(&row_major_copies)
+            .map(|(view, copy)| ForeignInput {
                 dtype: view.dtype(),
                 shape: view.shape(),
-                bytes,
-            })
-        });
-        let began_ns = compiled.engine.now_ns();
-        let results = loaded
-            .executable
-            .run(&given.collect::<Result<Vec<_>>>()?)
-            .map_err(|fault| {
-                let place = format!("{} on {}", self.place(), compiled.engine.sites[loaded.site].name);
-                match fault {
-                    // Nothing has checked these inputs' shapes and contents but the provider.
-                    Fault::Failed(cause) => Error::input(format_args!("{place}: {cause}")),
-                    fault => device_error(&place, &fault),
-                }
-            })?;
-        Ok(Ran {
+                bytes: copy.as_ref().map_or(view.bytes, internal::Tensor::bytes),
+            });
+        let given: Vec<_> = given.collect();
+        let began_ns = executor.now_ns();
+        let results = model.executable.run(&given).map_err(|fault| {
+            let place = format!("{} on {}", self.place(), executor.devices[model.device].name);
+            match fault {
+                // Nothing has checked these inputs' shapes and contents but the provider.
+                Fault::Failed(cause) => Error::input(format_args!("{place}: {cause}")),
+                fault => device_error(&place, &fault),
+            }
+        })?;
+        Ok(ForeignRun {
             results,
-            site: loaded.site,
-            times_ns: (began_ns, compiled.engine.now_ns()),
+            device: model.device,
+            times_ns: began_ns..executor.now_ns(),
         })
     }
 
-    fn load(&self, compiled: &Compiled, inputs: &[Input<'_>]) -> Result<Arc<Loaded>> {
-        let (operator, given) = (
-            &self.call.operator,
-            inputs.iter().map(Input::dtype).zip(&self.call.inputs),
-        );
-        let types = given
-            .clone()
-            .map(|(dtype, place)| (dtype, weight(place).map(internal::Tensor::id)));
-        let identity = (Arc::as_ptr(operator).addr(), types.collect());
-        let mut models = lock(&compiled.foreign_models.0);
-        if let Some(loaded) = models.get(&identity).and_then(Weak::upgrade) {
-            return Ok(loaded);
+    fn load(&self, function: &CompiledFunction, inputs: &[Input<'_>]) -> Result<Arc<Model>> {
+        let (operator, models) = (&self.call.operator, &function.foreign_models);
+        let given = || {
+            inputs
+                .iter()
+                .map(Input::dtype)
+                .zip(self.call.inputs.iter().map(weight))
+        };
+        let key = ModelKey {
+            operator_address: Arc::as_ptr(operator).addr(),
+            inputs: given()
+                .map(|(dtype, weight)| (dtype, weight.map(internal::Tensor::id)))
+                .collect(),
+        };
+        let _claim = models.loading.claim(key.clone());
+        if let Some(model) = lock(&models.loaded).get(&key).and_then(Weak::upgrade) {
+            return Ok(model);
         }
-        let bindings: Vec<_> = given
-            .map(|(dtype, place)| weight(place).map_or(Binding::Open(dtype), Binding::Weight))
+        let bindings: Vec<_> = given()
+            .map(|(dtype, weight)| weight.map_or(Binding::Open(dtype), Binding::Weight))
             .collect();
-        let loaded = Arc::new(self.load_on_first_able(compiled, &operator.to_model(&bindings))?);
-        models.retain(|_, known| known.strong_count() > 0);
-        models.insert(identity, Arc::downgrade(&loaded));
-        Ok(loaded)
+        let model = Arc::new(self.load_on_first_able(function, &operator.to_model(&bindings))?);
+        let mut loaded = lock(&models.loaded);
+        loaded.retain(|_, known| known.strong_count() > 0);
+        loaded.insert(key, Arc::downgrade(&model));
+        Ok(model)
     }
 
-    /// Tries the site that the operator is pinned to, or else each in the engine's order.
-    fn load_on_first_able(&self, compiled: &Compiled, model: &[u8]) -> Result<Loaded> {
-        let (engine, mut causes) = (&*compiled.engine, Vec::new());
-        let mut pins = compiled.pins.0.iter().rev();
-        let pin = pins
-            .find(|(pattern, _)| pattern.matches(self.call.operator.label()))
-            .map(|&(_, site)| site);
-        for site in engine
-            .foreign_sites()
-            .filter(|site| pin.is_none_or(|pinned| pinned == site.index))
-        {
-            match engine
-                .start(site)
-                .map(|started| started.device.prepare_foreign(model))
+    /// Tries the device that the operator is pinned to, or else each in the engine's order.
+    fn load_on_first_able(&self, function: &CompiledFunction, model: &[u8]) -> Result<Model> {
+        let devices = &function.engine.executor.devices;
+        let pin = function.constraints.pinned_device(self.call.operator.label());
+        let mut causes = Vec::new();
+        for device in devices.for_foreign_operators() {
+            if pin.is_none_or(|pinned| pinned == device.id)
+                && let Ok(running) = devices.start(device.id)
             {
-                Ok(Ok(executable)) => {
-                    return Ok(Loaded {
-                        site: site.index,
-                        executable,
-                    });
+                match running.prepare_foreign(model) {
+                    Ok(executable) => {
+                        return Ok(Model {
+                            device: device.id,
+                            executable,
+                        });
+                    }
+                    Err(fault) => causes.push(format!("{} {fault}", device.name)),
                 }
-                Ok(Err(fault)) => causes.push(format!("{} {fault}", site.name)),
-                Err(_) => {}
             }
         }
         let cause = match pin {
-            Some(site) if causes.is_empty() => format!("it is pinned to {}", engine.sites[site].name),
-            None if causes.is_empty() => "this engine has no ONNX Runtime to run it".into(),
-            _ => causes.join("; "),
+            _ if !causes.is_empty() => causes.join("; "),
+            Some(device) => format!("it is pinned to {}", devices[device].name),
+            None => "this engine has no ONNX Runtime to run it".into(),
         };
         Err(Error::new(
             ErrorKind::Program,
@@ -168,14 +183,13 @@ impl ForeignStep {
     }
 
     /// A run as an event and as a plan of one step.
-    pub fn describe(&self, engine: &Shared, ran: &Ran) -> (Event, Option<Plan>) {
-        let (operator, device) = (&self.call.operator, &engine.sites[ran.site].name);
+    pub fn describe(&self, devices: &Devices, run: &ForeignRun) -> (Event, Option<Plan>) {
+        let (operator, device) = (&self.call.operator, &devices[run.device].name);
         let event = Event::new(
             EventKind::Step,
             operator.label().into(),
             device,
-            ran.times_ns.0,
-            ran.times_ns.1,
+            run.times_ns.clone(),
         );
         let plan = plan_of(operator, device, event.duration_ns);
         (event, plan)
@@ -184,7 +198,7 @@ impl ForeignStep {
 
 fn weight(place: &Place) -> Option<&internal::Tensor> {
     match place {
-        Place::Constant(tensor) if tensor.bytes().len() >= LEAST_WEIGHT_BYTES => Some(tensor),
+        Place::Constant(tensor) if tensor.bytes().len() >= MIN_WEIGHT_BYTES => Some(tensor),
         _ => None,
     }
 }
@@ -195,7 +209,9 @@ fn plan_of(operator: &Foreign, device: &Arc<str>, measured_ns: u64) -> Option<Pl
     let mut region = Region::new(operator.label().to_owned());
     region.operators.push(operator.label().to_owned().into());
     let lack = format!("placewise lacks {}", operator.name());
-    region.unsupported.push(Unsupported::new(DeviceId::HOST, lack));
+    region
+        .unsupported
+        .push(Unsupported::new(planner::DeviceId::HOST, lack));
     let mut cost = Cost::execution(measured_ns).with_confidence(Confidence::Low);
     cost.source = CostSource::Observation;
     let candidate = Candidate::new(
@@ -208,8 +224,6 @@ fn plan_of(operator: &Foreign, device: &Arc<str>, measured_ns: u64) -> Option<Pl
     let mut plan = solve(&builder.build().ok()?).ok()?;
     plan.stage = Some(format!("the foreign operator {}", operator.name()).into());
     plan.measured_ns = Some(measured_ns);
-    plan.steps
-        .iter_mut()
-        .for_each(|step| step.measured_ns = Some(measured_ns));
+    plan.steps[0].measured_ns = Some(measured_ns);
     Some(plan)
 }

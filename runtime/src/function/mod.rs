@@ -1,45 +1,64 @@
 //! Compiled programs, and everything that happens between a call and its outputs.
+//!
+//! A warm call goes from [`call`] through [`fallback`] and [`attempt`] to the executor, by way of one look in the
+//! [`cache`]. When no plan's [`guards`] hold, [`miss`] lowers the [`stage`] and takes it down the [`pipeline`]. From
+//! then on the plan's [`lifecycle`] says when [`feedback`] times it or replaces it.
 
 mod attempt;
+mod awaited;
 mod background;
 mod cache;
 mod call;
 mod compiled;
-mod entry;
+mod context;
+mod control_flow;
+mod fallback;
+mod feedback;
 mod foreign;
 mod guards;
-mod interrupts;
+mod inspect;
+mod lifecycle;
+mod measure;
+mod miss;
 mod options;
 mod outputs;
+mod pipeline;
+mod points;
+mod port;
 mod record;
-mod review;
-mod stages;
+mod sessions;
+mod stage;
 
 use std::fmt;
 use std::sync::Arc;
 
-pub use call::{Call, PortKey};
-pub(crate) use compiled::Compiled;
-pub use interrupts::Cancellation;
-pub(crate) use interrupts::Interrupts;
+pub use awaited::Pending;
+pub use call::Call;
+pub(crate) use context::{EngineInner, PlanOptions};
 pub use options::CompileOptions;
 pub use outputs::Outputs;
-pub use record::{Event, EventKind};
+pub use port::PortKey;
 
-use crate::engine::{Shared, Site};
-use crate::{Blocker, Error, Input, Program, Result, TensorView, lock, planning};
+use crate::devices::DeviceId;
+use crate::error::{Error, Result};
+use crate::planning::Blocker;
+use crate::program::Program;
+use crate::sync::lock;
+use crate::tensor::{Input, TensorView};
 use attempt::Request;
+use compiled::CompiledFunction;
+use lifecycle::PlanState;
 
 /// A program that an [`Engine`](crate::Engine) has made callable.
 ///
-/// It keeps a plan for each set of guards that it has met: the inputs' types, shapes, layouts and whereabouts, and
+/// It keeps a plan for each set of guards that it has met: the inputs' types, shapes, layouts and residency, and
 /// the [`Fact`](crate::Fact)s that its operators assume. A call whose guards hold runs that plan's steps at once.
 /// It is `Send` and `Sync`, and clones share the plans.
 #[derive(Clone)]
 pub struct Function(Arc<Owner>);
 
 /// Another thread may be preparing a plan, and must not outlive the last handle.
-struct Owner(Arc<Compiled>);
+struct Owner(Arc<CompiledFunction>);
 
 impl Drop for Owner {
     fn drop(&mut self) {
@@ -48,19 +67,19 @@ impl Drop for Owner {
 }
 
 impl Function {
-    pub(crate) fn new(engine: Arc<Shared>, program: &Program, options: CompileOptions) -> Result<Self> {
-        Compiled::new(engine, program, options).map(|compiled| Self(Arc::new(Owner(compiled))))
+    pub(crate) fn new(engine: Arc<EngineInner>, program: &Program, options: CompileOptions) -> Result<Self> {
+        CompiledFunction::new(engine, program, options).map(|compiled| Self(Arc::new(Owner(compiled))))
     }
 
     #[inline]
-    fn compiled(&self) -> &Arc<Compiled> {
+    fn compiled(&self) -> &Arc<CompiledFunction> {
         &self.0.0
     }
 
     /// Runs it on inputs in the program's order, and returns every output on the host.
     #[inline]
     pub fn run(&self, inputs: &[Input<'_>]) -> Result<Outputs> {
-        self.compiled().call(&Request::new(inputs))
+        fallback::run(self.compiled(), &Request::new(inputs))
     }
 
     /// Starts a call with inputs by name, or with anything else that [`run`](Self::run) has no place for.
@@ -76,49 +95,36 @@ impl Function {
 
     /// The names of the outputs, in order.
     pub fn output_names(&self) -> impl ExactSizeIterator<Item = &str> {
-        self.compiled().labels.names.iter().map(|name| &**name)
+        self.compiled().output_names.names.iter().map(|name| &**name)
     }
 
     /// Plans and prepares for inputs like these, which may be placeholders, so that the first such call is warm.
     pub fn prepare(&self, inputs: &[Input<'_>]) -> Result<()> {
-        self.compiled().prepare(&Request::new(inputs))
+        inspect::prepare(self.compiled(), &Request::new(inputs))
     }
 
     /// Prepares for row-major host inputs of all shapes from `smallest` to `largest`, by preparing a shape for each
-    /// doubling between them. A call with another then takes over the nearest one's placement and kernels, unless
+    /// doubling between them. A call with another then reuses the nearest one's placement and kernels, unless
     /// the engine is frozen or the program has operators of the caller's. Both may be placeholders.
     pub fn prepare_range(&self, smallest: &[Input<'_>], largest: &[Input<'_>]) -> Result<()> {
         let pairs = || smallest.iter().zip(largest);
-        if smallest.len() != largest.len() || pairs().any(|(a, b)| a.shape().len() != b.shape().len()) {
+        if smallest.len() != largest.len()
+            || pairs().any(|(small, large)| small.shape().len() != large.shape().len())
+        {
             return Err(Error::input(
                 "the two ends of a range need as many inputs, each with as many axes",
             ));
         }
-        let growth = |small: usize, large: usize| large.max(1) as f64 / small.max(1) as f64;
-        let sizes = |(a, b): (&Input<'_>, &Input<'_>)| {
-            a.shape()
-                .iter()
-                .zip(b.shape())
-                .map(|(&a, &b)| growth(a, b))
-                .product()
-        };
-        let steps = pairs().map(sizes).fold(1.0, f64::max).log2().ceil().max(1.0);
-        (0..=steps as u32).try_for_each(|step| {
-            let size = |(&a, &b): (&usize, &usize)| {
-                if a == b {
-                    a
-                } else {
-                    (a.max(1) as f64 * growth(a, b).powf(f64::from(step) / steps)).round() as usize
-                }
-            };
-            let between = |(a, b): (&Input<'_>, &Input<'_>)| {
-                Input::placeholder(
-                    a.dtype(),
-                    &a.shape().iter().zip(b.shape()).map(size).collect::<Vec<_>>(),
-                )
-            };
-            self.prepare(&pairs().map(between).collect::<Vec<_>>())
-        })
+        let growths = pairs().map(|(small, large)| growth_by_axis(small, large).product());
+        let doublings = growths.fold(1.0, f64::max).log2().ceil().max(1.0);
+        for step in 0..=doublings as u32 {
+            let fraction = f64::from(step) / doublings;
+            let inputs: Vec<_> = pairs()
+                .map(|(small, large)| placeholder_between(small, large, fraction))
+                .collect();
+            self.prepare(&inputs)?;
+        }
+        Ok(())
     }
 
     /// Replaces one of the program's parameters with a copy of `value`, which has its type and shape. The other
@@ -139,17 +145,32 @@ impl Function {
     /// Whether the plan of the last call is there to stay: nothing better is being prepared, it has been timed, and
     /// no trial of another is near.
     pub fn is_settled(&self) -> bool {
-        self.compiled().is_settled()
+        let function = self.compiled();
+        let last_state = lock(&function.cache).entries().next().map(|entry| entry.state());
+        matches!(last_state, Some(PlanState::Fixed | PlanState::Settled { .. }))
+            && function.background.is_idle()
     }
 
-    pub(crate) fn blockers(&self, site: &Site, inputs: &[Input<'_>]) -> Result<Vec<Blocker>> {
-        let compiled = self.compiled();
-        Ok(planning::blockers(
-            &compiled.engine,
-            &compiled.first_stage(&Request::new(inputs))?.task,
-            site,
-        ))
+    pub(crate) fn blockers(&self, device: DeviceId, inputs: &[Input<'_>]) -> Result<Vec<Blocker>> {
+        inspect::blockers(self.compiled(), &Request::new(inputs), device)
     }
+}
+
+/// How many times larger one input is than another, along each axis.
+fn growth_by_axis(small: &Input<'_>, large: &Input<'_>) -> impl Iterator<Item = f64> {
+    let sizes = small.shape().iter().zip(large.shape());
+    sizes.map(|(&small, &large)| large.max(1) as f64 / small.max(1) as f64)
+}
+
+/// An input whose sizes lie this fraction of the way from one's to another's, on a logarithmic scale.
+fn placeholder_between(small: &Input<'_>, large: &Input<'_>, fraction: f64) -> Input<'static> {
+    let mut shape = small.shape().to_vec();
+    for (axis, growth) in growth_by_axis(small, large).enumerate() {
+        if shape[axis] != large.shape()[axis] {
+            shape[axis] = (shape[axis].max(1) as f64 * growth.powf(fraction)).round() as usize;
+        }
+    }
+    Input::placeholder(small.dtype(), &shape)
 }
 
 impl fmt::Debug for Function {

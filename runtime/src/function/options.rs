@@ -33,7 +33,8 @@ impl CompileOptions {
     }
 
     /// Runs the candidates that a saved plan chose. The plan is checked now, and against the program's regions and
-    /// this machine at each new set of shapes; a call that it does not fit is refused.
+    /// this machine at each new set of shapes; a call that it does not fit is refused. If this release divides the
+    /// program into other regions, each operator follows its saved device, with a warning.
     pub fn use_plan(mut self, plan: Plan) -> Self {
         self.saved = Some(Arc::new(plan));
         self

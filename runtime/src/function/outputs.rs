@@ -7,14 +7,16 @@ use std::sync::Arc;
 use placewise_placement::Plan;
 
 use super::record::Record;
-use super::{Event, PortKey};
-use crate::engine::{Shared, members};
-use crate::script::Tensors;
-use crate::{DeviceInfo, Error, Result, Tensor};
+use super::{EngineInner, PortKey};
+use crate::devices::{DeviceInfo, DeviceSet};
+use crate::error::{Error, Result};
+use crate::execute::{Event, Tensors};
+use crate::tensor::Tensor;
 
 /// What outputs need of their function, without keeping its plans alive.
-pub(crate) struct Labels {
-    pub engine: Arc<Shared>,
+pub(super) struct OutputNames {
+    /// It has the names of the devices.
+    pub engine: Arc<EngineInner>,
     pub names: Vec<Arc<str>>,
 }
 
@@ -22,9 +24,9 @@ pub(crate) struct Labels {
 ///
 /// An output that went into a buffer or replaced state is not among them. Indexing panics for one that is not there.
 pub struct Outputs {
-    pub(super) labels: Arc<Labels>,
+    pub(super) names: Arc<OutputNames>,
     pub(super) tensors: Tensors,
-    pub(super) sites: u32,
+    pub(super) devices: DeviceSet,
     pub(super) fell_back: bool,
     pub(super) record: Option<Box<Record>>,
 }
@@ -32,16 +34,16 @@ pub struct Outputs {
 impl Outputs {
     /// One output, if it is there.
     pub fn get<'a>(&self, output: impl Into<PortKey<'a>>) -> Option<&Tensor> {
-        self.tensors[self.labels.position(output.into()).ok()?].as_ref()
+        self.tensors[self.names.position(output.into()).ok()?].as_ref()
     }
 
     /// Takes one output out, to keep it or to pass it to another call.
     pub fn take<'a>(&mut self, output: impl Into<PortKey<'a>>) -> Result<Tensor> {
-        let position = self.labels.position(output.into())?;
+        let position = self.names.position(output.into())?;
         let gone = || {
             Error::input(format_args!(
                 "output {:?} has been taken, or went elsewhere",
-                self.labels.names[position]
+                self.names.names[position]
             ))
         };
         self.tensors[position].take().ok_or_else(gone)
@@ -49,7 +51,7 @@ impl Outputs {
 
     /// The outputs that are there, in order, with their names.
     pub fn iter(&self) -> impl Iterator<Item = (&str, &Tensor)> {
-        self.labels
+        self.names
             .names
             .iter()
             .zip(&self.tensors)
@@ -73,10 +75,9 @@ impl Outputs {
 
     /// The devices that really ran steps of this call.
     pub fn devices(&self) -> Vec<DeviceInfo> {
-        let started = members(self.sites).filter_map(|site| self.labels.engine.sites[site].running());
-        started
-            .map(|started| DeviceInfo::of(started.device.info()))
-            .collect()
+        let devices = &self.names.engine.executor.devices;
+        let running = self.devices.iter().filter_map(|device| devices[device].running());
+        running.map(|device| DeviceInfo::of(device.info())).collect()
     }
 
     /// Whether a device failed, and the call was finished without it. [`Engine::take_warnings`](crate::Engine::take_warnings)
@@ -96,7 +97,7 @@ impl Outputs {
     }
 }
 
-impl Labels {
+impl OutputNames {
     #[inline]
     pub fn position(&self, output: PortKey<'_>) -> Result<usize> {
         output.find("output", self.names.iter().map(|name| &**name))

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use placewise_providers::contract::{Allocation, Fault, Span};
 
 use super::Memory;
-use super::ledger::Block;
+use super::pool::Block;
 
 /// Bytes that may hold anything until they are written. In the host's memory they are aligned for every element.
 pub(crate) struct Buffer {
@@ -20,8 +20,8 @@ enum Owner {
         memory: Arc<Memory>,
         block: Option<Block>,
     },
-    /// Host memory that a device reaches directly.
-    Accessible { _allocation: Box<dyn Allocation> },
+    /// Host memory that a device copies from with no staging.
+    Pinned { _allocation: Box<dyn Allocation> },
 }
 
 impl Buffer {
@@ -52,10 +52,10 @@ impl Buffer {
         }
     }
 
-    pub fn accessible(allocation: Box<dyn Allocation>, bytes: usize) -> Self {
+    pub fn pinned(allocation: Box<dyn Allocation>, bytes: usize) -> Self {
         Self {
             span: allocation.span().part(0, bytes),
-            owner: Owner::Accessible {
+            owner: Owner::Pinned {
                 _allocation: allocation,
             },
         }
@@ -67,15 +67,15 @@ impl Buffer {
     }
 
     #[inline]
-    pub fn is_accessible(&self) -> bool {
-        matches!(self.owner, Owner::Accessible { .. })
+    pub fn is_pinned(&self) -> bool {
+        matches!(self.owner, Owner::Pinned { .. })
     }
 
     /// The device memory that holds it, or `None` for the host's.
     #[inline]
     pub fn device_memory(&self) -> Option<&Arc<Memory>> {
         match &self.owner {
-            Owner::Pooled { memory, .. } if memory.index != 0 => Some(memory),
+            Owner::Pooled { memory, .. } if !memory.is_host() => Some(memory),
             _ => None,
         }
     }

@@ -1,13 +1,13 @@
 //! What stays in a memory between calls, shared by every plan of every program that needs it.
 
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, Mutex, Weak};
 
 use placewise_program::tensor::{Tensor, TensorId};
 use placewise_providers::contract::{Fault, SetupKey, Span};
 use rustc_hash::FxHashMap;
 
 use super::{Buffer, Memory};
-use crate::lock;
+use crate::sync::{SingleFlight, lock};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum ResidentKey {
@@ -25,7 +25,12 @@ pub(crate) enum Resident {
     },
 }
 
-pub(super) type Residents = FxHashMap<ResidentKey, Weak<Resident>>;
+#[derive(Default)]
+pub(super) struct Residents {
+    known: Mutex<FxHashMap<ResidentKey, Weak<Resident>>>,
+    /// Keeps two threads from uploading the same weight.
+    being_made: SingleFlight<ResidentKey>,
+}
 
 impl Resident {
     pub fn span(&self) -> Span {
@@ -44,45 +49,48 @@ impl Drop for Resident {
     }
 }
 
-impl Memory {
-    pub fn holds(&self, key: ResidentKey) -> bool {
-        lock(&self.residents)
-            .get(&key)
-            .is_some_and(|resident| resident.strong_count() > 0)
-    }
-
-    /// The weight's copy on this device, uploaded now if there is none.
-    pub fn weight(self: &Arc<Self>, tensor: &Tensor) -> Result<Arc<Resident>, Fault> {
-        self.share(ResidentKey::Weight(tensor.id()), || {
-            self.upload(tensor.bytes()).map(Resident::Weight)
-        })
-    }
-
-    /// Counts what a set-up leaves here.
-    pub fn reserve_for(self: &Arc<Self>, setup: SetupKey, bytes: usize) -> Result<Arc<Resident>, Fault> {
-        self.share(ResidentKey::Setup(setup), || {
-            self.reserve(bytes).map(|()| Resident::Reserved {
-                memory: self.clone(),
-                bytes,
-            })
-        })
-    }
-
-    fn share(
+impl Residents {
+    fn get_or_make(
         &self,
         key: ResidentKey,
         make: impl FnOnce() -> Result<Resident, Fault>,
     ) -> Result<Arc<Resident>, Fault> {
-        // The lock is held while it is made, so that two threads never upload the same weight.
-        let mut residents = lock(&self.residents);
-        if let Some(resident) = residents.get(&key).and_then(Weak::upgrade) {
+        let _claim = self.being_made.claim(key);
+        if let Some(resident) = lock(&self.known).get(&key).and_then(Weak::upgrade) {
             return Ok(resident);
         }
-        if residents.len() == residents.capacity() {
-            residents.retain(|_, resident| resident.strong_count() > 0);
-        }
         let resident = Arc::new(make()?);
-        residents.insert(key, Arc::downgrade(&resident));
+        let mut known = lock(&self.known);
+        if known.len() == known.capacity() {
+            known.retain(|_, resident| resident.strong_count() > 0);
+        }
+        known.insert(key, Arc::downgrade(&resident));
         Ok(resident)
+    }
+}
+
+impl Memory {
+    pub fn holds(&self, key: ResidentKey) -> bool {
+        lock(&self.residents.known)
+            .get(&key)
+            .is_some_and(|resident| resident.strong_count() > 0)
+    }
+
+    /// The weight's copy in this memory, uploaded now if there is none.
+    pub fn weight(self: &Arc<Self>, tensor: &Tensor) -> Result<Arc<Resident>, Fault> {
+        let upload = || self.upload(tensor.bytes()).map(Resident::Weight);
+        self.residents
+            .get_or_make(ResidentKey::Weight(tensor.id()), upload)
+    }
+
+    /// Counts the bytes that a set-up leaves in this memory.
+    pub fn reserve_for(self: &Arc<Self>, setup: SetupKey, bytes: usize) -> Result<Arc<Resident>, Fault> {
+        self.residents.get_or_make(ResidentKey::Setup(setup), || {
+            self.reserve(bytes)?;
+            Ok(Resident::Reserved {
+                memory: self.clone(),
+                bytes,
+            })
+        })
     }
 }

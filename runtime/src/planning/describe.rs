@@ -2,91 +2,79 @@
 
 use std::sync::Arc;
 
-use placewise_placement::{Analysis, CandidateId, CostSource, Guard, Name, Plan, RegionId, SetupId};
-use placewise_program::graph::Primitive;
+use placewise_placement::{Analysis, Candidate, CandidateId, CostSource, Guard, Plan, RegionId};
+use placewise_program::graph::{Primitive, ValueId};
 use placewise_program::region::Region;
 use placewise_program::tensor::View;
 
-use super::Task;
-use super::draft::build;
-use crate::Result;
+use super::bucketing::nearby;
+use super::problem::build;
+use super::{LoweredStage, Solution};
+use crate::devices::PerMemory;
+use crate::error::Result;
 
-/// What a plan does not say itself.
-#[derive(Clone, Default)]
-pub(crate) struct Remarks {
-    pub notes: Vec<Name>,
-    /// The set-up that stands for a memory's padding, and the most that a call really allocates in that memory.
-    pub peaks: Vec<(SetupId, u64)>,
-}
-
-/// A region goes by its product, gather or reduction if it has one, and otherwise by its last operator.
+/// A region goes by its matmul, convolution, gather or reduction if it has one, and otherwise by its last operator.
 pub(crate) fn region_name(region: &Region) -> Arc<str> {
-    let weight = |primitive: &Primitive| match primitive {
-        Primitive::MatMul | Primitive::Conv { .. } => 3,
+    let rank = |primitive: &Primitive| match primitive {
+        _ if is_heavy(primitive) => 3,
         Primitive::Gather { .. } => 2,
         Primitive::Map(_) => 0,
         _ => 1,
     };
     let nodes = region.nodes.iter().map(|&node| &region.graph[node]);
-    let heaviest = nodes.max_by_key(|node| weight(&node.primitive));
-    heaviest.map_or_else(|| "region".into(), |node| region.graph[node.source].name.clone())
+    match nodes.max_by_key(|node| rank(&node.primitive)) {
+        Some(heaviest) => region.graph[heaviest.source].name.clone(),
+        None => "region".into(),
+    }
 }
 
-/// The plan with its regions' operators, its candidates' guards, its notes, and a peak memory that is never below
-/// the real one.
-pub(crate) fn describe(plan: &Plan, task: &Task, remarks: &Remarks) -> Result<Plan> {
+/// Whether a primitive is a matmul or is built on one.
+pub(super) fn is_heavy(primitive: &Primitive) -> bool {
+    matches!(
+        primitive,
+        Primitive::MatMul | Primitive::QuantizedMatMul(_) | Primitive::Conv(_) | Primitive::Attention(_)
+    )
+}
+
+/// The plan with its regions' operators, its candidates' guards and its notes. Its peak in each memory is raised to
+/// `allocated_bytes`, which is what its schedule really takes there.
+pub(crate) fn describe(
+    solution: &Solution,
+    stage: &LoweredStage,
+    allocated_bytes: &PerMemory<u64>,
+) -> Result<Plan> {
+    let plan = &*solution.plan;
     let mut builder = plan.problem.clone().into_builder();
-    for (index, region) in task.regions.iter().enumerate() {
+    for (index, region) in stage.regions.iter().enumerate() {
         let operators = region
             .sources()
             .into_iter()
-            .map(|source| task.graph[source].name.clone().into());
+            .map(|source| stage.graph[source].name.clone().into());
         builder.region_mut(RegionId::new(index)).operators = operators.collect();
     }
-    for (index, stated) in plan
-        .problem
-        .candidates()
-        .iter()
-        .enumerate()
-        .filter(|(_, candidate)| candidate.span == 1)
-    {
-        let region = &task.regions[stated.region.index()];
-        let inputs = task
-            .reads(region)
-            .zip(0..)
-            .flat_map(|(value, input)| input_guards(task, region, value, input));
-        let places = (0..task.reads(region).count() as u32).map(|input| Guard::Residency {
-            input,
-            memory: stated.reads,
-        });
-        let guarded = inputs
-            .chain(places)
-            .fold(stated.clone(), |candidate, guard| candidate.with_guard(guard));
-        *builder.candidate_mut(CandidateId::new(index)) = guarded;
+    for (index, candidate) in plan.problem.candidates().iter().enumerate() {
+        if candidate.span == 1 {
+            *builder.candidate_mut(CandidateId::new(index)) = with_input_guards(candidate, stage);
+        }
     }
-    if let Some(Ok(analysis)) = remarks.peaks.first().map(|_| Analysis::new(plan)) {
-        for &(padding, allocated) in &remarks.peaks {
+    if !solution.paddings.is_empty()
+        && let Ok(analysis) = Analysis::new(plan)
+    {
+        for &(memory, padding) in &solution.paddings {
             let padding = builder.setup_mut(padding);
-            padding.resident_bytes += allocated.saturating_sub(analysis.peak_bytes(padding.memory));
+            padding.resident_bytes +=
+                allocated_bytes[memory].saturating_sub(analysis.peak_bytes(padding.memory));
         }
     }
     let mut described = plan.clone();
-    (described.problem, described.stage) = (build(builder)?, task.label.clone());
-    described.notes.extend(remarks.notes.iter().cloned());
-    let weights: usize = task
-        .graph
-        .values
-        .iter()
-        .filter_map(|value| value.constant())
-        .map(|weight| weight.bytes().len())
-        .sum();
-    if weights >= 1 << 20 {
+    described.problem = build(builder)?;
+    described.stage = stage.spec.label.clone();
+    described.notes.extend(solution.notes.iter().cloned());
+    let weights = stage.graph.values.iter().filter_map(|value| value.constant());
+    let weight_mib = weights.map(|weight| weight.bytes().len()).sum::<usize>() >> 20;
+    if weight_mib > 0 {
         described.notes.push(
-            format!(
-                "the host's memory leaves out the program's own {} MiB of weights",
-                weights >> 20
-            )
-            .into(),
+            format!("the host's memory leaves out the program's own {weight_mib} MiB of weights").into(),
         );
     }
     if plan
@@ -101,28 +89,47 @@ pub(crate) fn describe(plan: &Plan, task: &Task, remarks: &Remarks) -> Result<Pl
     Ok(described)
 }
 
-/// What every candidate of a region takes for granted about one input: its type, about its size, and its layout.
-fn input_guards(task: &Task, region: &Region, value: usize, input: u32) -> [Guard; 3] {
-    let id = task.values[value];
-    let (value, elements) = (&task.graph[id], task.graph[id].len() as u64);
-    let operands = region.nodes.iter().flat_map(|&node| &task.graph[node].operands);
+/// Adds what every candidate takes for granted about its inputs: their types, rough sizes, layouts and memory.
+fn with_input_guards(candidate: &Candidate, stage: &LoweredStage) -> Candidate {
+    let region = &stage.regions[candidate.region.index()];
+    let mut guards = Vec::new();
+    for (position, input) in stage.reads(region).zip(0..) {
+        let id = stage.values[position];
+        let elements = nearby(stage.graph[id].len() as u64);
+        let layout = if reads_in_order(region, id) {
+            "row_major"
+        } else {
+            "strided"
+        };
+        guards.extend([
+            Guard::ElementType {
+                input,
+                name: stage.graph[id].dtype.name().into(),
+            },
+            Guard::SizeRange {
+                input,
+                min: *elements.start(),
+                max: *elements.end(),
+            },
+            Guard::Layout {
+                input,
+                name: layout.into(),
+            },
+        ]);
+    }
+    let inputs = 0..stage.reads(region).count() as u32;
+    guards.extend(inputs.map(|input| Guard::Residency {
+        input,
+        memory: candidate.reads,
+    }));
+    guards.into_iter().fold(candidate.clone(), Candidate::with_guard)
+}
+
+/// Whether every view that a region has of a value is contiguous or a broadcast.
+fn reads_in_order(region: &Region, value: ValueId) -> bool {
     let is_in_order = |view: &View| view.is_contiguous() || view.distinct_len() < view.len();
-    let is_dense = operands
-        .filter(|operand| operand.value == id)
-        .all(|operand| is_in_order(&operand.view));
-    [
-        Guard::ElementType {
-            input,
-            name: value.dtype.name().into(),
-        },
-        Guard::SizeRange {
-            input,
-            min: elements / 2,
-            max: elements.saturating_mul(2),
-        },
-        Guard::Layout {
-            input,
-            name: if is_dense { "row_major" } else { "strided" }.into(),
-        },
-    ]
+    let operands = region.nodes.iter().flat_map(|&node| &region.graph[node].operands);
+    operands
+        .filter(|operand| operand.value == value)
+        .all(|operand| is_in_order(&operand.view))
 }

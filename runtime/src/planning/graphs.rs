@@ -1,195 +1,201 @@
-//! Offers runs of device regions as captured graphs.
+//! Offers consecutive regions of one device as a captured graph.
 //!
-//! The runs are not enumerated. The problem is solved as if every launch were replayed, and the longest runs of that
-//! plan become candidates of the real problem.
+//! There are too many such runs to list. So the problem is first solved as if every launch were replayed, and the
+//! longest runs of that plan become candidates of the real problem.
 
-use placewise_placement::{Candidate, CandidateId, CandidateKind, Cost, RegionId, Setup, solve};
+use placewise_placement::{Candidate, CandidateId, CandidateKind, Cost, Preparation, RegionId, Setup, solve};
 use placewise_providers::contract::MemorySpace;
+use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::draft::{Draft, build};
-use crate::{Optimization, Result};
+use super::problem::{StageProblem, build, with_call};
+use super::setups::{price, saturating_sum};
+use super::{PlanningInput, PricedOffer};
+use crate::devices::DeviceId;
+use crate::error::Result;
+use crate::optimization::Optimization;
 
-pub(super) const GRAPH: &str = "graph";
+/// The identity of every graph candidate.
+const GRAPH: &str = "graph";
 
-impl Draft<'_> {
-    pub fn offer_graphs(&mut self) -> Result<()> {
-        let ways = 0..self.menu.ways.len();
-        let may_pay = self.task.regions.len() > 1 && self.engine.settings.optimization == Optimization::Full;
-        if !may_pay || !ways.clone().any(|way| self.is_capturable(way)) {
-            return Ok(());
-        }
-        let mut hopeful = self.builder.clone();
-        for way in ways.filter(|&way| self.is_capturable(way)) {
-            hopeful.candidate_mut(CandidateId::new(way)).cost = self.replayed_cost(way);
-        }
-        // If there is no plan, solving the real problem says why.
-        let Ok(plan) = solve(&build(hopeful)?) else {
-            return Ok(());
-        };
-        self.offer_runs(
-            &plan
-                .steps
-                .iter()
-                .map(|step| Some(step.candidate.index()))
-                .collect::<Vec<_>>(),
-        );
-        // Feedback may yet move work to a device that the estimates pass over, and it should find graphs there.
-        for (site, _) in &self.menu.sites[1..] {
-            self.offer_runs(&self.cheapest_capturable(site.index));
-        }
-        Ok(())
-    }
-
-    fn is_capturable(&self, way: usize) -> bool {
-        let way = &self.menu.ways[way];
-        let stays_on_device =
-            (way.offer.reads, way.offer.writes) == (MemorySpace::Device, MemorySpace::Device);
-        let pin = self.task.pins.get(way.region).copied().flatten();
-        way.offer.is_capturable
-            && stays_on_device
-            && way.ruled_out.is_none()
-            && pin.is_none_or(|site| site == way.site)
-    }
-
-    fn launches(&self, way: usize) -> u32 {
-        self.menu.ways[way]
-            .offer
-            .work
+pub(super) fn offer(problem: &mut StageProblem<'_>) -> Result<()> {
+    let (input, candidates) = (problem.input, problem.candidates);
+    let may_pay = input.stage.regions.len() > 1 && input.policy.optimization == Optimization::Full;
+    if !may_pay
+        || !candidates
+            .offers
             .iter()
-            .map(|work| work.launches)
-            .sum()
+            .any(|priced| is_capturable(input, priced))
+    {
+        return Ok(());
     }
-
-    /// A way's cost as one of many in a graph.
-    fn replayed_cost(&self, index: usize) -> Cost {
-        const TYPICAL_LAUNCHES: u32 = 64;
-        let way = &self.menu.ways[index];
-        let mut cost = way.cost;
-        if let Some(replay) = self.engine.sites[way.site].provider.replay(TYPICAL_LAUNCHES) {
-            let whole = self
-                .state(way.site)
-                .rates
-                .price(&[replay.each_call])
-                .total_ns()
-                .unwrap_or(u64::MAX);
-            let share = (whole / u64::from(TYPICAL_LAUNCHES)).saturating_mul(self.launches(index).into());
-            cost.queue_ns = cost.queue_ns.min(share);
+    let mut all_replayed = problem.builder.clone();
+    for (index, priced) in candidates.offers.iter().enumerate() {
+        if is_capturable(input, priced) {
+            all_replayed.candidate_mut(CandidateId::new(index)).cost = replayed_cost(input, priced);
         }
-        cost
     }
+    // If there is no plan, solving the real problem says why.
+    let Ok(plan) = solve(&build(all_replayed)?) else {
+        return Ok(());
+    };
+    let chosen: Vec<_> = plan
+        .steps
+        .iter()
+        .map(|step| Some(step.candidate.index()))
+        .collect();
+    add_longest_runs(problem, &chosen);
+    // Feedback may yet move work to a device that the estimates reject, and it should find graphs there.
+    for &device in &candidates.devices[1..] {
+        add_longest_runs(problem, &cheapest_capturable(problem, device));
+    }
+    Ok(())
+}
 
-    /// For each region, a site's best way that can be captured.
-    pub fn cheapest_capturable(&self, site: usize) -> Vec<Option<usize>> {
-        let mut best: Vec<Option<(Option<u64>, usize)>> = vec![None; self.task.regions.len()];
-        for (index, way) in self.menu.ways.iter().enumerate() {
-            if way.site == site && self.is_capturable(index) {
-                let offered = (self.replayed_cost(index).total_ns(), index);
-                best[way.region] = Some(best[way.region].map_or(offered, |known| known.min(offered)));
+fn is_capturable(input: PlanningInput<'_>, priced: &PricedOffer) -> bool {
+    let offer = &priced.offer;
+    offer.is_capturable
+        && offer.reads == MemorySpace::Device
+        && offer.writes == MemorySpace::Device
+        && priced.is_valid()
+        && input.stage.may_run_on(priced.regions.start, priced.device)
+}
+
+fn launches(priced: &PricedOffer) -> u32 {
+    priced.offer.work.iter().map(|work| work.launches).sum()
+}
+
+/// An offer's cost as one of many in a graph.
+fn replayed_cost(input: PlanningInput<'_>, priced: &PricedOffer) -> Cost {
+    const TYPICAL_LAUNCHES: u32 = 64;
+    let device = &input.machine[priced.device];
+    let mut cost = priced.cost;
+    if let Some(replay) = device.provider.replay(TYPICAL_LAUNCHES) {
+        let launch_ns = price(device, replay.each_call) / u64::from(TYPICAL_LAUNCHES);
+        cost.queue_ns = cost
+            .queue_ns
+            .min(launch_ns.saturating_mul(launches(priced).into()));
+    }
+    cost
+}
+
+/// For each region, a device's cheapest offer that can be captured.
+pub(super) fn cheapest_capturable(problem: &StageProblem<'_>, device: DeviceId) -> Vec<Option<usize>> {
+    let (input, offers) = (problem.input, &problem.candidates.offers);
+    let cost_ns = |index: usize| {
+        replayed_cost(input, &offers[index])
+            .total_ns()
+            .unwrap_or(u64::MAX)
+    };
+    let mut cheapest = vec![None; input.stage.regions.len()];
+    for (index, priced) in offers.iter().enumerate() {
+        let best = &mut cheapest[priced.regions.start];
+        if priced.device == device
+            && is_capturable(input, priced)
+            && best.is_none_or(|best| cost_ns(index) < cost_ns(best))
+        {
+            *best = Some(index);
+        }
+    }
+    cheapest
+}
+
+/// Adds a graph for each longest capturable run of `chosen`, which has an offer, or none, for each region.
+fn add_longest_runs(problem: &mut StageProblem<'_>, chosen: &[Option<usize>]) {
+    let (input, offers) = (problem.input, &problem.candidates.offers);
+    let capturing_device = |index: &Option<usize>| {
+        let priced = &offers[(*index)?];
+        is_capturable(input, priced).then_some(priced.device)
+    };
+    let extent = |run: &[usize]| (offers[run[0]].device, offers[run[0]].regions.start, run.len());
+    let known: FxHashSet<_> = problem.graphs.iter().map(|run| extent(run)).collect();
+    for run in
+        chosen.chunk_by(|a, b| capturing_device(a).is_some() && capturing_device(a) == capturing_device(b))
+    {
+        if run.len() > 1 {
+            let run: Vec<_> = run.iter().flatten().copied().collect();
+            if !known.contains(&extent(&run)) {
+                add_graph(problem, run);
             }
         }
-        best.into_iter()
-            .map(|best| best.map(|(_, index)| index))
-            .collect()
     }
+}
 
-    /// Offers the longest capturable runs of a choice of one way, or none, for each region.
-    fn offer_runs(&mut self, chosen: &[Option<usize>]) {
-        let site_of = |way: &Option<usize>| {
-            way.filter(|&way| self.is_capturable(way))
-                .map(|way| self.menu.ways[way].site)
-        };
-        let runs = chosen.chunk_by(|a, b| site_of(a).is_some() && site_of(a) == site_of(b));
-        let runs: Vec<Vec<_>> = runs
-            .filter(|run| run.len() > 1)
-            .map(|run| run.iter().flatten().copied().collect())
-            .collect();
-        let extent = |run: &[usize]| {
-            (
-                self.menu.ways[run[0]].site,
-                self.menu.ways[run[0]].region,
-                run.len(),
-            )
-        };
-        let known: rustc_hash::FxHashSet<_> = self.graphs.iter().map(|run| extent(run)).collect();
-        let new: Vec<_> = runs
-            .into_iter()
-            .filter(|run| !known.contains(&extent(run)))
-            .collect();
-        new.into_iter().for_each(|run| _ = self.offer_run(run));
-    }
+/// Adds the candidate that replays these offers, of consecutive regions, if their device can.
+pub(super) fn add_graph(problem: &mut StageProblem<'_>, run: Vec<usize>) -> Option<CandidateId> {
+    let offers = &problem.candidates.offers;
+    let members = || run.iter().map(|&index| &offers[index]);
+    let first = &offers[run[0]];
+    let device = &problem.input.machine[first.device];
+    let replay = device.provider.replay(members().map(launches).sum())?;
 
-    /// Adds the candidate that replays these ways, of consecutive regions, if their device can.
-    pub fn offer_run(&mut self, run: Vec<usize>) -> Option<CandidateId> {
-        let ways = &self.menu.ways;
-        let (first, rates) = (&ways[run[0]], &self.state(ways[run[0]].site).rates);
-        let site = &self.engine.sites[first.site];
-        let replay = site
-            .provider
-            .replay(run.iter().map(|&way| self.launches(way)).sum())?;
-        let mut cost = rates
-            .price(&[replay.each_call])
-            .with_scratch(self.inner_bytes(&run));
-        cost.execution_ns = run
-            .iter()
-            .map(|&way| ways[way].cost.execution_ns)
-            .fold(cost.execution_ns, u64::saturating_add);
-        let cost = super::with_call(cost, first.region);
-        let capture = Setup::new("capture a graph", rates.price(&[replay.capture]).total_ns()?);
-        let mut graph = Candidate::new(
-            GRAPH,
-            RegionId::new(first.region),
-            CandidateKind::ProviderGraph,
-            cost,
-        )
-        .on(self.device(first.site)?, self.memory(site.memory))
+    let mut cost = device
+        .rates
+        .price(&[replay.each_call])
+        .with_scratch(inner_bytes(problem, &run));
+    let members_ns = saturating_sum(members().map(|member| member.cost.execution_ns));
+    cost.execution_ns = cost.execution_ns.saturating_add(members_ns);
+    let cost = with_call(cost, first.regions.start);
+    let capture = Setup::new(
+        "capture a graph",
+        device.rates.price(&[replay.capture]).total_ns()?,
+    );
+    let graph = Candidate::new(
+        GRAPH,
+        RegionId::new(first.regions.start),
+        CandidateKind::ProviderGraph,
+        cost,
+    );
+    let mut graph = problem
+        .place_like(first, graph)
         .covering(run.len())
-        .with_setup(self.builder.add_setup(capture));
-        for &way in &run {
-            let member = self.candidate_mut(way);
-            graph.setups.extend(&member.setups);
-            graph.guards.extend(member.guards.iter().cloned());
-            if graph.notes.is_empty() {
-                graph.notes.clone_from(&member.notes);
-            }
-            if member.preparation != placewise_placement::Preparation::Ready {
-                graph.preparation = member.preparation;
-            }
-        }
-        graph.setups.sort_unstable();
-        graph.setups.dedup();
-        self.graphs.push(run);
-        Some(self.builder.add_candidate(graph))
-    }
+        .with_setup(problem.builder.add_setup(capture));
 
-    /// The most bytes that a run holds at once in scratch and in values that never leave it. The planner counts
-    /// neither.
-    fn inner_bytes(&self, run: &[usize]) -> u64 {
-        let (task, first) = (self.task, self.menu.ways[run[0]].region);
-        let mut last_readers = rustc_hash::FxHashMap::default();
-        for (index, region) in task.regions.iter().enumerate().skip(first).take(run.len()) {
-            last_readers.extend(region.inputs.iter().map(|&input| (input, index)));
+    for &index in &run {
+        let member = problem.candidate_mut(index);
+        graph.setups.extend(&member.setups);
+        graph.guards.extend(member.guards.iter().cloned());
+        if graph.notes.is_empty() {
+            graph.notes.clone_from(&member.notes);
         }
-        // Finding the values that do leave takes a look at the whole task, which only a limit is worth.
-        let later = task.regions[first + run.len()..]
-            .iter()
-            .take_while(|_| self.has_capacity);
-        for value in later.flat_map(|region| &region.inputs).chain(&task.graph.outputs) {
-            last_readers.remove(value);
+        if member.preparation != Preparation::Ready {
+            graph.preparation = member.preparation;
         }
-        let (mut freed_after, mut held, mut peak) = (vec![0; run.len()], 0, 0);
-        for (offset, &way) in run.iter().enumerate() {
-            for output in &task.regions[first + offset].outputs {
-                if let Some(&last) = last_readers.get(output) {
-                    let bytes = task.graph[*output].bytes() as u64;
-                    (held, freed_after[last - first]) = (
-                        bytes.saturating_add(held),
-                        bytes.saturating_add(freed_after[last - first]),
-                    );
-                }
-            }
-            peak = peak.max(held.saturating_add(self.menu.ways[way].cost.scratch_bytes));
-            held = held.saturating_sub(freed_after[offset]);
-        }
-        peak
     }
+    graph.setups.sort_unstable();
+    graph.setups.dedup();
+    problem.graphs.push(run);
+    Some(problem.builder.add_candidate(graph))
+}
+
+/// The most bytes that a run holds at once in scratch and in the values that never leave it. The planner counts
+/// neither.
+fn inner_bytes(problem: &StageProblem<'_>, run: &[usize]) -> u64 {
+    let (stage, offers) = (problem.input.stage, &problem.candidates.offers);
+    let (regions, later) = stage.regions[offers[run[0]].regions.start..].split_at(run.len());
+    let mut last_readers = FxHashMap::default();
+    for (position, region) in regions.iter().enumerate() {
+        last_readers.extend(region.inputs.iter().map(|&input| (input, position)));
+    }
+    for output in &stage.graph.outputs {
+        last_readers.remove(output);
+    }
+    // Finding the other values that leave takes a look at the whole stage, which only a capacity is worth.
+    if problem.has_capacity {
+        for input in later.iter().flat_map(|region| &region.inputs) {
+            last_readers.remove(input);
+        }
+    }
+    let mut freed_after = vec![0u64; run.len()];
+    let (mut live, mut peak) = (0u64, 0);
+    for (position, region) in regions.iter().enumerate() {
+        for &output in &region.outputs {
+            if let Some(&last) = last_readers.get(&output) {
+                live = live.saturating_add(stage.bytes(output));
+                freed_after[last] = freed_after[last].saturating_add(stage.bytes(output));
+            }
+        }
+        peak = peak.max(live.saturating_add(offers[run[position]].cost.scratch_bytes));
+        live = live.saturating_sub(freed_after[position]);
+    }
+    peak
 }

@@ -5,29 +5,22 @@ use std::path::Path;
 use placewise_program::onnx::{ImportOptions, LoadError};
 use placewise_program::source;
 
-use crate::engine::Shared;
-use crate::{Engine, Error, ErrorKind, Program, Result};
+use super::Program;
+use crate::devices::Devices;
+use crate::error::{Error, ErrorKind, Result};
 
-type Loaded = Result<source::Program, LoadError>;
+type Import<'a> = &'a dyn Fn(&ImportOptions) -> Result<source::Program, LoadError>;
 
-impl Engine {
-    /// As [`Program::load`]. If the engine has ONNX Runtime, operators that placewise lacks are left to it, and the
-    /// rest of the model is planned as usual.
-    pub fn load(&self, path: impl AsRef<Path>) -> Result<Program> {
-        from_path(Some(&self.0), path.as_ref())
-    }
-
-    /// The same for a model that holds all its weights.
-    pub fn load_bytes(&self, bytes: &[u8]) -> Result<Program> {
-        load(Some(&self.0), None, &mut |options| {
-            source::Program::from_onnx_bytes(bytes, options)
-        })
-    }
+/// With `devices`, operators that placewise lacks are left to one of them that knows ONNX.
+pub(crate) fn from_path(devices: Option<&Devices>, path: &Path) -> Result<Program> {
+    load(devices, Some(path), &|options| {
+        source::Program::from_onnx_path(path, options)
+    })
 }
 
-pub(super) fn from_path(engine: Option<&Shared>, path: &Path) -> Result<Program> {
-    load(engine, Some(path), &mut |options| {
-        source::Program::from_onnx_path(path, options)
+pub(crate) fn from_slice(devices: &Devices, bytes: &[u8]) -> Result<Program> {
+    load(Some(devices), None, &|options| {
+        source::Program::from_onnx_bytes(bytes, options)
     })
 }
 
@@ -35,42 +28,37 @@ pub(super) fn from_bytes(bytes: Vec<u8>) -> Result<Program> {
     let loaded = source::Program::from_onnx_bytes(bytes, &ImportOptions::default());
     loaded
         .map(Program::plain)
-        .map_err(|error| refusal(None, &error, &way_out()))
+        .map_err(|error| refusal(None, &error, &how_to_use_ort()))
 }
 
 /// ONNX Runtime is loaded only for a model that needs it.
-fn load(
-    engine: Option<&Shared>,
-    path: Option<&Path>,
-    import: &mut dyn FnMut(&ImportOptions) -> Loaded,
-) -> Result<Program> {
+fn load(devices: Option<&Devices>, path: Option<&Path>, import: Import<'_>) -> Result<Program> {
     let error = match import(&ImportOptions::default()) {
         Ok(program) => return Ok(Program::plain(program)),
         Err(error) => error,
     };
-    let engine = engine.filter(|_| matches!(error, LoadError::Unsupported { .. }));
-    let starts = engine
-        .into_iter()
-        .flat_map(|engine| engine.foreign_sites().map(|site| engine.start(site).map(drop)));
     let mut first_fault = None;
-    for start in starts {
-        if let Err(fault) = start {
-            first_fault.get_or_insert(fault);
-            continue;
+    if let (Some(devices), LoadError::Unsupported { .. }) = (devices, &error) {
+        for device in devices.for_foreign_operators() {
+            if let Err(fault) = devices.start(device.id) {
+                first_fault.get_or_insert(fault);
+                continue;
+            }
+            let loaded = import(&ImportOptions { keep_foreign: true });
+            let advice = "ONNX Runtime can take over only where a model's inputs and outputs have types that placewise has";
+            return loaded
+                .map(Program::plain)
+                .map_err(|error| refusal(path, &error, advice));
         }
-        let loaded = import(&ImportOptions { keep_foreign: true });
-        let advice = "ONNX Runtime can take over only where a model's inputs and outputs have types that placewise has";
-        return loaded
-            .map(Program::plain)
-            .map_err(|error| refusal(path, &error, advice));
     }
-    let advice = first_fault.map_or_else(way_out, |fault| {
-        format!("ONNX Runtime could run these, but {fault}")
-    });
+    let advice = match first_fault {
+        Some(fault) => format!("ONNX Runtime could run these, but {fault}"),
+        None => how_to_use_ort(),
+    };
     Err(refusal(path, &error, &advice))
 }
 
-fn way_out() -> String {
+fn how_to_use_ort() -> String {
     let build = if cfg!(feature = "ort") {
         ""
     } else {

@@ -1,7 +1,7 @@
 //! Programs, loaded or built.
 
 mod builder;
-mod load;
+pub(crate) mod load;
 
 use std::fmt;
 use std::path::Path;
@@ -16,7 +16,7 @@ use crate::{DType, Error, Operator, Result, TensorView};
 
 /// An array program whose sizes may be symbols. It belongs to no engine, and clones share its weights.
 #[derive(Clone)]
-pub struct Program(pub(crate) source::Program, pub(crate) Arc<[Operator]>);
+pub struct Program(source::Program, Arc<[Operator]>);
 
 /// One of a program's inputs or outputs.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -43,6 +43,23 @@ impl Program {
     #[doc(hidden)]
     pub fn internal(&self) -> &source::Program {
         &self.0
+    }
+
+    pub(crate) fn source(&self) -> &source::Program {
+        &self.0
+    }
+
+    /// The embedder's operators, by the numbers of the program's opaque primitives.
+    pub(crate) fn operators(&self) -> &Arc<[Operator]> {
+        &self.1
+    }
+
+    /// The program with these outputs or intermediate values as its outputs.
+    pub(crate) fn with_outputs(&self, names: &[&str]) -> Result<Self> {
+        Ok(Self(
+            self.0.select_outputs(names).map_err(Error::options)?,
+            self.1.clone(),
+        ))
     }
 
     fn plain(source: source::Program) -> Self {

@@ -2,11 +2,9 @@
 
 use placewise_program::source::InputLayout;
 use placewise_program::tensor::{Scalar, Shape, View};
-use placewise_providers::contract::Span;
 
 use super::{DType, Element, Tensor, TensorView, byte_count, dtype_of};
-use crate::planning::Role;
-use crate::{Error, Result};
+use crate::error::{Error, Result};
 
 /// One argument of a call: a [`TensorView`], a reference to one or to a [`Tensor`], or a number.
 ///
@@ -21,6 +19,19 @@ pub(crate) enum Source<'a> {
     Tensor(&'a Tensor, Role),
     Number(DType, Word),
     Placeholder(DType, Shape),
+}
+
+/// How an argument is given, which says what a copy of it on a device is worth.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Role {
+    /// Host memory that is the caller's again after the call.
+    Borrowed,
+    /// A tensor, which keeps the copies that are made of it.
+    Kept,
+    /// A tensor that an output replaces. It migrates to the plan's state memory once, and stays there.
+    State,
+    /// A tensor that every trip of a loop reads. It is copied to the plan's state memory once.
+    Invariant,
 }
 
 /// The bytes of one element of any type, aligned for it.
@@ -97,8 +108,8 @@ impl Input<'_> {
     }
 
     #[inline]
-    pub(crate) fn is_accessible(&self) -> bool {
-        self.tensor().is_some_and(Tensor::is_accessible)
+    pub(crate) fn is_pinned(&self) -> bool {
+        self.tensor().is_some_and(Tensor::is_pinned)
     }
 
     pub(crate) fn layout(&self) -> Result<InputLayout> {
@@ -113,14 +124,14 @@ impl Input<'_> {
         })
     }
 
-    /// Its buffer, if that is in the host's memory.
+    /// Its whole buffer, if that is in the host's memory.
     #[inline]
-    pub(crate) fn host_span(&self) -> Option<Span> {
+    pub(crate) fn host_bytes(&self) -> Option<&[u8]> {
         match &self.0 {
-            Source::View(view) => Some(Span::of(view.bytes)),
-            Source::Borrowed(view) => Some(Span::of(view.bytes)),
-            Source::Tensor(tensor, _) => tensor.host_span(),
-            Source::Number(dtype, word) => Some(Span::of(&word.0[..dtype.size()])),
+            Source::View(view) => Some(view.bytes),
+            Source::Borrowed(view) => Some(view.bytes),
+            Source::Tensor(tensor, _) => tensor.host_bytes(),
+            Source::Number(dtype, word) => Some(&word.0[..dtype.size()]),
             Source::Placeholder(..) => None,
         }
     }

@@ -2,10 +2,11 @@
 
 mod input;
 mod owned;
+mod residency;
 mod view;
 
 pub use input::Input;
-pub(crate) use input::Source;
+pub(crate) use input::{Role, Source};
 pub use owned::Tensor;
 pub use placewise_program::tensor::DType;
 use placewise_program::tensor::{self as internal, element_count};

@@ -1,15 +1,14 @@
-//! Owned arrays, which know the memories that hold a current copy of them.
+//! Owned arrays.
 
 use std::fmt;
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::{Mutex, OnceLock};
 
 use placewise_program::tensor::Shape;
-use placewise_providers::contract::{Fault, Span};
 
 use super::{DType, Element, TensorView, byte_count, elements, elements_mut};
-use crate::engine::{Failure, device_error};
-use crate::memory::{Buffer, Memory};
-use crate::{Error, ErrorKind, Result, lock};
+use crate::error::{Error, ErrorKind, Result};
+use crate::memory::Buffer;
+use crate::sync::lock;
 
 /// A dense, row-major array that lives on the host, on devices, or on both.
 ///
@@ -28,9 +27,11 @@ use crate::{Error, ErrorKind, Result, lock};
 pub struct Tensor {
     dtype: DType,
     shape: Shape,
-    host: OnceLock<Buffer>,
+    pub(super) host: OnceLock<Buffer>,
     /// A copy is removed only through `&mut self`, so its span is valid for as long as the tensor is borrowed.
-    devices: Mutex<Vec<Buffer>>,
+    pub(super) devices: Mutex<Vec<Buffer>>,
+    /// Whether safe code has had its `bool`s as bytes, and so may have written anything.
+    has_unchecked_bools: bool,
 }
 
 impl Tensor {
@@ -65,6 +66,7 @@ impl Tensor {
             shape: Shape::from_slice(shape),
             host: OnceLock::new(),
             devices: Mutex::default(),
+            has_unchecked_bools: false,
         }
     }
 
@@ -112,179 +114,51 @@ impl Tensor {
     /// Its elements, to change. The copies on devices are dropped.
     pub fn as_mut_slice<T: Element>(&mut self) -> Result<&mut [T]> {
         super::check_type::<T>(self.dtype)?;
-        elements_mut(self.dtype, self.as_mut_bytes()?)
+        elements_mut(self.dtype, self.host_bytes_mut()?)
     }
 
     /// Its elements' bytes. They are fetched from a device if the host has no copy.
     #[inline]
     pub fn as_bytes(&self) -> Result<&[u8]> {
-        let span = self
-            .host_span()
-            .map_or_else(|| self.fetch().map_err(|(_, fault)| self.unreadable(&fault)), Ok)?;
-        // SAFETY: the host's copy is written before it is set, and changes only through `&mut self`.
-        Ok(unsafe { span.as_slice() })
+        if let Some(bytes) = self.host_bytes() {
+            return Ok(bytes);
+        }
+        self.download().map_err(|failed| self.unreadable(&failed.fault))
     }
 
-    /// Its elements' bytes, to change. The copies on devices are dropped.
+    /// Its elements' bytes, to change. The copies on devices are dropped. A `bool` tensor that is left with a byte
+    /// other than 0 or 1 is refused wherever its elements are read.
     pub fn as_mut_bytes(&mut self) -> Result<&mut [u8]> {
+        self.has_unchecked_bools = self.dtype == DType::Bool;
+        self.host_bytes_mut()
+    }
+
+    /// The host's copy as a view, fetched from a device if there is none.
+    pub fn view(&self) -> Result<TensorView<'_>> {
+        self.check_elements()?;
+        TensorView::dense(self.dtype, self.as_bytes()?, &self.shape)
+    }
+
+    fn byte_len(&self) -> usize {
+        self.shape.iter().product::<usize>() * self.dtype.size()
+    }
+
+    /// Refuses a `bool` tensor in which [`as_mut_bytes`](Self::as_mut_bytes) left a byte that is neither 0 nor 1.
+    #[inline]
+    pub(crate) fn check_elements(&self) -> Result<()> {
+        if self.has_unchecked_bools {
+            self.as_slice::<bool>()?;
+        }
+        Ok(())
+    }
+
+    /// The host's copy, for a caller that writes only valid elements. The copies on devices are dropped.
+    pub(super) fn host_bytes_mut(&mut self) -> Result<&mut [u8]> {
         self.as_bytes()?;
         self.devices_mut().clear();
         // SAFETY: the host's copy is there now, and the tensor is borrowed exclusively.
         Ok(unsafe { self.host_span().unwrap_or_default().as_mut_slice() })
     }
-
-    /// The host's copy as a view, fetched from a device if there is none.
-    pub fn view(&self) -> Result<TensorView<'_>> {
-        TensorView::dense(self.dtype, self.as_bytes()?, &self.shape)
-    }
-
-    pub(crate) fn byte_len(&self) -> usize {
-        self.shape.iter().product::<usize>() * self.dtype.size()
-    }
-
-    #[inline]
-    pub(crate) fn host_span(&self) -> Option<Span> {
-        self.host.get().map(Buffer::span)
-    }
-
-    #[inline]
-    pub(crate) fn is_accessible(&self) -> bool {
-        self.host.get().is_some_and(Buffer::is_accessible)
-    }
-
-    /// Its copy in one memory.
-    pub(crate) fn span_in(&self, memory: &Arc<Memory>) -> Option<Span> {
-        if memory.index == 0 {
-            return self.host_span();
-        }
-        lock(&self.devices)
-            .iter()
-            .find(|copy| is_in(copy, memory))
-            .map(Buffer::span)
-    }
-
-    /// A bit for each memory of the engine with this host that holds it.
-    pub(crate) fn holders(&self, host: &Arc<Memory>) -> u32 {
-        let devices = lock(&self.devices);
-        let memories = devices.iter().filter_map(Buffer::device_memory);
-        let own = memories.filter(|memory| !memory.is_lost() && Arc::ptr_eq(memory.host(), host));
-        own.fold(u32::from(self.host.get().is_some()), |holders, memory| {
-            holders | 1 << memory.index
-        })
-    }
-
-    /// Takes a buffer that holds its current elements.
-    #[inline]
-    pub(crate) fn adopt(&mut self, copy: Buffer) {
-        match copy.device_memory() {
-            None => self.host = OnceLock::from(copy),
-            Some(_) => self.devices_mut().push(copy),
-        }
-    }
-
-    /// As [`adopt`](Self::adopt), unless another thread has put a copy in that memory meanwhile.
-    pub(crate) fn add_copy(&self, copy: Buffer) {
-        let Some(memory) = copy.device_memory() else {
-            return drop(self.host.set(copy));
-        };
-        let mut devices = lock(&self.devices);
-        if !devices.iter().any(|held| is_in(held, memory)) {
-            devices.push(copy);
-        }
-    }
-
-    /// Makes sure that a memory holds it, and returns that copy. A failure names a device of that memory's engine.
-    pub(crate) fn settle_in(&self, memory: &Arc<Memory>) -> Result<Span, Failure> {
-        if let Some(span) = self.span_in(memory).filter(|_| !memory.is_lost()) {
-            return Ok(span);
-        }
-        if self.host_span().is_none() {
-            self.fetch().map_err(|(source, fault)| match source {
-                Some(source) if Arc::ptr_eq(source.host(), memory.host()) => Failure::on(source.index, fault),
-                _ => self.unreadable(&fault).into(),
-            })?;
-        }
-        if memory.index != 0 {
-            self.add_copy(
-                memory
-                    .upload(self.as_bytes()?)
-                    .map_err(|fault| Failure::on(memory.index, fault))?,
-            );
-        }
-        Ok(self.span_in(memory).unwrap_or_default())
-    }
-
-    /// As [`settle_in`](Self::settle_in), outside a call.
-    pub(crate) fn bring_to(&self, memory: &Arc<Memory>) -> Result<Span> {
-        self.settle_in(memory).map_err(|failure| match failure {
-            Failure::Final(error) => error,
-            Failure::Device { fault, .. } if self.is_lost() => self.unreadable(&fault),
-            Failure::Device { fault, .. } => device_error(memory.name(), &fault),
-        })
-    }
-
-    pub(crate) fn is_lost(&self) -> bool {
-        let is_gone = |copy: &Buffer| copy.device_memory().is_none_or(|memory| memory.is_lost());
-        self.host_span().is_none() && lock(&self.devices).iter().all(is_gone)
-    }
-
-    /// Drops every copy but the one in a device's memory, which is about to be written.
-    pub(crate) fn keep_only(&mut self, memory: &Arc<Memory>) {
-        self.host.take();
-        self.devices_mut().retain(|copy| is_in(copy, memory));
-    }
-
-    /// Drops every copy, so that reading it is an error from now on.
-    pub(crate) fn lose(&mut self) {
-        self.host.take();
-        self.devices_mut().clear();
-    }
-
-    /// Gives the host a copy. A fault comes with the memory that it came from.
-    #[cold]
-    fn fetch(&self) -> Result<Span, (Option<Arc<Memory>>, Fault)> {
-        let devices = lock(&self.devices);
-        let mut last = (None, Fault::Lost("a write to it failed".into()));
-        // A failed copy leaves the source whole, so it is worth one more try.
-        for copy in devices.iter().flat_map(|copy| [copy, copy]) {
-            if let Some(span) = self.host_span() {
-                return Ok(span);
-            }
-            let Some(memory) = copy.device_memory() else {
-                continue;
-            };
-            let gone = || Fault::Lost(format!("{} is gone", memory.name()));
-            match if memory.is_lost() {
-                Err(gone())
-            } else {
-                memory.download(copy)
-            } {
-                Ok(buffer) => return Ok(self.host.get_or_init(|| buffer).span()),
-                Err(fault) => last = (Some(memory.clone()), fault),
-            }
-        }
-        Err(last)
-    }
-
-    fn unreadable(&self, fault: &Fault) -> Error {
-        let (dtype, shape) = (self.dtype, &self.shape);
-        match fault {
-            Fault::Lost(cause) => Error::new(
-                ErrorKind::ValueLost,
-                format_args!("the only copy of a {dtype} tensor of shape {shape:?} is lost: {cause}"),
-            ),
-            _ => device_error("reading a tensor back", fault),
-        }
-    }
-
-    fn devices_mut(&mut self) -> &mut Vec<Buffer> {
-        self.devices.get_mut().unwrap_or_else(PoisonError::into_inner)
-    }
-}
-
-fn is_in(copy: &Buffer, memory: &Arc<Memory>) -> bool {
-    copy.device_memory()
-        .is_some_and(|holder| Arc::ptr_eq(holder, memory))
 }
 
 impl fmt::Debug for Tensor {

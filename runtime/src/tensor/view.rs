@@ -139,7 +139,7 @@ impl<'a> TensorView<'a> {
     /// A row-major copy.
     pub fn to_tensor(&self) -> Result<Tensor> {
         let mut tensor = Tensor::zeros(self.dtype, self.shape())?;
-        copy_view(self.bytes, &self.view, self.dtype, tensor.as_mut_bytes()?);
+        copy_view(self.bytes, &self.view, self.dtype, tensor.host_bytes_mut()?);
         Ok(tensor)
     }
 

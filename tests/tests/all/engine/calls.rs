@@ -13,18 +13,38 @@ use super::*;
 #[test]
 fn random_programs_are_right_wherever_their_regions_are_placed() {
     let mut mixed = 0;
-    for seed in 0..40 {
-        let function = beside(&choosy(seed))
-            .build()
-            .unwrap()
-            .compile(&programs::random(seed))
-            .unwrap();
+    programs::for_all_random(0..40, |program, seed| {
+        let function = beside(&choosy(seed)).build().unwrap().compile(&program).unwrap();
         for (call, n) in [5, 5, 5, 6, 1, 5].into_iter().enumerate() {
             let outputs = run_and_compare(&function, &programs::random_inputs(seed + call as u64, n));
             mixed += usize::from(call == 0 && devices(&outputs).len() == 2);
         }
-    }
+    });
     assert!(mixed >= 15, "only {mixed} plans used both devices");
+}
+
+#[test]
+fn random_programs_are_right_on_two_devices() {
+    let mut on_both = 0;
+    programs::for_all_random(0..30, |program, seed| {
+        let second = Simulated::new(Settings {
+            name: "other",
+            largest_arena_bytes: 0,
+            ..choosy_settings(seed + 1)
+        });
+        let builder = beside(&choosy(seed)).internal_provider(Arc::new(second));
+        let function = builder
+            .devices("cpu,sim,other")
+            .build()
+            .unwrap()
+            .compile(&program)
+            .unwrap();
+        for (call, n) in [5, 6, 5].into_iter().enumerate() {
+            let used = devices(&run_and_compare(&function, &programs::random_inputs(seed, n)));
+            on_both += usize::from(call == 0 && used.ends_with(&["sim:0".into(), "other:0".into()]));
+        }
+    });
+    assert!(on_both >= 5, "only {on_both} plans used both devices");
 }
 
 #[test]
@@ -217,8 +237,8 @@ fn an_index_out_of_range_names_its_node_and_leaves_the_buffer_alone() {
 
 #[test]
 fn outputs_go_into_the_callers_buffers() {
-    for seed in 0..10 {
-        let function = Engine::cpu().compile(&programs::random(seed)).unwrap();
+    programs::for_all_random(0..10, |program, seed| {
+        let function = Engine::cpu().compile(&program).unwrap();
         let inputs = programs::random_inputs(seed, 3);
         let (mut p, mut r) = ([0.0f32; 3 * WIDTH], [0.0f32; 3 * WIDTH]);
         let call = function.call().input("a", &inputs[0]).input("b", &inputs[1]);
@@ -232,7 +252,7 @@ fn outputs_go_into_the_callers_buffers() {
         assert_is(&outputs["q"], &expected[1]);
         assert_is(&Tensor::new(&p, &[3, WIDTH]).unwrap(), &expected[0]);
         assert_is(&Tensor::new(&r, &[3, WIDTH]).unwrap(), &expected[2]);
-    }
+    });
 }
 
 #[test]

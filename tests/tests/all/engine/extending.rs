@@ -78,12 +78,12 @@ fn a_provider_from_another_crate_runs_the_regions_that_it_offers_for() {
         &programs::axpy_inputs(0, 3),
     );
     assert_eq!(devices(&outputs), ["cpu", "adder:0"]);
-    for seed in 0..10 {
+    programs::for_all_random(0..10, |program, seed| {
         run_and_compare(
-            &engine.compile(&programs::random(seed)).unwrap(),
+            &engine.compile(&program).unwrap(),
             &programs::random_inputs(seed, 3),
         );
-    }
+    });
 }
 
 /// An implementation that fills its output with its own mark.

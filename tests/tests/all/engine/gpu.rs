@@ -38,15 +38,15 @@ fn assert_matches_host(function: &Function, inputs: &[Tensor]) -> Outputs {
 #[ignore = "needs a CUDA device"]
 fn random_programs_stages_and_loops_are_right() {
     let engine = on_cuda().build().unwrap();
-    for seed in 0..4 {
-        let function = engine.compile(&programs::random(seed)).unwrap();
+    programs::for_all_random(0..4, |program, seed| {
+        let function = engine.compile(&program).unwrap();
         for n in [5, 5, 5, 6] {
             assert_eq!(
                 devices(&run_and_compare(&function, &programs::random_inputs(seed, n))),
                 ["cuda:0"]
             );
         }
-    }
+    });
     run_and_compare(
         &engine
             .compile(&programs::with_control_flow("counted_loop"))

@@ -1,7 +1,7 @@
 //! Plans, recordings, pins, saved plans and verification.
 
 use placewise::placement::{Guard, check};
-use placewise::{CompileOptions, DType, ErrorKind, EventKind, Input, Plan};
+use placewise::{CompileOptions, DType, ErrorKind, EventKind, Input, Optimization, Plan, WarningKind};
 use placewise_tests::simulated::Simulated;
 
 use super::extending::Adder;
@@ -190,11 +190,98 @@ fn a_saved_plan_is_followed_after_it_is_checked() {
 }
 
 #[test]
+fn a_saved_plan_with_other_regions_is_followed_by_the_device_of_each_operator() {
+    // With no fusion the same program has other regions, as it may in another release.
+    let program = programs::layers(3, WIDTH);
+    let unfused = beside(&Simulated::default())
+        .frozen(true)
+        .optimization(Optimization::Basic)
+        .build()
+        .unwrap();
+    let pins = CompileOptions::new()
+        .pin("*", "sim")
+        .pin("matmul_3", "cpu")
+        .pin("tanh_8", "cpu");
+    let saved = plan(&unfused.compile_with(&program, pins).unwrap(), 64).unwrap();
+    let device_of_each_operator = |plan: &Plan| -> Vec<(String, String)> {
+        let regions = plan.problem.regions().iter().zip(places(plan));
+        regions
+            .flat_map(|(region, device)| {
+                region
+                    .operators
+                    .iter()
+                    .map(|name| (name.to_string(), device.into()))
+            })
+            .collect()
+    };
+    let follow = |engine: &Engine, program: &Program| {
+        engine
+            .compile_with(program, CompileOptions::new().use_plan(saved.clone()))
+            .unwrap()
+    };
+
+    let engine = beside(&Simulated::default()).build().unwrap();
+    let function = follow(&engine, &program);
+    (0..8).for_each(|seed| drop(run_and_compare(&function, &[floats(seed, &[64, WIDTH])])));
+    let followed = plan(&function, 64).unwrap();
+    assert!(followed.problem.regions().len() < saved.problem.regions().len());
+    assert_eq!(
+        device_of_each_operator(&followed),
+        device_of_each_operator(&saved)
+    );
+    let warnings: Vec<_> = engine
+        .take_warnings()
+        .iter()
+        .map(|warning| warning.kind)
+        .collect();
+    assert_eq!(warnings, [WarningKind::SavedPlanAdapted]);
+
+    let refusals = [
+        (plan(&function, 65), "other shapes"),
+        (
+            plan(&follow(&engine, &programs::layers(2, WIDTH)), 64),
+            "another program",
+        ),
+        (
+            plan(&follow(&engine, &programs::layers(4, WIDTH)), 64),
+            "another program",
+        ),
+        (
+            plan(&follow(&Engine::cpu(), &program), 64),
+            "missing or not allowed",
+        ),
+    ];
+    for (outcome, words) in refusals {
+        let error = outcome.unwrap_err();
+        assert!(
+            error.kind() == ErrorKind::Options && error.to_string().contains(words),
+            "{error:?} lacks {words}"
+        );
+    }
+}
+
+#[test]
+fn a_saved_candidate_that_is_no_longer_offered_gives_way_to_another_on_its_device() {
+    let program = programs::layers(3, WIDTH);
+    let saved = plan(
+        &frozen_beside(&all_but_the_second()).compile(&program).unwrap(),
+        64,
+    )
+    .unwrap();
+    let saved = Plan::from_json(saved.to_json().replace("\"fused\"", "\"retired\"")).unwrap();
+    let engine = frozen_beside(&Simulated::default());
+    let function = engine
+        .compile_with(&program, CompileOptions::new().use_plan(saved))
+        .unwrap();
+    run_and_compare(&function, &[floats(0, &[64, WIDTH])]);
+    assert_eq!(places(&plan(&function, 64).unwrap()), ["sim:0", "cpu", "sim:0"]);
+    assert_eq!(engine.take_warnings()[0].kind, WarningKind::SavedPlanAdapted);
+}
+
+#[test]
 fn verifying_passes_right_regions_and_names_the_first_wrong_one() {
-    for seed in 0..8 {
-        let function = frozen_beside(&choosy(seed))
-            .compile(&programs::random(seed))
-            .unwrap();
+    programs::for_all_random(0..8, |program, seed| {
+        let function = frozen_beside(&choosy(seed)).compile(&program).unwrap();
         let inputs = programs::random_inputs(seed, 4);
         let outputs = function
             .call()
@@ -204,11 +291,11 @@ fn verifying_passes_right_regions_and_names_the_first_wrong_one() {
             .run()
             .unwrap();
         assert_are(&outputs, &reference(function.program(), &inputs));
-    }
+    });
     let engine = Engine::builder()
         .provider(Adder { error: 0.5 })
         .devices("adder")
-        .optimization(placewise::Optimization::Basic);
+        .optimization(Optimization::Basic);
     let (function, [x, y, a]) = (
         engine.build().unwrap().compile(&programs::axpy()).unwrap(),
         programs::axpy_inputs(0, 2),

@@ -35,7 +35,7 @@ fn a_model_larger_than_the_limit_is_split_and_stays_within_it() {
 #[test]
 fn random_programs_keep_random_limits_and_their_predicted_peaks() {
     let mut on_device = 0;
-    for seed in 0..30 {
+    programs::for_all_random(0..40, |program, seed| {
         let (device, limit) = (choosy(seed), fastrand::Rng::with_seed(seed).usize(0..4000));
         let engine = beside(&device)
             .memory_limit("sim:0", limit as u64)
@@ -43,7 +43,7 @@ fn random_programs_keep_random_limits_and_their_predicted_peaks() {
             .build()
             .unwrap();
         let (function, inputs) = (
-            engine.compile(&programs::random(seed)).unwrap(),
+            engine.compile(&program).unwrap(),
             programs::random_inputs(seed, 11),
         );
         on_device += devices(&run_and_compare(&function, &inputs))
@@ -63,7 +63,7 @@ fn random_programs_keep_random_limits_and_their_predicted_peaks() {
             "seed {seed}: {measured}, {predicted}, {limit}"
         );
         assert_eq!(engine.counters().fallbacks, 0);
-    }
+    });
     assert!(on_device >= 15, "only {on_device} plans used the device");
 }
 

@@ -4,6 +4,7 @@ mod allocations;
 mod awaited;
 mod cache;
 mod calls;
+mod concurrency;
 mod extending;
 mod faults;
 mod feedback;
@@ -12,6 +13,7 @@ mod inspecting;
 mod limits;
 mod programs;
 mod resident;
+mod soundness;
 mod stages;
 #[cfg(feature = "wgpu")]
 mod wgpu;
@@ -31,14 +33,18 @@ fn beside(device: &Simulated) -> EngineBuilder {
 
 /// A device that takes about two regions in three, so that plans are mixed.
 fn choosy(seed: u64) -> Simulated {
+    Simulated::new(choosy_settings(seed))
+}
+
+fn choosy_settings(seed: u64) -> Settings {
     let takes = move |region: &placewise_program::region::Region| {
         fastrand::Rng::with_seed(seed * 1000 + u64::from(region.nodes[0].0)).u8(0..3) > 0
     };
-    Simulated::new(Settings {
+    Settings {
         supports: Arc::new(takes),
         maps_host_memory: seed % 4 == 3,
         ..Settings::default()
-    })
+    }
 }
 
 /// The host's tuned code is slow when it is not optimised, so a device that is only priced as fast would lose its

@@ -1,10 +1,13 @@
 //! The programs that the engine's tests run.
 
+use std::ops::Range;
+
 use placewise::{DType, Program, ProgramBuilder, Result, Tensor, Var};
+pub use placewise_tests::random::WIDTH;
+use placewise_tests::random::{for_all, programs, sample};
+use proptest::strategy::Strategy;
 
 use super::floats;
-
-pub const WIDTH: usize = 8;
 
 fn build(body: impl FnOnce(&mut ProgramBuilder) -> Result<()>) -> Program {
     let mut builder = Program::builder();
@@ -99,39 +102,14 @@ pub fn lookup() -> Program {
 
 /// A random program from `a` and `b` to `p`, `q` and `r`, all `[n, 8]`. An output may be an input, or another output.
 pub fn random(seed: u64) -> Program {
-    let mut rng = fastrand::Rng::with_seed(seed);
-    build(|builder| {
-        let mut values = vec![rows(builder, "a", WIDTH)?, rows(builder, "b", WIDTH)?];
-        for _ in 0..rng.usize(3..12) {
-            let (x, y) = (
-                values[values.len() - 1 - rng.usize(0..2)],
-                values[rng.usize(0..values.len())],
-            );
-            let made = match rng.u8(0..7) {
-                0 => builder.add(x, y)?,
-                1 => builder.mul(x, y)?,
-                2 => builder.softmax(x, rng.usize(0..2))?,
-                3 => {
-                    let mean = builder.mean(x, &[rng.usize(0..2)], true)?;
-                    builder.sub(y, mean)?
-                }
-                4 => {
-                    let order: Vec<_> = (0..WIDTH).map(|_| rng.i64(-8..8)).collect();
-                    let order = builder.constant(&Tensor::new(&order, &[WIDTH])?.view()?)?;
-                    builder.gather(x, 1, order)?
-                }
-                _ => {
-                    let weights = builder.constant(&floats(rng.u64(..), &[WIDTH, WIDTH]).view()?)?;
-                    builder.matmul(x, weights)?
-                }
-            };
-            values.push(builder.sin(made)?);
-        }
-        builder.output("p", values[values.len() - 1])?;
-        ["q", "r"]
-            .into_iter()
-            .try_for_each(|name| builder.output(name, values[rng.usize(0..values.len())]))
-    })
+    sample(seed, programs()).build()
+}
+
+/// Checks a property on random programs, and shrinks a failure. Each comes with a seed for its inputs and devices.
+pub fn for_all_random(seeds: Range<u64>, mut property: impl FnMut(Program, u64)) {
+    for_all(seeds, (programs(), (0..1000u64).no_shrink()), |(recipe, seed)| {
+        property(recipe.build(), seed)
+    });
 }
 
 pub fn random_inputs(seed: u64, n: usize) -> [Tensor; 2] {

@@ -1,7 +1,10 @@
 //! Values that stay on a device between calls.
 
 use placewise::{DType, Function, Tensor};
+use placewise_tests::random::for_all;
 use placewise_tests::simulated::Simulated;
+use proptest::prelude::*;
+use proptest::sample::{Index, select};
 
 use super::programs::{self, WIDTH};
 use super::*;
@@ -47,59 +50,112 @@ fn exact_programs() -> [Program; 3] {
     })
 }
 
-fn random_call(rng: &mut fastrand::Rng, function: &Function, values: &mut Vec<Tracked>) {
-    let mut first = values.swap_remove(rng.usize(0..values.len()));
-    let second = &values[rng.usize(0..values.len())];
+/// One thing that a caller does. Each index picks among the live values.
+#[derive(Clone, Debug)]
+enum Action {
+    Read(Index),
+    Write {
+        value: Index,
+        element: usize,
+        number: f32,
+    },
+    Upload(Index),
+    Drop(Index),
+    Call {
+        function: usize,
+        first: Index,
+        second: Index,
+        output: Output,
+    },
+}
+
+#[derive(Clone, Debug)]
+enum Output {
+    ToHost,
+    Kept,
+    KeptOnDevice,
+    AsState,
+}
+
+fn actions() -> impl Strategy<Value = Vec<Action>> {
+    let output = select(&[
+        Output::ToHost,
+        Output::Kept,
+        Output::KeptOnDevice,
+        Output::AsState,
+    ]);
+    let index = any::<Index>;
+    let action = prop_oneof![
+        1 => index().prop_map(Action::Read),
+        1 => (index(), 0..24usize, 0f32..1.0).prop_map(|(value, element, number)| Action::Write { value, element, number }),
+        1 => index().prop_map(Action::Upload),
+        3 => index().prop_map(Action::Drop),
+        3 => (0..3usize, index(), index(), output)
+            .prop_map(|(function, first, second, output)| Action::Call { function, first, second, output }),
+    ];
+    prop::collection::vec(action, 0..300)
+}
+
+/// Returns the values that take the place of `first`.
+fn call(function: &Function, mut first: Tracked, second: &Tracked, output: Output) -> Vec<Tracked> {
     let twins = [&first.twin, &second.twin].map(|twin| twin.view().unwrap().to_tensor().unwrap());
     let expected = reference(function.program(), &twins).remove(0);
     let twin = Tensor::new(expected.elements::<f32>().unwrap(), expected.shape()).unwrap();
     let call = function.call().input("b", &second.tensor);
-    let call = match rng.u8(0..4) {
-        0 => {
+    let call = match output {
+        Output::AsState => {
             call.state("a", "p", &mut first.tensor).run().unwrap();
-            return values.push(Tracked { twin, ..first });
+            return vec![Tracked { twin, ..first }];
         }
-        1 => call.keep("p"),
-        2 => call.keep_on("p", "sim"),
-        _ => call,
+        Output::Kept => call.keep("p"),
+        Output::KeptOnDevice => call.keep_on("p", "sim"),
+        Output::ToHost => call,
     };
     let tensor = call.input("a", &first.tensor).run().unwrap().take("p").unwrap();
-    values.extend([first, Tracked { tensor, twin }]);
+    vec![first, Tracked { tensor, twin }]
 }
 
 #[test]
 fn random_calls_writes_reads_and_drops_never_read_a_stale_copy() {
     let mut only_on_device = 0;
-    for seed in 0..12 {
+    for_all(0..12, (actions(), (0..1000u64).no_shrink()), |(actions, seed)| {
         let (device, mut rng) = (choosy(seed), fastrand::Rng::with_seed(seed));
         let engine = beside(&device).frozen(seed % 2 == 0).build().unwrap();
         let functions = exact_programs().map(|program| engine.compile(&program).unwrap());
         let mut values = Vec::new();
-        for _ in 0..150 {
+        for action in actions {
             values.extend((values.len()..3).map(|_| Tracked::new(rng.u64(..))));
-            let at = rng.usize(0..values.len());
-            only_on_device += usize::from(values[at].tensor.residency() == ["sim:0"]);
-            match rng.u8(0..9) {
-                0 => values[at].check(),
-                1 => {
-                    let (Tracked { tensor, twin }, element, value) =
-                        (&mut values[at], rng.usize(0..24), rng.f32());
+            only_on_device += usize::from(values[rng.usize(0..values.len())].tensor.residency() == ["sim:0"]);
+            match action {
+                Action::Read(value) => value.get(&values).check(),
+                Action::Write {
+                    value,
+                    element,
+                    number,
+                } => {
+                    let Tracked { tensor, twin } = value.get_mut(&mut values);
                     for tensor in [tensor, twin] {
-                        tensor.as_mut_slice::<f32>().unwrap()[element] = value;
+                        tensor.as_mut_slice::<f32>().unwrap()[element] = number;
                     }
                 }
-                2 => engine.upload(&values[at].tensor, "sim").unwrap(),
-                3..=5 => drop(values.swap_remove(at)),
-                _ => {
-                    let function = &functions[rng.usize(0..3)];
-                    random_call(&mut rng, function, &mut values);
+                Action::Upload(value) => engine.upload(&value.get(&values).tensor, "sim").unwrap(),
+                Action::Drop(value) => drop(values.swap_remove(value.index(values.len()))),
+                Action::Call {
+                    function,
+                    first,
+                    second,
+                    output,
+                } => {
+                    let first = values.swap_remove(first.index(values.len()));
+                    let made = call(&functions[function], first, second.get(&values), output);
+                    values.extend(made);
                 }
             }
         }
         values.iter().for_each(Tracked::check);
         drop((values, functions, engine));
         assert_eq!(device.counters().live_bytes, 0);
-    }
+    });
     assert!(
         only_on_device > 100,
         "only {only_on_device} values were on the device alone"

@@ -1,0 +1,110 @@
+//! One device of one provider. It is assumed to exist until a plan wants it, and only then is its driver loaded.
+
+use std::ops::Deref;
+use std::sync::{Arc, Mutex, OnceLock};
+
+use placewise_cost_model::DeviceProfile;
+use placewise_providers::contract::{Device, Fault, MemorySpace, Provider, SetupKey};
+use rustc_hash::FxHashMap;
+
+use super::health::FailureCounts;
+use super::{DeviceId, MemoryId};
+
+/// What never changes about a device.
+pub(crate) struct DeviceSpec {
+    pub id: DeviceId,
+    pub name: Arc<str>,
+    pub provider: Arc<dyn Provider>,
+    /// Its position among the provider's devices.
+    pub ordinal: usize,
+    /// The memory that it keeps values and weights in.
+    pub memory: MemoryId,
+}
+
+/// A device in the engine's table.
+pub(crate) struct DeviceEntry {
+    pub(super) spec: Arc<DeviceSpec>,
+    pub(super) opened: OnceLock<Result<Arc<dyn Device>, Fault>>,
+    /// Why plans may not use it. A disabled device stays so.
+    pub(super) disabled: OnceLock<Arc<str>>,
+    pub(super) state: Mutex<DeviceState>,
+    pub(super) failures: FailureCounts,
+}
+
+/// What planning needs to know about a device, and running may change.
+#[derive(Clone, Default)]
+pub(super) struct DeviceState {
+    pub rates: Arc<DeviceProfile>,
+    /// The size of its memory, from a profile or from the device.
+    pub installed_bytes: Option<u64>,
+    /// Why the offers that need a set-up, or that have a fingerprint, cannot be prepared.
+    pub bans: Arc<FxHashMap<SetupKey, Arc<str>>>,
+}
+
+impl DeviceSpec {
+    pub fn is_host(&self) -> bool {
+        self.id == DeviceId::HOST
+    }
+
+    pub fn has_own_memory(&self) -> bool {
+        self.memory != MemoryId::HOST
+    }
+
+    /// The memory that one of its offers means.
+    pub fn resolve(&self, space: MemorySpace) -> MemoryId {
+        match space {
+            MemorySpace::Host => MemoryId::HOST,
+            MemorySpace::Device => self.memory,
+        }
+    }
+
+    /// Whether a name that the user gave, in its standard form, means this device.
+    pub fn answers_to(&self, name: &str) -> bool {
+        *self.name == *name || self.provider.name() == name
+    }
+}
+
+impl DeviceEntry {
+    pub(super) fn new(spec: DeviceSpec, state: DeviceState) -> Self {
+        Self {
+            spec: Arc::new(spec),
+            opened: OnceLock::new(),
+            disabled: OnceLock::new(),
+            state: Mutex::new(state),
+            failures: FailureCounts::default(),
+        }
+    }
+
+    /// The provider's device, if it has been started and was there.
+    #[inline]
+    pub fn running(&self) -> Option<&Arc<dyn Device>> {
+        self.opened.get()?.as_ref().ok()
+    }
+
+    #[inline]
+    pub fn is_disabled(&self) -> bool {
+        self.disabled.get().is_some()
+    }
+
+    pub(super) fn disable(&self, cause: &str) {
+        self.disabled.get_or_init(|| cause.into());
+    }
+}
+
+impl Deref for DeviceEntry {
+    type Target = DeviceSpec;
+
+    #[inline]
+    fn deref(&self) -> &DeviceSpec {
+        &self.spec
+    }
+}
+
+/// `cpu`, `cuda:0`, or for a provider that is one device, such as `ort:cpu`, its own name.
+pub(super) fn device_name(provider: &str, ordinal: usize) -> String {
+    if provider == "cpu" || provider.contains(':') {
+        provider.to_owned()
+    } else {
+        format!("{provider}:{ordinal}")
+    }
+}

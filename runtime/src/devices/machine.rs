@@ -1,0 +1,173 @@
+//! An immutable snapshot of an engine's devices, memories and links.
+//!
+//! Reading one takes no lock and loads no driver, so a snapshot of absent hardware is as good as any other.
+
+use std::ops::{Deref, Index};
+use std::sync::Arc;
+
+use placewise_cost_model::{Curve, DeviceProfile};
+use placewise_providers::contract::SetupKey;
+use rustc_hash::FxHashMap;
+
+use super::{DeviceId, DeviceSpec, Devices, MemoryId, Mode};
+use crate::sync::lock;
+
+#[derive(Clone)]
+pub(crate) struct Machine {
+    pub mode: Mode,
+    /// In the order of their ids.
+    pub devices: Vec<DeviceSnapshot>,
+    /// In the order of their ids.
+    pub memories: Vec<MemorySnapshot>,
+}
+
+#[derive(Clone)]
+pub(crate) struct DeviceSnapshot {
+    spec: Arc<DeviceSpec>,
+    pub is_started: bool,
+    /// Why plans may not use it.
+    pub disabled: Option<Arc<str>>,
+    pub rates: Arc<DeviceProfile>,
+    /// Why the offers that need a set-up, or that have a fingerprint, cannot be prepared.
+    pub bans: Arc<FxHashMap<SetupKey, Arc<str>>>,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct MemorySnapshot {
+    pub id: MemoryId,
+    /// The device that allocates in it, and whose name it goes by.
+    pub owner: DeviceId,
+    /// The user's limit.
+    pub limit: Option<u64>,
+    pub installed_bytes: Option<u64>,
+    /// The largest allocation that may be divided between values by offset.
+    pub largest_arena_bytes: usize,
+}
+
+/// A way to copy from one memory to another.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Link {
+    pub from: MemoryId,
+    pub to: MemoryId,
+    /// The device whose queue makes the copies.
+    pub device: DeviceId,
+    pub direction: Direction,
+}
+
+/// Which of a queue's methods copies over a link.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Direction {
+    Upload,
+    Download,
+}
+
+impl Devices {
+    pub fn snapshot(&self) -> Machine {
+        let mut machine = Machine {
+            mode: self.mode,
+            devices: Vec::new(),
+            memories: Vec::new(),
+        };
+        for device in self.iter() {
+            let state = lock(&device.state).clone();
+            if device.is_host() || device.has_own_memory() {
+                machine.memories.push(MemorySnapshot {
+                    id: device.memory,
+                    owner: device.id,
+                    limit: self.limit_of(device.memory),
+                    installed_bytes: state.installed_bytes,
+                    largest_arena_bytes: device.provider.largest_arena_bytes(),
+                });
+            }
+            machine.devices.push(DeviceSnapshot {
+                spec: device.spec.clone(),
+                is_started: device.running().is_some(),
+                disabled: device.disabled.get().cloned(),
+                rates: state.rates,
+                bans: state.bans,
+            });
+        }
+        machine
+    }
+}
+
+impl Machine {
+    pub fn host(&self) -> &DeviceSnapshot {
+        &self[DeviceId::HOST]
+    }
+
+    pub fn owner_of(&self, memory: MemoryId) -> &DeviceSnapshot {
+        &self[self[memory].owner]
+    }
+
+    /// Each device that has a memory of its own copies to and from the host's.
+    pub fn links(&self) -> impl Iterator<Item = Link> {
+        self.memories[1..].iter().flat_map(|memory| {
+            let (host, device) = (MemoryId::HOST, memory.owner);
+            [
+                Link {
+                    from: host,
+                    to: memory.id,
+                    device,
+                    direction: Direction::Upload,
+                },
+                Link {
+                    from: memory.id,
+                    to: host,
+                    device,
+                    direction: Direction::Download,
+                },
+            ]
+        })
+    }
+
+    pub fn link(&self, from: MemoryId, to: MemoryId) -> Option<Link> {
+        self.links().find(|link| link.from == from && link.to == to)
+    }
+
+    /// A link's time against bytes. `is_pinned` says whether uploads start in pinned memory.
+    pub fn curve(&self, link: Link, is_pinned: bool) -> &Curve {
+        let rates = &self[link.device].rates;
+        match link.direction {
+            Direction::Upload if is_pinned && !rates.pinned_upload.0.is_empty() => &rates.pinned_upload,
+            Direction::Upload => &rates.upload,
+            Direction::Download => &rates.download,
+        }
+    }
+}
+
+impl MemorySnapshot {
+    /// The installed bytes, less what a driver keeps for itself.
+    pub fn usable_bytes(&self) -> Option<u64> {
+        self.installed_bytes.map(|bytes| bytes - bytes / 16)
+    }
+
+    /// The most that a plan may allocate in it.
+    pub fn capacity(&self) -> Option<u64> {
+        self.limit.into_iter().chain(self.usable_bytes()).min()
+    }
+}
+
+impl Index<DeviceId> for Machine {
+    type Output = DeviceSnapshot;
+
+    fn index(&self, device: DeviceId) -> &DeviceSnapshot {
+        &self.devices[device.index()]
+    }
+}
+
+impl Index<MemoryId> for Machine {
+    type Output = MemorySnapshot;
+
+    fn index(&self, memory: MemoryId) -> &MemorySnapshot {
+        &self.memories[memory.index()]
+    }
+}
+
+impl Deref for DeviceSnapshot {
+    type Target = DeviceSpec;
+
+    fn deref(&self) -> &DeviceSpec {
+        &self.spec
+    }
+}

@@ -1,0 +1,31 @@
+//! The devices that an engine may use: which they are, how they are started, and how healthy they are.
+//!
+//! [`Devices`] is the live table, which any thread may change. [`Machine`] is an immutable snapshot of it, and is all
+//! that planning sees.
+
+mod device;
+mod failure;
+mod health;
+mod ids;
+mod machine;
+mod options;
+#[cfg(feature = "ort")]
+mod ort;
+mod registry;
+mod selection;
+mod status;
+mod table;
+mod warnings;
+
+pub(crate) use device::{DeviceEntry, DeviceSpec};
+pub(crate) use failure::{Failure, device_error};
+pub(crate) use ids::{DeviceId, DeviceSet, MemoryId, MemorySet, PerDevice, PerMemory};
+pub(crate) use machine::{DeviceSnapshot, Direction, Link, Machine, MemorySnapshot};
+pub(crate) use options::{DeviceOptions, MemoryLimit};
+#[cfg(feature = "wgpu-31")]
+pub(crate) use registry::as_wgpu;
+pub(crate) use registry::{as_cuda, standard_name};
+pub(crate) use selection::Mode;
+pub use status::{DeviceInfo, DeviceStatus, Missing};
+pub(crate) use table::Devices;
+pub use warnings::{Warning, WarningKind};

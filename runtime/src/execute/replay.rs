@@ -1,0 +1,126 @@
+//! Captures consecutive launches of a device as a graph, and replays it.
+//!
+//! A graph holds addresses, so it is replayed only on the very spans that it recorded. The pools hand out the same
+//! buffers call after call, and state swaps between two sets of them, so a few graphs serve every warm call.
+
+use std::collections::VecDeque;
+use std::num::NonZeroUsize;
+use std::ops::Range;
+
+use lru::LruCache;
+use placewise_providers::contract::{Buffers, Executable, Fault, Queue, Span};
+use rustc_hash::{FxBuildHasher, FxHashMap};
+
+use super::{Executor, Frame, PreparedSchedule};
+
+const MAX_SCHEDULES: NonZeroUsize = NonZeroUsize::new(32).unwrap();
+const MAX_BINDINGS: usize = 8;
+
+/// One frame's graphs, by the id of their schedule and then by their first launch.
+pub(super) struct CapturedGraphs(LruCache<u64, FxHashMap<usize, Graphs>, FxBuildHasher>);
+
+/// The graphs of one replay op.
+#[derive(Default)]
+struct Graphs {
+    /// The oldest first.
+    bindings: VecDeque<Binding>,
+    /// Whether the device has declined to capture the op.
+    is_refused: bool,
+}
+
+struct Binding {
+    spans: Vec<Span>,
+    /// Spans that have been seen only once are not worth a capture.
+    graph: Option<Box<dyn Executable>>,
+}
+
+impl Default for CapturedGraphs {
+    fn default() -> Self {
+        Self(LruCache::with_hasher(MAX_SCHEDULES, FxBuildHasher))
+    }
+}
+
+impl Graphs {
+    /// Evicts the oldest binding if there are too many, and reuses its allocation.
+    fn remember(&mut self, spans: &[Span]) {
+        let evicted = if self.bindings.len() == MAX_BINDINGS {
+            self.bindings.pop_front()
+        } else {
+            None
+        };
+        let mut kept = evicted.map(|evicted| evicted.spans).unwrap_or_default();
+        spans.clone_into(&mut kept);
+        self.bindings.push_back(Binding {
+            spans: kept,
+            graph: None,
+        });
+    }
+}
+
+/// # Safety
+///
+/// The frame's spans are bound for this schedule and stay valid until the queue has been waited for. The launches are
+/// those of one of its replay ops, and the ops before that one have been performed.
+pub(super) unsafe fn run(
+    executor: &Executor,
+    prepared: &PreparedSchedule,
+    frame: &mut Frame,
+    launches: Range<usize>,
+) -> Result<(), Fault> {
+    let Frame {
+        slot_spans,
+        graphs,
+        queues,
+        ..
+    } = frame;
+    let (first, last) = (
+        &prepared.schedule.launches[launches.start],
+        &prepared.schedule.launches[launches.end - 1],
+    );
+    let queue = queues.get(&executor.devices, first.device)?;
+    let mut launch_each = |queue: &mut dyn Queue| {
+        for launch in launches.clone() {
+            // SAFETY: the caller's promise.
+            unsafe {
+                prepared.kernels[launch]
+                    .executable
+                    .run(queue, prepared.buffers(launch, slot_spans))
+            }?;
+        }
+        Ok(())
+    };
+    let graphs = graphs
+        .0
+        .get_or_insert_mut(prepared.id, FxHashMap::default)
+        .entry(launches.start)
+        .or_default();
+    if graphs.is_refused {
+        return launch_each(queue);
+    }
+    let spans = &slot_spans[first.slots.start..last.slots.end];
+    let Some(binding) = graphs.bindings.iter_mut().find(|binding| binding.spans == spans) else {
+        graphs.remember(spans);
+        return launch_each(queue);
+    };
+    let graph = match &mut binding.graph {
+        Some(graph) => graph,
+        missing => match queue.capture(&mut launch_each) {
+            Ok(graph) => {
+                executor.counters.graphs_captured.add(1);
+                missing.insert(graph)
+            }
+            Err(Fault::Prepare(cause)) => {
+                tracing::debug!(
+                    cause,
+                    "a graph could not be captured, so its regions are launched one by one"
+                );
+                graphs.is_refused = true;
+                return launch_each(queue);
+            }
+            Err(fault) => return Err(fault),
+        },
+    };
+    executor.counters.graphs_replayed.add(1);
+    // SAFETY: it was captured on this queue, and on the spans that are bound now.
+    unsafe { graph.run(queue, Buffers::default()) }
+}

@@ -1,0 +1,128 @@
+//! Runs a call, and starts it again without a device that fails in it.
+//!
+//! That is safe because an attempt changes nothing that the caller can see until it has succeeded.
+
+use std::sync::Arc;
+
+use placewise_providers::contract::Fault;
+
+use super::Outputs;
+use super::attempt::{Attempt, Request};
+use super::compiled::CompiledFunction;
+use crate::devices::{DeviceId, DeviceSet, Failure, Mode, WarningKind, device_error};
+use crate::error::{Error, Result};
+use crate::execute::{ProfilingLevel, Tensors};
+
+/// What a call has learned from its faults so far.
+#[derive(Default)]
+struct Recovery {
+    /// The devices that it must do without.
+    excluded: DeviceSet,
+    /// The devices that it has already tried to make room on.
+    out_of_memory: DeviceSet,
+}
+
+#[inline]
+pub(super) fn run(function: &Arc<CompiledFunction>, request: &Request<'_>) -> Result<Outputs> {
+    let executor = &function.engine.executor;
+    let began_ns = if request.profiling >= ProfilingLevel::Recorded {
+        executor.now_ns()
+    } else {
+        0
+    };
+    let mut outputs = Outputs {
+        names: function.output_names.clone(),
+        tensors: Tensors::new(),
+        devices: DeviceSet::EMPTY,
+        fell_back: false,
+        record: None,
+    };
+    let mut recovery = Recovery::default();
+    loop {
+        let mut frame = executor.frames.take();
+        let mut attempt = Attempt::new(function, request, &mut frame, recovery.excluded);
+        let outcome = attempt.run(&mut outputs.tensors);
+        let Attempt {
+            used_devices,
+            running_devices,
+            record,
+            ..
+        } = attempt;
+        frame.end_call(used_devices);
+        match outcome {
+            Ok(()) => {
+                executor.frames.give_back(frame);
+                executor.devices.record_success(running_devices);
+                outputs.devices = running_devices;
+                outputs.fell_back = !recovery.excluded.is_empty();
+                outputs.record = record;
+                if let Some(record) = &mut outputs.record {
+                    record.finish(began_ns);
+                }
+                return Ok(outputs);
+            }
+            Err(Failure::Final(error)) => {
+                executor.frames.give_back(frame);
+                return Err(error);
+            }
+            Err(Failure::Device { device, fault }) => {
+                // The frame's queues and graphs are not trusted after a fault.
+                drop((frame, record));
+                outputs.tensors.clear();
+                recovery.recover(function, request, device, &fault)?;
+            }
+        }
+    }
+}
+
+impl Recovery {
+    /// Decides how a call goes on after a fault, or ends it with an error.
+    #[cold]
+    fn recover(
+        &mut self,
+        function: &CompiledFunction,
+        request: &Request<'_>,
+        device: DeviceId,
+        fault: &Fault,
+    ) -> Result<()> {
+        let engine = &*function.engine;
+        let devices = &engine.executor.devices;
+        let name = &devices[device].name;
+        if matches!(fault, Fault::OutOfMemory { .. })
+            && self.out_of_memory.insert(device)
+            && devices.begin_eviction(device)
+        {
+            engine.evict_plans(device, &format!("{name} ran out of memory"));
+            return Ok(());
+        }
+        if device == DeviceId::HOST {
+            return Err(device_error(name, fault));
+        }
+        let is_required = devices.mode == Mode::Required || function.constraints.requires(device);
+        engine.record_fault(device, fault, is_required);
+        check_inputs_survive(function, request)?;
+        if is_required || !self.excluded.insert(device) {
+            return Err(device_error(name, fault));
+        }
+        engine.executor.counters.fallbacks.add(1);
+        let message = format!("{name} failed, and the call was finished without it: {fault}");
+        devices.warnings.warn(WarningKind::Fallback, message);
+        Ok(())
+    }
+}
+
+/// A call cannot start again if the only copy of an input went with a device.
+fn check_inputs_survive(function: &CompiledFunction, request: &Request<'_>) -> Result<()> {
+    for (input, info) in request.inputs.iter().zip(function.program.source().inputs()) {
+        if let Some(tensor) = input.tensor()
+            && tensor.is_lost()
+            && let Err(error) = tensor.as_bytes()
+        {
+            return Err(Error::new(
+                error.kind(),
+                format_args!("input {:?}: {error}", info.name),
+            ));
+        }
+    }
+    Ok(())
+}

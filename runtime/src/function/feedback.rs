@@ -1,0 +1,154 @@
+//! Does what a plan's lifecycle asks: tells the session about timed calls, and plans again.
+
+use std::sync::Arc;
+
+use placewise_placement::Observation;
+
+use super::background;
+use super::cache::CachedPlan;
+use super::compiled::CompiledFunction;
+use super::lifecycle::{Action, PlanEvent, Sample};
+use super::pipeline::{self, Preparation};
+use crate::devices::{Failure, Mode, WarningKind};
+use crate::execute::{Frame, ProfilingLevel, attribute_times};
+use crate::planning::{CALL_NS, Policy};
+use crate::sync::lock;
+
+/// Whether the thread that plans again may wait for slow set-ups.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Patience {
+    /// A call is waiting, so slow set-ups are left to another thread.
+    InCall,
+    Unlimited,
+}
+
+pub(super) enum Replanned {
+    /// The plan that is cached now.
+    Ready(Arc<CachedPlan>),
+    /// The best plan is too slow to prepare in a call.
+    Deferred,
+}
+
+/// Tells a plan's lifecycle about an event, unless the plan has been evicted.
+pub(super) fn report(function: &CompiledFunction, plan: &CachedPlan, event: PlanEvent) -> Action {
+    lock(&function.cache)
+        .entry_of(&plan.stage)
+        .map_or(Action::None, |entry| entry.report(event))
+}
+
+/// Does what was asked of a call that has now run. If that was to sample, the frame has the run's timestamps.
+#[cold]
+pub(super) fn after_call(
+    function: &Arc<CompiledFunction>,
+    plan: &Arc<CachedPlan>,
+    frame: &mut Frame,
+    mut action: Action,
+) {
+    if let Action::Sample { calls } = action {
+        action = learn(function, plan, frame, calls);
+    }
+    if action == Action::Replan {
+        improve(function, plan, Patience::InCall);
+    }
+}
+
+fn learn(function: &CompiledFunction, plan: &CachedPlan, frame: &mut Frame, calls: u64) -> Action {
+    let engine = &*function.engine;
+    let Some(solution) = &plan.placement.solution else {
+        return Action::Replan;
+    };
+    engine.executor.counters.calls_sampled.add(1);
+    let elapsed_ns = attribute_times(
+        &plan.prepared.schedule,
+        frame,
+        &solution.plan,
+        ProfilingLevel::Sampled,
+    ) + CALL_NS;
+    if let Some(first_ns) = frame.step_ns.first_mut() {
+        *first_ns += CALL_NS;
+    }
+    let observation = Observation::call(elapsed_ns)
+        .with_steps(&frame.step_ns)
+        .with_transfers(&frame.transfer_ns);
+    let expects_more_calls = engine.options.expected_calls.is_none();
+    let sample = Sample {
+        elapsed_ns,
+        calls,
+        sampling_ns: plan.prepared.sampling_ns(),
+        verdict: engine
+            .sessions
+            .observe(plan.stage.lowered.spec.key, observation.standing_for(calls)),
+        skipped_setup_ns: solution.skipped_setup_ns.filter(|_| expects_more_calls),
+    };
+    report(function, plan, PlanEvent::Sampled(sample))
+}
+
+/// Plans a stage again. If that fails, its present plan still works, and stays.
+pub(super) fn improve(function: &Arc<CompiledFunction>, plan: &Arc<CachedPlan>, patience: Patience) {
+    let failure = match replan(function, plan, patience) {
+        Ok(Replanned::Ready(_)) => return,
+        Ok(Replanned::Deferred) => return background::replan_later(function, plan),
+        Err(failure) => failure,
+    };
+    tracing::debug!(?failure, "a better plan could not be prepared");
+    report(function, plan, PlanEvent::ReplanFailed);
+    if let Failure::Device { device, fault } = failure {
+        let devices = &function.engine.executor.devices;
+        function
+            .engine
+            .record_fault(device, &fault, devices.mode == Mode::Required);
+        let message = format!(
+            "a plan for {} could not be prepared: {fault}",
+            devices[device].name
+        );
+        devices.warnings.warn(WarningKind::Fallback, message);
+    }
+}
+
+/// Solves a plan's stage again, and puts the result in the plan's place.
+pub(super) fn replan(
+    function: &CompiledFunction,
+    old: &CachedPlan,
+    patience: Patience,
+) -> Result<Replanned, Failure> {
+    let (engine, stage) = (&*function.engine, &old.stage);
+    let (placement, prepared, event) = loop {
+        let expected_calls = function.expected_calls(&stage.point, stage.trips);
+        let policy = Policy {
+            takes_feedback: true,
+            prices_every_device: true,
+            state_memory: Some(old.placement.decision.state_memory),
+            ..engine.options.policy(expected_calls)
+        };
+        let scheduled = pipeline::plan(engine, stage, &policy)?;
+        let is_same = scheduled.proposal.placement.decision == old.placement.decision;
+        if !is_same && patience == Patience::InCall && scheduled.is_worth_deferring(engine) {
+            return Ok(Replanned::Deferred);
+        }
+        lock(&function.buckets).insert(&stage.lowered, &scheduled.proposal, expected_calls);
+        if is_same {
+            break (
+                scheduled.proposal.placement,
+                old.prepared.clone(),
+                PlanEvent::Confirmed,
+            );
+        }
+        if let Preparation::Ready(placement, prepared) = scheduled.prepare(engine, &stage.lowered)? {
+            let warm_up_calls = prepared.warm_up_calls();
+            break (placement, prepared, PlanEvent::Replaced { warm_up_calls });
+        }
+    };
+    let new = Arc::new(CachedPlan {
+        stage: stage.clone(),
+        placement,
+        prepared,
+    });
+    let mut cache = lock(&function.cache);
+    let replaced = cache.entry_of(stage).map(|entry| {
+        entry.report(event);
+        std::mem::replace(&mut entry.plan, new.clone())
+    });
+    drop(cache);
+    drop(replaced);
+    Ok(Replanned::Ready(new))
+}

@@ -1,0 +1,159 @@
+//! One device's offers for one region, priced at its rates.
+
+use std::hash::{Hash, Hasher};
+use std::ops::Range;
+use std::sync::Arc;
+
+use placewise_placement::{CandidateKind, Cost, Name};
+use placewise_program::region::Region;
+use placewise_providers::contract::{Fault, Offer, SetupKey};
+
+use super::{LoweredStage, PlanningInput};
+use crate::devices::{DeviceId, DeviceSnapshot, MemoryId};
+use crate::extend::Implementation;
+use crate::optimization::Optimization;
+
+/// An offer with its device, its regions and its price: what becomes one candidate of the problem.
+#[derive(Clone)]
+pub(crate) struct PricedOffer {
+    pub device: DeviceId,
+    /// One region, unless they are joined.
+    pub regions: Range<usize>,
+    /// The regions as one, for a provider that fuses by itself.
+    pub joined: Option<Arc<Region>>,
+    pub offer: Offer,
+    /// The embedder's code, if that is what runs.
+    pub custom: Option<Implementation>,
+    pub cost: Cost,
+    pub ruled_out: Option<Name>,
+}
+
+impl PricedOffer {
+    /// A provider's offer for `region`, which is `regions` of its stage.
+    pub(super) fn new(device: &DeviceSnapshot, regions: Range<usize>, region: &Region, offer: Offer) -> Self {
+        Self {
+            device: device.id,
+            regions,
+            joined: None,
+            custom: None,
+            cost: device
+                .rates
+                .price(&offer.work)
+                .with_scratch(offer.scratch_bytes as u64),
+            ruled_out: ban(device, region, &offer),
+            offer,
+        }
+    }
+
+    /// The work that it runs.
+    pub fn region<'a>(&'a self, stage: &'a LoweredStage) -> &'a Region {
+        self.joined
+            .as_deref()
+            .unwrap_or(&stage.regions[self.regions.start])
+    }
+
+    pub(super) fn is_valid(&self) -> bool {
+        self.ruled_out.is_none()
+    }
+
+    /// Whether it is the CPU's reference evaluator.
+    pub(super) fn is_reference(&self) -> bool {
+        self.custom.is_none() && is_reference(&self.offer)
+    }
+
+    /// What to ban now that it has failed to prepare: the set-up that is missing, or else offers like it.
+    pub fn key_to_ban(&self, stage: &LoweredStage, fault: &Fault) -> SetupKey {
+        match fault {
+            Fault::Unavailable { setup: Some(key), .. }
+                if self.offer.setups.iter().any(|setup| setup.key == *key) =>
+            {
+                *key
+            }
+            _ => fingerprint(self.region(stage), &self.offer),
+        }
+    }
+}
+
+/// Appends a device's offers for one of the stage's regions, or says why it has none.
+pub(super) fn ask(
+    input: PlanningInput<'_>,
+    device: &DeviceSnapshot,
+    index: usize,
+    priced: &mut Vec<PricedOffer>,
+) -> Result<(), Name> {
+    let region = &input.stage.regions[index];
+    if let Some(operator) = input.stage.custom_operator(region) {
+        let offers = operator.offers(device, region, &input.stage.spec.facts);
+        if offers.is_empty() {
+            return Err(format!("{} has no implementation for it", operator.name()).into());
+        }
+        priced.extend(offers.into_iter().map(|custom| PricedOffer {
+            device: device.id,
+            regions: index..index + 1,
+            joined: None,
+            offer: custom.offer,
+            custom: Some(custom.implementation),
+            cost: custom.cost,
+            ruled_out: custom.failed_guard,
+        }));
+        return Ok(());
+    }
+    let mut offers = Vec::new();
+    device
+        .provider
+        .offer(region, &mut offers)
+        .map_err(|unsupported| Name::from(unsupported.0))?;
+    if device.is_host() {
+        if input.policy.optimization == Optimization::None {
+            offers.retain(is_reference);
+        } else if input.machine[MemoryId::HOST].limit.is_some() && offers.len() > 1 {
+            // The reference allocates its own temporaries, which no limit could hold it to.
+            offers.retain(|offer| !is_reference(offer));
+        }
+    }
+    priced.extend(
+        offers
+            .into_iter()
+            .map(|offer| PricedOffer::new(device, index..index + 1, region, offer)),
+    );
+    Ok(())
+}
+
+fn is_reference(offer: &Offer) -> bool {
+    offer.kind == CandidateKind::SharedRuntime
+}
+
+/// Why an offer like this one, or one with a set-up of this one's, could not be prepared.
+fn ban(device: &DeviceSnapshot, region: &Region, offer: &Offer) -> Option<Name> {
+    if device.bans.is_empty() {
+        return None;
+    }
+    let mut keys = offer
+        .setups
+        .iter()
+        .map(|setup| setup.key)
+        .chain([fingerprint(region, offer)]);
+    keys.find_map(|key| device.bans.get(&key).cloned())
+        .map(Name::from)
+}
+
+/// Equal for offers that would fail to prepare alike. Generated code serves every shape but a huge one, while a
+/// library may refuse any.
+fn fingerprint(region: &Region, offer: &Offer) -> SetupKey {
+    const HUGE_BYTES: usize = 1 << 26;
+    let mut hasher = rustc_hash::FxHasher::default();
+    offer.name.hash(&mut hasher);
+    region.body.name().hash(&mut hasher);
+    for kernel in region.body.kernels() {
+        kernel.code.hash(&mut hasher);
+    }
+    for &value in region.inputs.iter().chain(&region.outputs) {
+        let value = &region.graph[value];
+        value.dtype.hash(&mut hasher);
+        (value.bytes() / HUGE_BYTES).checked_ilog2().hash(&mut hasher);
+        if offer.kind == CandidateKind::ProviderLibrary {
+            value.shape.hash(&mut hasher);
+        }
+    }
+    SetupKey(hasher.finish())
+}

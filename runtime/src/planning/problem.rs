@@ -1,0 +1,371 @@
+//! Builds the planner's problem for a stage: its devices, memories, links, values, regions and candidates.
+
+use placewise_placement::{
+    self as planner, Candidate, CandidateId, Cost, Guard, Lifetime, Name, Preparation, Problem,
+    ProblemBuilder, RegionId, SetupId, ValueId,
+};
+use placewise_providers::contract::{Assumption, Precision};
+
+use super::links::straight_links;
+use super::setups::{SetupTarget, SharedSetups};
+use super::{CALL_NS, Candidates, DoneSetups, Goal, PlanningInput, PricedOffer, region_name};
+use crate::devices::{DeviceId, MemoryId, MemorySet, MemorySnapshot, PerDevice, PerMemory};
+use crate::error::{Error, ErrorKind, Result};
+use crate::tensor::Role;
+
+const IS_LISTED: &str = "a device that made an offer is in the problem, with its memory";
+
+/// A problem that is being built. Its first candidates are the priced offers, in order, and the rest are graphs.
+///
+/// It has only the devices that were asked for offers, so the planner's ids are not the engine's.
+pub(super) struct StageProblem<'a> {
+    pub input: PlanningInput<'a>,
+    pub candidates: &'a Candidates,
+    pub builder: ProblemBuilder,
+    device_ids: PerDevice<Option<planner::DeviceId>>,
+    /// The engine's id for each of the problem's memories.
+    pub memories: Vec<MemoryId>,
+    pub state_memory: MemoryId,
+    /// For each graph candidate, the offers that it replays.
+    pub graphs: Vec<Vec<usize>>,
+    /// For each offer, the one-off cost that is left to pay for it.
+    pub unpaid_ns: Vec<u64>,
+    /// Whether any memory may be too small.
+    pub has_capacity: bool,
+    /// For each memory, a set-up whose resident bytes stand for the alignment and holes of its arena, which the
+    /// planner does not count.
+    pub paddings: PerMemory<Option<SetupId>>,
+}
+
+impl<'a> StageProblem<'a> {
+    pub fn new(
+        input: PlanningInput<'a>,
+        candidates: &'a Candidates,
+        done: &DoneSetups,
+        margins: &PerMemory<u64>,
+    ) -> Result<Self> {
+        let mut builder = Problem::builder();
+        builder.reserve(
+            input.stage.regions.len(),
+            input.stage.values.len(),
+            candidates.offers.len(),
+        );
+        builder.set_expected_calls(input.policy.expected_calls);
+        let mut problem = Self {
+            input,
+            candidates,
+            builder,
+            device_ids: PerDevice::default(),
+            memories: vec![MemoryId::HOST],
+            state_memory: MemoryId::HOST,
+            graphs: Vec::new(),
+            unpaid_ns: Vec::with_capacity(candidates.offers.len()),
+            has_capacity: false,
+            paddings: PerMemory::default(),
+        };
+        problem.add_machine(margins);
+        problem.check_memories()?;
+        problem.add_program();
+        let mut setups = SharedSetups::new(input, done);
+        for priced in &candidates.offers {
+            problem.add_candidate(priced, &mut setups);
+        }
+        problem.add_pins()?;
+        problem.set_state_memory(MemoryId::HOST);
+        Ok(problem)
+    }
+
+    /// The planner's id for a device, if it was asked for offers.
+    pub fn device_id(&self, device: DeviceId) -> Option<planner::DeviceId> {
+        self.device_ids[device]
+    }
+
+    pub fn memory_id(&self, memory: MemoryId) -> Option<planner::MemoryId> {
+        self.memories
+            .iter()
+            .position(|&listed| listed == memory)
+            .map(planner::MemoryId::new)
+    }
+
+    /// A candidate on an offer's device, which reads and writes where the offer does.
+    pub fn place_like(&self, priced: &PricedOffer, candidate: Candidate) -> Candidate {
+        let device = &self.input.machine[priced.device];
+        let memory = |space| self.memory_id(device.resolve(space)).expect(IS_LISTED);
+        candidate
+            .on(
+                self.device_id(device.id).expect(IS_LISTED),
+                memory(priced.offer.reads),
+            )
+            .writing(memory(priced.offer.writes))
+    }
+
+    pub fn candidate_mut(&mut self, offer: usize) -> &mut Candidate {
+        self.builder.candidate_mut(CandidateId::new(offer))
+    }
+
+    fn add_machine(&mut self, margins: &PerMemory<u64>) {
+        let machine = self.input.machine;
+        self.device_ids[DeviceId::HOST] = Some(planner::DeviceId::HOST);
+        self.add_capacity(&machine[MemoryId::HOST], planner::MemoryId::HOST, margins);
+        for &device in &self.candidates.devices[1..] {
+            let device = &machine[device];
+            let mut memory = planner::MemoryId::HOST;
+            if device.has_own_memory() {
+                memory = self.builder.add_memory(planner::Memory::new(device.name.clone()));
+                self.memories.push(device.memory);
+                self.add_capacity(&machine[device.memory], memory, margins);
+            }
+            let added = self
+                .builder
+                .add_device(planner::Device::new(device.name.clone(), memory));
+            self.device_ids[device.id] = Some(added);
+        }
+        let is_pinned = self.is_mostly_pinned();
+        for link in machine.links() {
+            if let (Some(from), Some(to)) = (self.memory_id(link.from), self.memory_id(link.to)) {
+                for straight in straight_links(machine.curve(link, is_pinned), from, to) {
+                    self.builder.add_link(straight);
+                }
+            }
+        }
+    }
+
+    /// Whether most of the bytes that start on the host alone are pinned. One link serves all values, so they decide
+    /// which of its curves is priced.
+    fn is_mostly_pinned(&self) -> bool {
+        let stage = self.input.stage;
+        let (mut pinned, mut pageable) = (0u64, 0u64);
+        for (argument, value) in stage.arguments() {
+            if argument.residency == MemorySet::only(MemoryId::HOST) {
+                let total = if argument.is_pinned {
+                    &mut pinned
+                } else {
+                    &mut pageable
+                };
+                *total = total.saturating_add(stage.bytes(value));
+            }
+        }
+        pinned > pageable
+    }
+
+    fn add_capacity(&mut self, memory: &MemorySnapshot, id: planner::MemoryId, margins: &PerMemory<u64>) {
+        let graph = &self.input.stage.graph;
+        let capacity = if memory.id == MemoryId::HOST {
+            let Some(limit) = memory.limit else { return };
+            // The planner counts the caller's inputs, which the engine does not allocate.
+            let inputs: usize = graph.inputs.iter().map(|&input| graph[input].bytes()).sum();
+            Some(limit.saturating_add(inputs as u64))
+        } else {
+            // A capacity makes the problem harder, so one that is far from binding is left out.
+            let everything = graph
+                .values
+                .iter()
+                .map(|value| value.bytes() as u64)
+                .fold(0, u64::saturating_add);
+            let may_bind = memory
+                .usable_bytes()
+                .is_some_and(|usable| usable / 2 < everything);
+            if may_bind { memory.capacity() } else { memory.limit }
+        };
+        self.builder.memory_mut(id).capacity_bytes = capacity;
+        self.has_capacity |= capacity.is_some();
+        let padding = planner::Setup::new("padding between values", 0).with_resident(id, margins[memory.id]);
+        self.paddings[memory.id] = Some(self.builder.add_setup(padding));
+    }
+
+    /// Another thread may have disabled a device since the stage was lowered.
+    fn check_memories(&self) -> Result<()> {
+        let spec = &self.input.stage.spec;
+        let is_listed = |memory| self.memories.contains(&memory);
+        let has_arguments = spec
+            .arguments
+            .iter()
+            .all(|argument| argument.starts_in(MemoryId::HOST).iter().any(is_listed));
+        let has_goals = spec
+            .goals
+            .iter()
+            .filter_map(|goal| goal.memory(MemoryId::HOST))
+            .all(is_listed);
+        if has_arguments && has_goals {
+            return Ok(());
+        }
+        Err(Error::new(
+            ErrorKind::DeviceFailed,
+            "a device that the call needs has just been set aside",
+        ))
+    }
+
+    fn add_program(&mut self) {
+        let stage = self.input.stage;
+        for &value in &stage.values {
+            self.builder.add_value(planner::Value::new(
+                stage.graph.name_of(value),
+                stage.bytes(value),
+            ));
+        }
+        for (&output, name) in stage.graph.outputs.iter().zip(&stage.spec.output_names) {
+            if let (Some(position), Some(name)) = (stage.position(output), name) {
+                self.builder.value_mut(ValueId::new(position)).name = name.clone().into();
+            }
+        }
+        for region in &stage.regions {
+            let reads = stage.reads(region).map(ValueId::new);
+            let writes = region
+                .outputs
+                .iter()
+                .filter_map(|&output| stage.position(output))
+                .map(ValueId::new);
+            self.builder.add_region(
+                planner::Region::new(region_name(region))
+                    .reading(reads)
+                    .writing(writes),
+            );
+        }
+        for unsupported in &self.candidates.unsupported {
+            if let Some(device) = self.device_id(unsupported.device) {
+                let region = self.builder.region_mut(RegionId::new(unsupported.region));
+                region
+                    .unsupported
+                    .push(planner::Unsupported::new(device, unsupported.reason.clone()));
+            }
+        }
+    }
+
+    /// Says where the arguments start and the outputs end, with state kept in this memory.
+    pub fn set_state_memory(&mut self, state_memory: MemoryId) {
+        let stage = self.input.stage;
+        self.state_memory = state_memory;
+        for (position, argument) in stage.spec.arguments.iter().enumerate() {
+            let starts_in = argument.starts_in(state_memory).iter();
+            let starts_in = starts_in.filter_map(|memory| self.memory_id(memory)).collect();
+            let value = self.builder.value_mut(ValueId::new(position));
+            value.starts_in = starts_in;
+            value.lifetime = if argument.role == Role::Borrowed {
+                Lifetime::Transient
+            } else {
+                Lifetime::State
+            };
+        }
+        for (&output, goal) in stage.graph.outputs.iter().zip(&stage.spec.goals) {
+            let Some(position) = stage.position(output) else {
+                continue;
+            };
+            let ends_in = goal
+                .memory(state_memory)
+                .and_then(|memory| self.memory_id(memory));
+            let value = self.builder.value_mut(ValueId::new(position));
+            value.ends_in = ends_in.into_iter().collect();
+            value.lifetime = if *goal == Goal::Anywhere {
+                Lifetime::State
+            } else {
+                Lifetime::Transient
+            };
+        }
+    }
+
+    fn add_candidate(&mut self, priced: &PricedOffer, setups: &mut SharedSetups<'_>) {
+        let (offer, first) = (&priced.offer, priced.regions.start);
+        let candidate = Candidate::new(
+            offer.name,
+            RegionId::new(first),
+            offer.kind,
+            with_call(priced.cost, first),
+        );
+        let mut candidate = self.place_like(priced, candidate).covering(priced.regions.len());
+        candidate.ruled_out = priced.ruled_out.clone();
+        let memory = self.input.machine[priced.device].memory;
+        candidate.setups.extend(self.paddings[memory]);
+        let memory = self.memory_id(memory).expect(IS_LISTED);
+        let mut target = SetupTarget {
+            builder: &mut self.builder,
+            candidate: &mut candidate,
+            memory,
+        };
+        let code_ns = setups.add_code(priced, &mut target);
+        let weights_ns = setups.add_weights(priced, &mut target);
+        self.unpaid_ns.push(code_ns.saturating_add(weights_ns));
+        let being_prepared = self.input.policy.being_prepared.as_ref();
+        candidate.preparation = match (code_ns, weights_ns) {
+            (0, 0) => Preparation::Ready,
+            _ if being_prepared.is_some_and(|decision| decision.chooses(priced)) => Preparation::Preparing,
+            (0, _) => Preparation::Warm,
+            _ => Preparation::Cold,
+        };
+        if offer.precision != Precision::F32 {
+            candidate = candidate.with_note(format!("precision: {}", offer.precision.name()));
+        }
+        let candidate = self.with_guards(priced, candidate);
+        self.builder.add_candidate(candidate);
+    }
+
+    fn with_guards(&self, priced: &PricedOffer, mut candidate: Candidate) -> Candidate {
+        let stage = self.input.stage;
+        for assumption in &priced.offer.assumptions {
+            match *assumption {
+                Assumption::CpuFeature(name) => {
+                    candidate = candidate.with_guard(Guard::CpuFeature { name: name.into() })
+                }
+                Assumption::Capability(name) => {
+                    candidate = candidate.with_guard(Guard::DeviceCapability { name: name.into() });
+                }
+                Assumption::ExactShapes => {
+                    for (value, input) in stage.reads(&stage.regions[priced.regions.start]).zip(0..) {
+                        let shape = &stage.graph[stage.values[value]].shape;
+                        let dimensions = shape.iter().map(|&size| size as u64).collect();
+                        candidate = candidate.with_guard(Guard::Shape { input, dimensions });
+                    }
+                }
+            }
+        }
+        let facts = priced.custom.iter().flat_map(|custom| custom.fact_guards());
+        facts.fold(candidate, Candidate::with_guard)
+    }
+
+    fn add_pins(&mut self) -> Result<()> {
+        let stage = self.input.stage;
+        if stage.pins.is_empty() {
+            return Ok(());
+        }
+        for (region, able) in self.candidates.able_devices(stage).into_iter().enumerate() {
+            let Some(device) = stage.pin(region) else { continue };
+            match self.device_id(device) {
+                Some(id) if able.contains(device) => {
+                    self.builder.pin(RegionId::new(region), planner::Pin::Device(id))
+                }
+                _ => return Err(self.refuse_pin(region, device)),
+            }
+        }
+        Ok(())
+    }
+
+    fn refuse_pin(&self, region: usize, device: DeviceId) -> Error {
+        let name = region_name(&self.input.stage.regions[region]);
+        let device = &self.input.machine[device];
+        let (kind, reason) = match self.device_id(device.id) {
+            None => (ErrorKind::DeviceMissing, device.disabled.clone().map(Name::from)),
+            Some(_) => (ErrorKind::NoPlan, self.candidates.obstacle(region, device.id)),
+        };
+        let reason = reason.unwrap_or_else(|| "it failed".into());
+        Error::new(
+            kind,
+            format_args!(
+                "{name:?} is pinned to {}, which cannot run it: {reason}",
+                device.name
+            ),
+        )
+    }
+}
+
+/// A candidate's cost, with [`CALL_NS`] if it begins at the first region.
+pub(super) fn with_call(mut cost: Cost, first_region: usize) -> Cost {
+    if first_region == 0 {
+        cost.queue_ns = cost.queue_ns.saturating_add(CALL_NS);
+    }
+    cost
+}
+
+pub(super) fn build(builder: ProblemBuilder) -> Result<Problem> {
+    builder
+        .build()
+        .map_err(|error| Error::new(ErrorKind::NoPlan, error))
+}

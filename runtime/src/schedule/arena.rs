@@ -1,0 +1,268 @@
+//! Packs values into as little memory as their live intervals allow.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+
+use placewise_providers::contract::Span;
+
+/// A value that is needed from one time to another, both included.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct LiveInterval {
+    pub bytes: usize,
+    pub first: usize,
+    pub last: usize,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Layout {
+    /// The size of each allocation.
+    pub blocks: Vec<usize>,
+    /// One for each interval.
+    pub places: Vec<Place>,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Place {
+    pub block: usize,
+    pub offset: usize,
+}
+
+impl LiveInterval {
+    fn aligned_bytes(self) -> usize {
+        self.bytes.max(1).next_multiple_of(Span::ALIGNMENT)
+    }
+
+    fn overlaps(self, other: Self) -> bool {
+        self.first <= other.last && other.first <= self.last
+    }
+}
+
+/// One block if it is no larger than `largest_block`, and otherwise blocks that each hold one value at a time.
+pub(super) fn pack(intervals: &[LiveInterval], largest_block: usize) -> Layout {
+    // Placing the largest first packs best, but takes time in the square of the count.
+    const MAX_PACKED_BY_SIZE: usize = 256;
+    if let [only] = intervals {
+        return Layout {
+            blocks: vec![only.aligned_bytes()],
+            places: vec![Place::default()],
+        };
+    }
+    let offsets = if intervals.len() <= MAX_PACKED_BY_SIZE {
+        largest_first(intervals)
+    } else {
+        best_fit(intervals)
+    };
+    let ends = intervals
+        .iter()
+        .zip(&offsets)
+        .map(|(interval, offset)| offset.saturating_add(interval.aligned_bytes()));
+    match ends.max() {
+        None => Layout::default(),
+        Some(total) if total > largest_block => whole_blocks(intervals),
+        Some(total) => Layout {
+            blocks: vec![total],
+            places: offsets
+                .into_iter()
+                .map(|offset| Place { block: 0, offset })
+                .collect(),
+        },
+    }
+}
+
+/// Gives each value, from the largest down, the lowest offset that is free throughout its interval.
+fn largest_first(intervals: &[LiveInterval]) -> Vec<usize> {
+    let mut order: Vec<_> = (0..intervals.len()).collect();
+    order.sort_by_key(|&index| Reverse(intervals[index].bytes));
+    let mut offsets = vec![0usize; intervals.len()];
+    // In rising order of offset.
+    let mut placed: Vec<usize> = Vec::with_capacity(intervals.len());
+    for index in order {
+        let interval = intervals[index];
+        let mut offset = 0usize;
+        for &other in placed
+            .iter()
+            .filter(|&&other| intervals[other].overlaps(interval))
+        {
+            if offset.saturating_add(interval.aligned_bytes()) <= offsets[other] {
+                break;
+            }
+            offset = offset.max(offsets[other].saturating_add(intervals[other].aligned_bytes()));
+        }
+        placed.insert(placed.partition_point(|&other| offsets[other] < offset), index);
+        offsets[index] = offset;
+    }
+    offsets
+}
+
+/// At one time, values are freed before others are allocated, and the largest is allocated first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Event {
+    Free { index: usize },
+    Allocate { bytes: Reverse<usize>, index: usize },
+}
+
+/// The start and end of each interval, in order of time.
+fn sweep(intervals: &[LiveInterval]) -> impl Iterator<Item = Event> {
+    let mut events = Vec::with_capacity(2 * intervals.len());
+    for (index, interval) in intervals.iter().enumerate() {
+        events.push((
+            interval.first,
+            Event::Allocate {
+                bytes: Reverse(interval.bytes),
+                index,
+            },
+        ));
+        events.push((interval.last + 1, Event::Free { index }));
+    }
+    events.sort_unstable();
+    events.into_iter().map(|(_, event)| event)
+}
+
+/// Gives each value, in order of time, the smallest free range that it fits in.
+fn best_fit(intervals: &[LiveInterval]) -> Vec<usize> {
+    let mut free = FreeList::default();
+    free.insert(0, usize::MAX);
+    let mut offsets = vec![0; intervals.len()];
+    for event in sweep(intervals) {
+        match event {
+            Event::Allocate { index, .. } => offsets[index] = free.allocate(intervals[index].aligned_bytes()),
+            Event::Free { index } => free.free(offsets[index], intervals[index].aligned_bytes()),
+        }
+    }
+    offsets
+}
+
+/// The free ranges of an arena without an end.
+#[derive(Default)]
+struct FreeList {
+    bytes_by_offset: BTreeMap<usize, usize>,
+    /// Each as its bytes and its offset.
+    by_size: BTreeSet<(usize, usize)>,
+}
+
+impl FreeList {
+    fn insert(&mut self, offset: usize, bytes: usize) {
+        self.bytes_by_offset.insert(offset, bytes);
+        self.by_size.insert((bytes, offset));
+    }
+
+    /// Returns the bytes of the range that began here, or 0 if none did.
+    fn remove(&mut self, offset: usize) -> usize {
+        let bytes = self.bytes_by_offset.remove(&offset).unwrap_or(0);
+        self.by_size.remove(&(bytes, offset));
+        bytes
+    }
+
+    fn allocate(&mut self, bytes: usize) -> usize {
+        let Some(&(size, offset)) = self.by_size.range((bytes, 0)..).next() else {
+            return usize::MAX;
+        };
+        self.remove(offset);
+        if size > bytes {
+            self.insert(offset + bytes, size - bytes);
+        }
+        offset
+    }
+
+    /// Merges the range with its free neighbours.
+    fn free(&mut self, offset: usize, bytes: usize) {
+        let Some(end) = offset.checked_add(bytes) else {
+            return;
+        };
+        let bytes_after = self.remove(end);
+        let start = match self.bytes_by_offset.range(..offset).next_back() {
+            Some((&start, &size)) if start + size == offset => start,
+            _ => offset,
+        };
+        self.remove(start);
+        self.insert(start, end + bytes_after - start);
+    }
+}
+
+/// Gives each value, in order of time, the smallest free block that it fits in, or else enlarges the largest.
+fn whole_blocks(intervals: &[LiveInterval]) -> Layout {
+    let mut layout = Layout {
+        blocks: Vec::new(),
+        places: vec![Place::default(); intervals.len()],
+    };
+    // Each as its bytes and its position.
+    let mut free = BTreeSet::<(usize, usize)>::new();
+    for event in sweep(intervals) {
+        match event {
+            Event::Free { index } => {
+                let block = layout.places[index].block;
+                free.insert((layout.blocks[block], block));
+            }
+            Event::Allocate { index, .. } => {
+                let bytes = intervals[index].aligned_bytes();
+                if let Some(&(size, block)) = free.range((bytes, 0)..).next().or(free.last()) {
+                    free.remove(&(size, block));
+                    layout.blocks[block] = size.max(bytes);
+                    layout.places[index].block = block;
+                } else {
+                    layout.places[index].block = layout.blocks.len();
+                    layout.blocks.push(bytes);
+                }
+            }
+        }
+    }
+    layout
+}
+
+#[cfg(test)]
+mod tests {
+    use placewise_tests::random::for_all;
+    use proptest::prelude::*;
+
+    use super::*;
+
+    #[test]
+    fn values_that_live_together_never_overlap() {
+        let sizes_and_lengths = |count| prop::collection::vec((0..5000usize, 0..6usize), count);
+        let counts = prop_oneof![sizes_and_lengths(1..40), sizes_and_lengths(257..400)];
+        for_all(
+            0..24,
+            (counts, prop_oneof![Just(usize::MAX), Just(0)]),
+            |(values, largest_block)| {
+                let interval = |(index, &(bytes, length))| LiveInterval {
+                    bytes,
+                    first: index / 2,
+                    last: index / 2 + length,
+                };
+                let intervals: Vec<_> = values.iter().enumerate().map(interval).collect();
+                let layout = pack(&intervals, largest_block);
+                for (index, (a, here)) in intervals.iter().zip(&layout.places).enumerate() {
+                    assert!(
+                        here.offset + a.bytes <= layout.blocks[here.block]
+                            && here.offset.is_multiple_of(Span::ALIGNMENT)
+                    );
+                    for (b, there) in intervals.iter().zip(&layout.places).take(index) {
+                        let share_bytes = largest_block == 0
+                            || here.offset < there.offset + b.bytes && there.offset < here.offset + a.bytes;
+                        assert!(
+                            !(a.first <= b.last
+                                && b.first <= a.last
+                                && here.block == there.block
+                                && share_bytes)
+                        );
+                    }
+                }
+            },
+        );
+    }
+
+    #[test]
+    fn a_chain_needs_room_for_two_values() {
+        for count in [10, 1000] {
+            let chain: Vec<_> = (0..count)
+                .map(|first| LiveInterval {
+                    bytes: 1024,
+                    first,
+                    last: first + 1,
+                })
+                .collect();
+            assert_eq!(pack(&chain, usize::MAX).blocks, [2048]);
+            assert_eq!(pack(&chain, 0).blocks, [1024, 1024]);
+        }
+    }
+}
