@@ -2,7 +2,7 @@
 
 use wgpu::{Adapter, Backends, DeviceType};
 
-use super::{Handles, needs};
+use super::{Handles, requirements};
 use crate::contract::Fault;
 
 fn unavailable(cause: String) -> Fault {
@@ -53,12 +53,12 @@ fn adapters_of(backends: Backends) -> Vec<Adapter> {
 }
 
 fn request_device(adapter: &Adapter) -> Result<Handles, String> {
-    if let Some(lacked) = needs::shortfall(&adapter.limits()) {
+    if let Some(lacked) = requirements::missing_baseline(&adapter.limits()) {
         return Err(format!("it lacks {lacked}"));
     }
     let descriptor = wgpu::DeviceDescriptor {
         label: Some("placewise"),
-        required_features: adapter.features() & needs::F64_FEATURES,
+        required_features: adapter.features() & requirements::OPTIONAL_FEATURES,
         required_limits: adapter.limits(),
         ..Default::default()
     };

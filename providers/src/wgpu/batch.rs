@@ -7,16 +7,21 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::context::Context;
-use super::memory::{Block, WgpuAllocation};
+use super::memory::{OwnedBuffer, WgpuAllocation};
 use super::pipeline::Dispatch;
-use super::wgsl::{GROUPS_IN_A_ROW, Place};
+use super::wgsl::{Binding, GROUPS_PER_ROW};
 use crate::contract::{Allocation, Buffers, Fault, Span};
 
 /// A submission costs as much as many dispatches, but the device is idle until the first one.
-const MOST_COMMANDS: usize = 32;
-const MOST_BIND_GROUPS: usize = 4096;
+const MAX_COMMANDS: usize = 32;
+const MAX_BIND_GROUPS: usize = 4096;
 /// Five words: whether an index was out of range, the operator, the index and the axis's size.
 pub(super) const FAULT_BYTES: usize = 20;
+
+pub(super) struct BufferOffset {
+    pub buffer: wgpu::Buffer,
+    pub offset: usize,
+}
 
 enum Command {
     Dispatch {
@@ -25,10 +30,8 @@ enum Command {
         groups: u32,
     },
     Copy {
-        from: wgpu::Buffer,
-        from_offset: usize,
-        to: wgpu::Buffer,
-        to_offset: usize,
+        from: BufferOffset,
+        to: BufferOffset,
         bytes: usize,
     },
 }
@@ -37,8 +40,8 @@ pub(super) struct Batch {
     context: Arc<Context>,
     commands: Vec<Command>,
     /// Keeps the commands' buffers until they are submitted. From then on wgpu does.
-    held: Vec<Arc<Block>>,
-    /// Buffers' numbers are never used again, so an entry is never wrong.
+    held: Vec<Arc<OwnedBuffer>>,
+    /// Keyed by a dispatch's id and its spans. Ids are never reused, so an entry is never stale.
     bind_groups: FxHashMap<(usize, SmallVec<[Span; 6]>), wgpu::BindGroup>,
     pub faults: WgpuAllocation,
     /// Whether a dispatch may have written `faults` since this was last cleared.
@@ -59,14 +62,22 @@ impl Batch {
 
     /// The buffer behind a span, which stays alive for the commands that are added next.
     pub fn hold(&mut self, span: Span) -> Result<wgpu::Buffer, Fault> {
-        let block = self.context.block(span)?;
-        let buffer = block.0.clone();
-        self.held.push(block);
+        let owned = self.context.buffer_of(span)?;
+        let buffer = owned.0.clone();
+        self.held.push(owned);
         Ok(buffer)
     }
 
+    /// The start of a span, whose buffer is held likewise.
+    pub fn start_of(&mut self, span: Span) -> Result<BufferOffset, Fault> {
+        Ok(BufferOffset {
+            buffer: self.hold(span)?,
+            offset: span.offset,
+        })
+    }
+
     pub fn dispatch(&mut self, dispatch: &Dispatch, buffers: Buffers<'_>) -> Result<(), Fault> {
-        let key = (dispatch.number, dispatch.spans(buffers, self.faults.span()));
+        let key = (dispatch.id, dispatch.spans(buffers, self.faults.span()));
         let bound: SmallVec<[_; 6]> = key
             .1
             .iter()
@@ -76,13 +87,13 @@ impl Batch {
             Some(known) => known.clone(),
             None => {
                 let made = bind(&self.context, dispatch, &bound, &key.1)?;
-                if self.bind_groups.len() == MOST_BIND_GROUPS {
+                if self.bind_groups.len() == MAX_BIND_GROUPS {
                     self.bind_groups.clear();
                 }
                 self.bind_groups.entry(key).or_insert(made).clone()
             }
         };
-        self.checks_indices |= dispatch.places.contains(&Place::Faults);
+        self.checks_indices |= dispatch.bindings.contains(&Binding::Faults);
         let pipeline = dispatch.pipeline.pipeline.clone();
         self.add(Command::Dispatch {
             pipeline,
@@ -91,25 +102,14 @@ impl Batch {
         })
     }
 
-    /// Copies whole words between two buffers, each given with an offset.
-    pub fn copy(
-        &mut self,
-        from: (wgpu::Buffer, usize),
-        to: (wgpu::Buffer, usize),
-        bytes: usize,
-    ) -> Result<(), Fault> {
-        self.add(Command::Copy {
-            from: from.0,
-            from_offset: from.1,
-            to: to.0,
-            to_offset: to.1,
-            bytes,
-        })
+    /// Copies whole words between two buffers.
+    pub fn copy(&mut self, from: BufferOffset, to: BufferOffset, bytes: usize) -> Result<(), Fault> {
+        self.add(Command::Copy { from, to, bytes })
     }
 
     fn add(&mut self, command: Command) -> Result<(), Fault> {
         self.commands.push(command);
-        if self.commands.len() < MOST_COMMANDS {
+        if self.commands.len() < MAX_COMMANDS {
             Ok(())
         } else {
             self.submit()
@@ -147,23 +147,9 @@ impl Batch {
 
 /// Encodes one copy, or a run of dispatches as one pass.
 fn encode(encoder: &mut wgpu::CommandEncoder, run: &[Command]) {
-    if let [
-        Command::Copy {
-            from,
-            from_offset,
-            to,
-            to_offset,
-            bytes,
-        },
-    ] = run
-    {
-        return encoder.copy_buffer_to_buffer(
-            from,
-            *from_offset as u64,
-            to,
-            *to_offset as u64,
-            *bytes as u64,
-        );
+    if let [Command::Copy { from, to, bytes }] = run {
+        let [from_offset, to_offset, bytes] = [from.offset, to.offset, *bytes].map(|size| size as u64);
+        return encoder.copy_buffer_to_buffer(&from.buffer, from_offset, &to.buffer, to_offset, bytes);
     }
     let mut pass = encoder.begin_compute_pass(&Default::default());
     for command in run {
@@ -175,7 +161,7 @@ fn encode(encoder: &mut wgpu::CommandEncoder, run: &[Command]) {
         {
             pass.set_pipeline(pipeline);
             pass.set_bind_group(0, bind_group, &[]);
-            pass.dispatch_workgroups(GROUPS_IN_A_ROW.min(*groups), groups.div_ceil(GROUPS_IN_A_ROW), 1);
+            pass.dispatch_workgroups(GROUPS_PER_ROW.min(*groups), groups.div_ceil(GROUPS_PER_ROW), 1);
         }
     }
 }

@@ -7,15 +7,15 @@ use rustc_hash::FxHashMap;
 use wgpu::{BufferUsages, ErrorFilter};
 
 use super::Handles;
-use super::memory::Block;
+use super::memory::OwnedBuffer;
 use crate::contract::Fault;
 
 pub(super) struct Context {
     pub device: wgpu::Device,
     pub queue: wgpu::Queue,
-    /// The live allocations, by the number that is their spans' base.
-    pub blocks: Mutex<FxHashMap<usize, Arc<Block>>>,
-    numbers: AtomicUsize,
+    /// The live allocations, by the id that is their spans' base.
+    pub buffers: Mutex<FxHashMap<usize, Arc<OwnedBuffer>>>,
+    ids: AtomicUsize,
 }
 
 pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -27,14 +27,14 @@ impl Context {
         Self {
             device,
             queue,
-            blocks: Mutex::default(),
-            numbers: AtomicUsize::new(1),
+            buffers: Mutex::default(),
+            ids: AtomicUsize::new(1),
         }
     }
 
-    /// A number that names one thing for the life of the device.
-    pub fn fresh_number(&self) -> usize {
-        self.numbers.fetch_add(1, Relaxed)
+    /// An id that is never given out again.
+    pub fn next_id(&self) -> usize {
+        self.ids.fetch_add(1, Relaxed)
     }
 
     /// Runs calls into wgpu that take about `bytes` of memory, and returns their first error.

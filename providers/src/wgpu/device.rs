@@ -7,10 +7,10 @@ use placewise_program::region::Region;
 use super::Handles;
 use super::context::Context;
 use super::memory::WgpuAllocation;
-use super::needs::{self, Need};
 use super::pipeline::{Dispatch, Dispatches, Pipelines};
 use super::queue::WgpuQueue;
-use super::wgsl::{Method, Recipe};
+use super::requirements::{self, Requirement};
+use super::wgsl::{Recipe, Variant};
 use crate::contract::{
     Allocation, Device, DeviceInfo, Executable, Fault, Offer, Precision, Queue, SetupKey, Unsupported,
 };
@@ -19,13 +19,13 @@ pub struct WgpuDevice {
     info: DeviceInfo,
     context: Arc<Context>,
     pipelines: Arc<Pipelines>,
-    unmet: Vec<Need>,
+    unmet: Vec<Requirement>,
 }
 
 impl WgpuDevice {
     pub(super) fn new(handles: Handles) -> Result<Self, Fault> {
         let (adapter, limits) = (handles.0.adapter_info(), handles.0.limits());
-        if let Some(lacked) = needs::shortfall(&limits) {
+        if let Some(lacked) = requirements::missing_baseline(&limits) {
             let cause = format!("the wgpu device that was supplied lacks {lacked}");
             return Err(Fault::Unavailable {
                 setup: None,
@@ -51,7 +51,7 @@ impl WgpuDevice {
             precision: Precision::F32,
             ..DeviceInfo::default()
         };
-        let unmet = Need::unmet(handles.0.features(), &limits);
+        let unmet = Requirement::unmet(handles.0.features(), &limits);
         Ok(Self {
             info,
             context: Arc::new(Context::new(handles)),
@@ -73,7 +73,7 @@ unsafe impl Device for WgpuDevice {
     }
 
     fn missing(&self) -> Vec<Fault> {
-        self.unmet.iter().map(|need| need.fault()).collect()
+        self.unmet.iter().map(|unmet| unmet.fault()).collect()
     }
 
     fn has_done(&self, setup: SetupKey) -> bool {
@@ -82,15 +82,14 @@ unsafe impl Device for WgpuDevice {
 
     fn prepare(&self, region: &Region, offer: &Offer) -> Result<Box<dyn Executable>, Fault> {
         let refused = |why: Unsupported| Fault::Prepare(why.to_string());
-        let method = if offer.name == Method::Tiled.name() {
-            Method::Tiled
-        } else {
-            Method::Direct
-        };
-        let recipe = Recipe::new(region, method).map_err(refused)?;
-        let needs = Need::all_of(region, &recipe).map_err(refused)?;
-        if let Some(need) = self.unmet.iter().find(|need| needs.contains(need)) {
-            return Err(need.fault());
+        let variant = Variant::all_for(region)
+            .into_iter()
+            .find(|variant| variant.name() == offer.name)
+            .ok_or_else(|| Fault::Prepare(format!("wgpu has no offer named `{}`", offer.name)))?;
+        let recipe = Recipe::new(region, variant).map_err(refused)?;
+        let required = Requirement::all_of(region, &recipe).map_err(refused)?;
+        if let Some(unmet) = self.unmet.iter().find(|unmet| required.contains(unmet)) {
+            return Err(unmet.fault());
         }
         let dispatches = recipe
             .launches

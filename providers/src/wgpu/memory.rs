@@ -1,4 +1,4 @@
-//! Buffers on the device. They have no addresses, so a span's base is its buffer's number.
+//! Buffers on the device. They have no addresses, so a span's base is its buffer's id.
 
 use std::sync::Arc;
 
@@ -6,9 +6,9 @@ use super::context::{Context, lock};
 use crate::contract::{Allocation, Fault, Span};
 
 /// A buffer whose memory is freed on drop, though cached bind groups may still name it.
-pub(super) struct Block(pub wgpu::Buffer);
+pub(super) struct OwnedBuffer(pub wgpu::Buffer);
 
-impl Drop for Block {
+impl Drop for OwnedBuffer {
     fn drop(&mut self) {
         self.0.destroy();
     }
@@ -21,8 +21,9 @@ pub(super) struct WgpuAllocation {
 
 impl WgpuAllocation {
     pub fn new(context: &Arc<Context>, bytes: usize) -> Result<Self, Fault> {
-        let (block, base) = (Block(context.storage(bytes)?), context.fresh_number());
-        lock(&context.blocks).insert(base, Arc::new(block));
+        let buffer = OwnedBuffer(context.storage(bytes)?);
+        let base = context.next_id();
+        lock(&context.buffers).insert(base, Arc::new(buffer));
         Ok(Self {
             context: context.clone(),
             span: Span {
@@ -43,14 +44,15 @@ unsafe impl Allocation for WgpuAllocation {
 
 impl Drop for WgpuAllocation {
     fn drop(&mut self) {
-        let block = lock(&self.context.blocks).remove(&self.span.base);
-        drop(block);
+        // The buffer is destroyed after the lock is released.
+        let buffer = lock(&self.context.buffers).remove(&self.span.base);
+        drop(buffer);
     }
 }
 
 impl Context {
-    pub fn block(&self, span: Span) -> Result<Arc<Block>, Fault> {
-        let block = lock(&self.blocks).get(&span.base).cloned();
-        block.ok_or_else(|| Fault::Failed("a span is not in this device's memory".into()))
+    pub fn buffer_of(&self, span: Span) -> Result<Arc<OwnedBuffer>, Fault> {
+        let buffer = lock(&self.buffers).get(&span.base).cloned();
+        buffer.ok_or_else(|| Fault::Failed("a span is not in this device's memory".into()))
     }
 }

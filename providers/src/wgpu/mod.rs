@@ -5,10 +5,10 @@ mod batch;
 mod context;
 mod device;
 mod memory;
-mod needs;
 mod pipeline;
 mod prior;
 mod queue;
+mod requirements;
 mod wgsl;
 
 use std::sync::{Arc, OnceLock};
@@ -21,8 +21,8 @@ pub use ::wgpu as api;
 pub use device::WgpuDevice;
 
 use crate::contract::{Assumption, Device, Fault, MemorySpace, Offer, Provider, Setup, Unsupported};
-use needs::Need;
-use wgsl::{Method, Recipe};
+use requirements::Requirement;
+use wgsl::{Recipe, Variant};
 
 /// An open device, with its queue.
 pub type Handles = (api::Device, api::Queue);
@@ -33,7 +33,7 @@ pub struct WgpuOptions {
     pub device: Option<Handles>,
 }
 
-/// Offers generated kernels for every region that WGSL can do rightly.
+/// Offers generated kernels for every region that WGSL can compute correctly.
 #[derive(Default)]
 pub struct WgpuProvider {
     options: WgpuOptions,
@@ -50,21 +50,25 @@ impl WgpuProvider {
     }
 }
 
-fn offer_by(method: Method, region: &Region) -> Result<Offer, Unsupported> {
-    let recipe = Recipe::new(region, method)?;
-    let needs = Need::all_of(region, &recipe)?;
+fn offer_for(variant: Variant, region: &Region) -> Result<Offer, Unsupported> {
+    let recipe = Recipe::new(region, variant)?;
+    let requirements = Requirement::all_of(region, &recipe)?;
     let work = recipe.launches.iter().map(|launch| launch.work);
     let mut offer = Offer::new(
-        method.name(),
+        variant.name(),
         CandidateKind::ProviderFusion,
         MemorySpace::Device,
         work,
     );
     offer.scratch_bytes = recipe.scratch_bytes;
+    offer.assumptions.extend(
+        requirements
+            .iter()
+            .map(|required| Assumption::Capability(required.name)),
+    );
     offer
-        .assumptions
-        .extend(needs.iter().map(|need| Assumption::Capability(need.name)));
-    offer.setups.extend(needs.iter().map(|need| need.setup()));
+        .setups
+        .extend(requirements.iter().map(|required| required.setup()));
     offer.setups.extend(recipe.launches.iter().map(|launch| Setup {
         key: pipeline::compile_key(launch),
         label: "compile shader",
@@ -104,13 +108,16 @@ unsafe impl Provider for WgpuProvider {
 
     fn offer(&self, region: &Region, offers: &mut Vec<Offer>) -> Result<(), Unsupported> {
         let (before, mut refusal) = (offers.len(), None);
-        for &method in Method::all_for(&region.body) {
-            match offer_by(method, region) {
+        for variant in Variant::all_for(region) {
+            match offer_for(variant, region) {
                 Ok(offer) => offers.push(offer),
                 Err(why) => refusal = Some(why),
             }
         }
-        refusal.filter(|_| offers.len() == before).map_or(Ok(()), Err)
+        match refusal {
+            Some(why) if offers.len() == before => Err(why),
+            _ => Ok(()),
+        }
     }
 
     fn devices(&self) -> Result<Vec<Arc<dyn Device>>, Fault> {

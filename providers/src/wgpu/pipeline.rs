@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 
 use super::context::{Context, lock};
 use super::queue::WgpuQueue;
-use super::wgsl::{Launch, Place, library};
+use super::wgsl::{Binding, Launch, library};
 use crate::contract::{Buffers, Executable, Fault, Queue, SetupKey, Span, own_queue};
 
 #[derive(Clone)]
@@ -16,7 +16,7 @@ pub(super) struct Pipeline {
     pub layout: wgpu::BindGroupLayout,
 }
 
-/// Every pipeline that a device has made, under its code.
+/// Every pipeline that a device has compiled, keyed by its code.
 #[derive(Default)]
 pub(super) struct Pipelines {
     by_code: Mutex<FxHashMap<String, Pipeline>>,
@@ -44,7 +44,7 @@ impl Pipelines {
             compile(&context.device, &module, launch)
         });
         let pipeline = compiled.map_err(|fault| match fault {
-            Fault::Failed(cause) => Fault::Prepare(messages.pop().map_or(cause, |said| said.message)),
+            Fault::Failed(cause) => Fault::Prepare(messages.pop().map_or(cause, |last| last.message)),
             other => other,
         })?;
         lock(&self.by_code).insert(launch.code.clone(), pipeline.clone());
@@ -63,10 +63,10 @@ fn parse(device: &wgpu::Device, launch: &Launch) -> wgpu::ShaderModule {
 
 fn compile(device: &wgpu::Device, module: &wgpu::ShaderModule, launch: &Launch) -> Pipeline {
     let storage = launch
-        .places
+        .bindings
         .iter()
-        .map(|place| wgpu::BufferBindingType::Storage {
-            read_only: !place.is_written(),
+        .map(|binding| wgpu::BufferBindingType::Storage {
+            read_only: !binding.is_written(),
         });
     let entries: Vec<_> = (0..)
         .zip([wgpu::BufferBindingType::Uniform].into_iter().chain(storage))
@@ -106,34 +106,34 @@ fn compile(device: &wgpu::Device, module: &wgpu::ShaderModule, launch: &Launch) 
 
 /// A pipeline with the sizes of one launch.
 pub(super) struct Dispatch {
-    /// Names it among a queue's bind groups.
-    pub number: usize,
+    /// Part of the key of a queue's cache of bind groups.
+    pub id: usize,
     pub pipeline: Pipeline,
     pub parameters: wgpu::Buffer,
-    pub places: Vec<Place>,
+    pub bindings: Vec<Binding>,
     pub groups: u32,
 }
 
 impl Dispatch {
     pub fn new(context: &Context, pipelines: &Pipelines, launch: Launch) -> Result<Self, Fault> {
         Ok(Self {
-            number: context.fresh_number(),
+            id: context.next_id(),
             pipeline: pipelines.get(context, &launch)?,
             parameters: context.uniform(&launch.parameters)?,
-            places: launch.places,
+            bindings: launch.bindings,
             groups: launch.groups,
         })
     }
 
     /// The span behind each binding. `faults` is the queue's record.
     pub fn spans(&self, buffers: Buffers<'_>, faults: Span) -> SmallVec<[Span; 6]> {
-        let span = |place: &Place| match *place {
-            Place::Input(position) => buffers.inputs[position as usize],
-            Place::Output(position) => buffers.outputs[position as usize],
-            Place::Scratch { offset, bytes } => buffers.scratch.part(offset, bytes),
-            Place::Faults => faults,
+        let span = |binding: &Binding| match *binding {
+            Binding::Input(position) => buffers.inputs[position as usize],
+            Binding::Output(position) => buffers.outputs[position as usize],
+            Binding::Scratch { offset, bytes } => buffers.scratch.part(offset, bytes),
+            Binding::Faults => faults,
         };
-        self.places.iter().map(span).collect()
+        self.bindings.iter().map(span).collect()
     }
 }
 

@@ -8,15 +8,15 @@ use placewise_program::ProgramError;
 use placewise_program::graph::SourceId;
 use wgpu::BufferUsages;
 
-use super::batch::{Batch, FAULT_BYTES};
+use super::batch::{Batch, BufferOffset, FAULT_BYTES};
 use super::context::Context;
 use super::memory::WgpuAllocation;
 use super::pipeline::{Dispatch, Pipelines};
 use super::wgsl;
 use crate::contract::{Allocation, Buffers, Fault, Queue, Span};
 
-/// Large copies are cut into pieces of this size, which bounds the staging memory.
-const PIECE_BYTES: usize = 16 << 20;
+/// Large copies are cut into chunks of this size, which bounds the staging memory.
+const CHUNK_BYTES: usize = 16 << 20;
 
 /// Bytes on their way to the host.
 struct Download {
@@ -34,19 +34,19 @@ pub(super) struct WgpuQueue {
     downloads: Vec<Download>,
 }
 
-fn is_in_words(span: Span) -> bool {
+fn is_word_aligned(span: Span) -> bool {
     span.offset.is_multiple_of(4) && span.bytes.is_multiple_of(4)
 }
 
-fn pieces(from: Span, to: Span) -> impl Iterator<Item = (Span, Span)> {
-    (0..from.bytes).step_by(PIECE_BYTES).map(move |start| {
-        let bytes = PIECE_BYTES.min(from.bytes - start);
+fn chunks(from: Span, to: Span) -> impl Iterator<Item = (Span, Span)> {
+    (0..from.bytes).step_by(CHUNK_BYTES).map(move |start| {
+        let bytes = CHUNK_BYTES.min(from.bytes - start);
         (from.part(start, bytes), to.part(start, bytes))
     })
 }
 
 /// The span, grown at both ends to multiples of `alignment`, and the bytes that were added before it.
-fn widened(span: Span, alignment: usize) -> (Span, usize) {
+fn aligned(span: Span, alignment: usize) -> (Span, usize) {
     let before = span.offset % alignment;
     (
         Span {
@@ -70,8 +70,8 @@ impl WgpuQueue {
         })
     }
 
-    fn upload_piece(&mut self, bytes: &[u8], to: Span) -> Result<(), Fault> {
-        if is_in_words(to) {
+    fn upload_chunk(&mut self, bytes: &[u8], to: Span) -> Result<(), Fault> {
+        if is_word_aligned(to) {
             // wgpu makes its writes before the next submission, so earlier commands must go first.
             self.batch.flush()?;
             return self.context.write(&self.batch.hold(to)?, to.offset, bytes);
@@ -84,15 +84,15 @@ impl WgpuQueue {
     }
 
     fn copy_words(&mut self, from: Span, to: Span) -> Result<(), Fault> {
-        let (source, target) = (self.batch.hold(from)?, self.batch.hold(to)?);
-        self.batch
-            .copy((source, from.offset), (target, to.offset), from.bytes)
+        let source = self.batch.start_of(from)?;
+        let target = self.batch.start_of(to)?;
+        self.batch.copy(source, target, from.bytes)
     }
 
     /// Copies any range between two different buffers.
     fn copy_bytes(&mut self, from: Span, to: Span) -> Result<(), Fault> {
         let ((source, from_start), (target, to_start)) =
-            (widened(from, Span::ALIGNMENT), widened(to, Span::ALIGNMENT));
+            (aligned(from, Span::ALIGNMENT), aligned(to, Span::ALIGNMENT));
         let launch = wgsl::byte_copy(from_start, to_start, from.bytes)
             .map_err(|why| Fault::Failed(why.to_string()))?;
         let dispatch = Dispatch::new(&self.context, &self.pipelines, launch)?;
@@ -107,7 +107,7 @@ impl WgpuQueue {
     }
 
     /// The read-back buffer, with room for this many more bytes.
-    fn read_back_room(&mut self, bytes: usize) -> Result<wgpu::Buffer, Fault> {
+    fn reserve_read_back(&mut self, bytes: usize) -> Result<wgpu::Buffer, Fault> {
         let wanted = self.read_back_used + bytes;
         if let Some(buffer) = self
             .read_back
@@ -117,9 +117,9 @@ impl WgpuQueue {
             return Ok(buffer.clone());
         }
         if !self.downloads.is_empty() {
-            self.settle()?;
+            self.finish()?;
         }
-        let size = wanted.next_power_of_two().clamp(4096, 2 * PIECE_BYTES);
+        let size = wanted.next_power_of_two().clamp(4096, 2 * CHUNK_BYTES);
         let buffer = match self
             .read_back
             .take()
@@ -134,7 +134,7 @@ impl WgpuQueue {
     }
 
     /// Does all queued work, and delivers the downloads.
-    fn settle(&mut self) -> Result<(), Fault> {
+    fn finish(&mut self) -> Result<(), Fault> {
         let outcome = self.batch.submit().and_then(|()| match &self.read_back {
             Some(buffer) if !self.downloads.is_empty() => self.deliver(buffer),
             _ => self.context.finish(),
@@ -174,13 +174,13 @@ impl WgpuQueue {
     }
 
     /// Does all queued work, and reads and clears the record of an index out of range.
-    fn settle_with_indices(&mut self) -> Result<(), Fault> {
+    fn finish_and_check_indices(&mut self) -> Result<(), Fault> {
         let (faults, mut record) = (self.batch.faults.span(), [0u8; FAULT_BYTES]);
-        // SAFETY: the record is not touched until `settle` has delivered or dropped every download.
+        // SAFETY: the record is not touched until `finish` has delivered or dropped every download.
         let asked = unsafe { self.download(faults, Span::of_mut(&mut record)) };
-        let settled = self.settle();
+        let finished = self.finish();
         let word = |at: usize| u32::from_le_bytes(record.as_chunks().0[at]);
-        let outcome = asked.and(settled).and_then(|()| {
+        let outcome = asked.and(finished).and_then(|()| {
             let index = i64::from(word(3).cast_signed()) << 32 | i64::from(word(2));
             let cause = ProgramError::IndexOutOfRange {
                 index,
@@ -196,7 +196,7 @@ impl WgpuQueue {
             }
         });
         if outcome.is_err() {
-            _ = self.upload_piece(&[0; FAULT_BYTES], faults);
+            _ = self.upload_chunk(&[0; FAULT_BYTES], faults);
         }
         outcome
     }
@@ -209,13 +209,13 @@ unsafe impl Queue for WgpuQueue {
             to.address() < from.address() + from.bytes && from.address() < to.address() + to.bytes
         };
         if self.downloads.iter().any(overlaps) {
-            self.settle()?;
+            self.finish()?;
         }
-        for (from, to) in pieces(from, to) {
+        for (from, to) in chunks(from, to) {
             // SAFETY: the source is live host memory, and no queued work is still to write it.
-            self.upload_piece(unsafe { from.as_slice() }, to)?;
-            if from.bytes == PIECE_BYTES {
-                // The device takes this piece while the next is staged.
+            self.upload_chunk(unsafe { from.as_slice() }, to)?;
+            if from.bytes == CHUNK_BYTES {
+                // The device takes this chunk while the next is staged.
                 self.batch.submit()?;
             }
         }
@@ -223,12 +223,13 @@ unsafe impl Queue for WgpuQueue {
     }
 
     unsafe fn download(&mut self, from: Span, to: Span) -> Result<(), Fault> {
-        for (from, to) in pieces(from, to) {
-            let (words, before) = widened(from, 4);
-            let (target, source) = (self.read_back_room(words.bytes)?, self.batch.hold(from)?);
+        for (from, to) in chunks(from, to) {
+            let (words, before) = aligned(from, 4);
+            let buffer = self.reserve_read_back(words.bytes)?;
             let offset = self.read_back_used;
+            let source = self.batch.start_of(words)?;
             self.batch
-                .copy((source, words.offset), (target, offset), words.bytes)?;
+                .copy(source, BufferOffset { buffer, offset }, words.bytes)?;
             self.downloads.push(Download {
                 offset: offset + before,
                 to,
@@ -239,12 +240,12 @@ unsafe impl Queue for WgpuQueue {
     }
 
     unsafe fn copy(&mut self, from: Span, to: Span) -> Result<(), Fault> {
-        if from.bytes > 0 && from.base != to.base && is_in_words(from) && is_in_words(to) {
+        if from.bytes > 0 && from.base != to.base && is_word_aligned(from) && is_word_aligned(to) {
             return self.copy_words(from, to);
         }
         // No command can both read and write one buffer.
-        for (from, to) in pieces(from, to) {
-            let (words, before) = widened(from, 4);
+        for (from, to) in chunks(from, to) {
+            let (words, before) = aligned(from, 4);
             let staged = WgpuAllocation::new(&self.context, words.bytes)?;
             self.copy_words(words, staged.span())?;
             self.copy_bytes(staged.span().part(before, from.bytes), to)?;
@@ -254,9 +255,9 @@ unsafe impl Queue for WgpuQueue {
 
     fn wait(&mut self) -> Result<(), Fault> {
         if std::mem::take(&mut self.batch.checks_indices) {
-            self.settle_with_indices()
+            self.finish_and_check_indices()
         } else {
-            self.settle()
+            self.finish()
         }
     }
 }

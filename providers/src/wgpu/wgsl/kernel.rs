@@ -12,9 +12,9 @@ pub(super) struct Scope<'a> {
     pub kernel: &'a Kernel,
     /// Of the element, or of the row.
     pub coordinates: &'a [String],
-    /// The accumulator's element, if it is at hand rather than in memory.
+    /// The accumulator's element, if it is in a register rather than in memory.
     pub accumulator: Option<&'a str>,
-    /// Holds in the one thread that is to store.
+    /// The condition that is true in the one thread that is to store.
     pub stores_if: &'a str,
 }
 
@@ -55,8 +55,8 @@ impl<'a> Scope<'a> {
                 let access = &accesses[usize::from(access)];
                 let mut at = shader.position(&access.view, self.coordinates);
                 for (argument, index) in names.iter().enumerate() {
-                    let (axis, blamed) = indexed[usize::from(first_axis) + argument];
-                    at = shader.moved(&at, (index, type_of(argument)), axis, blamed);
+                    let (axis, operator_id) = indexed[usize::from(first_axis) + argument];
+                    at = shader.indexed_position(&at, index, type_of(argument), axis, operator_id);
                 }
                 shader.load(access, &at)
             }
@@ -111,6 +111,15 @@ pub(super) fn write_element(
         ..Scope::new(kernel, &coordinates)
     }
     .write_all(shader, kernel.code.registers())
+}
+
+/// The bytes that an epilogue moves when its accumulator is in registers.
+pub(super) fn epilogue_bytes(epilogue: &Kernel) -> usize {
+    let accumulator = epilogue
+        .accesses
+        .iter()
+        .find(|access| access.slot == Slot::Accumulator);
+    epilogue.traffic_bytes() - accumulator.map_or(0, |access| epilogue.elements() * access.dtype.size())
 }
 
 impl Recipe {

@@ -1,15 +1,14 @@
-//! Matmuls and attention, and what follows any matmul.
+//! Matmuls, and how an epilogue follows one.
 
 use std::sync::Arc;
 
 use placewise_program::graph::{BinaryOp, MapOp, ReduceOp};
-use placewise_program::region::{
-    Access, Attention, Code, Instruction, Kernel, Level, MatMul, Op, Register, Slot,
-};
+use placewise_program::region::{Access, Code, Instruction, Kernel, Level, MatMul, Op, Register, Slot};
 use placewise_program::tensor::{DType, View};
 
-use super::tiles::Factors;
-use super::{Method, Recipe};
+use super::matrix::Matrix;
+use super::tiles::TiledMatMul;
+use super::{Algorithm, Recipe};
 use crate::contract::Unsupported;
 use crate::gpu::{result_shape, store_accumulator};
 
@@ -21,7 +20,17 @@ pub(super) fn dense(slot: Slot, dtype: DType, shape: &[usize]) -> Access {
     }
 }
 
-/// The matmul as a reduction over `[batch.., m, n, k]`. It takes any type, and spreads thin matmuls widely.
+fn instruction(op: Op, arguments: &[u16], dtype: DType, level: Level) -> Instruction {
+    Instruction {
+        op,
+        arguments: arguments.iter().copied().map(Register).collect(),
+        dtype,
+        level,
+    }
+}
+
+/// The matmul as a reduction over `[batch.., m, n, k]`. It takes any type, and fills the device even when the result is
+/// small.
 fn dot_products(matmul: &MatMul, target: &Access) -> Kernel {
     let (sizes, batch, dtype) = (matmul.sizes(), matmul.left.view.rank() - 2, matmul.dtype);
     let spread = |access: &Access, strides: &dyn Fn(isize, isize) -> [isize; 3]| {
@@ -33,7 +42,7 @@ fn dot_products(matmul: &MatMul, target: &Access) -> Kernel {
             .chain([sizes.m, sizes.n, sizes.k].into_iter().zip(strides));
         Access {
             view: View::from_axes(access.view.offset, axes),
-            ..access.clone()
+            ..*access
         }
     };
     let accesses = vec![
@@ -41,30 +50,23 @@ fn dot_products(matmul: &MatMul, target: &Access) -> Kernel {
         spread(&matmul.right, &|k, n| [0, n, k]),
         spread(target, &|m, n| [m, n, 0]),
     ];
-    let code: [(Op, &[u16], DType, Level); 7] = [
-        (Op::Load(0), &[], matmul.left.dtype, Level::Element),
-        (Op::Load(1), &[], matmul.right.dtype, Level::Element),
-        (Op::Map(MapOp::Cast), &[0], dtype, Level::Element),
-        (Op::Map(MapOp::Cast), &[1], dtype, Level::Element),
-        (
+    let instructions = vec![
+        instruction(Op::Load(0), &[], matmul.left.dtype, Level::Element),
+        instruction(Op::Load(1), &[], matmul.right.dtype, Level::Element),
+        instruction(Op::Map(MapOp::Cast), &[0], dtype, Level::Element),
+        instruction(Op::Map(MapOp::Cast), &[1], dtype, Level::Element),
+        instruction(
             Op::Map(MapOp::Binary(BinaryOp::Mul)),
             &[2, 3],
             dtype,
             Level::Element,
         ),
-        (Op::Reduce(ReduceOp::Sum), &[4], dtype, Level::Row),
-        (Op::Store(2), &[5], dtype, Level::Row),
+        instruction(Op::Reduce(ReduceOp::Sum), &[4], dtype, Level::Row),
+        instruction(Op::Map(MapOp::Cast), &[5], target.dtype, Level::Row),
+        instruction(Op::Store(2), &[6], target.dtype, Level::Row),
     ];
-    let instructions = code.map(|(op, arguments, dtype, level)| Instruction {
-        op,
-        arguments: arguments.iter().copied().map(Register).collect(),
-        dtype,
-        level,
-    });
     Kernel {
-        code: Arc::new(Code {
-            instructions: instructions.into(),
-        }),
+        code: Arc::new(Code { instructions }),
         shape: accesses[0].view.shape.clone(),
         row_axes: 1,
         accesses,
@@ -73,49 +75,71 @@ fn dot_products(matmul: &MatMul, target: &Access) -> Kernel {
     }
 }
 
-fn factors(matmul: &MatMul) -> Factors<'_> {
-    let MatMul { left, right, dtype } = matmul;
-    Factors {
-        left,
-        right,
-        window: None,
-        sizes: matmul.sizes(),
-        dtype: *dtype,
+/// The epilogue that converts an accumulator of `dtype` to the target's type, and stores it.
+fn convert_and_store(dtype: DType, target: &Access) -> Kernel {
+    let mut kernel = store_accumulator(target);
+    kernel.accesses[0].dtype = dtype;
+    let instructions = vec![
+        instruction(Op::Load(0), &[], dtype, Level::Element),
+        instruction(Op::Map(MapOp::Cast), &[0], target.dtype, Level::Element),
+        instruction(Op::Store(1), &[1], target.dtype, Level::Element),
+    ];
+    kernel.code = Arc::new(Code { instructions });
+    kernel
+}
+
+fn tiled(matmul: &MatMul) -> TiledMatMul<'static> {
+    TiledMatMul {
+        left: Matrix::strided(&matmul.left),
+        right: Matrix::strided(&matmul.right),
+        result: View::dense(&result_shape(matmul)),
+        k: matmul.sizes().k,
+        dtype: matmul.dtype,
     }
 }
 
 impl Recipe {
     pub(super) fn matmul(&mut self, matmul: &MatMul, epilogue: Option<&Kernel>) -> Result<(), Unsupported> {
-        let shape = result_shape(matmul);
+        let (shape, dtype) = (result_shape(matmul), matmul.dtype);
+        if self.variant.algorithm == Algorithm::Tiled {
+            return self.with_epilogue(dtype, &shape, epilogue, |recipe, epilogue| {
+                recipe.tiles(&tiled(matmul), epilogue)
+            });
+        }
+        let Some(epilogue) = epilogue else {
+            return self.multiply(matmul, &dense(Slot::Output(0), dtype, &shape));
+        };
+        self.accumulator = self.scratch(epilogue.elements() * dtype.size());
+        self.multiply(matmul, &dense(Slot::Accumulator, dtype, &shape))?;
+        self.kernel(epilogue)
+    }
+
+    /// Has `multiply` add a shader that ends in an elementwise epilogue. An epilogue that has rows cannot be fused so,
+    /// and runs afterwards on an accumulator in scratch memory.
+    pub(super) fn with_epilogue(
+        &mut self,
+        dtype: DType,
+        shape: &[usize],
+        epilogue: Option<&Kernel>,
+        multiply: impl FnOnce(&mut Self, &Kernel) -> Result<(), Unsupported>,
+    ) -> Result<(), Unsupported> {
         match epilogue {
-            None => self.multiply(matmul, &dense(Slot::Output(0), matmul.dtype, &shape)),
-            Some(epilogue) if epilogue.row_axes == 0 && self.method == Method::Tiled => {
-                self.tiles(&factors(matmul), epilogue)
-            }
+            None => multiply(self, &store_accumulator(&dense(Slot::Output(0), dtype, shape))),
+            Some(epilogue) if epilogue.row_axes == 0 => multiply(self, epilogue),
             Some(epilogue) => {
-                self.slots.accumulator = self.scratch(epilogue.elements() * matmul.dtype.size());
-                self.multiply(matmul, &dense(Slot::Accumulator, matmul.dtype, &shape))?;
+                self.accumulator = self.scratch(epilogue.elements() * dtype.size());
+                multiply(self, &store_accumulator(&dense(Slot::Accumulator, dtype, shape)))?;
                 self.kernel(epilogue)
             }
         }
     }
 
-    /// The scores go to the scratch, where they become the weights.
-    pub(super) fn attention(&mut self, attention: &Attention) -> Result<(), Unsupported> {
-        self.matmul(&attention.scores, Some(&attention.weights))?;
-        let weights = dense(Slot::Accumulator, DType::F32, &result_shape(&attention.scores));
-        let mixing = MatMul {
-            left: weights,
-            right: attention.values.clone(),
-            dtype: DType::F32,
-        };
-        self.multiply(&mixing, &attention.result)
-    }
-
-    fn multiply(&mut self, matmul: &MatMul, target: &Access) -> Result<(), Unsupported> {
-        match self.method {
-            Method::Tiled => self.tiles(&factors(matmul), &store_accumulator(target)),
-            Method::Direct => self.kernel(&dot_products(matmul, target)),
+    /// Stores a matmul's result, converted to the target's type.
+    pub(super) fn multiply(&mut self, matmul: &MatMul, target: &Access) -> Result<(), Unsupported> {
+        if self.variant.algorithm == Algorithm::Tiled {
+            self.tiles(&tiled(matmul), &convert_and_store(matmul.dtype, target))
+        } else {
+            self.kernel(&dot_products(matmul, target))
         }
     }
 }

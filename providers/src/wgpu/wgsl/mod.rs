@@ -1,49 +1,85 @@
 //! Turns a region into WGSL dispatches. Nothing here touches a device.
 
+mod attention;
+mod convolution;
 mod kernel;
 pub mod library;
 mod matmul;
+mod matrix;
+mod memory;
 mod ordered;
+mod quantized;
 mod rows;
 mod shader;
 mod tiles;
 mod values;
-mod windows;
 
 use placewise_cost_model::Work;
 use placewise_program::graph::Primitive;
-use placewise_program::region::{Access, Body, Location, Parts, Region, Slot};
+use placewise_program::region::{Access, Body, Region, Slot};
 use placewise_program::tensor::{DType, View};
 
-pub use shader::{GROUPS_IN_A_ROW, Launch, Place, THREADS};
+pub use shader::{Binding, GROUPS_PER_ROW, Launch, THREADS};
 
 use crate::contract::{Span, Unsupported};
 use crate::gpu::copy_kernel;
 use ordered::Scatter;
-use shader::{Shader, Slots};
+use shader::Shader;
 
-/// How a region's matmuls are worked out.
+/// How a region is computed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Method {
-    /// In tiles that share their factors: for large matmuls of 32-bit types.
+enum Algorithm {
+    /// Matmuls in tiles that share their operands, for large results with 32-bit accumulators.
     Tiled,
     /// Each element of the result on its own.
     Direct,
+    /// Attention with an online softmax, which stores no scores.
+    Online,
 }
 
-impl Method {
-    pub fn all_for(body: &Body) -> &'static [Self] {
-        match body {
-            Body::Fused(_) | Body::Concat(_) | Body::Single { .. } => &[Self::Direct],
-            _ => &[Self::Tiled, Self::Direct],
+/// One candidate for a region.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Variant {
+    algorithm: Algorithm,
+    /// Whether `F16` values are loaded and stored as WGSL's `f16`, which some adapters lack.
+    has_f16: bool,
+}
+
+impl Variant {
+    pub fn all_for(region: &Region) -> Vec<Self> {
+        use Algorithm::{Direct, Online, Tiled};
+        let algorithms: &[Algorithm] = match region.body {
+            Body::Fused(_) | Body::Concat(_) | Body::Single { .. } => &[Direct],
+            Body::SoftmaxAttention(_) => &[Tiled, Direct, Online],
+            _ => &[Tiled, Direct],
+        };
+        let mut values = region.inputs.iter().chain(&region.outputs);
+        let moves_f16 = values.any(|&value| region.graph[value].dtype == DType::F16);
+        let mut variants = Vec::new();
+        for &algorithm in algorithms {
+            variants.push(Self {
+                algorithm,
+                has_f16: false,
+            });
+            if moves_f16 {
+                variants.push(Self {
+                    algorithm,
+                    has_f16: true,
+                });
+            }
         }
+        variants
     }
 
     /// The name of its offer.
     pub fn name(self) -> &'static str {
-        match self {
-            Self::Tiled => "tiled",
-            Self::Direct => "direct",
+        match (self.algorithm, self.has_f16) {
+            (Algorithm::Tiled, false) => "tiled",
+            (Algorithm::Tiled, true) => "tiled-f16",
+            (Algorithm::Direct, false) => "direct",
+            (Algorithm::Direct, true) => "direct-f16",
+            (Algorithm::Online, false) => "online-softmax",
+            (Algorithm::Online, true) => "online-softmax-f16",
         }
     }
 }
@@ -53,58 +89,33 @@ impl Method {
 pub struct Recipe {
     pub launches: Vec<Launch>,
     pub scratch_bytes: usize,
-    method: Method,
-    slots: Slots,
+    variant: Variant,
+    /// The part of the scratch that holds [`Slot::Accumulator`], if it is stored at all.
+    accumulator: Binding,
 }
 
 impl Recipe {
-    pub fn new(region: &Region, method: Method) -> Result<Self, Unsupported> {
-        let mut recipe = Self::empty(method, region.inputs.len(), region.outputs.len());
-        let Some(parts) = Parts::of(region, Span::ALIGNMENT) else {
-            recipe.body(region)?;
-            return Ok(recipe);
-        };
-        recipe.scratch_bytes = parts.scratch_bytes;
-        let place = |location: &Location| match *location {
-            Location::Input(position) => Place::Input(position),
-            Location::Output(position) => Place::Output(position),
-            Location::Scratch { offset, bytes } => Place::Scratch { offset, bytes },
-        };
-        for part in &parts.parts {
-            recipe.slots.inputs = part.inputs.iter().map(place).collect();
-            recipe.slots.outputs = part.outputs.iter().map(place).collect();
-            let has_method = Method::all_for(&part.region.body).contains(&method);
-            recipe.method = if has_method { method } else { Method::Direct };
-            recipe.body(&part.region)?;
-        }
+    pub fn new(region: &Region, variant: Variant) -> Result<Self, Unsupported> {
+        let mut recipe = Self::empty(variant);
+        match &region.body {
+            Body::Fused(kernel) => recipe.kernel(kernel),
+            Body::Concat(copies) => copies.iter().try_for_each(|copy| recipe.kernel(copy)),
+            Body::MatMul { matmul, epilogue } => recipe.matmul(matmul, epilogue.as_ref()),
+            Body::QuantizedMatMul { matmul, epilogue } => recipe.quantized_matmul(matmul, epilogue.as_ref()),
+            Body::Conv { conv, epilogue } => recipe.convolution(conv, epilogue.as_ref()),
+            Body::Attention(attention) => recipe.attention(attention),
+            Body::SoftmaxAttention(attention) => recipe.softmax_attention(attention),
+            Body::Single { primitive, operands } => recipe.single(region, primitive, operands),
+        }?;
         Ok(recipe)
     }
 
-    fn empty(method: Method, inputs: usize, outputs: usize) -> Self {
+    fn empty(variant: Variant) -> Self {
         Self {
             launches: Vec::new(),
             scratch_bytes: 0,
-            method,
-            slots: Slots {
-                inputs: (0..inputs as u32).map(Place::Input).collect(),
-                outputs: (0..outputs as u32).map(Place::Output).collect(),
-                accumulator: Place::Scratch { offset: 0, bytes: 0 },
-            },
-        }
-    }
-
-    /// For a region of plain primitives.
-    fn body(&mut self, region: &Region) -> Result<(), Unsupported> {
-        match &region.body {
-            Body::Fused(kernel) => self.kernel(kernel),
-            Body::Concat(copies) => copies.iter().try_for_each(|copy| self.kernel(copy)),
-            Body::MatMul { matmul, epilogue } => self.matmul(matmul, epilogue.as_ref()),
-            Body::Conv { conv, epilogue } => self.convolution(conv, epilogue.as_ref()),
-            Body::Attention(attention) => self.attention(attention),
-            Body::QuantizedMatMul { .. } | Body::SoftmaxAttention(_) => {
-                Err(Unsupported("it runs only in parts".into()))
-            }
-            Body::Single { primitive, operands } => self.single(region, primitive, operands),
+            variant,
+            accumulator: Binding::Scratch { offset: 0, bytes: 0 },
         }
     }
 
@@ -116,27 +127,27 @@ impl Recipe {
     ) -> Result<(), Unsupported> {
         match primitive {
             Primitive::Scan => self.scan(&operands[0]),
-            Primitive::Pool { window, op, .. } => self.pool(*op, &operands[0], window),
+            Primitive::Pool { window, op, layout } => self.pool(*op, &operands[0], window, *layout),
             Primitive::ArgSort { count, descending } => self.sort(&operands[0], *count, *descending),
             Primitive::Scatter { base, axes, combine } => self.scatter(&Scatter {
                 operands,
                 base,
                 axes,
                 combine: *combine,
-                blamed: region.sources()[0],
+                operator_id: region.sources()[0],
             }),
             _ => Err(Unsupported("only its owner can run an opaque operator".into())),
         }
     }
 
     fn shader(&self) -> Shader {
-        Shader::new(self.slots.clone())
+        Shader::new(self.accumulator, self.variant.has_f16)
     }
 
-    fn scratch(&mut self, bytes: usize) -> Place {
+    fn scratch(&mut self, bytes: usize) -> Binding {
         let offset = self.scratch_bytes.next_multiple_of(Span::ALIGNMENT);
         self.scratch_bytes = offset + bytes;
-        Place::Scratch { offset, bytes }
+        Binding::Scratch { offset, bytes }
     }
 
     /// Adds a shader whose threads each run through its text about `repeats` times.
@@ -145,8 +156,8 @@ impl Recipe {
         self.push(shader, repeats, work)
     }
 
-    fn push(&mut self, shader: Shader, trips: usize, work: Work) -> Result<(), Unsupported> {
-        self.launches.push(shader.finish(trips, work)?);
+    fn push(&mut self, shader: Shader, iterations: usize, work: Work) -> Result<(), Unsupported> {
+        self.launches.push(shader.finish(iterations, work)?);
         Ok(())
     }
 }
@@ -162,7 +173,10 @@ pub fn byte_copy(from_start: usize, to_start: usize, bytes: usize) -> Result<Lau
         &access(Slot::Input(0), from_start),
         &access(Slot::Output(0), to_start),
     );
-    let mut recipe = Recipe::empty(Method::Direct, 1, 1);
+    let mut recipe = Recipe::empty(Variant {
+        algorithm: Algorithm::Direct,
+        has_f16: false,
+    });
     recipe.kernel(&copy)?;
     Ok(recipe.launches.remove(0))
 }

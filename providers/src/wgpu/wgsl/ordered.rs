@@ -1,12 +1,12 @@
-//! Primitives whose results hang on the order of their elements: scans, sorts and scatters.
+//! Primitives whose results depend on the order of their elements: scans, sorts and scatters.
 
 use placewise_program::graph::{BinaryOp, IndexedAxis, ReduceOp, SourceId};
 use placewise_program::region::{Access, Slot};
 use placewise_program::tensor::{DType, Scalar, View};
 
+use super::convolution::BLOCK;
 use super::rows::Lanes;
-use super::shader::{Layout, Place, Shader, THREADS, emit};
-use super::windows::BLOCK;
+use super::shader::{ArrayOf, Binding, Shader, THREADS, emit};
 use super::{Recipe, values};
 use crate::contract::Unsupported;
 
@@ -16,7 +16,7 @@ pub(super) struct Scatter<'a> {
     pub base: &'a View,
     pub axes: &'a [IndexedAxis],
     pub combine: Option<ReduceOp>,
-    pub blamed: SourceId,
+    pub operator_id: SourceId,
 }
 
 /// The rows of an operand along its last axis, and their length.
@@ -38,9 +38,11 @@ fn write_row_reader(shader: &mut Shader, input: &Access) {
 }
 
 impl Recipe {
-    /// Each lane sums a run of the row, and then runs through it again from the sum of the runs before.
+    /// Each lane sums one segment of the row. It then scans its segment, starting from the sum of the earlier segments.
     pub(super) fn scan(&mut self, input: &Access) -> Result<(), Unsupported> {
-        let ((rows, row_len), dtype, mut shader) = (rows_of(input), input.dtype, self.shader());
+        let (rows, row_len) = rows_of(input);
+        let dtype = input.dtype;
+        let mut shader = self.shader();
         let count = row_len.div_ceil(8).next_power_of_two().min(THREADS);
         let run = row_len.div_ceil(count);
         emit!(
@@ -49,13 +51,7 @@ impl Recipe {
             values::type_name(dtype)
         );
         write_row_reader(&mut shader, input);
-        Lanes {
-            rows,
-            count,
-            is_columnwise: false,
-            parts: 1,
-        }
-        .begin(&mut shader);
+        Lanes::along_rows(rows, count).begin(&mut shader);
         shader.counts_to(input.view.len());
         let (len, run_len) = (shader.number(row_len), shader.number(run));
         let zero = shader.scalar(Scalar::from_i128(dtype, 0));
@@ -101,9 +97,11 @@ impl Recipe {
         self.push(shader, 2 * (run + run / BLOCK + 1) + count, work)
     }
 
-    /// Each element counts those that come before it. That is quadratic, and priced so.
+    /// A rank sort: each element counts those that precede it. That is quadratic, and priced so.
     pub(super) fn sort(&mut self, input: &Access, count: usize, descending: bool) -> Result<(), Unsupported> {
-        let ((rows, row_len), dtype, mut shader) = (rows_of(input), input.dtype, self.shader());
+        let (rows, row_len) = rows_of(input);
+        let dtype = input.dtype;
+        let mut shader = self.shader();
         let name = values::type_name(dtype);
         let mut is_below = format!("({} != 0u)", shader.binary(BinaryOp::Less, "a", "b", dtype)?);
         if dtype.is_float() {
@@ -119,20 +117,20 @@ impl Recipe {
         let (len, count_kept) = (shader.number(row_len), shader.number(count));
         emit!(
             shader,
-            "let row = element / {len}; let own_place = element % {len};"
+            "let row = element / {len}; let own_index = element % {len};"
         );
-        shader.line("let own = element_of_row(row, own_place); var rank = 0u;");
+        shader.line("let own = element_of_row(row, own_index); var rank = 0u;");
         emit!(
             shader,
             "for (var along = 0u; (along < {len}) & (rank < {count_kept}); along++) {{"
         );
         shader.line("let other = element_of_row(row, along);");
-        shader.line("rank += u32(select(precedes(other, own), !precedes(own, other), along < own_place)); }");
+        shader.line("rank += u32(select(precedes(other, own), !precedes(own, other), along < own_index)); }");
         emit!(
             shader,
             "if rank >= {count_kept} {{ return; }} let at = row * {count_kept} + rank;"
         );
-        shader.store(Slot::Output(0), DType::I64, "at", "vec2(own_place, 0u)");
+        shader.store(Slot::Output(0), DType::I64, "at", "vec2(own_index, 0u)");
         self.add(shader, row_len, rows * (row_len * dtype.size() + count * 8))
     }
 
@@ -142,7 +140,7 @@ impl Recipe {
         let (data, updates) = (&scatter.operands[0], &scatter.operands[1]);
         let (elements, update_count, dtype) = (data.view.len(), updates.view.len(), data.dtype);
         // With `combine`, each update's target. Without, one more than the number of each element's last update.
-        let notes = self.scratch(
+        let targets = self.scratch(
             4 * if scatter.combine.is_some() {
                 update_count
             } else {
@@ -152,15 +150,15 @@ impl Recipe {
         if scatter.combine.is_none() {
             let mut shader = self.shader();
             shader.begin_elements(elements);
-            emit!(shader, "{}[element] = 0u;", shader.bind(notes, Layout::Words));
+            emit!(shader, "{}[element] = 0u;", shader.bind(targets, ArrayOf::Words));
             self.add(shader, 1, 4 * elements)?;
         }
-        self.note_targets(scatter, notes)?;
+        self.find_targets(scatter, targets)?;
 
         let mut shader = self.shader();
         shader.begin_elements(elements);
-        let (notes, coordinates) = (
-            shader.bind(notes, Layout::Words),
+        let (targets, coordinates) = (
+            shader.bind(targets, ArrayOf::Words),
             shader.coordinates("element", &data.view.shape),
         );
         emit!(shader, "var value = {};", shader.load_at(data, &coordinates));
@@ -170,11 +168,11 @@ impl Recipe {
                 "for (var update = 0u; update < {}; update++) {{",
                 shader.number(update_count)
             );
-            emit!(shader, "if {notes}[update] != element {{ continue; }}");
+            emit!(shader, "if {targets}[update] != element {{ continue; }}");
         } else {
             emit!(
                 shader,
-                "if {notes}[element] != 0u {{ let update = {notes}[element] - 1u;"
+                "if {targets}[element] != 0u {{ let update = {targets}[element] - 1u;"
             );
         }
         let coordinates = shader.coordinates("update", &updates.view.shape);
@@ -184,31 +182,35 @@ impl Recipe {
         }
         emit!(shader, "value = {update}; }}");
         shader.store(Slot::Output(0), dtype, "element", "value");
-        let trips = if scatter.combine.is_some() {
+        let iterations = if scatter.combine.is_some() {
             update_count
         } else {
             1
         };
-        // Most trips only compare.
-        let work = shader.work(trips.div_ceil(8), elements * (2 * dtype.size() + 4));
-        self.push(shader, trips, work)
+        // Most iterations only compare.
+        let work = shader.work(iterations.div_ceil(8), elements * (2 * dtype.size() + 4));
+        self.push(shader, iterations, work)
     }
 
-    fn note_targets(&mut self, scatter: &Scatter<'_>, notes: Place) -> Result<(), Unsupported> {
+    fn find_targets(&mut self, scatter: &Scatter<'_>, targets: Binding) -> Result<(), Unsupported> {
         let mut shader = self.shader();
         shader.begin_elements(scatter.base.len());
         let coordinates = shader.coordinates("element", &scatter.base.shape);
         let mut at = shader.position(scatter.base, &coordinates);
         for (indices, &axis) in scatter.operands[2..].iter().zip(scatter.axes) {
             let index = shader.load_at(indices, &coordinates);
-            at = shader.moved(&at, (&index, indices.dtype), axis, scatter.blamed);
+            at = shader.indexed_position(&at, &index, indices.dtype, axis, scatter.operator_id);
         }
         match scatter.combine {
-            Some(_) => emit!(shader, "{}[element] = {at};", shader.bind(notes, Layout::Words)),
+            Some(_) => emit!(
+                shader,
+                "{}[element] = {at};",
+                shader.bind(targets, ArrayOf::Words)
+            ),
             None => emit!(
                 shader,
                 "atomicMax(&{}[{at}], element + 1u);",
-                shader.bind(notes, Layout::Atomic)
+                shader.bind(targets, ArrayOf::AtomicWords)
             ),
         }
         self.add(shader, 1, scatter.base.len() * (4 + 8 * scatter.axes.len()))

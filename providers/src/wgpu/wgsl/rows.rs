@@ -7,7 +7,7 @@ use placewise_program::region::{Instruction, Kernel, Op, Pass, Register, Schedul
 use placewise_program::tensor::DType;
 
 use super::kernel::{Scope, name};
-use super::shader::{BUSY_THREADS, Layout, Place, Shader, THREADS, emit};
+use super::shader::{ArrayOf, Binding, FULL_OCCUPANCY, Shader, THREADS, emit};
 use super::{Recipe, values};
 use crate::contract::Unsupported;
 use crate::gpu::is_columnwise;
@@ -16,7 +16,7 @@ use crate::gpu::is_columnwise;
 const LANE_LEN: usize = 64;
 const _: () = assert!(LANE_LEN * THREADS >= Kernel::LONGEST_REVISITED_ROW);
 
-/// How rows are dealt to threads.
+/// How rows are assigned to threads.
 #[derive(Clone, Copy)]
 pub(super) struct Lanes {
     pub rows: usize,
@@ -29,12 +29,22 @@ pub(super) struct Lanes {
 }
 
 impl Lanes {
+    /// Neighbouring threads take neighbouring elements of a row, and no row is split between workgroups.
+    pub fn along_rows(rows: usize, count: usize) -> Self {
+        Self {
+            rows,
+            count,
+            is_columnwise: false,
+            parts: 1,
+        }
+    }
+
     fn of(kernel: &Kernel, passes: usize) -> Self {
         let (rows, row_len) = (kernel.rows(), kernel.row_len());
         let is_columnwise = is_columnwise(kernel);
-        let (for_length, for_occupancy) = (row_len.div_ceil(LANE_LEN), BUSY_THREADS / rows);
+        let (for_length, for_occupancy) = (row_len.div_ceil(LANE_LEN), FULL_OCCUPANCY / rows);
         let wanted = if is_columnwise {
-            // At least 16 neighbouring rows keep the reads whole.
+            // At least 16 neighbouring rows keep the reads coalesced.
             let least = if passes > 1 { for_length } else { 1 };
             for_length
                 .max(for_occupancy)
@@ -76,11 +86,11 @@ impl Lanes {
         );
         emit!(
             shader,
-            "let part = group % {parts}; let dealt = group / {parts} * {group_rows} + local_row;"
+            "let part = group % {parts}; let own_row = group / {parts} * {group_rows} + local_row;"
         );
         emit!(
             shader,
-            "let is_live = dealt < {rows}; let row = min(dealt, {rows} - 1u);"
+            "let is_live = own_row < {rows}; let row = min(own_row, {rows} - 1u);"
         );
     }
 }
@@ -131,25 +141,40 @@ impl Reduction {
         Ok(())
     }
 
-    /// Leaves the result of all the row's lanes in each of them.
     fn join_lanes(self, shader: &mut Shader) -> Result<(), Unsupported> {
-        let (total, shared) = (name(self.register), format!("lanes_{}", self.dtype));
-        emit!(shader, "{shared}[thread] = {total}; workgroupBarrier();");
-        shader.line("for (var half = lanes >> 1u; half != 0u; half >>= 1u) { if lane < half {");
-        self.fold(shader, &format!("{shared}[thread + half * lane_step]"))?;
-        emit!(shader, "{shared}[thread] = {total}; }} workgroupBarrier(); }}");
-        emit!(
-            shader,
-            "{total} = {shared}[thread - lane * lane_step]; workgroupBarrier();"
-        );
-        Ok(())
+        join_lanes(shader, &name(self.register), self.op, self.dtype)
     }
+}
+
+/// Reduces the variable `total` over a row's lanes, and leaves the result in each of them. The shader must declare the
+/// workgroup array `lanes_{dtype}`.
+pub(super) fn join_lanes(
+    shader: &mut Shader,
+    total: &str,
+    op: ReduceOp,
+    dtype: DType,
+) -> Result<(), Unsupported> {
+    let shared = format!("lanes_{dtype}");
+    emit!(shader, "{shared}[thread] = {total}; workgroupBarrier();");
+    shader.line("for (var half = lanes >> 1u; half != 0u; half >>= 1u) { if lane < half {");
+    let other = format!("{shared}[thread + half * lane_step]");
+    emit!(
+        shader,
+        "{total} = {};",
+        shader.binary(op.combiner(), total, &other, dtype)?
+    );
+    emit!(shader, "{shared}[thread] = {total}; }} workgroupBarrier(); }}");
+    emit!(
+        shader,
+        "{total} = {shared}[thread - lane * lane_step]; workgroupBarrier();"
+    );
+    Ok(())
 }
 
 /// The results of each part of each row, two words for each reduction.
 #[derive(Clone, Copy)]
 struct Partials {
-    place: Place,
+    binding: Binding,
     parts: usize,
     reductions: usize,
 }
@@ -157,7 +182,10 @@ struct Partials {
 impl Partials {
     /// The low and the high word of one reduction's result for `row` and `part`.
     fn words(self, shader: &mut Shader, position: usize) -> [String; 2] {
-        let (buffer, parts) = (shader.bind(self.place, Layout::Words), shader.number(self.parts));
+        let (buffer, parts) = (
+            shader.bind(self.binding, ArrayOf::Words),
+            shader.number(self.parts),
+        );
         let at = shader.define(&format!(
             "((row * {parts} + part) * {}u + {position}u) * 2u",
             self.reductions
@@ -187,7 +215,7 @@ impl Recipe {
         let reductions = Reduction::all_in(kernel, &schedule.passes[0]);
         let bytes = lanes.rows * lanes.parts * reductions.len() * 8;
         let partials = Partials {
-            place: self.scratch(bytes),
+            binding: self.scratch(bytes),
             parts: lanes.parts,
             reductions: reductions.len(),
         };
@@ -214,12 +242,7 @@ impl Recipe {
         bytes: usize,
     ) -> Result<(), Unsupported> {
         let count = partials.parts.div_ceil(4).next_power_of_two().min(THREADS);
-        let lanes = Lanes {
-            rows: kernel.rows(),
-            count,
-            is_columnwise: false,
-            parts: 1,
-        };
+        let lanes = Lanes::along_rows(kernel.rows(), count);
         let (mut shader, coordinates) = self.begin_rows(kernel, lanes)?;
         let row = Scope {
             stores_if: "is_live & (lane == 0u)",
@@ -272,7 +295,7 @@ impl Recipe {
         let coordinates = shader.coordinates("row", &kernel.shape[..kernel.shape.len() - kernel.row_axes]);
         Scope::new(kernel, &coordinates).write_uniforms(&mut shader)?;
         // What is done once for a row is not repeated along it.
-        shader.weight = 0;
+        shader.operations = 0;
         Ok((shader, coordinates))
     }
 
@@ -294,7 +317,9 @@ impl Recipe {
 fn sweep(shader: &mut Shader, row: Scope<'_>, pass: &Pass) -> Result<(), Unsupported> {
     let kernel = row.kernel;
     let reductions = Reduction::all_in(kernel, pass);
-    reductions.iter().for_each(|reduction| reduction.start(shader));
+    for reduction in &reductions {
+        reduction.start(shader);
+    }
     let row_len = shader.number(kernel.row_len());
     let end = shader.define(&format!(
         "select(0u, min({row_len}, (part + 1u) * lanes * {LANE_LEN}u), is_live)"

@@ -3,22 +3,21 @@
 use std::fmt::Write;
 
 use placewise_cost_model::Work;
-use placewise_program::region::{Access, Slot};
+use placewise_program::region::Slot;
 use placewise_program::tensor::{DType, View};
 
-use super::values;
 use crate::contract::Unsupported;
 use crate::wgpu::prior;
 
 /// The threads of a workgroup: the most that WebGPU promises.
 pub const THREADS: usize = 256;
 /// Workgroups are numbered along rows of this many, since one axis of a dispatch holds only 65,535.
-pub const GROUPS_IN_A_ROW: u32 = 1 << 15;
-/// The threads that keep an ordinary GPU busy. Fewer take as long as this many.
-pub const BUSY_THREADS: usize = 1 << 15;
-/// Mesa's software driver silently ends a thread's loops after 65,535 trips in all, and a watchdog resets a real
+pub const GROUPS_PER_ROW: u32 = 1 << 15;
+/// The threads that keep an ordinary GPU busy. A dispatch of fewer is priced as this many.
+pub const FULL_OCCUPANCY: usize = 1 << 15;
+/// Mesa's software driver silently ends a thread's loops after 65,535 iterations in all, and a watchdog resets a real
 /// GPU whose threads run long.
-const MOST_TRIPS: usize = 60_000;
+const MAX_ITERATIONS: usize = 60_000;
 
 /// Appends a formatted line to a shader. The arguments may themselves use the shader.
 macro_rules! emit {
@@ -31,7 +30,7 @@ pub(super) use emit;
 
 /// A buffer that a shader can be given.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Place {
+pub enum Binding {
     Input(u32),
     Output(u32),
     Scratch {
@@ -42,63 +41,76 @@ pub enum Place {
     Faults,
 }
 
-/// Where each [`Slot`] of a region is.
-#[derive(Clone, Debug)]
-pub(super) struct Slots {
-    pub inputs: Vec<Place>,
-    pub outputs: Vec<Place>,
-    pub accumulator: Place,
+/// The type of array that a shader sees a buffer as.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum ArrayOf {
+    Words,
+    Vec2Words,
+    Vec4Words,
+    /// For words that several threads write.
+    AtomicWords,
+    F16,
+    Vec4F16,
 }
 
-/// How a shader sees a buffer.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Layout {
-    Words,
-    Quads,
-    /// For words that several threads write.
-    Atomic,
+impl ArrayOf {
+    fn element(self) -> &'static str {
+        match self {
+            Self::Words => "u32",
+            Self::Vec2Words => "vec2<u32>",
+            Self::Vec4Words => "vec4<u32>",
+            Self::AtomicWords => "atomic<u32>",
+            Self::F16 => "f16",
+            Self::Vec4F16 => "vec4<f16>",
+        }
+    }
 }
 
 /// One dispatch.
 #[derive(Debug)]
 pub struct Launch {
-    /// WGSL that lacks only the library's functions. Pipelines are kept under it.
+    /// WGSL that lacks only the library's functions. It is the key of the pipeline cache.
     pub code: String,
     /// Bindings 1 and up.
-    pub places: Vec<Place>,
+    pub bindings: Vec<Binding>,
     /// The contents of binding 0.
     pub parameters: Vec<u32>,
     pub groups: u32,
     pub work: Work,
     pub uses_f64: bool,
+    pub uses_f16: bool,
 }
 
 pub(super) struct Shader {
     text: String,
-    bindings: Vec<(Place, Layout)>,
+    bindings: Vec<(Binding, ArrayOf)>,
     parameters: Vec<u32>,
-    slots: Slots,
+    /// Where [`Slot::Accumulator`] is.
+    accumulator: Binding,
+    /// Whether it may use WGSL's `f16`.
+    has_f16: bool,
     names: usize,
     groups: usize,
     is_too_large: bool,
     /// The simple operations in the text so far.
-    pub weight: usize,
-    /// The most loop trips that the library's functions make, for one run through the text so far.
-    pub inner_trips: usize,
+    pub operations: usize,
+    /// The most loop iterations that the library's functions make, for one run through the text so far.
+    pub inner_iterations: usize,
 }
 
 impl Shader {
-    pub fn new(slots: Slots) -> Self {
+    pub fn new(accumulator: Binding, has_f16: bool) -> Self {
         Self {
             text: String::new(),
             bindings: Vec::new(),
             parameters: Vec::new(),
-            slots,
+            accumulator,
+            has_f16,
             names: 0,
             groups: 0,
             is_too_large: false,
-            weight: 0,
-            inner_trips: 0,
+            operations: 0,
+            inner_iterations: 0,
         }
     }
 
@@ -121,7 +133,7 @@ impl Shader {
         self.line(
             "fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) thread: u32) {",
         );
-        emit!(self, "let group = id.y * {GROUPS_IN_A_ROW}u + id.x;");
+        emit!(self, "let group = id.y * {GROUPS_PER_ROW}u + id.x;");
         emit!(self, "if group >= {} {{ return; }}", self.number(groups));
     }
 
@@ -132,7 +144,7 @@ impl Shader {
         emit!(self, "if element >= {} {{ return; }}", self.number(elements));
     }
 
-    /// A `u32` that the compiler cannot see.
+    /// Passes a `u32` in the uniform buffer, and returns the expression that reads it.
     pub fn word(&mut self, word: u32) -> String {
         self.parameters.push(word);
         format!("p.v{}", self.parameters.len() - 1)
@@ -143,7 +155,7 @@ impl Shader {
         self.word(number as u32)
     }
 
-    /// Notes a count that the shader's integers must hold.
+    /// Records a count that the shader's 32-bit integers must hold. A larger one makes [`Shader::finish`] decline.
     pub fn counts_to(&mut self, count: usize) {
         self.is_too_large |= i32::try_from(count).is_err();
     }
@@ -161,7 +173,7 @@ impl Shader {
             let outer = self.define(&format!("{rest} / {size}"));
             coordinates[axis] = self.define(&format!("{rest} - {outer} * {size}"));
             rest = outer;
-            self.weight += 16;
+            self.operations += 16;
         }
         if let Some(first) = coordinates.first_mut() {
             *first = rest;
@@ -175,128 +187,92 @@ impl Shader {
         for (coordinate, &stride) in coordinates.iter().zip(&view.strides) {
             sum = format!("{sum} + {coordinate} * {}", self.stride(stride));
         }
-        self.weight += coordinates.len();
+        self.operations += coordinates.len();
         self.define(&sum)
     }
 
-    pub fn place(&self, slot: Slot) -> Place {
-        match slot {
-            Slot::Input(position) => self.slots.inputs[position as usize],
-            Slot::Output(position) => self.slots.outputs[position as usize],
-            Slot::Accumulator => self.slots.accumulator,
-        }
+    /// Whether elements of this type are loaded and stored as `f16`, and held in between as `f32`.
+    pub fn is_native_f16(&self, dtype: DType) -> bool {
+        self.has_f16 && dtype == DType::F16
+    }
+
+    /// The name of the array that one of the region's buffers is bound as.
+    pub fn bind_slot(&mut self, slot: Slot, array: ArrayOf) -> String {
+        let binding = match slot {
+            Slot::Input(position) => Binding::Input(position),
+            Slot::Output(position) => Binding::Output(position),
+            Slot::Accumulator => self.accumulator,
+        };
+        self.bind(binding, array)
     }
 
     /// The name of the array that a buffer is bound as.
-    pub fn bind(&mut self, place: Place, layout: Layout) -> String {
-        let known = self
-            .bindings
-            .iter()
-            .position(|&binding| binding == (place, layout));
+    pub fn bind(&mut self, binding: Binding, array: ArrayOf) -> String {
+        let known = self.bindings.iter().position(|&bound| bound == (binding, array));
         let position = known.unwrap_or_else(|| {
-            self.bindings.push((place, layout));
+            self.bindings.push((binding, array));
             self.bindings.len() - 1
         });
-        binding_name(place, position)
-    }
-
-    /// The element of an access at a position, which must be a name.
-    pub fn load(&mut self, access: &Access, at: &str) -> String {
-        let buffer = self.bind(self.place(access.slot), Layout::Words);
-        self.weight += 4;
-        let bits = match access.dtype.size() {
-            8 => format!("vec2({buffer}[2u * {at}], {buffer}[2u * {at} + 1u])"),
-            4 => format!("{buffer}[{at}]"),
-            size => format!(
-                "({buffer}[{at} / {0}u] >> ({at} % {0}u * {1}u))",
-                4 / size,
-                8 * size
-            ),
-        };
-        self.define(&values::from_bits(access.dtype, &bits))
-    }
-
-    pub fn load_at(&mut self, access: &Access, coordinates: &[String]) -> String {
-        let at = self.position(&access.view, coordinates);
-        self.load(access, &at)
-    }
-
-    pub fn store(&mut self, slot: Slot, dtype: DType, at: &str, value: &str) {
-        let layout = if dtype.size() < 4 {
-            Layout::Atomic
-        } else {
-            Layout::Words
-        };
-        let buffer = self.bind(self.place(slot), layout);
-        let bits = self.define(&values::to_bits(dtype, value));
-        self.weight += 4;
-        match dtype.size() {
-            8 => emit!(
-                self,
-                "{buffer}[2u * {at}] = {bits}.x; {buffer}[2u * {at} + 1u] = {bits}.y;"
-            ),
-            4 => emit!(self, "{buffer}[{at}] = {bits};"),
-            size => {
-                // Other threads own the rest of the word, so only the bits that differ are flipped.
-                let (word, mask) = (
-                    format!("&{buffer}[{at} / {}u]", 4 / size),
-                    (1u32 << (8 * size)) - 1,
-                );
-                let shift = self.define(&format!("{at} % {}u * {}u", 4 / size, 8 * size));
-                emit!(
-                    self,
-                    "atomicXor({word}, (((atomicLoad({word}) >> {shift}) ^ {bits}) & {mask}u) << {shift});"
-                );
-                self.weight += 60;
-            }
-        }
+        binding_name(binding, position)
     }
 
     /// The work of every thread running through the text `repeats` times.
     pub fn work(&self, repeats: usize, bytes: usize) -> Work {
-        let threads = (self.groups * THREADS).max(BUSY_THREADS);
+        let threads = (self.groups * THREADS).max(FULL_OCCUPANCY);
         Work::new(
             prior::KERNEL,
-            threads as f64 * (self.weight * repeats) as f64,
+            threads as f64 * (self.operations * repeats) as f64,
             bytes as u64,
         )
     }
 
-    /// `trips` bounds how often one thread runs any part of the text.
-    pub fn finish(self, trips: usize, work: Work) -> Result<Launch, Unsupported> {
+    /// `iterations` bounds how often one thread runs any part of the text.
+    pub fn finish(self, iterations: usize, work: Work) -> Result<Launch, Unsupported> {
         if self.is_too_large {
             return Err(Unsupported(
                 "WGSL counts elements in 32 bits, and this region has too many".into(),
             ));
         }
-        if trips * (1 + self.inner_trips) > MOST_TRIPS {
+        if iterations * (1 + self.inner_iterations) > MAX_ITERATIONS {
             return Err(Unsupported(
                 "one thread would loop for longer than some drivers allow".into(),
             ));
         }
         let uses_f64 = self.text.contains("f64");
-        let mut code = String::from(if uses_f64 { "enable wgpu_f64;\n" } else { "" });
+        let is_f16 = |&(_, array): &(Binding, ArrayOf)| matches!(array, ArrayOf::F16 | ArrayOf::Vec4F16);
+        let uses_f16 = self.bindings.iter().any(is_f16);
+        let mut code = String::new();
+        if uses_f64 {
+            code.push_str("enable wgpu_f64;\n");
+        }
+        if uses_f16 {
+            code.push_str("enable f16;\n");
+        }
         code.push_str("struct Parameters { zero: u32,");
-        (0..self.parameters.len()).for_each(|position| _ = write!(code, " v{position}: u32,"));
+        for position in 0..self.parameters.len() {
+            _ = write!(code, " v{position}: u32,");
+        }
         code.push_str(" }\n@group(0) @binding(0) var<uniform> p: Parameters;\n");
-        for (position, &(place, layout)) in self.bindings.iter().enumerate() {
-            let access = if place.is_written() { "read_write" } else { "read" };
-            let element = match layout {
-                Layout::Words => "u32",
-                Layout::Quads => "vec4<u32>",
-                Layout::Atomic => "atomic<u32>",
+        for (position, &(binding, array)) in self.bindings.iter().enumerate() {
+            let access = if binding.is_written() {
+                "read_write"
+            } else {
+                "read"
             };
-            let (binding, name) = (position + 1, binding_name(place, position));
+            let element = array.element();
+            let name = binding_name(binding, position);
+            let index = position + 1;
             _ = writeln!(
                 code,
-                "@group(0) @binding({binding}) var<storage, {access}> {name}: array<{element}>;"
+                "@group(0) @binding({index}) var<storage, {access}> {name}: array<{element}>;"
             );
         }
         code.extend([&self.text, "}\n"]);
         Ok(Launch {
             uses_f64,
+            uses_f16,
             code,
-            places: self.bindings.iter().map(|&(place, _)| place).collect(),
+            bindings: self.bindings.iter().map(|&(binding, _)| binding).collect(),
             parameters: [0].into_iter().chain(self.parameters).collect(),
             groups: self.groups as u32,
             work,
@@ -304,15 +280,15 @@ impl Shader {
     }
 }
 
-impl Place {
+impl Binding {
     /// All parts of the scratch count as written, since a dispatch cannot have one buffer both ways.
     pub fn is_written(self) -> bool {
         !matches!(self, Self::Input(_))
     }
 }
 
-fn binding_name(place: Place, position: usize) -> String {
-    if place == Place::Faults {
+fn binding_name(binding: Binding, position: usize) -> String {
+    if binding == Binding::Faults {
         "faults".into()
     } else {
         format!("b{position}")

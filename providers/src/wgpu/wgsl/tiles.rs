@@ -1,31 +1,49 @@
-//! The tiled matmul, for matrices and convolutions.
+//! The tiled matmul, which convolutions use too.
 //!
-//! A workgroup of 16 × 16 threads owns a tile of the result. It brings the factors through workgroup memory in
-//! vectors of four, 16 terms at a time, fetching the next terms while it multiplies. Each thread keeps its share of
-//! the tile in registers.
+//! A workgroup of 16 × 16 threads owns a tile of the result. It brings the operands through workgroup memory as `vec4`s
+//! of the accumulator's type, 16 steps of `k` at a time, and prefetches the next 16 while it multiplies. Each thread
+//! keeps its share of the tile in registers.
 
 use placewise_cost_model::Work;
-use placewise_program::graph::Window;
-use placewise_program::region::{Access, Kernel, MatMulSizes};
+use placewise_program::region::{Kernel, MatMulSizes};
 use placewise_program::tensor::{DType, View};
 
-use super::kernel::write_element;
-use super::shader::{BUSY_THREADS, Layout, Shader, THREADS, emit};
-use super::{Recipe, values, windows};
+use super::Recipe;
+use super::kernel::{epilogue_bytes, write_element};
+use super::matrix::{Matrix, is_column_major};
+use super::shader::{FULL_OCCUPANCY, Shader, THREADS, emit};
 use crate::contract::Unsupported;
 use crate::wgpu::prior;
 
-/// The threads along each side of a workgroup, and the terms that are brought in at once.
+/// The threads along each side of a workgroup, and the steps of `k` that are brought in at once.
 const SIDE: usize = 16;
 
-pub(super) struct Factors<'a> {
+pub(super) struct TiledMatMul<'a> {
     /// `[batch.., m, k]`.
-    pub left: &'a Access,
-    /// `[batch.., k, n]`, or with a window, `[batch.., channels, space..]`, whose patches are the columns.
-    pub right: &'a Access,
-    pub window: Option<&'a Window>,
-    pub sizes: MatMulSizes,
+    pub left: Matrix<'a>,
+    /// `[batch.., k, n]`.
+    pub right: Matrix<'a>,
+    /// `[batch.., m, n]`: which element of the epilogue's space each result is.
+    pub result: View,
+    pub k: usize,
+    /// The accumulator's type.
     pub dtype: DType,
+}
+
+impl TiledMatMul<'_> {
+    fn batch_shape(&self) -> &[usize] {
+        &self.result.shape[..self.result.rank() - 2]
+    }
+
+    fn sizes(&self) -> MatMulSizes {
+        let (shape, rank) = (&self.result.shape, self.result.rank());
+        MatMulSizes {
+            batch: self.batch_shape().iter().product(),
+            m: shape[rank - 2],
+            k: self.k,
+            n: shape[rank - 1],
+        }
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -35,7 +53,7 @@ struct Tile {
 }
 
 impl Tile {
-    /// The largest that fills the device and wastes little past the edges. Two factors' terms for the largest take
+    /// The largest tile that fills the device and wastes little past the edges. The operands of a 128 × 128 tile take
     /// the 16 KiB of workgroup memory that WebGPU promises.
     fn for_sizes(sizes: MatMulSizes) -> Self {
         let smallest = Self {
@@ -44,7 +62,7 @@ impl Tile {
         };
         let larger = [(128, 128), (128, 64), (64, 128)].map(|(rows, columns)| Self { rows, columns });
         let suits = |tile: &Self| {
-            tile.count(sizes) * THREADS >= BUSY_THREADS
+            tile.count(sizes) * THREADS >= FULL_OCCUPANCY
                 && 8 * tile.covered(sizes) <= 9 * smallest.covered(sizes)
         };
         larger.into_iter().find(suits).unwrap_or(smallest)
@@ -54,289 +72,255 @@ impl Tile {
         sizes.batch * sizes.m.div_ceil(self.rows) * sizes.n.div_ceil(self.columns)
     }
 
+    /// The elements that the tiles cover, those past the edges included.
     fn covered(self, sizes: MatMulSizes) -> usize {
         self.count(sizes) * self.rows * self.columns
     }
 
-    /// The vectors of four across the tile.
-    fn quads(self) -> usize {
+    /// The `vec4`s across the tile.
+    fn vectors(self) -> usize {
         self.columns / 4
     }
 
-    /// The rows, and the vectors in each, that one thread sums.
-    fn share(self) -> (usize, usize) {
-        (self.rows / SIDE, self.quads() / SIDE)
+    fn rows_per_thread(self) -> usize {
+        self.rows / SIDE
+    }
+
+    fn vectors_per_thread(self) -> usize {
+        self.vectors() / SIDE
     }
 }
 
 impl Recipe {
-    /// Hands each element of the matmul to `epilogue`, which has no rows.
-    pub(super) fn tiles(&mut self, factors: &Factors<'_>, epilogue: &Kernel) -> Result<(), Unsupported> {
-        if !matches!(factors.dtype, DType::F32 | DType::I32 | DType::U32) {
-            return Err(Unsupported("only 32-bit matmuls are tiled".into()));
+    /// Hands each element of the result to `epilogue`, which has no rows.
+    pub(super) fn tiles(&mut self, matmul: &TiledMatMul<'_>, epilogue: &Kernel) -> Result<(), Unsupported> {
+        let (sizes, dtype) = (matmul.sizes(), matmul.dtype);
+        if !matches!(dtype, DType::F32 | DType::I32 | DType::U32) {
+            return Err(Unsupported("only 32-bit accumulators are tiled".into()));
         }
-        let (sizes, dtype, mut shader) = (factors.sizes, factors.dtype, self.shader());
         let tile = Tile::for_sizes(sizes);
+        let mut shader = self.shader();
         emit!(
             shader,
-            "var<workgroup> lefts: array<vec4<{dtype}>, {}>;",
+            "var<workgroup> left_tile: array<vec4<{dtype}>, {}>;",
             tile.rows * SIDE / 4
         );
         emit!(
             shader,
-            "var<workgroup> rights: array<vec4<{dtype}>, {}>;",
-            SIDE * tile.quads()
+            "var<workgroup> right_tile: array<vec4<{dtype}>, {}>;",
+            SIDE * tile.vectors()
         );
-        write_fetchers(&mut shader, factors);
-        let fetching = std::mem::take(&mut shader.weight);
-        begin(&mut shader, factors, tile);
-        accumulate(&mut shader, factors, tile);
-        shader.weight = 0;
-        deliver(&mut shader, sizes, tile, epilogue)?;
+        matmul.left.write_fetch(&mut shader, "left", dtype);
+        matmul.right.write_fetch(&mut shader, "right", dtype);
+        let fetch_operations = shader.operations;
+        let batch = begin(&mut shader, matmul, tile);
+        accumulate(&mut shader, matmul, tile);
+        shader.operations = 0;
+        write_epilogue(&mut shader, matmul, &batch, tile, epilogue)?;
 
-        let (share, steps) = (tile.rows * tile.columns / THREADS, sizes.k.div_ceil(SIDE));
-        // A step's multiply-adds, its reads of workgroup memory, and its fetches.
-        let step = SIDE * share + 2 * (tile.rows + tile.columns) / 4 + fetching * tile.columns / 64;
-        let threads = (tile.count(sizes) * THREADS).max(BUSY_THREADS);
-        let operations = threads as f64 * (steps * step + share * shader.weight) as f64;
-        let read = |access: &Access| access.view.distinct_len() * access.dtype.size();
-        let bytes = read(factors.left) + read(factors.right) + epilogue.traffic_bytes()
-            - epilogue.elements() * dtype.size();
-        let family = if factors.window.is_some() {
-            prior::CONVOLUTION
-        } else {
-            prior::MATMUL
+        let elements_per_thread = tile.rows * tile.columns / THREADS;
+        let steps = sizes.k.div_ceil(SIDE);
+        let multiply_adds = SIDE * elements_per_thread;
+        let tile_reads = (tile.rows + tile.columns) / 2;
+        let step = multiply_adds + tile_reads + fetch_operations * tile.columns / 64;
+        let threads = (tile.count(sizes) * THREADS).max(FULL_OCCUPANCY);
+        let operations = threads as f64 * (steps * step + elements_per_thread * shader.operations) as f64;
+        let bytes = matmul.left.bytes() + matmul.right.bytes() + epilogue_bytes(epilogue);
+        let family = match (&matmul.left, &matmul.right) {
+            (Matrix::Im2col(_), _) | (_, Matrix::Im2col(_)) => prior::CONVOLUTION,
+            _ => prior::MATMUL,
         };
-        let trips = (5 * steps).div_ceil(1 + shader.inner_trips) + 2 * share;
-        self.push(shader, trips, Work::new(family, operations, bytes as u64))
+        let iterations = (5 * steps).div_ceil(1 + shader.inner_iterations) + 2 * elements_per_thread;
+        self.push(shader, iterations, Work::new(family, operations, bytes as u64))
     }
 }
 
-/// Whether a matrix can be read along its last axis in aligned vectors of four.
-fn has_quads(access: &Access) -> bool {
-    let View {
-        shape,
-        strides,
-        offset,
-    } = &access.view;
-    let last = shape.len() - 1;
-    access.dtype.size() == 4
-        && strides[last] == 1
-        && shape[last].is_multiple_of(4)
-        && offset.is_multiple_of(4)
-        && access
-            .view
-            .axes()
-            .take(last)
-            .all(|(size, stride)| size == 1 || stride % 4 == 0)
-}
-
-/// Whether a matrix's elements are closer down its columns than along its rows.
-fn is_transposed(access: &Access) -> bool {
-    matches!(access.view.strides[..], [.., 1 | -1, last] if last.unsigned_abs() > 1)
-}
-
-/// Defines `fetch_left` and `fetch_right`, which read four elements along a row, with 0 for those past the edges.
-fn write_fetchers(shader: &mut Shader, factors: &Factors<'_>) {
-    let (MatMulSizes { m, k, n, .. }, dtype) = (factors.sizes, factors.dtype);
-    let sides = [
-        ("left", factors.left, None, m, k),
-        ("right", factors.right, factors.window, k, n),
+/// Defines the tile's `first_row` and `first_column`, each operand's base, and the thread's `down` and `across`.
+/// Returns the coordinates in the batch.
+fn begin(shader: &mut Shader, matmul: &TiledMatMul<'_>, tile: Tile) -> Vec<String> {
+    let sizes = matmul.sizes();
+    shader.begin(tile.count(sizes));
+    let grid = [
+        sizes.batch,
+        sizes.m.div_ceil(tile.rows),
+        sizes.n.div_ceil(tile.columns),
     ];
-    for (side, access, window, rows, columns) in sides {
-        let signature = "(base: u32, row: u32, column: u32)";
-        let is_outside = format!(
-            "(row >= {}) | (column >= {})",
-            shader.number(rows),
-            shader.number(columns)
-        );
-        let strides = &access.view.strides[access.view.rank() - 2..];
-        if window.is_none() && has_quads(access) {
-            let buffer = shader.bind(shader.place(access.slot), Layout::Quads);
-            emit!(shader, "fn fetch_{side}{signature} -> vec4<{dtype}> {{");
-            emit!(shader, "if {is_outside} {{ return vec4<{dtype}>(); }}");
-            let at = format!("(base + row * {} + column) / 4u", shader.stride(strides[0]));
-            emit!(shader, "return bitcast<vec4<{dtype}>>({buffer}[{at}]); }}");
-            shader.weight += 8;
-            continue;
-        }
-        let before = shader.weight;
+    let own = shader.coordinates("group", &grid);
+    emit!(shader, "let first_row = {} * {}u;", own[1], tile.rows);
+    emit!(shader, "let first_column = {} * {}u;", own[2], tile.columns);
+    let batch = shader.coordinates(&own[0], matmul.batch_shape());
+    for (name, matrix) in [("left", &matmul.left), ("right", &matmul.right)] {
         emit!(
             shader,
-            "fn one_{side}{signature} -> {dtype} {{ if {is_outside} {{ return {dtype}(); }}"
+            "let {name}_base = {};",
+            shader.position(&matrix.access().view, &batch)
         );
-        let at = if let Some(window) = window {
-            let (at, is_inside) = windows::meeting(shader, &access.view, window, "base", "row", "column");
-            emit!(shader, "if !{is_inside} {{ return {dtype}(); }}");
-            at
-        } else {
-            let (down, along) = (shader.stride(strides[0]), shader.stride(strides[1]));
-            shader.define(&format!("base + row * {down} + column * {along}"))
-        };
-        let element = shader.load(access, &at);
-        emit!(
-            shader,
-            "return {}; }}",
-            values::cast(&element, access.dtype, dtype)
-        );
-        let four = [0, 1, 2, 3]
-            .map(|step| format!("one_{side}(base, row, column + {step}u)"))
-            .join(", ");
-        emit!(
-            shader,
-            "fn fetch_{side}{signature} -> vec4<{dtype}> {{ return vec4({four}); }}"
-        );
-        shader.weight += 3 * (shader.weight - before) + 16;
     }
-}
-
-/// Defines `batch`, the tile's `first_row` and `first_column`, and each factor's base.
-fn begin(shader: &mut Shader, factors: &Factors<'_>, tile: Tile) {
-    let MatMulSizes { batch, m, n, .. } = factors.sizes;
-    shader.begin(tile.count(factors.sizes));
-    let place = shader.coordinates("group", &[batch, m.div_ceil(tile.rows), n.div_ceil(tile.columns)]);
-    emit!(
-        shader,
-        "let batch = {}; let first_row = {} * {}u;",
-        place[0],
-        place[1],
-        tile.rows
-    );
-    emit!(shader, "let first_column = {} * {}u;", place[2], tile.columns);
-    let batch = shader.coordinates("batch", &factors.left.view.shape[..factors.left.view.rank() - 2]);
-    emit!(
-        shader,
-        "let left_base = {};",
-        shader.position(&factors.left.view, &batch)
-    );
-    emit!(
-        shader,
-        "let right_base = {};",
-        shader.position(&factors.right.view, &batch)
-    );
     emit!(
         shader,
         "let down = thread / {SIDE}u; let across = thread % {SIDE}u;"
     );
+    batch
 }
 
-/// One vector that each thread carries into workgroup memory at every step.
-struct Carried {
+/// The part of one operand that is in workgroup memory at a time.
+struct Block {
+    name: &'static str,
+    rows: usize,
+    vectors: usize,
+    first_row: &'static str,
+    first_column: &'static str,
+    is_column_major: bool,
+}
+
+/// One vector that each thread fetches, and then stores in workgroup memory, at every step.
+struct Prefetch {
     target: String,
-    /// In terms of `first_term`.
+    /// In terms of `first_k`.
     fetch: String,
 }
 
-/// Neighbouring threads fetch from neighbouring addresses, whichever way a factor lies.
-fn carried(shader: &mut Shader, factors: &Factors<'_>, tile: Tile) -> Vec<Carried> {
-    let mut carried = Vec::new();
-    let right_is_transposed = factors.window.is_none() && is_transposed(factors.right);
-    let sides = [
-        (
-            "left",
-            tile.rows,
-            SIDE / 4,
-            is_transposed(factors.left),
-            ["first_row", "first_term"],
-        ),
-        (
-            "right",
-            SIDE,
-            tile.quads(),
-            right_is_transposed,
-            ["first_term", "first_column"],
-        ),
-    ];
-    for (side, rows, quads, is_transposed, [top, first]) in sides {
-        for start in (0..rows * quads).step_by(THREADS) {
-            let slot = format!("(thread + {start}u)");
-            let [row, quad] = if is_transposed {
-                [format!("{slot} % {rows}u"), format!("{slot} / {rows}u")]
-            } else {
-                [format!("{slot} / {quads}u"), format!("{slot} % {quads}u")]
-            }
-            .map(|expression| shader.define(&expression));
-            carried.push(Carried {
-                target: format!("{side}s[{row} * {quads}u + {quad}]"),
-                fetch: format!("fetch_{side}({side}_base, {top} + {row}, {first} + 4u * {quad})"),
+/// Neighbouring threads fetch from neighbouring addresses, whichever way an operand lies.
+fn prefetches(shader: &mut Shader, matmul: &TiledMatMul<'_>, tile: Tile) -> Vec<Prefetch> {
+    let left = Block {
+        name: "left",
+        rows: tile.rows,
+        vectors: SIDE / 4,
+        first_row: "first_row",
+        first_column: "first_k",
+        is_column_major: matmul.left.is_column_major(),
+    };
+    let right = Block {
+        name: "right",
+        rows: SIDE,
+        vectors: tile.vectors(),
+        first_row: "first_k",
+        first_column: "first_column",
+        is_column_major: matmul.right.is_column_major(),
+    };
+    let mut prefetches = Vec::new();
+    for block in [left, right] {
+        let Block {
+            name, rows, vectors, ..
+        } = block;
+        for start in (0..rows * vectors).step_by(THREADS) {
+            let [row, vector] = split_index(
+                shader,
+                &format!("(thread + {start}u)"),
+                [rows, vectors],
+                block.is_column_major,
+            );
+            prefetches.push(Prefetch {
+                target: format!("{name}_tile[{row} * {vectors}u + {vector}]"),
+                fetch: format!(
+                    "fetch_{name}({name}_base, {} + {row}, {} + 4u * {vector})",
+                    block.first_row, block.first_column
+                ),
             });
         }
     }
-    carried
+    prefetches
 }
 
-/// Leaves the thread's share of the tile in `sum_{row}_{quad}`.
-fn accumulate(shader: &mut Shader, factors: &Factors<'_>, tile: Tile) {
-    let ((rows, quads), carried) = (tile.share(), carried(shader, factors, tile));
-    for (row, quad) in pairs(rows, quads) {
-        emit!(shader, "var sum_{row}_{quad} = vec4<{}>();", factors.dtype);
+/// The row and the column of an index into a matrix.
+fn split_index(
+    shader: &mut Shader,
+    index: &str,
+    [rows, columns]: [usize; 2],
+    is_column_major: bool,
+) -> [String; 2] {
+    let expressions = if is_column_major {
+        [format!("{index} % {rows}u"), format!("{index} / {rows}u")]
+    } else {
+        [format!("{index} / {columns}u"), format!("{index} % {columns}u")]
+    };
+    expressions.map(|expression| shader.define(&expression))
+}
+
+/// Leaves the thread's share of the tile in `sum_{row}_{vector}`.
+fn accumulate(shader: &mut Shader, matmul: &TiledMatMul<'_>, tile: Tile) {
+    let (rows, vectors) = (tile.rows_per_thread(), tile.vectors_per_thread());
+    let prefetches = prefetches(shader, matmul, tile);
+    for (row, vector) in pairs(rows, vectors) {
+        emit!(shader, "var sum_{row}_{vector} = vec4<{}>();", matmul.dtype);
     }
-    shader.line("var first_term = 0u;");
-    for (position, Carried { fetch, .. }) in carried.iter().enumerate() {
-        emit!(shader, "var next_{position} = {fetch};");
+    shader.line("var first_k = 0u;");
+    for (index, prefetch) in prefetches.iter().enumerate() {
+        emit!(shader, "var next_{index} = {};", prefetch.fetch);
     }
-    emit!(shader, "while first_term < {} {{", shader.number(factors.sizes.k));
-    for (position, Carried { target, .. }) in carried.iter().enumerate() {
-        emit!(shader, "{target} = next_{position};");
+    emit!(shader, "while first_k < {} {{", shader.number(matmul.k));
+    for (index, prefetch) in prefetches.iter().enumerate() {
+        emit!(shader, "{} = next_{index};", prefetch.target);
     }
-    emit!(shader, "workgroupBarrier(); first_term += {SIDE}u;");
-    for (position, Carried { fetch, .. }) in carried.iter().enumerate() {
-        emit!(shader, "next_{position} = {fetch};");
+    emit!(shader, "workgroupBarrier(); first_k += {SIDE}u;");
+    for (index, prefetch) in prefetches.iter().enumerate() {
+        emit!(shader, "next_{index} = {};", prefetch.fetch);
     }
-    emit!(shader, "for (var terms = 0u; terms < {}u; terms++) {{", SIDE / 4);
+    let k_vectors = SIDE / 4;
+    emit!(shader, "for (var k = 0u; k < {k_vectors}u; k++) {{");
     for row in 0..rows {
         emit!(
             shader,
-            "let left_{row} = lefts[(down + {}u) * {}u + terms];",
-            SIDE * row,
-            SIDE / 4
+            "let left_{row} = left_tile[(down + {}u) * {k_vectors}u + k];",
+            SIDE * row
         );
     }
-    for (term, quad) in pairs(4, quads) {
+    for (component, vector) in pairs(4, vectors) {
         let at = format!(
-            "(4u * terms + {term}u) * {}u + across + {}u",
-            tile.quads(),
-            SIDE * quad
+            "(4u * k + {component}u) * {}u + across + {}u",
+            tile.vectors(),
+            SIDE * vector
         );
-        let right = shader.define(&format!("rights[{at}]"));
-        (0..rows).for_each(|row| emit!(shader, "sum_{row}_{quad} += left_{row}[{term}] * {right};"));
+        let right = shader.define(&format!("right_tile[{at}]"));
+        for row in 0..rows {
+            emit!(shader, "sum_{row}_{vector} += left_{row}[{component}] * {right};");
+        }
     }
     shader.line("} workgroupBarrier(); }");
 }
 
-/// Passes the tile through workgroup memory, 16 rows at a time, so that the epilogue is written once and its
+/// Passes the tile through workgroup memory in bands of 16 rows. The epilogue's text then appears only once, and its
 /// neighbouring threads touch neighbouring elements.
-fn deliver(
+fn write_epilogue(
     shader: &mut Shader,
-    sizes: MatMulSizes,
+    matmul: &TiledMatMul<'_>,
+    batch: &[String],
     tile: Tile,
     epilogue: &Kernel,
 ) -> Result<(), Unsupported> {
-    let ((rows, quads), columns) = (tile.share(), tile.columns);
-    emit!(shader, "for (var band = 0u; band < {rows}u; band++) {{");
-    for (row, quad) in pairs(rows, quads) {
-        let at = format!("down * {}u + across + {}u", tile.quads(), SIDE * quad);
-        emit!(shader, "if band == {row}u {{ rights[{at}] = sum_{row}_{quad}; }}");
+    let (sizes, bands, columns) = (matmul.sizes(), tile.rows_per_thread(), tile.columns);
+    emit!(shader, "for (var band = 0u; band < {bands}u; band++) {{");
+    for (band, vector) in pairs(bands, tile.vectors_per_thread()) {
+        let at = format!("down * {}u + across + {}u", tile.vectors(), SIDE * vector);
+        emit!(
+            shader,
+            "if band == {band}u {{ right_tile[{at}] = sum_{band}_{vector}; }}"
+        );
     }
     shader.line("workgroupBarrier();");
     emit!(
         shader,
-        "for (var slot = thread; slot < {}u; slot += {THREADS}u) {{",
+        "for (var index = thread; index < {}u; index += {THREADS}u) {{",
         SIDE * columns
     );
+    let [row, column] = split_index(shader, "index", [SIDE, columns], is_column_major(&matmul.result));
     emit!(
         shader,
-        "let row = first_row + band * {SIDE}u + slot / {columns}u;"
+        "let row = first_row + band * {SIDE}u + {row}; let column = first_column + {column};"
     );
-    emit!(shader, "let column = first_column + slot % {columns}u;");
     let (m, n) = (shader.number(sizes.m), shader.number(sizes.n));
+    emit!(shader, "if (row < {m}) & (column < {n}) {{");
     emit!(
         shader,
-        "if (row < {m}) & (column < {n}) {{ let element = (batch * {m} + row) * {n} + column;"
+        "let accumulator = right_tile[{row} * {}u + {column} / 4u][{column} % 4u];",
+        tile.vectors()
     );
-    shader.line("let total = rights[slot / 4u][slot % 4u];");
     shader.counts_to(epilogue.elements());
-    write_element(shader, epilogue, "element", Some("total"))?;
+    let element = shader.position(
+        &matmul.result,
+        &[batch, &["row".into(), "column".into()]].concat(),
+    );
+    write_element(shader, epilogue, &element, Some("accumulator"))?;
     shader.line("} } workgroupBarrier(); }");
     Ok(())
 }

@@ -4,7 +4,7 @@ use placewise_program::graph::{BinaryOp, IndexedAxis, MapOp, SourceId, UnaryOp};
 use placewise_program::tensor::{DType, Scalar};
 
 use super::library;
-use super::shader::{Layout, Place, Shader};
+use super::shader::{ArrayOf, Binding, Shader};
 use crate::contract::Unsupported;
 
 use DType::{BF16, Bool, F16, F32, F64, I8, I16, I32, I64, U8, U16, U32, U64};
@@ -54,8 +54,8 @@ pub(super) fn to_bits(dtype: DType, value: &str) -> String {
     }
 }
 
-/// Converts as [`Scalar::cast`] does.
-pub(super) fn cast(value: &str, from: DType, to: DType) -> String {
+/// A conversion in which a half is held as its bits.
+fn cast(value: &str, from: DType, to: DType) -> String {
     match (from, to) {
         _ if from == to => value.into(),
         (F16, _) => cast(&format!("f16_to_f32({value})"), F32, to),
@@ -80,11 +80,11 @@ pub(super) fn cast(value: &str, from: DType, to: DType) -> String {
     }
 }
 
-/// An operation's cost in simple operations, and the most trips of its loops.
-fn effort(op: MapOp, dtype: DType) -> (usize, usize) {
+/// An operation's cost in simple operations, and the most iterations of its loops.
+fn cost(op: MapOp, dtype: DType) -> (usize, usize) {
     use BinaryOp::{Div, Pow, Rem};
     use UnaryOp::{Abs, Ceil, Cos, Floor, Neg, Not, Round, Sign, Sin, Tan};
-    let (weight, trips) = match op {
+    let (operations, iterations) = match op {
         MapOp::Binary(Div) if dtype.is_float() => (20, 0),
         MapOp::Binary(Div | Rem) if dtype.size() == 8 => (40, 64),
         MapOp::Binary(Pow) if dtype.is_integer() => (40, 8 * dtype.size()),
@@ -93,20 +93,53 @@ fn effort(op: MapOp, dtype: DType) -> (usize, usize) {
         MapOp::Unary(Sin | Cos | Tan) => (90, 0),
         MapOp::Unary(Neg | Abs | Sign | Not | Floor | Ceil | Round) => (3, 0),
         MapOp::Unary(_) => (30, 0),
+        // `Shader::cast` counts its own.
+        MapOp::Cast => (0, 0),
         _ => (3, 0),
     };
     // Most GPUs have few f64 units.
-    (if dtype == F64 { 16 * weight } else { weight }, trips)
+    (
+        if dtype == F64 { 16 * operations } else { operations },
+        iterations,
+    )
 }
 
 impl Shader {
     /// A scalar that the compiler cannot see, and so cannot fold by rules that fail for NaN and the infinities.
     pub fn scalar(&mut self, scalar: Scalar) -> String {
+        if self.is_native_f16(scalar.dtype()) {
+            return self.scalar(scalar.cast(F32));
+        }
         let mut bits = self.word(scalar.bits() as u32);
         if scalar.dtype().size() == 8 {
             bits = format!("vec2({bits}, {})", self.word((scalar.bits() >> 32) as u32));
         }
         from_bits(scalar.dtype(), &bits)
+    }
+
+    /// An expression that converts a value as [`Scalar::cast`] does.
+    pub fn cast(&mut self, value: &str, from: DType, to: DType) -> String {
+        if from == to {
+            return value.into();
+        }
+        if self.is_native_f16(from) {
+            return self.cast(value, F32, to);
+        }
+        self.operations += if from == F16 || to == F16 { 10 } else { 2 };
+        let converted = cast(value, from, to);
+        if self.is_native_f16(to) {
+            format!("f16_to_f32({converted})")
+        } else {
+            converted
+        }
+    }
+
+    /// An `i32`, or a vector of them, less a zero point.
+    pub fn minus_zero_point(&mut self, value: String, zero_point: i32) -> String {
+        if zero_point == 0 {
+            return value;
+        }
+        format!("({value} - {})", self.scalar(Scalar::of(zero_point)))
     }
 
     /// An expression for an operation on arguments of the type `from`.
@@ -117,11 +150,11 @@ impl Shader {
         from: DType,
         to: DType,
     ) -> Result<String, Unsupported> {
-        let (weight, trips) = effort(op, from);
-        self.weight += weight;
-        self.inner_trips += trips;
+        let (operations, iterations) = cost(op, from);
+        self.operations += operations;
+        self.inner_iterations += iterations;
         let name = match op {
-            MapOp::Cast => return Ok(cast(arguments[0], from, to)),
+            MapOp::Cast => return Ok(self.cast(arguments[0], from, to)),
             MapOp::Select => {
                 return Ok(format!(
                     "select({}, {}, {} != 0u)",
@@ -153,18 +186,25 @@ impl Shader {
         )
     }
 
-    /// A position moved along an axis by an index, which is checked.
-    pub fn moved(&mut self, at: &str, index: (&str, DType), axis: IndexedAxis, blamed: SourceId) -> String {
-        self.bind(Place::Faults, Layout::Atomic);
-        self.weight += 10;
-        let (extent, blamed, stride) = (
+    /// A position moved along an axis by an index. An index out of range is reported against the operator.
+    pub fn indexed_position(
+        &mut self,
+        at: &str,
+        index: &str,
+        index_type: DType,
+        axis: IndexedAxis,
+        operator_id: SourceId,
+    ) -> String {
+        self.bind(Binding::Faults, ArrayOf::AtomicWords);
+        self.operations += 10;
+        let (extent, operator_id, stride) = (
             self.number(axis.extent),
-            self.word(blamed.0),
+            self.word(operator_id.0),
             self.stride(axis.stride),
         );
-        let index = cast(index.0, index.1, I64);
+        let index = cast(index, index_type, I64);
         self.define(&format!(
-            "{at} + resolve_index({index}, {extent}, {blamed}) * {stride}"
+            "{at} + resolve_index({index}, {extent}, {operator_id}) * {stride}"
         ))
     }
 }

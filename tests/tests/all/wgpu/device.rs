@@ -120,6 +120,21 @@ fn what_a_device_lacks_rules_out_the_offers_that_need_it() {
 }
 
 #[test]
+fn a_device_without_f16_refuses_only_the_f16_shaders() {
+    let provider = provider_on(&plain_device(api::Backends::PRIMARY));
+    let device = device_of(&provider);
+    let region = partition(patterns::typed_layer(DType::F16, [3, 8, 8], false).graph).remove(0);
+    let mut offers = Vec::new();
+    provider.offer(&region, &mut offers).unwrap();
+    assert_eq!(offers.len(), 4);
+    for offer in &offers {
+        let fault = device.prepare(&region, offer).err();
+        assert_eq!(fault.is_some(), offer.name.ends_with("-f16"), "{fault:?}");
+        assert!(fault.is_none_or(|fault| device.missing().contains(&fault)));
+    }
+}
+
+#[test]
 fn a_device_with_no_features_runs_the_parts_of_models() {
     let suite = Suite::new(provider_on(&plain_device(api::Backends::PRIMARY)));
     let cases = [

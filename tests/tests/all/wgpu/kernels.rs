@@ -10,13 +10,13 @@ use placewise_tests::random::{Case, CaseBuilder, tensor};
 
 use super::check;
 
-fn case(name: &str, build: impl FnOnce(&mut CaseBuilder) -> Operand) -> Case {
+pub fn case(name: &str, build: impl FnOnce(&mut CaseBuilder) -> Operand) -> Case {
     let mut case = CaseBuilder::new(3);
     let result = build(&mut case);
     case.finish(name, &[result])
 }
 
-fn offers(case: &Case) -> Result<Vec<Offer>, Unsupported> {
+pub fn offers(case: &Case) -> Result<Vec<Offer>, Unsupported> {
     let mut offers = Vec::new();
     for region in partition(case.graph.clone()) {
         WgpuProvider::default().offer(&region, &mut offers)?;
@@ -26,7 +26,7 @@ fn offers(case: &Case) -> Result<Vec<Offer>, Unsupported> {
 
 #[test]
 fn each_size_of_tile_agrees() {
-    let product = |m: usize, k: usize, n: usize| {
+    let matmul = |m: usize, k: usize, n: usize| {
         case(&format!("{m}x{k}x{n}"), |case| {
             let (left, right) = (
                 case.input(DType::F32, &[128, m, k]),
@@ -35,11 +35,7 @@ fn each_size_of_tile_agrees() {
             case.graph.matmul(&left, &right).unwrap()
         })
     };
-    check(vec![
-        product(100, 20, 72),
-        product(97, 18, 3),
-        product(2, 36, 124),
-    ]);
+    check(vec![matmul(100, 20, 72), matmul(97, 18, 3), matmul(2, 36, 124)]);
 }
 
 #[test]

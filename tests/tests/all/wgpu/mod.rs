@@ -3,6 +3,7 @@
 mod arithmetic;
 pub mod device;
 mod kernels;
+mod typed;
 
 use std::sync::LazyLock;
 
@@ -10,14 +11,18 @@ use placewise_program::fuse::partition;
 use placewise_providers::contract::Provider;
 use placewise_providers::wgpu::WgpuProvider;
 use placewise_tests::patterns;
-use placewise_tests::random::{Case, random_case};
-use placewise_tests::suite::Suite;
+use placewise_tests::random::{Case, for_all, graphs};
+use placewise_tests::suite::{Coverage, Suite};
 
 /// Shared, so that each shader is compiled once.
 static SUITE: LazyLock<Suite> = LazyLock::new(|| Suite::new(WgpuProvider::default()));
 
-/// Checks every offer, and that nothing is declined but the functions that WGSL lacks for `f64`.
 fn check(cases: Vec<Case>) {
+    assert_few_are_declined(&check_offers(cases));
+}
+
+/// Checks every offer, and that nothing is declined but the functions that WGSL lacks for `f64`.
+fn check_offers(cases: Vec<Case>) -> Coverage {
     for case in &cases {
         for region in partition(case.graph.clone()) {
             if let Err(why) = WgpuProvider::default().offer(&region, &mut Vec::new()) {
@@ -25,19 +30,27 @@ fn check(cases: Vec<Case>) {
             }
         }
     }
-    let coverage = SUITE.check(cases);
+    SUITE.check(cases)
+}
+
+fn assert_few_are_declined(coverage: &Coverage) {
     assert!(coverage.unsupported * 10 <= coverage.regions, "{coverage:?}");
 }
 
 #[test]
 fn agrees_on_random_programs() {
-    check((0..100).map(random_case).collect());
+    let mut coverage = Coverage::default();
+    for_all(0..100, graphs(), |recipe| {
+        let one = check_offers(vec![recipe.build()]);
+        coverage.regions += one.regions;
+        coverage.unsupported += one.unsupported;
+    });
+    assert_few_are_declined(&coverage);
 }
 
 #[test]
 fn agrees_on_the_parts_of_models() {
     check(patterns::model_parts());
-    check(patterns::typed_parts());
 }
 
 #[test]

@@ -1,4 +1,4 @@
-// An f16 is held as its bits, and a 64-bit integer as its low and high words.
+// An f16 or a bf16 is held as its bits, and a 64-bit integer as its low and high words.
 
 fn f16_to_f32(bits: u32) -> f32 {
     let size = bits & 0x7fffu;

@@ -144,3 +144,9 @@ fn atanh_f32(x: f32) -> f32 {
     let size = abs_f32(x);
     return with_sign_f32(0.5 * log1p_f32(div_f32(2.0 * size, 1.0 - size)), x);
 }
+
+// `exp(score - peak)`. A masked score gives 0, even where the peak is minus infinity too.
+fn softmax_power(score: f32, peak: f32) -> f32 {
+    if bitcast<u32>(score) == 0xff800000u { return 0.0; }
+    return exp_f32(sub_f32(score, peak));
+}

@@ -1,5 +1,5 @@
-//! What some adapters lack. Offers are made without an adapter, so each names its needs as guards and as set-ups
-//! that cost nothing, and a device that lacks one rules out the offers that name it.
+//! What some adapters lack. Offers are made without an adapter, so each names its requirements as guards and as set-ups
+//! that cost nothing. A device that does not meet a requirement rules out the offers that name it.
 
 use placewise_cost_model::Work;
 use placewise_program::region::Region;
@@ -10,68 +10,75 @@ use crate::contract::{Fault, Setup, SetupKey, Unsupported};
 
 const MIB: usize = 1 << 20;
 /// Positions are 32-bit, and drivers stop just short of 2 GiB.
-const LARGEST_BUFFER: usize = 2048 * MIB - 256;
-const MOST_BUFFERS: usize = 40;
+const MAX_BUFFER_BYTES: usize = 2048 * MIB - 256;
+const MAX_BUFFERS: usize = 40;
 
 /// The features that an `f64` needs: its bits are read as a 64-bit integer.
-pub(super) const F64_FEATURES: Features = Features::SHADER_F64.union(Features::SHADER_INT64);
+const F64_FEATURES: Features = Features::SHADER_F64.union(Features::SHADER_INT64);
+/// The features that are requested if the adapter has them.
+pub(super) const OPTIONAL_FEATURES: Features = F64_FEATURES.union(Features::SHADER_F16);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-enum Demand {
+enum Capability {
     F64,
     /// Buffers of more than the first size, and up to the second.
     Bytes(usize, usize),
     /// More buffers in one dispatch than the first count, and up to the second.
     Buffers(usize, usize),
+    F16,
 }
 
 /// Something beyond what every adapter has.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Need {
+pub(super) struct Requirement {
     pub name: &'static str,
-    demand: Demand,
+    capability: Capability,
 }
 
-const NEEDS: [Need; 9] = [
-    Need {
+const REQUIREMENTS: [Requirement; 10] = [
+    Requirement {
+        name: "f16",
+        capability: Capability::F16,
+    },
+    Requirement {
         name: "f64",
-        demand: Demand::F64,
+        capability: Capability::F64,
     },
-    Need {
+    Requirement {
         name: "values over 128 MiB",
-        demand: Demand::Bytes(128 * MIB, 256 * MIB),
+        capability: Capability::Bytes(128 * MIB, 256 * MIB),
     },
-    Need {
+    Requirement {
         name: "values over 256 MiB",
-        demand: Demand::Bytes(256 * MIB, 512 * MIB),
+        capability: Capability::Bytes(256 * MIB, 512 * MIB),
     },
-    Need {
+    Requirement {
         name: "values over 512 MiB",
-        demand: Demand::Bytes(512 * MIB, 1024 * MIB),
+        capability: Capability::Bytes(512 * MIB, 1024 * MIB),
     },
-    Need {
+    Requirement {
         name: "values over 1 GiB",
-        demand: Demand::Bytes(1024 * MIB, LARGEST_BUFFER),
+        capability: Capability::Bytes(1024 * MIB, MAX_BUFFER_BYTES),
     },
-    Need {
+    Requirement {
         name: "kernels with over 8 buffers",
-        demand: Demand::Buffers(8, 16),
+        capability: Capability::Buffers(8, 16),
     },
-    Need {
+    Requirement {
         name: "kernels with over 16 buffers",
-        demand: Demand::Buffers(16, 28),
+        capability: Capability::Buffers(16, 28),
     },
-    Need {
+    Requirement {
         name: "kernels with over 28 buffers",
-        demand: Demand::Buffers(28, 32),
+        capability: Capability::Buffers(28, 32),
     },
-    Need {
+    Requirement {
         name: "kernels with over 32 buffers",
-        demand: Demand::Buffers(32, MOST_BUFFERS),
+        capability: Capability::Buffers(32, MAX_BUFFERS),
     },
 ];
 
-impl Need {
+impl Requirement {
     pub fn all_of(region: &Region, recipe: &Recipe) -> Result<Vec<Self>, Unsupported> {
         let values = region
             .inputs
@@ -82,40 +89,42 @@ impl Need {
         let buffers = recipe
             .launches
             .iter()
-            .map(|launch| launch.places.len())
+            .map(|launch| launch.bindings.len())
             .max()
             .unwrap_or(0);
-        if bytes > LARGEST_BUFFER || buffers > MOST_BUFFERS {
+        if bytes > MAX_BUFFER_BYTES || buffers > MAX_BUFFERS {
             return Err(Unsupported(
                 "the region's values are more than a WGSL kernel can address".into(),
             ));
         }
-        let is_needed = |need: &Self| match need.demand {
-            Demand::F64 => recipe.launches.iter().any(|launch| launch.uses_f64),
-            Demand::Bytes(over, _) => bytes > over,
-            Demand::Buffers(over, _) => buffers > over,
+        let is_needed = |requirement: &Self| match requirement.capability {
+            Capability::F64 => recipe.launches.iter().any(|launch| launch.uses_f64),
+            Capability::F16 => recipe.launches.iter().any(|launch| launch.uses_f16),
+            Capability::Bytes(over, _) => bytes > over,
+            Capability::Buffers(over, _) => buffers > over,
         };
-        Ok(NEEDS.into_iter().filter(is_needed).collect())
+        Ok(REQUIREMENTS.into_iter().filter(is_needed).collect())
     }
 
-    /// The least need of each kind that a device does not meet. A region that has a greater one has this one too.
+    /// The lowest requirement of each kind that a device does not meet. An offer that names a higher one names it too.
     pub fn unmet(features: Features, limits: &Limits) -> Vec<Self> {
         let largest = limits.max_storage_buffer_binding_size.min(limits.max_buffer_size);
-        let is_unmet = |need: &Self| match need.demand {
-            Demand::F64 => !features.contains(F64_FEATURES),
-            Demand::Bytes(_, most) => largest < most as u64,
-            Demand::Buffers(_, most) => {
+        let is_unmet = |requirement: &Self| match requirement.capability {
+            Capability::F64 => !features.contains(F64_FEATURES),
+            Capability::F16 => !features.contains(Features::SHADER_F16),
+            Capability::Bytes(_, most) => largest < most as u64,
+            Capability::Buffers(_, most) => {
                 let beside_uniform = limits.max_buffers_and_acceleration_structures_per_shader_stage - 1;
                 (limits.max_storage_buffers_per_shader_stage.min(beside_uniform) as usize) < most
             }
         };
-        let mut unmet: Vec<_> = NEEDS.into_iter().filter(is_unmet).collect();
-        unmet.dedup_by_key(|need| std::mem::discriminant(&need.demand));
+        let mut unmet: Vec<_> = REQUIREMENTS.into_iter().filter(is_unmet).collect();
+        unmet.dedup_by_key(|requirement| std::mem::discriminant(&requirement.capability));
         unmet
     }
 
     pub fn key(self) -> SetupKey {
-        SetupKey::of(&("wgpu", self.demand))
+        SetupKey::of(&("wgpu", self.capability))
     }
 
     pub fn setup(self) -> Setup {
@@ -132,16 +141,20 @@ impl Need {
     }
 
     pub fn fault(self) -> Fault {
+        let remedy = match self.capability {
+            Capability::F16 => "f16 values are packed in 32-bit words instead",
+            _ => "such regions run on another device",
+        };
         Fault::Unavailable {
             setup: Some(self.key()),
             cause: format!("this adapter does not take {}", self.name),
-            remedy: "such regions run on another device".into(),
+            remedy: remedy.into(),
         }
     }
 }
 
-/// Why a device cannot run even the regions that have no needs.
-pub(super) fn shortfall(limits: &Limits) -> Option<&'static str> {
+/// What a device lacks of the limits that every shader assumes.
+pub(super) fn missing_baseline(limits: &Limits) -> Option<&'static str> {
     let threads = limits
         .max_compute_invocations_per_workgroup
         .min(limits.max_compute_workgroup_size_x);
