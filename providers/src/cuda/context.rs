@@ -8,7 +8,7 @@ use std::sync::{Arc, PoisonError, RwLock};
 use cudarc::driver::sys::{self, CUcontext, CUdevice, CUevent, CUevent_flags, CUstream, CUstream_flags};
 
 use super::api::Owned;
-use super::api::driver::{Driver, Functions, Gpu};
+use super::api::driver::{Driver, Functions, Gpu, HOPPER};
 use crate::contract::{Allocation, Fault, Span};
 
 pub type Stream = Owned<CUstream>;
@@ -21,6 +21,8 @@ pub struct Context {
     pinned: RwLock<BTreeMap<usize, usize>>,
     /// Whether a kernel may be started before the one before it has ended.
     pub overlaps_launches: bool,
+    /// Whether its kernels are compiled to use the tensor memory accelerator.
+    pub has_tma: bool,
     primary: Primary,
 }
 
@@ -75,11 +77,12 @@ impl Context {
         };
         primary.enter()?;
         // Graphs can hold such launches from CUDA 12.3 on.
-        let overlaps_launches = gpu.architecture >= 90 && driver.version >= 12_030;
+        let overlaps_launches = gpu.architecture >= HOPPER && driver.version >= 12_030;
         Ok(Arc::new(Self {
             stream: primary.new_stream()?,
             pinned: RwLock::default(),
             overlaps_launches,
+            has_tma: gpu.architecture == HOPPER,
             primary,
         }))
     }

@@ -7,16 +7,18 @@ use placewise_program::region::Region;
 
 use super::api::cublaslt::CublasLt;
 use super::api::cudnn::Cudnn;
-use super::api::driver::{Driver, Gpu};
+use super::api::driver::{AMPERE, Driver, Gpu};
 use super::api::{Optional, Search};
 use super::cache::Cache;
 use super::context::{Context, DeviceMemory, PinnedMemory};
 use super::executable::Steps;
 use super::kernels::Kernels;
+use super::prior::ampere_setup;
 use super::queue::CudaQueue;
 use super::recipe::MOST_SPLIT_TILES;
 use super::staging::Ring;
 use super::streamed::OnHostMemory;
+use super::weights::PackedWeights;
 use super::{CudaOptions, recipe_of};
 use crate::contract::{Allocation, Device, DeviceInfo, Executable, Fault, Offer, Precision, Queue, SetupKey};
 
@@ -38,6 +40,7 @@ pub struct Started {
     cudnn: OnceLock<Result<Cudnn, Fault>>,
     search: Search,
     pub ring: Ring,
+    pub weights: PackedWeights,
     pub arrivals: DeviceMemory,
     pub context: Arc<Context>,
 }
@@ -131,6 +134,7 @@ impl CudaDevice {
                 cudnn,
                 search,
                 ring,
+                weights: PackedWeights::default(),
                 arrivals,
                 context,
             })
@@ -180,16 +184,22 @@ unsafe impl Device for CudaDevice {
     }
 
     fn has_done(&self, setup: SetupKey) -> bool {
-        let library = Optional::ALL.into_iter().find(|library| library.key() == setup);
-        library.map_or_else(
-            || self.kernels.is_compiled(setup),
-            |library| self.has_loaded(library),
-        )
+        if let Some(library) = Optional::ALL.into_iter().find(|library| library.key() == setup) {
+            return self.has_loaded(library);
+        }
+        if setup == ampere_setup().key {
+            return self.gpu.architecture >= AMPERE;
+        }
+        self.kernels.is_compiled(setup)
+            || self
+                .started
+                .get()
+                .is_some_and(|started| started.weights.has(setup))
     }
 
     fn prepare(&self, region: &Region, offer: &Offer) -> Result<Box<dyn Executable>, Fault> {
-        let recipe = recipe_of(region, offer, self.options.tf32)?;
-        let steps = Steps::new(self.enter()?, &self.kernels, recipe.steps)?;
+        let mut recipe = recipe_of(region, offer, self.options.tf32)?;
+        let steps = Steps::new(self.enter()?, &self.kernels, &mut recipe)?;
         Ok(match recipe.streaming {
             Some(streaming) => Box::new(OnHostMemory { steps, streaming }),
             None => Box::new(steps),

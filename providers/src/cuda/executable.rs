@@ -2,30 +2,33 @@
 
 use std::sync::Arc;
 
-use super::api::cublaslt::{GemmAddresses, PreparedGemm};
+use super::api::Operands;
+use super::api::cublaslt::PreparedGemm;
 use super::api::cudnn::PreparedConvolution;
+use super::context::DeviceMemory;
 use super::device::Started;
 use super::kernels::{Function, Kernels};
 use super::queue::CudaQueue;
-use super::recipe::{Buffer, GemmPlaces, Launch, Place, Step};
-use crate::contract::{Buffers, Executable, Fault, Queue, own_queue};
+use super::recipe::{Buffer, Launch, Place, Recipe, Step};
+use crate::contract::{Allocation, Buffers, Executable, Fault, Queue, own_queue};
 
 /// Clones share the steps, so that a graph can keep alive what it has recorded.
 #[derive(Clone)]
 pub struct Steps {
     pub bound: Arc<[Bound]>,
+    weights: Arc<[Arc<DeviceMemory>]>,
     /// The libraries that the steps call live here.
     _started: Arc<Started>,
 }
 
 pub enum Bound {
     Launch(Arc<Function>, Launch),
-    Gemm(Arc<PreparedGemm>, GemmPlaces),
-    Convolution(PreparedConvolution, [Place; 4]),
+    Gemm(Arc<PreparedGemm>, Operands<Place>),
+    Convolution(PreparedConvolution, Operands<Place>),
 }
 
 impl Steps {
-    pub fn new(started: &Arc<Started>, kernels: &Kernels, steps: Vec<Step>) -> Result<Self, Fault> {
+    pub fn new(started: &Arc<Started>, kernels: &Kernels, recipe: &mut Recipe) -> Result<Self, Fault> {
         let bind = |step| {
             Ok(match step {
                 Step::Launch(launch) => Bound::Launch(kernels.function(&started.context, &launch)?, launch),
@@ -35,8 +38,10 @@ impl Steps {
                 }
             })
         };
+        let pack = |weight| started.weights.get(&started.context, weight);
         Ok(Self {
-            bound: steps.into_iter().map(bind).collect::<Result<_, Fault>>()?,
+            bound: recipe.steps.drain(..).map(bind).collect::<Result<_, Fault>>()?,
+            weights: recipe.weights.iter().map(pack).collect::<Result<_, Fault>>()?,
             _started: started.clone(),
         })
     }
@@ -54,17 +59,7 @@ impl Bound {
         unsafe {
             match self {
                 Self::Launch(function, launch) => function.launch(launch, 0..launch.blocks, &address, stream),
-                Self::Gemm(gemm, places) => {
-                    let addresses = GemmAddresses {
-                        left: at(places.left),
-                        right: at(places.right),
-                        bias: places.bias.map(at),
-                        addend: places.addend.map(at),
-                        result: at(places.result),
-                        workspace: at(places.workspace),
-                    };
-                    queue.started.cublaslt()?.run(gemm, addresses, stream)
-                }
+                Self::Gemm(gemm, places) => queue.started.cublaslt()?.run(gemm, places.map(at), stream),
                 Self::Convolution(convolution, places) => {
                     queue.started.cudnn()?.run(convolution, places.map(at), stream)
                 }
@@ -80,9 +75,14 @@ unsafe impl Executable for Steps {
         queue.started.context.enter()?;
         queue.keep_if_recording(self);
         let addresses = queue.addresses(buffers);
-        // SAFETY: the caller's promise.
-        self.bound
-            .iter()
-            .try_for_each(|step| unsafe { step.run(queue, |buffer| addresses.span(buffer).address()) })
+        let address = |buffer| match buffer {
+            Buffer::Packed(position) => self.weights[position as usize].span().address(),
+            _ => addresses.span(buffer).address(),
+        };
+        for step in self.bound.iter() {
+            // SAFETY: the caller's promise, and a packed weight is not freed before the stream is idle.
+            unsafe { step.run(queue, address)? };
+        }
+        Ok(())
     }
 }

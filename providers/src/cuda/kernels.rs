@@ -10,12 +10,15 @@ use cudarc::driver::sys::{
 };
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::api::driver::AMPERE;
 use super::api::nvrtc::Nvrtc;
+use super::api::tensor_map::MAP_WORDS;
 use super::api::{Owned, Search};
 use super::cache::Cache;
 use super::context::Context;
-use super::recipe::{Buffer, Launch, MOST_SHARED_BYTES, MOST_WORDS};
-use super::source::{Source, THREADS};
+use super::prior::ampere_setup;
+use super::recipe::{Buffer, Launch, MOST_WORDS};
+use super::source::{AMPERE_SHARED_BYTES, Source, THREADS, VOLTA_SHARED_BYTES};
 use crate::contract::{Fault, SetupKey};
 
 /// Past this many, the kernels that no executable holds are unloaded.
@@ -81,6 +84,14 @@ impl Kernels {
     }
 
     pub fn function(&self, context: &Arc<Context>, launch: &Launch) -> Result<Arc<Function>, Fault> {
+        let needs_ampere = launch.source.template.needs_ampere();
+        if needs_ampere && self.architecture < AMPERE {
+            return Err(Fault::Unavailable {
+                setup: Some(ampere_setup().key),
+                cause: "generated tensor-core and attention kernels need compute capability 8.0".into(),
+                remedy: "on an older GPU, cuBLASLt and cuDNN reach the tensor cores".into(),
+            });
+        }
         let entry = self.entry(&launch.source);
         let mut entry = entry.lock().unwrap_or_else(PoisonError::into_inner);
         let function = match &*entry {
@@ -96,7 +107,11 @@ impl Kernels {
             }
         };
         if launch.shared_bytes > DEFAULT_SHARED_BYTES {
-            function.raise_shared_limit()?;
+            function.raise_shared_limit(if needs_ampere {
+                AMPERE_SHARED_BYTES
+            } else {
+                VOLTA_SHARED_BYTES
+            })?;
         }
         Ok(function)
     }
@@ -167,11 +182,10 @@ impl Function {
         })
     }
 
-    fn raise_shared_limit(&self) -> Result<(), Fault> {
+    fn raise_shared_limit(&self, bytes: usize) -> Result<(), Fault> {
         let limit = CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
         // SAFETY: the function is live.
-        let status =
-            unsafe { (self.context.api().cuFuncSetAttribute)(self.raw, limit, MOST_SHARED_BYTES as i32) };
+        let status = unsafe { (self.context.api().cuFuncSetAttribute)(self.raw, limit, bytes as i32) };
         self.context
             .check("give a kernel its shared memory", status)
             .map_err(preparing)
@@ -195,6 +209,12 @@ impl Function {
         for &(word, buffer) in &launch.pointers {
             let word = &mut words[usize::from(word)];
             *word = word.wrapping_add(address(buffer) as u64);
+        }
+        if self.context.has_tma {
+            for ((map, place), words) in launch.tensor_maps.iter().zip(words.chunks_mut(MAP_WORDS)) {
+                let status = map.encode(self.context.api(), address(place.buffer) + place.offset, words);
+                self.context.check("describe a tensor", status)?;
+            }
         }
         let mut overlap = CUlaunchAttribute {
             id: CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,

@@ -15,6 +15,7 @@ mod recipe;
 mod source;
 mod staging;
 mod streamed;
+mod weights;
 
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};

@@ -6,22 +6,27 @@
 use placewise_cost_model::{Curve, DeviceProfile, Rates, Work};
 
 use super::api::Optional;
-use crate::contract::{Replay, Setup};
+use super::weights::PackedWeight;
+use crate::contract::{Replay, Setup, SetupKey};
 
 pub const KERNEL: &str = "kernel";
 pub const DOUBLE_KERNEL: &str = "kernel_f64";
 pub const TILED: &str = "tiled";
 pub const DOUBLE_TILED: &str = "tiled_f64";
+pub const MMA: &str = "mma";
 pub const CUBLASLT: &str = "cublaslt";
 pub const DOUBLE_CUBLASLT: &str = "cublaslt_f64";
 pub const TF32_CUBLASLT: &str = "cublaslt_tf32";
+pub const MMA_CUBLASLT: &str = "cublaslt_mma";
 pub const CUDNN: &str = "cudnn";
 pub const TF32_CUDNN: &str = "cudnn_tf32";
+pub const MMA_CUDNN: &str = "cudnn_mma";
 
 // Set-ups are counted in milliseconds on a typical machine, and graphs in launches.
 pub const COMPILE: &str = "compile";
 const START: &str = "start";
 const LOAD: &str = "load";
+const PACK: &str = "pack";
 const CAPTURE: &str = "capture";
 const REPLAY: &str = "replay";
 
@@ -55,6 +60,25 @@ pub fn library_setup(library: Optional) -> Setup {
     }
 }
 
+/// It is no work, but it fails on an older GPU, which rules out at once all the offers that name it.
+pub fn ampere_setup() -> Setup {
+    Setup {
+        key: SetupKey::of(&"sm_80"),
+        label: "check for compute capability 8.0",
+        work: Work::new(LOAD, 0.0, 0),
+        resident_bytes: 0,
+    }
+}
+
+pub fn packing_setup(weight: &PackedWeight) -> Setup {
+    Setup {
+        key: weight.key(),
+        label: "pack weights",
+        work: Work::new(PACK, 0.1 + 5e-6 * weight.view.len() as f64, 0),
+        resident_bytes: weight.bytes() as u64,
+    }
+}
+
 pub fn replay(launches: u32) -> Replay {
     Replay {
         each_call: Work::new(REPLAY, launches.into(), 0),
@@ -70,10 +94,18 @@ pub fn profile() -> DeviceProfile {
         memory_factor: 1.0,
     };
     let (kernel, library) = (Rates::new(3_000.0, CYCLE_NS), Rates::new(6_000.0, CYCLE_NS));
-    let kernels = [KERNEL, DOUBLE_KERNEL, TILED, DOUBLE_TILED].map(|family| (family, kernel));
-    let libraries =
-        [CUBLASLT, DOUBLE_CUBLASLT, TF32_CUBLASLT, CUDNN, TF32_CUDNN].map(|family| (family, library));
-    let setups = [START, LOAD, COMPILE].map(|family| (family, MILLISECOND));
+    let kernels = [KERNEL, DOUBLE_KERNEL, TILED, DOUBLE_TILED, MMA].map(|family| (family, kernel));
+    let libraries = [
+        CUBLASLT,
+        DOUBLE_CUBLASLT,
+        TF32_CUBLASLT,
+        MMA_CUBLASLT,
+        CUDNN,
+        TF32_CUDNN,
+        MMA_CUDNN,
+    ]
+    .map(|family| (family, library));
+    let setups = [START, LOAD, COMPILE, PACK].map(|family| (family, MILLISECOND));
     let graphs = [
         (CAPTURE, Rates::new(50_000.0, 8_000.0)),
         (REPLAY, Rates::new(4_000.0, 1_000.0)),

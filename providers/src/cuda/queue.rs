@@ -65,6 +65,7 @@ impl Addresses<'_> {
             Buffer::Input(position) => self.buffers.inputs[position as usize],
             Buffer::Output(position) => self.buffers.outputs[position as usize],
             Buffer::Scratch => self.buffers.scratch,
+            Buffer::Packed(_) => unreachable!("an executable holds its packed weights itself"),
             Buffer::Claim => self.claim,
             Buffer::Record => self.record,
             Buffer::Arrivals => self.arrivals,

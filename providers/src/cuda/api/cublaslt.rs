@@ -14,9 +14,10 @@ use cudarc::cublaslt::sys::{
 };
 use cudarc::driver::sys::CUstream;
 use placewise_program::region::MatMulSizes;
+use placewise_program::tensor::DType;
 use rustc_hash::FxHashMap;
 
-use super::{Optional, Owned, Search};
+use super::{Operands, Optional, Owned, Search};
 use crate::contract::Fault;
 
 super::functions! {
@@ -44,14 +45,6 @@ super::functions! {
 /// The matmuls whose descriptors are kept for the next region of the same sizes.
 const MOST_KEPT: usize = 1024;
 
-/// How a matmul's elements are computed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Precision {
-    Tf32,
-    F32,
-    F64,
-}
-
 /// A batch of matrices, with one axis of stride 1.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Matrix {
@@ -67,22 +60,15 @@ pub struct Matrix {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Gemm {
     pub sizes: MatMulSizes,
-    pub precision: Precision,
+    pub operand_type: DType,
+    /// Also that of the bias and the addend. The sums are `f32` for half types, and `i32` for bytes.
+    pub result_type: DType,
+    /// Whether `f32` operands may be rounded to TF32.
+    pub tf32: bool,
     pub left: Matrix,
     pub right: Matrix,
     pub has_bias: bool,
     pub workspace_bytes: usize,
-}
-
-/// The addresses of one run.
-#[derive(Clone, Copy, Debug)]
-pub struct GemmAddresses {
-    pub left: usize,
-    pub right: usize,
-    pub bias: Option<usize>,
-    pub addend: Option<usize>,
-    pub result: usize,
-    pub workspace: usize,
 }
 
 pub struct CublasLt {
@@ -122,12 +108,23 @@ unsafe fn set<O, A, V>(
     check(unsafe { setter(object.raw(), attribute, (&raw const value).cast(), size_of::<V>()) })
 }
 
-impl Precision {
-    fn data_type(self) -> cudaDataType {
-        if self == Self::F64 {
-            cudaDataType::CUDA_R_64F
+fn data_type(dtype: DType) -> cudaDataType {
+    match dtype {
+        DType::F64 => cudaDataType::CUDA_R_64F,
+        DType::F16 => cudaDataType::CUDA_R_16F,
+        DType::BF16 => cudaDataType::CUDA_R_16BF,
+        DType::I8 => cudaDataType::CUDA_R_8I,
+        DType::I32 => cudaDataType::CUDA_R_32I,
+        _ => cudaDataType::CUDA_R_32F,
+    }
+}
+
+impl Gemm {
+    fn sum_type(&self) -> DType {
+        if self.result_type.is_half() {
+            DType::F32
         } else {
-            cudaDataType::CUDA_R_32F
+            self.result_type
         }
     }
 }
@@ -168,10 +165,11 @@ impl CublasLt {
 
     fn describe(&self, gemm: &Gemm) -> Result<PreparedGemm, Fault> {
         let (api, MatMulSizes { m, k, n, .. }) = (&self.api, gemm.sizes);
-        let compute = match gemm.precision {
-            Precision::Tf32 => cublasComputeType_t::CUBLAS_COMPUTE_32F_FAST_TF32,
-            Precision::F32 => cublasComputeType_t::CUBLAS_COMPUTE_32F,
-            Precision::F64 => cublasComputeType_t::CUBLAS_COMPUTE_64F,
+        let compute = match gemm.sum_type() {
+            DType::F64 => cublasComputeType_t::CUBLAS_COMPUTE_64F,
+            DType::I32 => cublasComputeType_t::CUBLAS_COMPUTE_32I,
+            _ if gemm.tf32 => cublasComputeType_t::CUBLAS_COMPUTE_32F_FAST_TF32,
+            _ => cublasComputeType_t::CUBLAS_COMPUTE_32F,
         };
         // SAFETY: the functions are a pair, and each value has its attribute's type.
         let description = unsafe {
@@ -179,7 +177,7 @@ impl CublasLt {
                 check((api.cublasLtMatmulDescCreate)(
                     made,
                     compute,
-                    gemm.precision.data_type(),
+                    data_type(gemm.sum_type()),
                 ))
             };
             let (made, setter) = (
@@ -211,9 +209,9 @@ impl CublasLt {
             alignment: 256,
         };
         let layouts = [
-            self.layout(gemm, gemm.right, k, n)?,
-            self.layout(gemm, gemm.left, m, k)?,
-            self.layout(gemm, result, m, n)?,
+            self.layout(gemm, gemm.operand_type, gemm.right, k, n)?,
+            self.layout(gemm, gemm.operand_type, gemm.left, m, k)?,
+            self.layout(gemm, gemm.result_type, result, m, n)?,
         ];
         let algorithm = self.choose(gemm, &description, &layouts)?;
         Ok(PreparedGemm {
@@ -227,11 +225,12 @@ impl CublasLt {
     fn layout(
         &self,
         gemm: &Gemm,
+        dtype: DType,
         matrix: Matrix,
         rows: usize,
         columns: usize,
     ) -> Result<Owned<Layout>, Fault> {
-        let (api, data_type) = (&self.api, gemm.precision.data_type());
+        let (api, data_type) = (&self.api, data_type(dtype));
         let (inner, outer) = if matrix.is_column_major {
             (rows, columns)
         } else {
@@ -278,29 +277,29 @@ impl CublasLt {
         // SAFETY: the objects are live, each value has its attribute's type, and zeros are a valid result.
         unsafe {
             let create = |made| check((api.cublasLtMatmulPreferenceCreate)(made));
-            let wishes = Owned::new(api.cublasLtMatmulPreferenceDestroy, create)?;
+            let preference = Owned::new(api.cublasLtMatmulPreferenceDestroy, create)?;
             let setter = api.cublasLtMatmulPreferenceSetAttribute;
             set(
                 setter,
-                &wishes,
+                &preference,
                 Preference::CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES,
                 gemm.workspace_bytes,
             )?;
             set(
                 setter,
-                &wishes,
+                &preference,
                 Preference::CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
                 in_workspace,
             )?;
             set(
                 setter,
-                &wishes,
+                &preference,
                 Preference::CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES,
                 gemm.right.alignment,
             )?;
             set(
                 setter,
-                &wishes,
+                &preference,
                 Preference::CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES,
                 gemm.left.alignment,
             )?;
@@ -312,7 +311,7 @@ impl CublasLt {
                 left,
                 result,
                 result,
-                wishes.raw(),
+                preference.raw(),
                 1,
                 &raw mut best,
                 &raw mut found,
@@ -329,14 +328,16 @@ impl CublasLt {
     pub unsafe fn run(
         &self,
         prepared: &PreparedGemm,
-        at: GemmAddresses,
+        at: Operands<usize>,
         stream: CUstream,
     ) -> Result<(), Fault> {
         let scale = |one: bool| -> *const c_void {
             static SINGLES: [f32; 2] = [0.0, 1.0];
             static DOUBLES: [f64; 2] = [0.0, 1.0];
-            match prepared.gemm.precision {
-                Precision::F64 => (&raw const DOUBLES[usize::from(one)]).cast(),
+            static INTEGERS: [i32; 2] = [0, 1];
+            match prepared.gemm.sum_type() {
+                DType::I32 => (&raw const INTEGERS[usize::from(one)]).cast(),
+                DType::F64 => (&raw const DOUBLES[usize::from(one)]).cast(),
                 _ => (&raw const SINGLES[usize::from(one)]).cast(),
             }
         };

@@ -5,14 +5,17 @@ use std::ptr::with_exposed_provenance_mut as pointer;
 use std::sync::{Mutex, PoisonError};
 
 use cudarc::cudnn::sys::{
-    self, cudaStream_t, cudnnConvolutionDescriptor_t as Window, cudnnConvolutionFwdAlgo_t as Algorithm,
-    cudnnConvolutionMode_t, cudnnDataType_t, cudnnFilterDescriptor_t as Filter, cudnnHandle_t as Handle,
-    cudnnMathType_t, cudnnTensorDescriptor_t as Tensor, cudnnTensorFormat_t,
+    self, cudaStream_t, cudnnActivationDescriptor_t as Activation, cudnnActivationMode_t,
+    cudnnConvolutionDescriptor_t as Window, cudnnConvolutionFwdAlgo_t as Algorithm, cudnnConvolutionMode_t,
+    cudnnDataType_t, cudnnFilterDescriptor_t as Filter, cudnnHandle_t as Handle, cudnnMathType_t,
+    cudnnNanPropagation_t, cudnnTensorDescriptor_t as Tensor, cudnnTensorFormat_t,
 };
 use cudarc::driver::sys::CUstream;
+use placewise_program::graph::Layout;
+use placewise_program::tensor::DType;
 use smallvec::SmallVec;
 
-use super::{Optional, Owned, Search};
+use super::{Operands, Optional, Owned, Search};
 use crate::contract::Fault;
 
 super::functions! {
@@ -33,6 +36,13 @@ super::functions! {
     cudnnSetConvolutionGroupCount(Window, c_int);
     cudnnSetConvolutionMathType(Window, cudnnMathType_t);
     cudnnGetConvolutionForwardWorkspaceSize(Handle, Tensor, Filter, Window, Tensor, Algorithm, *mut usize);
+    cudnnCreateActivationDescriptor(*mut Activation);
+    cudnnDestroyActivationDescriptor(Activation);
+    cudnnSetActivationDescriptor(Activation, cudnnActivationMode_t, cudnnNanPropagation_t, f64);
+    cudnnConvolutionBiasActivationForward(
+        Handle, *const c_void, Tensor, *const c_void, Filter, *const c_void, Window, Algorithm, *mut c_void, usize,
+        *const c_void, Tensor, *const c_void, Tensor, *const c_void, Activation, Tensor, *mut c_void
+    );
     cudnnConvolutionForward(
         Handle, *const c_void, Tensor, *const c_void, Filter, *const c_void, Window, Algorithm, *mut c_void, usize,
         *const c_void, Tensor, *mut c_void
@@ -41,9 +51,13 @@ super::functions! {
 
 pub type Sizes = SmallVec<[c_int; 5]>;
 
-/// An `f32` convolution of dense tensors over two or three axes, padded alike at both ends.
+/// A convolution of dense tensors over two or three axes, padded alike at both ends, with sums in `f32`.
 #[derive(Clone, Debug)]
 pub struct Convolution {
+    /// Of all the tensors.
+    pub dtype: DType,
+    /// The order in which all of them are stored. Their sizes are always listed with the channels first.
+    pub layout: Layout,
     pub input: Sizes,
     pub weights: Sizes,
     pub result: Sizes,
@@ -51,6 +65,8 @@ pub struct Convolution {
     pub strides: Sizes,
     pub dilations: Sizes,
     pub groups: c_int,
+    /// Only a convolution with a bias can have an addend.
+    pub has_bias: bool,
     pub tf32: bool,
     pub workspace_bytes: usize,
 }
@@ -66,12 +82,16 @@ pub struct PreparedConvolution {
     weights: Owned<Filter>,
     window: Owned<Window>,
     result: Owned<Tensor>,
+    bias: Option<Bias>,
     algorithm: Algorithm,
     workspace_bytes: usize,
 }
 
-const FLOAT: cudnnDataType_t = cudnnDataType_t::CUDNN_DATA_FLOAT;
-const CHANNELS_FIRST: cudnnTensorFormat_t = cudnnTensorFormat_t::CUDNN_TENSOR_NCHW;
+struct Bias {
+    tensor: Owned<Tensor>,
+    /// The identity.
+    activation: Owned<Activation>,
+}
 
 fn check(status: u32) -> Result<(), Fault> {
     if status == 0 {
@@ -123,6 +143,10 @@ impl Cudnn {
             Algorithm::CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_PRECOMP_GEMM,
             Algorithm::CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_GEMM,
         ] {
+            // Only the first of them adds a bias.
+            if convolution.has_bias && algorithm == Algorithm::CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_GEMM {
+                break;
+            }
             prepared.algorithm = algorithm;
             if self
                 .workspace_bytes(&prepared)
@@ -138,7 +162,18 @@ impl Cudnn {
 
     fn describe(&self, convolution: &Convolution) -> Result<PreparedConvolution, Fault> {
         let (api, rank) = (&self.api, convolution.input.len() as c_int);
-        let math = if convolution.tf32 {
+        let data_type = match convolution.dtype {
+            DType::F16 => cudnnDataType_t::CUDNN_DATA_HALF,
+            DType::BF16 => cudnnDataType_t::CUDNN_DATA_BFLOAT16,
+            _ => cudnnDataType_t::CUDNN_DATA_FLOAT,
+        };
+        let format = match convolution.layout {
+            Layout::ChannelsFirst => cudnnTensorFormat_t::CUDNN_TENSOR_NCHW,
+            Layout::ChannelsLast => cudnnTensorFormat_t::CUDNN_TENSOR_NHWC,
+        };
+        let math = if convolution.dtype.is_half() {
+            cudnnMathType_t::CUDNN_TENSOR_OP_MATH
+        } else if convolution.tf32 {
             cudnnMathType_t::CUDNN_DEFAULT_MATH
         } else {
             cudnnMathType_t::CUDNN_FMA_MATH
@@ -150,8 +185,8 @@ impl Cudnn {
                 let made = Owned::new(api.cudnnDestroyTensorDescriptor, create)?;
                 check((api.cudnnSetTensorNdDescriptorEx)(
                     made.raw(),
-                    CHANNELS_FIRST,
-                    FLOAT,
+                    format,
+                    data_type,
                     rank,
                     sizes.as_ptr(),
                 ))
@@ -164,8 +199,8 @@ impl Cudnn {
             );
             check((api.cudnnSetFilterNdDescriptor)(
                 weights.raw(),
-                FLOAT,
-                CHANNELS_FIRST,
+                data_type,
+                format,
                 rank,
                 sizes.as_ptr(),
             ))?;
@@ -178,14 +213,32 @@ impl Cudnn {
                 convolution.strides.as_ptr(),
                 convolution.dilations.as_ptr(),
                 cudnnConvolutionMode_t::CUDNN_CROSS_CORRELATION,
-                FLOAT,
+                cudnnDataType_t::CUDNN_DATA_FLOAT,
             ))?;
             check((api.cudnnSetConvolutionGroupCount)(
                 window.raw(),
                 convolution.groups,
             ))?;
             check((api.cudnnSetConvolutionMathType)(window.raw(), math))?;
+            let mut bias = None;
+            if convolution.has_bias {
+                let mut sizes = Sizes::from_elem(1, convolution.result.len());
+                sizes[1] = convolution.result[1];
+                let create = |made| check((api.cudnnCreateActivationDescriptor)(made));
+                let activation = Owned::new(api.cudnnDestroyActivationDescriptor, create)?;
+                check((api.cudnnSetActivationDescriptor)(
+                    activation.raw(),
+                    cudnnActivationMode_t::CUDNN_ACTIVATION_IDENTITY,
+                    cudnnNanPropagation_t::CUDNN_NOT_PROPAGATE_NAN,
+                    0.0,
+                ))?;
+                bias = Some(Bias {
+                    tensor: tensor(&sizes)?,
+                    activation,
+                });
+            }
             Ok(PreparedConvolution {
+                bias,
                 input: tensor(&convolution.input)?,
                 weights,
                 window,
@@ -219,7 +272,7 @@ impl Cudnn {
     pub unsafe fn run(
         &self,
         prepared: &PreparedConvolution,
-        [input, weights, result, workspace]: [usize; 4],
+        at: Operands<usize>,
         stream: CUstream,
     ) -> Result<(), Fault> {
         let handle = self.handle.lock().unwrap_or_else(PoisonError::into_inner);
@@ -227,20 +280,43 @@ impl Cudnn {
         // SAFETY: the caller's promise, and the descriptors are live.
         unsafe {
             check((self.api.cudnnSetStream)(handle.raw(), stream.cast()))?;
+            if let (Some(bias), Some(bias_address)) = (&prepared.bias, at.bias) {
+                let addend_scale = if at.addend.is_some() { one } else { zero };
+                return check((self.api.cudnnConvolutionBiasActivationForward)(
+                    handle.raw(),
+                    (&raw const one).cast(),
+                    prepared.input.raw(),
+                    pointer(at.left),
+                    prepared.weights.raw(),
+                    pointer(at.right),
+                    prepared.window.raw(),
+                    prepared.algorithm,
+                    pointer(at.workspace),
+                    prepared.workspace_bytes,
+                    (&raw const addend_scale).cast(),
+                    prepared.result.raw(),
+                    pointer(at.addend.unwrap_or(at.result)),
+                    bias.tensor.raw(),
+                    pointer(bias_address),
+                    bias.activation.raw(),
+                    prepared.result.raw(),
+                    pointer(at.result),
+                ));
+            }
             check((self.api.cudnnConvolutionForward)(
                 handle.raw(),
                 (&raw const one).cast(),
                 prepared.input.raw(),
-                pointer(input),
+                pointer(at.left),
                 prepared.weights.raw(),
-                pointer(weights),
+                pointer(at.right),
                 prepared.window.raw(),
                 prepared.algorithm,
-                pointer(workspace),
+                pointer(at.workspace),
                 prepared.workspace_bytes,
                 (&raw const zero).cast(),
                 prepared.result.raw(),
-                pointer(result),
+                pointer(at.result),
             ))
         }
     }

@@ -7,6 +7,7 @@ pub mod cublaslt;
 pub mod cudnn;
 pub mod driver;
 pub mod nvrtc;
+pub mod tensor_map;
 
 use std::ffi::OsStr;
 use std::path::PathBuf;
@@ -37,6 +38,30 @@ macro_rules! functions {
     };
 }
 use functions;
+
+/// Where the operands of a library's matmul or convolution are. A convolution's input is the left one.
+#[derive(Clone, Copy, Debug)]
+pub struct Operands<T> {
+    pub left: T,
+    pub right: T,
+    pub bias: Option<T>,
+    pub addend: Option<T>,
+    pub result: T,
+    pub workspace: T,
+}
+
+impl<T> Operands<T> {
+    pub fn map<U>(self, convert: impl Fn(T) -> U) -> Operands<U> {
+        Operands {
+            left: convert(self.left),
+            right: convert(self.right),
+            bias: self.bias.map(&convert),
+            addend: self.addend.map(&convert),
+            result: convert(self.result),
+            workspace: convert(self.workspace),
+        }
+    }
+}
 
 /// A library that only some offers need.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -5,6 +5,7 @@ use std::ptr::{null, null_mut};
 
 use cudarc::nvrtc::sys::{self, nvrtcProgram};
 
+use super::driver::HOPPER;
 use super::{Optional, Search};
 use crate::contract::Fault;
 
@@ -20,7 +21,7 @@ super::functions! {
     nvrtcGetCUBIN(nvrtcProgram, *mut c_char);
 }
 
-/// The reference rounds after each primitive, so a multiplication and an addition are never contracted. Products
+/// The reference rounds after each primitive, so a multiplication and an addition are never contracted. Matmuls
 /// ask for their fused multiply-adds by name.
 const OPTIONS: [&CStr; 3] = [
     c"--std=c++17",
@@ -57,9 +58,11 @@ impl Nvrtc {
         let target = supported.iter().map(|&known| known as u32).filter(runs).max();
         let target =
             target.ok_or_else(|| unavailable(format!("it does not compile for sm_{architecture}")))?;
+        // Hopper's `wgmma` runs on no later GPU, so it has a target of its own.
+        let suffix = if target == HOPPER { "a" } else { "" };
         Ok(Self {
             api,
-            target: CString::new(format!("--gpu-architecture=sm_{target}")).unwrap_or_default(),
+            target: CString::new(format!("--gpu-architecture=sm_{target}{suffix}")).unwrap_or_default(),
         })
     }
 

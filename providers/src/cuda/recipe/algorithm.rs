@@ -4,11 +4,10 @@ use placewise_cost_model::Work;
 use placewise_placement::CandidateKind;
 use placewise_program::region::{Body, Parts, Region};
 
-use super::{Builder, Outcome, Recipe, Step, unsupported};
+use super::{Builder, Multiplier, Outcome, Recipe, Step, unsupported};
 use crate::contract::{Assumption, MemorySpace, Offer, Precision, Setup, SetupKey, Span};
 use crate::cuda::api::Optional;
-use crate::cuda::prior::{COMPILE, library_setup};
-use crate::gpu::as_matmul;
+use crate::cuda::prior::{COMPILE, ampere_setup, library_setup, packing_setup};
 
 /// Past this many primitives, a launch for each costs more than compiling the region soon would.
 const MOST_OPERATIONS: usize = 16;
@@ -17,6 +16,12 @@ const MOST_OPERATIONS: usize = 16;
 pub enum Algorithm {
     /// Generated kernels, fused as far as they can be. It runs every region but an opaque one.
     Kernel,
+    /// The generated tensor-core kernel.
+    Mma,
+    Depthwise,
+    QuantizedMatVec,
+    FlashAttention,
+    /// One kernel that holds whole rows of scores in shared memory.
     Attention,
     Operations,
     CublasLt,
@@ -28,12 +33,13 @@ pub enum Algorithm {
 impl Algorithm {
     /// Those that are worth trying besides [`Algorithm::Kernel`].
     pub fn others(region: &Region) -> impl Iterator<Item = Self> {
-        let special: &[Self] = match region.body {
+        let special: &[Self] = match &region.body {
             Body::Fused(_) => &[Self::Mapped, Self::Pipelined],
-            Body::MatMul { .. } => &[Self::CublasLt],
-            Body::Conv { .. } => &[Self::CublasLt, Self::Cudnn],
-            Body::QuantizedMatMul { .. } => &[Self::CublasLt],
-            Body::Attention(_) | Body::SoftmaxAttention(_) => &[Self::Attention, Self::CublasLt],
+            Body::MatMul { .. } => &[Self::Mma, Self::CublasLt],
+            Body::Conv { .. } => &[Self::Mma, Self::Depthwise, Self::CublasLt, Self::Cudnn],
+            Body::QuantizedMatMul { .. } => &[Self::QuantizedMatVec, Self::Mma, Self::CublasLt],
+            Body::Attention(_) => &[Self::Attention, Self::CublasLt],
+            Body::SoftmaxAttention(_) => &[Self::FlashAttention, Self::Attention, Self::CublasLt],
             Body::Concat(_) | Body::Single { .. } => &[],
         };
         let operations = (2..=MOST_OPERATIONS)
@@ -45,6 +51,10 @@ impl Algorithm {
     pub fn name(self, tf32: bool) -> &'static str {
         match self {
             Self::Kernel => "kernel",
+            Self::Mma => "mma",
+            Self::Depthwise => "depthwise",
+            Self::QuantizedMatVec => "quantized-matvec",
+            Self::FlashAttention => "flash-attention",
             Self::Attention => "attention",
             Self::Operations => "operations",
             Self::CublasLt if tf32 => "cublaslt-tf32",
@@ -56,24 +66,37 @@ impl Algorithm {
         }
     }
 
+    /// A region whose types or layout the algorithm lacks may still run as plain parts, which convert them.
     pub fn recipe(self, region: &Region, tf32: bool) -> Outcome<Recipe> {
         let mut builder = Builder::new(region, tf32);
-        match Parts::of(region, Span::ALIGNMENT) {
-            Some(parts) => builder.parts(&parts, self),
-            None => self.add_steps(&mut builder, region),
-        }?;
+        let Err(reason) = self.add_steps(&mut builder, region) else {
+            return Ok(builder.recipe);
+        };
+        let may_run_in_parts = match self {
+            Self::Kernel | Self::Attention => true,
+            Self::CublasLt => matches!(region.body, Body::SoftmaxAttention(_)),
+            _ => false,
+        };
+        let parts = may_run_in_parts.then(|| Parts::of(region, Span::ALIGNMENT));
+        let mut builder = Builder::new(region, tf32);
+        builder.parts(&parts.flatten().ok_or(reason)?, self)?;
         Ok(builder.recipe)
     }
 
-    /// For a region of plain primitives.
     pub(super) fn add_steps(self, builder: &mut Builder, region: &Region) -> Outcome {
-        builder.uses_cublaslt = self == Self::CublasLt;
+        builder.multiplier = match self {
+            Self::Mma => Multiplier::Mma,
+            Self::CublasLt => Multiplier::CublasLt,
+            _ => Multiplier::Tiled,
+        };
         match (self, &region.body) {
-            (Self::CublasLt, Body::Conv { conv, .. }) if as_matmul(conv).is_none() => {
-                unsupported("the convolution is not a plain matmul")
-            }
-            (Self::Kernel | Self::CublasLt, _) => builder.body(region),
+            (Self::Kernel | Self::Mma | Self::CublasLt, _) => builder.body(region),
             (Self::Operations, _) => builder.operations(region),
+            (Self::Depthwise, Body::Conv { conv, epilogue }) => builder.depthwise(conv, epilogue.as_ref()),
+            (Self::QuantizedMatVec, Body::QuantizedMatMul { matmul, epilogue }) => {
+                builder.quantized_matvec(matmul, epilogue.as_ref())
+            }
+            (Self::FlashAttention, Body::SoftmaxAttention(attention)) => builder.flash_attention(attention),
             (Self::Attention, Body::Attention(attention)) => builder.attention(attention),
             (Self::Cudnn, Body::Conv { conv, epilogue }) => builder.cudnn(conv, epilogue.as_ref()),
             (Self::Mapped | Self::Pipelined, Body::Fused(kernel)) => {
@@ -101,6 +124,7 @@ impl Algorithm {
         for step in &recipe.steps {
             add_needs(&mut offer, step);
         }
+        offer.setups.extend(recipe.weights.iter().map(packing_setup));
         if tf32 && kind == CandidateKind::ProviderLibrary {
             offer.precision = Precision::Tf32;
         }
@@ -118,6 +142,13 @@ fn add_needs(offer: &mut Offer, step: &Step) {
     if is_new(offer, library.key()) {
         offer.setups.push(library_setup(library));
         offer.assumptions.push(Assumption::Capability(capability));
+    }
+    if let Step::Launch(launch) = step
+        && launch.source.template.needs_ampere()
+        && is_new(offer, ampere_setup().key)
+    {
+        offer.setups.push(ampere_setup());
+        offer.assumptions.push(Assumption::Capability("sm_80"));
     }
     if let Step::Launch(launch) = step
         && let key = SetupKey::of(&launch.source)

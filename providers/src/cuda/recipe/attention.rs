@@ -4,15 +4,12 @@ use placewise_cost_model::Work;
 use placewise_program::region::{Attention, MatMul, MatMulSizes};
 use placewise_program::tensor::DType;
 
-use super::fused::pack_width;
 use super::matmul::Side;
+use super::packing::pack_width;
 use super::{Builder, Launch, Outcome, distinct_bytes, unsupported};
 use crate::cuda::prior::{LANES, LOAD_CYCLES, MULTIPROCESSORS, TILED};
-use crate::cuda::source::{Template, Weight};
+use crate::cuda::source::{Packing, Template, VOLTA_SHARED_BYTES, Weight};
 use crate::gpu::coalesce;
-
-/// What every GPU from Volta on gives one block that asks for it.
-pub const MOST_SHARED_BYTES: usize = 64 << 10;
 
 /// The two stages of the larger of the kernel's tiles.
 const STAGE_BYTES: usize = 21_504;
@@ -44,7 +41,7 @@ impl Builder {
         let weight = Weight::of(&weights.code);
         let fitting = [32, 8]
             .into_iter()
-            .filter(|&rows| shared_bytes(rows) <= MOST_SHARED_BYTES && weights.row_axes == 1);
+            .filter(|&rows| shared_bytes(rows) <= VOLTA_SHARED_BYTES && weights.row_axes == 1);
         let choices = fitting.map(|rows| {
             (
                 rows,
@@ -78,7 +75,7 @@ impl Builder {
         launch
             .stride(result.view.strides[rank - 2])
             .stride(result.view.strides[rank - 1]);
-        self.space(&mut launch, weights, pack_width(weight), true);
+        self.space(&mut launch, weights, Packing::plain(pack_width(weight)), true);
         let bytes: usize = operands.map(distinct_bytes).iter().sum();
         self.launch(launch, Work::new(TILED, cycles, bytes as u64))
     }

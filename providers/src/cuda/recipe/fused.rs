@@ -3,13 +3,11 @@
 use placewise_cost_model::Work;
 use placewise_program::region::{Access, Kernel, Slot};
 
+use super::packing::{has_whole_packs, is_aligned, most_unrolled, pack_width, suits_packs_of_eight};
 use super::{Builder, Launch, Outcome};
 use crate::cuda::prior::{DOUBLE_KERNEL, KERNEL, LOAD_CYCLES, RESIDENT_THREADS, kernel_cycles};
-use crate::cuda::source::{Generated, Step, THREADS, Template, Weight};
+use crate::cuda::source::{Generated, Packing, Step, THREADS, Template, Weight};
 use crate::gpu::{copy_kernel, is_columnwise};
-
-/// Longer code gains nothing from wide loads, and would take four times as long to compile.
-const HEAVIEST_PACKED: f64 = 250.0;
 
 /// A thread sums no more packs than this in a row, which keeps long sums accurate.
 const MOST_STEPS: usize = 128;
@@ -22,6 +20,7 @@ const PATCH: usize = 32;
 pub(super) struct Division {
     pub weight: Weight,
     pub width: usize,
+    unroll: usize,
     /// A kernel that reduces nothing is one row.
     pub rows: usize,
     /// In each row.
@@ -39,7 +38,13 @@ impl Division {
         let (weight, is_columnwise) = (Weight::of(&kernel.code), is_columnwise(kernel));
         let last = kernel.shape[kernel.shape.len() - 1];
         let is_packed = !is_columnwise && (last >= 3 || kernel.shape.len() == 1);
-        let width = if is_packed { pack_width(weight) } else { 1 };
+        // Wider or unrolled code serves fewer shapes, and repays its compiling only on a kernel that fills the GPU.
+        let is_large = kernel.elements() >= 4 * RESIDENT_THREADS;
+        let width = match is_packed {
+            true if is_large && suits_packs_of_eight(kernel) => 8,
+            true => pack_width(weight),
+            false => 1,
+        };
         let (rows, row_len) = if kernel.row_axes == 0 {
             (1, kernel.elements())
         } else {
@@ -55,6 +60,7 @@ impl Division {
         let mut division = Self {
             weight,
             width,
+            unroll: 1,
             rows,
             packs,
             lanes,
@@ -74,6 +80,10 @@ impl Division {
         }
         division.segment_packs = packs.min(steps * division.lanes);
         division.segments = packs.div_ceil(division.segment_packs);
+        if is_large && has_whole_packs(kernel, width) {
+            let steps = division.segment_packs.div_ceil(division.lanes);
+            division.unroll = steps.div_ceil(steps.div_ceil(most_unrolled(kernel, width)));
+        }
         division
     }
 
@@ -112,6 +122,15 @@ impl Division {
     /// For a thread that has the GPU to itself.
     fn step_cycles(&self) -> f64 {
         LOAD_CYCLES + 4.0 * self.step_instructions()
+    }
+
+    fn packing(&self) -> Packing {
+        let plain = Packing::plain(self.width);
+        Packing {
+            unroll: self.unroll,
+            is_whole: plain.is_whole || self.width == 8 || self.unroll > 1,
+            ..plain
+        }
     }
 
     pub fn rows_per_block(&self) -> usize {
@@ -153,14 +172,6 @@ impl Division {
             access.view.distinct_len() * ((stride.max(1) * size).min(32) - size) / 2
         };
         kernel.accesses.iter().map(wasted).sum()
-    }
-}
-
-pub(super) fn pack_width(weight: Weight) -> usize {
-    if weight.instructions <= HEAVIEST_PACKED {
-        4
-    } else {
-        1
     }
 }
 
@@ -233,7 +244,7 @@ impl Builder {
             .divisor(segments)
             .size(division.segment_packs)
             .pointer(partials);
-        self.space(&mut launch, kernel, division.width, false);
+        self.space(&mut launch, kernel, division.packing(), false);
         let join = is_split.then(|| launch.clone());
         self.launch(launch, division.work(kernel))?;
         let Some(mut join) = join else { return Ok(()) };
@@ -261,7 +272,8 @@ impl Builder {
 
     /// The access itself if it is contiguous and starts aligned, and otherwise a copy.
     pub(super) fn contiguous(&mut self, access: &Access) -> Outcome<Access> {
-        let is_ready = access.view.is_contiguous() && access.view.offset.is_multiple_of(4);
+        let is_ready =
+            access.view.is_contiguous() && (access.view.offset * access.dtype.size()).is_multiple_of(16);
         if is_ready {
             Ok(access.clone())
         } else {
@@ -270,7 +282,14 @@ impl Builder {
     }
 
     /// Gives a launch its generated code, and the arguments of that code: see `space.cu`.
-    pub(super) fn space(&self, launch: &mut Launch, kernel: &Kernel, width: usize, holds_accumulator: bool) {
+    pub(super) fn space(
+        &self,
+        launch: &mut Launch,
+        kernel: &Kernel,
+        packing: Packing,
+        holds_accumulator: bool,
+    ) {
+        let width = packing.width;
         let (rank, views) = (
             kernel.shape.len(),
             kernel.accesses.iter().map(|access| &access.view),
@@ -287,12 +306,9 @@ impl Builder {
             0 => Step::Repeated,
             _ => Step::Strided,
         };
-        let is_aligned = |access: &Access| {
-            let mut outer_axes = access.view.axes().take(rank - 1);
-            step_of(access) != Step::Consecutive
-                || access.view.offset.is_multiple_of(width)
-                    && outer_axes.all(|(size, stride)| size == 1 || stride % width as isize == 0)
-        };
+        launch
+            .define("UNROLL", packing.unroll)
+            .define("IS_WHOLE", packing.is_whole);
         launch
             .define("ACCESSES", kernel.accesses.len())
             .define("WIDTH", width);
@@ -314,7 +330,9 @@ impl Builder {
         launch
             .words
             .extend(views.map(|view| (view.strides[rank - 1] * width as isize) as u64));
-        launch.size(last).flag(kernel.accesses.iter().all(is_aligned));
+        launch
+            .size(last)
+            .flag(kernel.accesses.iter().all(|access| is_aligned(access, width)));
         launch
             .words
             .extend(kernel.parameters.iter().map(|parameter| parameter.bits()));
@@ -327,7 +345,7 @@ impl Builder {
         let steps = kernel.accesses.iter().map(step_of).collect();
         launch.source.generated = Some(Generated {
             code: kernel.code.clone(),
-            width,
+            packing,
             steps,
         });
     }

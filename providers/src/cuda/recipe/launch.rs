@@ -8,6 +8,7 @@ use placewise_program::tensor::{DType, View};
 use smallvec::SmallVec;
 
 use super::{Buffer, Builder, Outcome, Place, Step, unsupported};
+use crate::cuda::api::tensor_map::{MAP_WORDS, TensorMap};
 use crate::cuda::source::{Define, Source, Template};
 
 /// CUDA passes 4 KB of arguments.
@@ -24,6 +25,8 @@ pub struct Launch {
     pub words: Vec<u64>,
     /// The words that are offsets, each with the buffer whose address is added to it.
     pub pointers: SmallVec<[(u16, Buffer); 8]>,
+    /// What the first words describe on a GPU that has the TMA, each with its tensor's first element.
+    pub tensor_maps: Vec<(TensorMap, Place)>,
     /// The largest size or position that the kernel works with.
     reach: usize,
 }
@@ -40,6 +43,7 @@ impl Launch {
             shared_bytes: 0,
             words: Vec::with_capacity(64),
             pointers: SmallVec::new(),
+            tensor_maps: Vec::new(),
             reach: 0,
         }
     }
@@ -106,6 +110,12 @@ impl Launch {
         self.word(place.offset as u64)
     }
 
+    /// Tensor maps come before all other arguments.
+    pub(super) fn tensor_map(&mut self, map: TensorMap, place: Place) {
+        self.tensor_maps.push((map, place));
+        self.words.extend([0; MAP_WORDS]);
+    }
+
     /// Some axes of views of one shape, after as many axes of size 1 as make up `rank`.
     pub(super) fn axes<'a>(
         &mut self,
@@ -136,6 +146,10 @@ impl Launch {
 
 impl Builder {
     pub(super) fn launch(&mut self, mut launch: Launch, work: Work) -> Outcome {
+        if !launch.tensor_maps.is_empty() {
+            // The arguments are padded to a tensor map's alignment.
+            launch.words.resize(launch.words.len().next_multiple_of(8), 0);
+        }
         if launch.words.len() > MOST_WORDS {
             return unsupported("it has too many axes and operands for one CUDA kernel");
         }

@@ -1,14 +1,16 @@
 //! Matmuls by the generated, tiled kernel, with their epilogue fused.
 
 use placewise_cost_model::Work;
+use placewise_program::graph::Layout;
 use placewise_program::region::{Access, Kernel, MatMul, MatMulSizes};
 use placewise_program::tensor::{DType, View};
 
-use super::fused::pack_width;
+use super::epilogue::LibraryEpilogue;
+use super::packing::pack_width;
 use super::tiling::Tiling;
-use super::{Buffer, Builder, Launch, Outcome, distinct_bytes, output};
+use super::{Buffer, Builder, Launch, Multiplier, Outcome, distinct_bytes, output, unsupported};
 use crate::cuda::prior::{DOUBLE_TILED, TILED};
-use crate::cuda::source::{Template, Weight};
+use crate::cuda::source::{Packing, Template, Weight};
 use crate::gpu::{coalesce, result_shape, store_accumulator};
 
 /// Which operand of a matmul a matrix is.
@@ -27,6 +29,8 @@ pub(super) struct Tiled<'a> {
     pub batch: [&'a View; 2],
     /// The columns that lie side by side in the result.
     pub positions: usize,
+    /// With the channels last, the batch lies between the rows and the columns of the result.
+    pub layout: Layout,
     pub operand_bytes: usize,
     /// The instructions to read an element of the right operand, beyond those of a plain matrix.
     pub reading: f64,
@@ -35,14 +39,21 @@ pub(super) struct Tiled<'a> {
 
 impl Builder {
     pub(super) fn matmul(&mut self, matmul: &MatMul, epilogue: Option<&Kernel>) -> Outcome {
-        match epilogue {
-            None => self.matmul_into(matmul, &output(matmul.dtype, &result_shape(matmul))),
-            Some(epilogue) if self.uses_cublaslt && self.cublaslt_with_epilogue(matmul, epilogue)? => Ok(()),
-            Some(epilogue) if self.uses_cublaslt || epilogue.row_axes > 0 => {
+        let Some(epilogue) = epilogue else {
+            return self.matmul_into(matmul, &output(matmul.dtype, &result_shape(matmul)));
+        };
+        if self.multiplier == Multiplier::CublasLt
+            && let Some(fused) = self.cublaslt_epilogue(matmul, epilogue)
+        {
+            return self.with_library_epilogue(&fused, |builder, fused| builder.cublaslt(matmul, fused));
+        }
+        match self.multiplier {
+            Multiplier::Tiled if epilogue.row_axes == 0 => self.tiled_matmul(matmul, epilogue),
+            Multiplier::Mma if epilogue.row_axes == 0 => self.mma_matmul(matmul, epilogue),
+            _ => {
                 self.matmul_to_scratch(matmul)?;
                 self.fused(epilogue)
             }
-            Some(epilogue) => self.tiled_matmul(matmul, epilogue),
         }
     }
 
@@ -55,18 +66,24 @@ impl Builder {
     }
 
     pub(super) fn matmul_into(&mut self, matmul: &MatMul, result: &Access) -> Outcome {
-        if !self.uses_cublaslt {
-            self.tiled_matmul(matmul, &store_accumulator(result))
-        } else if result.view.is_contiguous() {
-            self.cublaslt(matmul, result, None, None)
-        } else {
-            self.matmul_to_scratch(matmul)?;
-            self.fused(&store_accumulator(result))
+        match self.multiplier {
+            Multiplier::Tiled => self.tiled_matmul(matmul, &store_accumulator(result)),
+            Multiplier::Mma => self.mma_matmul(matmul, &store_accumulator(result)),
+            Multiplier::CublasLt if result.view.is_contiguous() => {
+                self.cublaslt(matmul, &LibraryEpilogue::store(result))
+            }
+            Multiplier::CublasLt => {
+                self.matmul_to_scratch(matmul)?;
+                self.fused(&store_accumulator(result))
+            }
         }
     }
 
     fn tiled_matmul(&mut self, matmul: &MatMul, epilogue: &Kernel) -> Outcome {
         let (left, right, sizes) = (&matmul.left, &matmul.right, matmul.sizes());
+        if left.dtype.is_half() {
+            return unsupported("only tensor cores multiply half-precision operands as they are");
+        }
         let batch = coalesce(&[&left.view, &right.view], left.view.rank() - 2);
         let packs_bytes = left.dtype.size() == 1;
         let tiled = Tiled {
@@ -82,6 +99,7 @@ impl Builder {
             dtype: matmul.dtype,
             batch: [&batch[0], &batch[1]],
             positions: sizes.n,
+            layout: Layout::ChannelsFirst,
             operand_bytes: distinct_bytes(left) + distinct_bytes(right),
             reading: 0.0,
             epilogue,
@@ -136,6 +154,11 @@ impl Builder {
         launch.pointer(partials).pointer(Buffer::Arrivals);
         launch.axes(tiled.batch.into_iter(), 0..batch_rank, batch_rank.max(2));
         launch.divisor(positions).size(batch * m * positions);
+        launch.define("CHANNELS_LAST", tiled.layout == Layout::ChannelsLast);
+        match tiled.layout {
+            Layout::ChannelsFirst => launch.size(m * positions).size(positions),
+            Layout::ChannelsLast => launch.size(n).size(batch * n),
+        };
         operands(self, &mut launch);
         let last = epilogue.shape[epilogue.shape.len() - 1];
         let width = if positions % 4 == 0 && last % 4 == 0 {
@@ -143,7 +166,7 @@ impl Builder {
         } else {
             1
         };
-        self.space(&mut launch, epilogue, width, true);
+        self.space(&mut launch, epilogue, Packing::plain(width), true);
         let bytes = tiled.operand_bytes + epilogue.traffic_bytes() - batch * m * n * dtype.size();
         let family = if dtype == DType::F64 { DOUBLE_TILED } else { TILED };
         self.launch(launch, Work::new(family, tiling.cycles, bytes as u64))

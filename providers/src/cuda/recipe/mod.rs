@@ -3,29 +3,41 @@
 
 mod algorithm;
 mod attention;
+mod channelwise;
 mod convolution;
+mod cublaslt;
+mod cudnn;
+mod epilogue;
+mod flash;
 mod fused;
 mod launch;
-mod library;
 mod matmul;
+mod mma;
+mod mma_tiling;
 mod ordering;
+mod packing;
+mod panel;
+mod quantized;
 mod streaming;
 mod tiling;
+mod tma;
+mod weights;
 
 use placewise_cost_model::Work;
-use placewise_program::graph::{Primitive, ValueId};
+use placewise_program::graph::{Layout, Primitive, ValueId};
 use placewise_program::region::{Access, Body, Location, Parts, Region, Slot};
-use placewise_program::tensor::{DType, View};
+use placewise_program::tensor::{DType, Tensor, View};
 use smallvec::SmallVec;
 
 pub use algorithm::Algorithm;
-pub use attention::MOST_SHARED_BYTES;
 pub use launch::{Launch, MOST_WORDS};
 pub use streaming::{CHUNK_BYTES, MAPPED_BYTES, Streamed, Streaming};
 pub use tiling::MOST_SPLIT_TILES;
 
+use super::api::Operands;
 use super::api::cublaslt::Gemm;
 use super::api::cudnn::Convolution;
+use super::weights::PackedWeight;
 use crate::contract::{Span, Unsupported};
 
 type Outcome<T = ()> = Result<T, Unsupported>;
@@ -36,6 +48,8 @@ pub struct Recipe {
     /// One for each step.
     pub work: SmallVec<[Work; 2]>,
     pub scratch_bytes: usize,
+    /// What each [`Buffer::Packed`] holds.
+    pub weights: Vec<PackedWeight>,
     /// Set if it reads and writes the host's memory.
     pub streaming: Option<Streaming>,
 }
@@ -43,19 +57,8 @@ pub struct Recipe {
 #[derive(Debug)]
 pub enum Step {
     Launch(Launch),
-    Gemm(Gemm, GemmPlaces),
-    /// With its input, weights, result and workspace.
-    Convolution(Box<Convolution>, [Place; 4]),
-}
-
-#[derive(Clone, Copy, Debug)]
-pub struct GemmPlaces {
-    pub left: Place,
-    pub right: Place,
-    pub bias: Option<Place>,
-    pub addend: Option<Place>,
-    pub result: Place,
-    pub workspace: Place,
+    Gemm(Gemm, Operands<Place>),
+    Convolution(Box<Convolution>, Operands<Place>),
 }
 
 /// Memory whose address is known only when the region runs.
@@ -64,6 +67,8 @@ pub enum Buffer {
     Input(u32),
     Output(u32),
     Scratch,
+    /// This position of [`Recipe::weights`].
+    Packed(u32),
     /// The word that the first index out of range claims.
     Claim,
     /// Where that index is then recorded.
@@ -94,9 +99,21 @@ struct Builder {
     outputs: SmallVec<[Place; 2]>,
     /// Where [`Slot::Accumulator`] is, once it has been written to memory.
     accumulator: Option<Place>,
-    /// Set when matmuls go to cuBLASLt.
-    uses_cublaslt: bool,
+    /// The contents of each of the region's inputs that is a constant.
+    constants: SmallVec<[Option<Tensor>; 4]>,
+    multiplier: Multiplier,
     tf32: bool,
+}
+
+/// What runs a recipe's matmuls.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+enum Multiplier {
+    /// The generated kernel that uses multiply-adds.
+    #[default]
+    Tiled,
+    /// The generated kernel that uses tensor cores.
+    Mma,
+    CublasLt,
 }
 
 fn unsupported<T>(reason: &'static str) -> Outcome<T> {
@@ -114,6 +131,11 @@ impl Builder {
         Self {
             inputs,
             outputs,
+            constants: region
+                .inputs
+                .iter()
+                .map(|&input| region.graph[input].constant().cloned())
+                .collect(),
             tf32,
             ..Self::default()
         }
@@ -169,9 +191,18 @@ impl Builder {
             Body::MatMul { matmul, epilogue } => self.matmul(matmul, epilogue.as_ref()),
             Body::Conv { conv, epilogue } => self.convolution(conv, epilogue.as_ref()),
             Body::Attention(attention) => self.attention_in_parts(attention),
-            Body::QuantizedMatMul { .. } | Body::SoftmaxAttention(_) => unsupported("it runs only in parts"),
+            Body::QuantizedMatMul { matmul, epilogue } => {
+                let matmul = self.dequantized(matmul)?;
+                self.matmul(&matmul, epilogue.as_ref())
+            }
+            Body::SoftmaxAttention(_) => unsupported("it runs only in parts"),
             Body::Single { primitive, operands } => match primitive {
                 Primitive::Scan => self.scan(&operands[0]),
+                Primitive::Pool {
+                    window,
+                    op,
+                    layout: Layout::ChannelsLast,
+                } => self.pool_channels_last(&operands[0], window, *op),
                 Primitive::Pool { window, op, .. } => self.pool(&operands[0], window, *op),
                 Primitive::ArgSort { count, descending } => self.arg_sort(&operands[0], *count, *descending),
                 Primitive::Scatter { base, axes, combine } => self.scatter(

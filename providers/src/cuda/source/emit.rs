@@ -110,33 +110,41 @@ impl Emitter<'_> {
         }
     }
 
-    /// All loads come first, so that they are in flight together.
+    /// All loads of all the unrolled packs come first, so that they are in flight together.
     fn sweep(&mut self, sweep: &Sweep) {
+        const EACH_PACK: &str = "#pragma unroll
+for (int turn = 0; turn < UNROLL; turn++) {
+const Index pack = first + turn * walk.step;
+if (turn > 0 && pack >= walk.end) break;
+Index (&at)[ACCESSES] = positions[turn], &count = counts[turn];";
         let code = &self.generated.code;
-        let starts: Vec<_> = (0..self.generated.steps.len())
-            .map(|access| format!("row[{access}]"))
-            .collect();
-        self.line("#pragma unroll 1\nfor (Index pack = walk.first; pack < walk.end; pack += walk.step) {");
-        self.line(format!("Index at[ACCESSES] = {{{}}};", starts.join(", ")));
-        self.line("const Index left = (Index)s.last_size - s.packs.locate(pack, at) * WIDTH;");
-        self.line("const Index count = WIDTH == 1 ? 1 : left;");
+        self.line("#pragma unroll 1");
+        self.line("for (Index first = walk.first; first < walk.end; first += UNROLL * walk.step) {");
+        self.line("Index positions[UNROLL][ACCESSES], counts[UNROLL];");
         let (mut loads, mut stores) = (Vec::new(), Vec::new());
         for &register in &sweep.registers {
-            let (transfers, transfer) = match code[register].op {
-                Op::Load(access) => (&mut loads, self.load(register, access)),
-                Op::Store(access) => (&mut stores, self.store(register, access)),
+            match code[register].op {
+                Op::Load(access) => loads.push(self.load(register, access)),
+                Op::Store(access) => stores.push(self.store(register, access)),
                 _ => continue,
-            };
-            transfers.push(transfer);
+            }
             self.line(format!(
-                "Pack<{}, WIDTH> pack{};",
+                "Pack<{}, WIDTH> pack{}[UNROLL];",
                 code[register].dtype, register.0
             ));
         }
+        self.line(EACH_PACK);
+        for access in 0..self.generated.steps.len() {
+            self.line(format!("at[{access}] = row[{access}];"));
+        }
+        self.line("const Index left = (Index)s.last_size - s.packs.locate(pack, at) * WIDTH;");
+        self.line("count = IS_WHOLE ? WIDTH : left;");
         self.transfers(&loads);
+        self.line("}");
+        self.line(EACH_PACK);
         self.elements(sweep);
         self.transfers(&stores);
-        self.line("}");
+        self.line("}\n}");
     }
 
     fn elements(&mut self, sweep: &Sweep) {
@@ -162,12 +170,14 @@ impl Emitter<'_> {
     }
 
     fn transfers(&mut self, transfers: &[Transfer]) {
-        self.line("if (WIDTH == 1 || (s.is_aligned && count >= WIDTH)) {");
-        transfers.iter().for_each(|transfer| self.line(&transfer.whole));
+        self.line("if (IS_WHOLE || (s.is_aligned && count >= WIDTH)) {");
+        for transfer in transfers {
+            self.line(&transfer.whole);
+        }
         self.line("} else {");
-        transfers
-            .iter()
-            .for_each(|transfer| self.line(&transfer.otherwise));
+        for transfer in transfers {
+            self.line(&transfer.otherwise);
+        }
         self.line("}");
     }
 
@@ -194,8 +204,8 @@ impl Emitter<'_> {
         let [whole, otherwise] =
             self.reach(access, dtype)
                 .map(|reach| match self.generated.steps[usize::from(access)] {
-                    Step::Held => format!("pack{number} = walk.load_accumulator(pack);"),
-                    _ => format!("pack{number} = Pack<{dtype}, WIDTH>::load({reach});"),
+                    Step::Held => format!("pack{number}[turn] = walk.load_accumulator(pack);"),
+                    _ => format!("pack{number}[turn] = Pack<{dtype}, WIDTH>::load({reach});"),
                 });
         Transfer { whole, otherwise }
     }
@@ -205,8 +215,8 @@ impl Emitter<'_> {
         let [whole, otherwise] =
             self.reach(access, dtype)
                 .map(|reach| match self.generated.steps[usize::from(access)] {
-                    Step::Held => format!("walk.store_accumulator(pack, pack{number});"),
-                    _ => format!("pack{number}.store({reach});"),
+                    Step::Held => format!("walk.store_accumulator(pack, pack{number}[turn]);"),
+                    _ => format!("pack{number}[turn].store({reach});"),
                 });
         Transfer { whole, otherwise }
     }
@@ -216,7 +226,7 @@ impl Emitter<'_> {
         let (instruction, number) = (&self.generated.code[register], register.0);
         let argument = || name(instruction.arguments[0]);
         match instruction.op {
-            Op::Store(_) => format!("pack{number}.element[j] = {};", argument()),
+            Op::Store(_) => format!("pack{number}[turn].element[j] = {};", argument()),
             Op::Reduce(op) => {
                 let (total, value) = (total_type(op, instruction.dtype), argument());
                 format!(
@@ -234,7 +244,7 @@ impl Emitter<'_> {
         let value = match instruction.op {
             Op::Literal(scalar) => format!("from_bits<{dtype}>({:#x}ull)", scalar.bits()),
             Op::Parameter(position) => format!("from_bits<{dtype}>(s.parameter[{position}])"),
-            Op::Load(_) if is_element => format!("pack{}.element[j]", register.0),
+            Op::Load(_) if is_element => format!("pack{}[turn].element[j]", register.0),
             Op::Load(access) => format!("*s.at<{dtype}>({access}, row[{access}])"),
             Op::Gather { access, first_axis } => self.gather(instruction, access, first_axis),
             Op::Map(MapOp::Cast) => format!("cast<{dtype}>({})", arguments[0]),

@@ -2,7 +2,7 @@
 // recipe pushes them. `Index` is 32 bits wide unless a size needs more.
 
 constexpr int THREADS = 256;
-extern __shared__ __align__(16) char shared[];
+extern __shared__ __align__(1024) char shared[];
 
 // A kernel may be started while the one before it is ending. It touches no memory until that one has ended.
 #define KERNEL(blocks) extern "C" __global__ void __launch_bounds__(THREADS, blocks) run(const __grid_constant__ Arguments a)
@@ -79,6 +79,16 @@ template <class Fold, class T> INLINE T join_in_warp(T total, int gap, int span)
     for (int distance = 16; distance > 0; distance /= 2)
         if (distance >= gap && distance < span) total = Fold::combine(total, shuffle_xor(total, distance));
     return total;
+}
+
+// Whether this block is the last of a tile's segments to have written its partial results, which it can then read.
+// The count is left at zero.
+INLINE bool arrives_last(u32* arrivals, u32 segments) {
+    u32 earlier = segments;
+    __syncthreads();
+    if (threadIdx.x == 0)
+        asm volatile("atom.acq_rel.gpu.global.inc.u32 %0, [%1], %2;" : "=r"(earlier) : "l"(arrivals), "r"(segments - 1) : "memory");
+    return __syncthreads_or(earlier == segments - 1);
 }
 
 // Where a call's first index out of range is reported: a claim on the device, and a record on the host.

@@ -58,8 +58,14 @@ template <class To, class From> INLINE To cast(From x) {
     } else if constexpr (is_same<To, bf16>) {
         // To the nearest, with ties to even. GPUs before Ampere have no instruction for it.
         f32 wide = cast<f32>(x);
+#if __CUDA_ARCH__ >= 800
+        bf16 half;
+        asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(half.bits) : "f"(wide));
+        return half;
+#else
         u32 bits = __float_as_uint(wide);
         return bf16{(u16)(wide != wide ? 0x7fc0 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16)};
+#endif
     } else if constexpr (is_same<To, f16>) {
         f16 half;
         if constexpr (is_same<From, f32>) asm("cvt.rn.f16.f32 %0, %1;" : "=h"(half.bits) : "f"(x));

@@ -22,4 +22,28 @@ struct Window {
         position = Add(position, tap * (Index)channel_stride);
         return is_inside;
     }
+
+    // With the channels last, K runs over the window and within that over the channels. Gives how far from the
+    // window's corner a place along K is, and returns its channel.
+    INLINE Index tap_at(const Divisor& channels, Index k, Index (&shift)[SPACE_RANK]) const {
+        const Index channel = channels.split(k);
+        #pragma unroll
+        for (int at = SPACE_RANK - 1; at >= 0; at--) shift[at] = Mul(at == 0 ? k : axis[at].size.split(k), (Index)axis[at].dilation);
+        return channel;
+    }
+
+    // How far these spatial coordinates move a position in the input. They may lie in the padding.
+    INLINE Index distance(const Index (&coordinates)[SPACE_RANK]) const {
+        Index total = 0;
+        #pragma unroll
+        for (int at = 0; at < SPACE_RANK; at++) total = Add(total, Mul(coordinates[at], (Index)axis[at].input_stride));
+        return total;
+    }
+
+    INLINE bool is_inside(const Index (&start)[SPACE_RANK], const Index (&shift)[SPACE_RANK]) const {
+        bool is_inside = true;
+        #pragma unroll
+        for (int at = 0; at < SPACE_RANK; at++) is_inside &= wrapping(Add(start[at], shift[at])) < wrapping((Index)axis[at].input);
+        return is_inside;
+    }
 };

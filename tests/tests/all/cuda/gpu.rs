@@ -12,7 +12,7 @@ use placewise_tests::random::{Case, CaseBuilder};
 use placewise_tests::suite::{Suite, all_values};
 use placewise_tests::{compare, patterns};
 
-use super::{cases, offers};
+use super::{cases, narrow, offers};
 
 fn device(options: CudaOptions) -> Arc<dyn Device> {
     CudaProvider::new(options)
@@ -57,6 +57,36 @@ fn products_agree() {
 #[ignore = "needs a GPU"]
 fn convolutions_agree() {
     check(cases::convolutions());
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn narrow_matmuls_agree() {
+    check(narrow::matmuls());
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn channels_last_convolutions_agree() {
+    check(narrow::convolutions());
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn attention_of_any_length_agrees() {
+    check(narrow::attention());
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn quantized_matmuls_agree() {
+    check(narrow::quantized());
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn narrow_long_kernels_agree() {
+    check(narrow::long_kernels());
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 mod cases;
 mod gpu;
+mod narrow;
 
 use std::collections::BTreeSet;
 
@@ -78,6 +79,69 @@ fn tf32_is_used_only_when_asked_for_and_is_named() {
     assert_eq!(in_tf32(true), ["cublaslt-tf32", "cudnn-tf32"]);
 }
 
+/// The name of the offer that the prior ranks first for a case's first region, when launches are replayed.
+fn cheapest(case: &Case) -> &'static str {
+    let (provider, mut offers) = (CudaProvider::default(), Vec::new());
+    provider
+        .offer(&partition(case.graph.clone())[0], &mut offers)
+        .unwrap();
+    let prior = provider.prior();
+    let time = |offer: &&Offer| prior.price(&offer.work).execution_ns + 1000 * offer.work.len() as u64;
+    offers.iter().min_by_key(time).unwrap().name
+}
+
+#[test]
+fn the_prior_ranks_the_kernels_for_narrow_types_first() {
+    use DType::{F16, F32};
+    let expected = [
+        (patterns::typed_layer(F16, [128, 768, 768], false), "mma"),
+        (
+            patterns::quantized_layer(F32, [1, 1024, 1024], 4, 32, false),
+            "quantized-matvec",
+        ),
+        (
+            patterns::quantized_layer(F16, [512, 1024, 1024], 4, 32, false),
+            "mma",
+        ),
+        (
+            patterns::grouped_attention(F16, 3, [1024, 1024, 64], true, false),
+            "flash-attention",
+        ),
+        (
+            patterns::grouped_attention(F32, 3, [1024, 1024, 64], true, false),
+            "flash-attention",
+        ),
+        (narrow::convolutions().remove(0), "mma"),
+    ];
+    for (case, name) in expected {
+        assert_eq!(cheapest(&case), name, "{}", case.name);
+    }
+}
+
+#[test]
+fn a_causal_mask_halves_the_counted_work() {
+    let cycles = |is_causal| {
+        let case = patterns::grouped_attention(DType::F16, 8, [4096, 4096, 8], is_causal, false);
+        let offers = offers(&CudaProvider::default(), &case);
+        offers
+            .iter()
+            .find(|offer| offer.name == "flash-attention")
+            .unwrap()
+            .work[0]
+            .operations
+    };
+    let share = cycles(true) / cycles(false);
+    assert!((0.45..0.6).contains(&share), "{share}");
+}
+
+#[test]
+fn a_convolution_packs_its_constant_weights_once_and_counts_their_memory() {
+    let offers = offers(&CudaProvider::default(), &narrow::convolutions().remove(0));
+    let offer = offers.iter().find(|offer| offer.name == "mma").unwrap();
+    let resident: u64 = offer.setups.iter().map(|setup| setup.resident_bytes).sum();
+    assert_eq!((offer.work.len(), resident), (1, 72 * 64 * 3 * 3 * 2));
+}
+
 #[test]
 #[ignore = "needs NVRTC"]
 fn generated_kernels_compile() {
@@ -93,6 +157,7 @@ fn generated_kernels_compile() {
     let others = [
         cases::product(DType::F64, [9; 3], [true; 2]),
         cases::convolutions().remove(2),
+        narrow::convolutions().remove(0),
     ];
     let mut sources = BTreeSet::new();
     for case in (0..10).map(random_case).chain(fixed).chain(others) {
@@ -110,6 +175,12 @@ fn generated_kernels_compile() {
     for (source, (architecture, index)) in sources.iter().zip([(90, "i32"), (75, "i64")].into_iter().cycle())
     {
         let source = &source.replace("typedef i32 Index;", &format!("typedef {index} Index;"));
+        // Asynchronous copies came with Ampere.
+        let architecture = if source.contains("cp.async") {
+            architecture.max(80)
+        } else {
+            architecture
+        };
         let cubin = provider
             .compile(source, architecture)
             .unwrap_or_else(|fault| panic!("{source}\n{fault}"));
