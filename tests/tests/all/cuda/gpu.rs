@@ -21,8 +21,14 @@ fn device(options: CudaOptions) -> Arc<dyn Device> {
         .remove(0)
 }
 
+/// Compiling and the reference take most of the time, so each case has a thread.
 fn check(cases: Vec<Case>) {
-    assert_eq!(Suite::new(CudaProvider::default()).check(cases).unsupported, 0);
+    let suite = &Suite::new(CudaProvider::default());
+    std::thread::scope(|scope| {
+        for case in cases {
+            scope.spawn(move || assert_eq!(suite.check([case]).unsupported, 0));
+        }
+    });
 }
 
 /// A case's one region, with its inputs and the reference's output.

@@ -35,13 +35,13 @@ fn batched(types: [DType; 2], left: &[usize], right: &[usize]) -> Case {
 /// Every tile, with and without the TMA, transposed, unaligned and with K split.
 pub fn matmuls() -> Vec<Case> {
     vec![
-        typed_layer(F16, [2100, 136, 1000], false),
+        typed_layer(F16, [2100, 72, 1000], false),
         typed_layer(F16, [4200, 64, 776], true),
-        typed_layer(BF16, [1000, 520, 1032], true),
+        typed_layer(BF16, [1000, 200, 1032], true),
         typed_layer(F16, [130, 3080, 200], false),
         typed_layer(F16, [1, 2048, 1000], false),
         typed_layer(BF16, [77, 256, 1001], false),
-        typed_layer(F16, [2001, 131, 703], true),
+        typed_layer(F16, [2001, 67, 703], true),
         product(F16, [200, 328, 136], [true, false]),
         product(F16, [24, 1000, 72], [true, true]),
         product(BF16, [75, 99, 64], [true, false]),
