@@ -93,7 +93,8 @@ fn cases() -> Vec<Case> {
         .map(|sizes| patterns::typed_layer(DType::F16, sizes, false));
     let quantized = [1, 4, 512].map(|m| patterns::quantized_layer(DType::F16, [m, 4096, 4096], 4, 32, false));
     let flash = [DType::F16, DType::F32].into_iter().flat_map(|dtype| {
-        [[1, 2048, 64], [128, 128, 64], [2048, 2048, 64]].map(|sizes| patterns::grouped_attention(dtype, 3, sizes, true, false))
+        [[1, 2048, 64], [128, 128, 64], [2048, 2048, 64]]
+            .map(|sizes| patterns::grouped_attention(dtype, 3, sizes, true, false))
     });
     let products = products.map(|sizes| product(DType::F32, sizes)).chain(typed);
     products
