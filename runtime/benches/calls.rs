@@ -23,6 +23,7 @@ fn main() -> Result<()> {
         ("turns", in_turn),
         ("idle", idle),
         ("chain", chains),
+        ("beside", beside_planning),
     ];
     sections
         .iter()
@@ -197,25 +198,69 @@ fn idle() -> Result<()> {
     Ok(())
 }
 
+/// A chain of operators on an 8 x 8 matrix, in which every fourth begins a region.
+fn chain(operators: usize) -> Result<Program> {
+    let mut builder = Program::builder();
+    let mut x = builder.input("x", DType::F32, &[8.into(), 8.into()])?;
+    let weights = builder.constant(&TensorView::new(&elements(64), &[8, 8])?)?;
+    for position in 0..operators {
+        x = if position % 4 == 0 {
+            builder.matmul(x, weights)?
+        } else {
+            builder.sin(x)?
+        };
+    }
+    builder.output("y", x)?;
+    builder.finish()
+}
+
+/// A small program's warm calls and first calls, while another thread plans large models: first on another engine,
+/// which shares only the processor, and then on the same one.
+fn beside_planning() -> Result<()> {
+    const LARGE_PLANS: usize = 4;
+    let (small, large, data) = (chain(8)?, chain(100_000)?, elements(64));
+    let inputs = [TensorView::new(&data, &[8, 8])?.into()];
+    for (label, is_shared) in [("another engine", false), ("the same engine", true)] {
+        let engine = Engine::cpu();
+        let planning_engine = if is_shared { engine.clone() } else { Engine::cpu() };
+        let warm = engine.compile(&small)?;
+        call(&warm, &inputs);
+        let (mut warm_us, mut first_us) = (Vec::new(), Vec::new());
+        std::thread::scope(|scope| -> Result<()> {
+            let planner = scope.spawn(|| {
+                (0..LARGE_PLANS).try_for_each(|_| planning_engine.compile(&large)?.prepare(&inputs))
+            });
+            while !planner.is_finished() {
+                let cold = engine.compile(&small)?;
+                for (function, times_us) in [(&warm, &mut warm_us), (&cold, &mut first_us)] {
+                    let start = Instant::now();
+                    call(function, &inputs);
+                    times_us.push(start.elapsed().as_secs_f64() * 1e6);
+                }
+            }
+            planner.join().expect("planning does not panic")
+        })?;
+        println!("while {label} plans {LARGE_PLANS} chains of 100,000 operators:");
+        for (name, mut times_us) in [("a warm call", warm_us), ("a first call", first_us)] {
+            times_us.sort_by(f64::total_cmp);
+            // A lock that is held while planning would delay one call for each plan.
+            let slowest = times_us[times_us.len().saturating_sub(LARGE_PLANS)];
+            println!(
+                "  {name}: median {:.1} µs, and the {LARGE_PLANS}th slowest {slowest:.0} µs",
+                median(times_us)
+            );
+        }
+    }
+    Ok(())
+}
+
 /// Building, planning and running chains of 10,000 and 100,000 operators.
 fn chains() -> Result<()> {
     let data = elements(64);
+    let inputs = [TensorView::new(&data, &[8, 8])?.into()];
     let seconds = |operators: usize| -> Result<f64> {
-        let (start, mut builder) = (Instant::now(), Program::builder());
-        let mut x = builder.input("x", DType::F32, &[8.into(), 8.into()])?;
-        let weights = builder.constant(&TensorView::new(&data, &[8, 8])?)?;
-        for position in 0..operators {
-            x = if position % 4 == 0 {
-                builder.matmul(x, weights)?
-            } else {
-                builder.sin(x)?
-            };
-        }
-        builder.output("y", x)?;
-        call(
-            &Engine::auto().compile(&builder.finish()?)?,
-            &[TensorView::new(&data, &[8, 8])?.into()],
-        );
+        let start = Instant::now();
+        call(&Engine::auto().compile(&chain(operators)?)?, &inputs);
         Ok(start.elapsed().as_secs_f64())
     };
     let (short, long) = (seconds(10_000)?, seconds(100_000)?);
