@@ -8,6 +8,7 @@ use placewise_providers::contract::{Device, Fault, MemorySpace, Provider, SetupK
 use rustc_hash::FxHashMap;
 
 use super::health::FailureCounts;
+use super::timings::Timings;
 use super::{DeviceId, MemoryId};
 
 /// What never changes about a device.
@@ -39,6 +40,7 @@ pub(super) struct DeviceState {
     pub installed_bytes: Option<u64>,
     /// Why the offers that need a set-up, or that have a fingerprint, cannot be prepared.
     pub bans: Arc<FxHashMap<SetupKey, Arc<str>>>,
+    pub timings: Arc<Timings>,
 }
 
 impl DeviceSpec {

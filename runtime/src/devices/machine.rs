@@ -9,6 +9,7 @@ use placewise_cost_model::{Curve, DeviceProfile};
 use placewise_providers::contract::SetupKey;
 use rustc_hash::FxHashMap;
 
+use super::timings::Timings;
 use super::{DeviceId, DeviceSpec, Devices, MemoryId, Mode};
 use crate::sync::lock;
 
@@ -30,6 +31,7 @@ pub(crate) struct DeviceSnapshot {
     pub rates: Arc<DeviceProfile>,
     /// Why the offers that need a set-up, or that have a fingerprint, cannot be prepared.
     pub bans: Arc<FxHashMap<SetupKey, Arc<str>>>,
+    pub timings: Arc<Timings>,
 }
 
 #[derive(Clone, Copy)]
@@ -85,6 +87,7 @@ impl Devices {
                 disabled: device.disabled.get().cloned(),
                 rates: state.rates,
                 bans: state.bans,
+                timings: state.timings,
             });
         }
         machine

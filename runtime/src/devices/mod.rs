@@ -15,6 +15,7 @@ mod registry;
 mod selection;
 mod status;
 mod table;
+mod timings;
 mod warnings;
 
 pub(crate) use device::{DeviceEntry, DeviceSpec};
@@ -28,4 +29,5 @@ pub(crate) use registry::{as_cuda, standard_name};
 pub(crate) use selection::Mode;
 pub use status::{DeviceInfo, DeviceStatus, Missing};
 pub(crate) use table::Devices;
+pub(crate) use timings::{OfferTiming, RegionSignature, RegionTiming};
 pub use warnings::{Warning, WarningKind};

@@ -241,6 +241,7 @@ impl Devices {
             }
         }
         lock(&entry.state).installed_bytes = device.info().memory_bytes;
+        self.load_timings(entry, device.info());
         if let Some(profile) = &self.options.profile
             && let Some(mismatch) = profile.mismatch(device.info(), self.thread_pool().threads())
         {

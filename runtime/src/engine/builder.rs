@@ -92,7 +92,7 @@ impl EngineBuilder {
     }
 
     /// Keeps one plan for each set of guards, so that the same inputs give the same bits on every call, unless a
-    /// device fails. There is no tiering and no feedback, and by default plans are made for the steady state.
+    /// device fails. There is no tiering, tuning or feedback, and by default plans are made for the steady state.
     pub fn frozen(mut self, is_frozen: bool) -> Self {
         self.plans.is_frozen = is_frozen;
         self
@@ -110,7 +110,7 @@ impl EngineBuilder {
         self
     }
 
-    /// Where compiled kernels are kept between processes. Without one, nothing is written to disk.
+    /// Where compiled kernels and their timings are kept between processes. Without one, nothing is written to disk.
     pub fn cache_folder(mut self, folder: impl Into<PathBuf>) -> Self {
         self.devices.providers.cache_folder = Some(folder.into());
         self

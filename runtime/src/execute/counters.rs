@@ -23,8 +23,10 @@ pub struct Counters {
     pub graphs_captured: u64,
     /// Times that one of those was replayed.
     pub graphs_replayed: u64,
-    /// Calls that were timed for feedback.
+    /// Calls that were timed for feedback or for tuning.
     pub calls_sampled: u64,
+    /// Regions whose rival kernels were timed. Equal regions count once.
+    pub regions_tuned: u64,
     /// Times that a call started again after a fault.
     pub fallbacks: u64,
     /// Bytes copied from the host to devices, weights included.
@@ -59,6 +61,7 @@ pub(crate) struct LiveCounters {
     pub graphs_captured: Counter,
     pub graphs_replayed: Counter,
     pub calls_sampled: Counter,
+    pub regions_tuned: Counter,
     pub fallbacks: Counter,
 }
 
@@ -79,6 +82,7 @@ impl Executor {
             graphs_captured: live.graphs_captured.get(),
             graphs_replayed: live.graphs_replayed.get(),
             calls_sampled: live.calls_sampled.get(),
+            regions_tuned: live.regions_tuned.get(),
             fallbacks: live.fallbacks.get(),
             uploaded_bytes: memories
                 .iter()

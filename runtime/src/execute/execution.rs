@@ -3,7 +3,10 @@
 use placewise_providers::contract::Fault;
 
 use super::frame::Lane;
-use super::{Executor, Frame, Interrupts, OutputBuffer, PreparedSchedule, Tensors, binding, replay, verify};
+use super::{
+    Executor, Frame, Interrupts, OutputBuffer, PreparedRivals, PreparedSchedule, Tensors, binding, replay,
+    verify,
+};
 use crate::devices::{DeviceId, Direction, Failure};
 use crate::schedule::{CopyOp, Op};
 use crate::tensor::Input;
@@ -29,6 +32,8 @@ pub(crate) struct Invocation<'a> {
     pub output_buffers: &'a [Option<OutputBuffer<'a>>],
     pub profiling: ProfilingLevel,
     pub interrupts: &'a Interrupts<'a>,
+    /// The rivals to time in this run, which were found for its schedule, in the order of their launches.
+    pub rivals: &'a [PreparedRivals],
 }
 
 /// A run that has begun. Dropping it waits for its queued work before its buffers are freed, even in a panic.
@@ -82,10 +87,12 @@ impl<'a> Execution<'a> {
         // A call that fails must leave the caller's buffers as they were.
         let cannot_fail = prepared.is_infallible
             && invocation.profiling != ProfilingLevel::Verified
-            && invocation.interrupts.is_empty();
+            && invocation.interrupts.is_empty()
+            && invocation.rivals.is_empty();
         let is_direct = cannot_fail && binding::fit(prepared, invocation.output_buffers);
         let output_buffers = if is_direct { invocation.output_buffers } else { &[] };
         frame.timestamps.clear();
+        frame.rival_times.clear();
         let execution = Self {
             executor,
             prepared,
@@ -126,6 +133,7 @@ impl<'a> Execution<'a> {
                 Op::Wait(_) => return Ok(self.suspend(device)),
                 Op::Copy(copy) => self.copy(copy),
                 _ if profiling == ProfilingLevel::Verified => Ok(self.launch_and_verify(op, device)?),
+                _ if !self.invocation.rivals.is_empty() => self.tune_and_launch(op, device),
                 Op::Launch(launch) => self.launch(*launch, device),
                 Op::Concurrent(launches) => self.launch_concurrently(launches),
                 // SAFETY: see `launch`.
@@ -221,6 +229,25 @@ impl<'a> Execution<'a> {
             lane.outcome = unsafe { kernel.executable.run(lane.queue.as_mut(), buffers) };
         });
         lanes.iter().try_for_each(|lane| lane.outcome.clone())
+    }
+
+    /// Runs an op's launches one by one, each after the timing of its rivals.
+    #[cold]
+    fn tune_and_launch(&mut self, op: &Op, device: DeviceId) -> Result<(), Fault> {
+        let rivals = self.invocation.rivals;
+        self.frame.rival_times.resize_with(rivals.len(), Vec::new);
+        for launch in op.launches() {
+            if let Ok(position) = rivals.binary_search_by_key(&launch, |prepared| prepared.rivals.launch) {
+                let queue = self.frame.queues.get(&self.executor.devices, device)?;
+                let own = self.prepared.kernels[launch].executable.as_ref();
+                let buffers = self.prepared.buffers(launch, &self.frame.slot_spans);
+                // SAFETY: the rivals are this launch's, and it is due. See `launch` for the rest.
+                self.frame.rival_times[position] =
+                    unsafe { rivals[position].time(self.executor, queue, own, buffers) }?;
+            }
+            self.launch(launch, device)?;
+        }
+        Ok(())
     }
 
     fn launch_and_verify(&mut self, op: &Op, device: DeviceId) -> Result<(), Failure> {

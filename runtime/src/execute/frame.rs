@@ -4,6 +4,7 @@ use std::sync::Mutex;
 
 use placewise_providers::contract::{Fault, Queue, Span};
 
+use super::RivalTimes;
 use super::replay::CapturedGraphs;
 use crate::devices::{DeviceId, DeviceSet, Devices, PerDevice};
 use crate::memory::Buffer;
@@ -16,6 +17,8 @@ pub(crate) struct Frame {
     /// The times of a timed run's steps and transfers.
     pub step_ns: Vec<u64>,
     pub transfer_ns: Vec<u64>,
+    /// What a tuning run has measured, for each of its rivals.
+    pub rival_times: Vec<RivalTimes>,
     /// When each op of a timed run began, and then when the last ended.
     pub(super) timestamps: Vec<u64>,
     /// Where each of the schedule's buffers lies in this run.

@@ -8,6 +8,7 @@ mod interrupts;
 mod prepare;
 mod replay;
 mod timing;
+mod tune;
 mod verify;
 
 use std::sync::Arc;
@@ -24,6 +25,7 @@ pub(crate) use interrupts::Interrupts;
 pub(crate) use prepare::{PrepareError, PreparedSchedule};
 pub use timing::{Event, EventKind};
 pub(crate) use timing::{attribute_times, events};
+pub(crate) use tune::{PreparedRivals, RivalTimes};
 
 use crate::devices::{DeviceId, Devices, MemoryId};
 use crate::error::Result;

@@ -11,6 +11,7 @@ use super::guards::StageCall;
 use super::lifecycle::{Action, PlanEvent};
 use super::miss::{self, Purpose};
 use super::record::Record;
+use super::tuning;
 use crate::devices::{DeviceSet, Failure};
 use crate::execute::{self, Frame, Interrupts, Invocation, OutputBuffer, ProfilingLevel, Tensors};
 use crate::planning::Goal;
@@ -108,6 +109,11 @@ impl<'a> Attempt<'a> {
         let (plan, action) = self.plan_for(call)?;
         self.used_devices |= plan.prepared.devices;
         self.running_devices |= plan.prepared.running_devices;
+        let rivals = if action == Action::Tune {
+            tuning::take_rivals(&plan)
+        } else {
+            Vec::new()
+        };
         let invocation = Invocation {
             arguments: call.arguments,
             output_buffers: if plan.stage.is_whole_program { buffers } else { &[] },
@@ -117,13 +123,14 @@ impl<'a> Attempt<'a> {
                 request.profiling
             },
             interrupts: &request.interrupts,
+            rivals: &rivals,
         };
         let outcome = self
             .migrate_state(&plan, call.arguments)
             .and_then(|()| execute::run(executor, &plan.prepared, self.frame, invocation, outputs));
         if action != Action::None {
             match outcome {
-                Ok(()) => feedback::after_call(function, &plan, self.frame, action),
+                Ok(()) => feedback::after_call(function, &plan, self.frame, action, rivals),
                 Err(_) => _ = feedback::report(function, &plan, PlanEvent::CallFailed),
             }
         }

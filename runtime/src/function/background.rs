@@ -1,4 +1,4 @@
-//! Prepares better plans on another thread, which lives only while there are some to prepare.
+//! Does slow work for cached plans on another thread, which lives only while there is some to do.
 
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, Weak};
@@ -7,14 +7,21 @@ use std::thread::{self, JoinHandle};
 use super::cache::CachedPlan;
 use super::compiled::CompiledFunction;
 use super::feedback::{Patience, improve};
+use super::tuning::prepare_rivals;
 use crate::sync::lock;
+
+#[derive(Clone, Copy)]
+pub(super) enum Job {
+    Replan,
+    PrepareRivals,
+}
 
 #[derive(Default)]
 pub(super) struct Background(Mutex<State>);
 
 #[derive(Default)]
 struct State {
-    waiting: VecDeque<Weak<CachedPlan>>,
+    waiting: VecDeque<(Weak<CachedPlan>, Job)>,
     worker: Option<JoinHandle<()>>,
     is_working: bool,
 }
@@ -36,12 +43,12 @@ impl Background {
         }
     }
 
-    /// The next plan that is still in use. With `None`, the worker must end.
-    fn next(&self) -> Option<Arc<CachedPlan>> {
+    /// The next job whose plan is still in use. With `None`, the worker must end.
+    fn next(&self) -> Option<(Arc<CachedPlan>, Job)> {
         let mut state = lock(&self.0);
-        while let Some(waiting) = state.waiting.pop_front() {
+        while let Some((waiting, job)) = state.waiting.pop_front() {
             if let Some(plan) = waiting.upgrade() {
-                return Some(plan);
+                return Some((plan, job));
             }
         }
         state.is_working = false;
@@ -49,18 +56,18 @@ impl Background {
     }
 }
 
-/// Has a plan's stage planned again on the function's worker, or on this thread if none can be started.
-pub(super) fn replan_later(function: &Arc<CompiledFunction>, plan: &Arc<CachedPlan>) {
+/// Has a job done on the function's worker, or on this thread if none can be started.
+pub(super) fn start(function: &Arc<CompiledFunction>, plan: &Arc<CachedPlan>, job: Job) {
     let mut state = lock(&function.background.0);
-    state.waiting.retain(|plan| plan.strong_count() > 0);
-    state.waiting.push_back(Arc::downgrade(plan));
+    state.waiting.retain(|(plan, _)| plan.strong_count() > 0);
+    state.waiting.push_back((Arc::downgrade(plan), job));
     if state.is_working {
         return;
     }
     let shared = function.clone();
     let work = move || {
-        while let Some(plan) = shared.background.next() {
-            improve(&shared, &plan, Patience::Unlimited);
+        while let Some((plan, job)) = shared.background.next() {
+            run(&shared, &plan, job);
         }
     };
     state.worker = thread::Builder::new()
@@ -71,6 +78,13 @@ pub(super) fn replan_later(function: &Arc<CompiledFunction>, plan: &Arc<CachedPl
     if !state.is_working {
         state.waiting.clear();
         drop(state);
-        improve(function, plan, Patience::Unlimited);
+        run(function, plan, job);
+    }
+}
+
+fn run(function: &Arc<CompiledFunction>, plan: &Arc<CachedPlan>, job: Job) {
+    match job {
+        Job::Replan => improve(function, plan, Patience::Unlimited),
+        Job::PrepareRivals => prepare_rivals(function, plan),
     }
 }

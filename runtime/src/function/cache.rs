@@ -9,16 +9,18 @@ use smallvec::SmallVec;
 use super::guards::GuardCheck;
 use super::lifecycle::{Action, Lifecycle, PlanEvent, PlanState};
 use super::stage::Stage;
-use crate::devices::DeviceId;
+use super::tuning::Tuning;
+use crate::devices::{DeviceId, Machine};
 use crate::execute::PreparedSchedule;
 use crate::planning::Placement;
 use crate::tensor::Input;
 
-/// One plan for one stage. It is immutable: planning again makes another.
+/// One plan for one stage. Planning again makes another.
 pub(super) struct CachedPlan {
     pub stage: Arc<Stage>,
     pub placement: Placement,
     pub prepared: Arc<PreparedSchedule>,
+    pub tuning: Tuning,
 }
 
 pub(super) struct CacheEntry {
@@ -53,6 +55,23 @@ pub(super) enum Lookup<'a> {
 pub(super) struct Evicted {
     plans: Vec<Arc<CachedPlan>>,
     _schedules: Vec<Arc<PreparedSchedule>>,
+}
+
+impl CachedPlan {
+    /// `machine` is the snapshot that it was planned from.
+    pub fn new(
+        stage: &Arc<Stage>,
+        placement: Placement,
+        prepared: Arc<PreparedSchedule>,
+        machine: Machine,
+    ) -> Arc<Self> {
+        Arc::new(Self {
+            stage: stage.clone(),
+            placement,
+            prepared,
+            tuning: Tuning::new(machine),
+        })
+    }
 }
 
 impl CacheEntry {

@@ -1,16 +1,17 @@
-//! Does what a plan's lifecycle asks: tells the session about timed calls, and plans again.
+//! Does what a plan's lifecycle asks: tells the session about timed calls, tunes, and plans again.
 
 use std::sync::Arc;
 
 use placewise_placement::Observation;
 
-use super::background;
+use super::background::{self, Job};
 use super::cache::CachedPlan;
 use super::compiled::CompiledFunction;
 use super::lifecycle::{Action, PlanEvent, Sample};
 use super::pipeline::{self, Preparation};
+use super::tuning;
 use crate::devices::{Failure, Mode, WarningKind};
-use crate::execute::{Frame, ProfilingLevel, attribute_times};
+use crate::execute::{Frame, PreparedRivals, ProfilingLevel, attribute_times};
 use crate::planning::{CALL_NS, Policy};
 use crate::sync::lock;
 
@@ -36,19 +37,27 @@ pub(super) fn report(function: &CompiledFunction, plan: &CachedPlan, event: Plan
         .map_or(Action::None, |entry| entry.report(event))
 }
 
-/// Does what was asked of a call that has now run. If that was to sample, the frame has the run's timestamps.
+/// Does what was asked of a call that has now run. The frame has its timestamps, or the times of these rivals.
 #[cold]
 pub(super) fn after_call(
     function: &Arc<CompiledFunction>,
     plan: &Arc<CachedPlan>,
     frame: &mut Frame,
-    mut action: Action,
+    asked: Action,
+    rivals: Vec<PreparedRivals>,
 ) {
-    if let Action::Sample { calls } = action {
-        action = learn(function, plan, frame, calls);
-    }
-    if action == Action::Replan {
-        improve(function, plan, Patience::InCall);
+    let next = match asked {
+        Action::Sample { calls } => learn(function, plan, frame, calls),
+        Action::Tune => tuning::finish(function, plan, rivals, std::mem::take(&mut frame.rival_times)),
+        other => other,
+    };
+    match next {
+        Action::Replan => improve(function, plan, Patience::InCall),
+        Action::PrepareRivals if function.engine.options.has_tiering => {
+            background::start(function, plan, Job::PrepareRivals)
+        }
+        Action::PrepareRivals => tuning::prepare_rivals(function, plan),
+        Action::None | Action::Sample { .. } | Action::Tune => {}
     }
 }
 
@@ -78,6 +87,7 @@ fn learn(function: &CompiledFunction, plan: &CachedPlan, frame: &mut Frame, call
         verdict: engine
             .sessions
             .observe(plan.stage.lowered.spec.key, observation.standing_for(calls)),
+        tuning: tuning::need(function, plan, elapsed_ns),
         skipped_setup_ns: solution.skipped_setup_ns.filter(|_| expects_more_calls),
     };
     report(function, plan, PlanEvent::Sampled(sample))
@@ -87,7 +97,7 @@ fn learn(function: &CompiledFunction, plan: &CachedPlan, frame: &mut Frame, call
 pub(super) fn improve(function: &Arc<CompiledFunction>, plan: &Arc<CachedPlan>, patience: Patience) {
     let failure = match replan(function, plan, patience) {
         Ok(Replanned::Ready(_)) => return,
-        Ok(Replanned::Deferred) => return background::replan_later(function, plan),
+        Ok(Replanned::Deferred) => return background::start(function, plan, Job::Replan),
         Err(failure) => failure,
     };
     tracing::debug!(?failure, "a better plan could not be prepared");
@@ -112,7 +122,7 @@ pub(super) fn replan(
     patience: Patience,
 ) -> Result<Replanned, Failure> {
     let (engine, stage) = (&*function.engine, &old.stage);
-    let (placement, prepared, event) = loop {
+    let (new, event) = loop {
         let expected_calls = function.expected_calls(&stage.point, stage.trips);
         let policy = Policy {
             takes_feedback: true,
@@ -127,22 +137,19 @@ pub(super) fn replan(
         }
         lock(&function.buckets).insert(&stage.lowered, &scheduled.proposal, expected_calls);
         if is_same {
-            break (
+            let new = CachedPlan::new(
+                stage,
                 scheduled.proposal.placement,
                 old.prepared.clone(),
-                PlanEvent::Confirmed,
+                scheduled.machine,
             );
+            break (new, PlanEvent::Confirmed);
         }
-        if let Preparation::Ready(placement, prepared) = scheduled.prepare(engine, &stage.lowered)? {
-            let warm_up_calls = prepared.warm_up_calls();
-            break (placement, prepared, PlanEvent::Replaced { warm_up_calls });
+        if let Preparation::Ready(new) = scheduled.prepare(engine, stage)? {
+            let warm_up_calls = new.prepared.warm_up_calls();
+            break (new, PlanEvent::Replaced { warm_up_calls });
         }
     };
-    let new = Arc::new(CachedPlan {
-        stage: stage.clone(),
-        placement,
-        prepared,
-    });
     let mut cache = lock(&function.cache);
     let replaced = cache.entry_of(stage).map(|entry| {
         entry.report(event);

@@ -1,6 +1,7 @@
 //! The life of a cached plan: when it is timed, and when it is made again. `docs/architecture.md` has the diagram.
 
 use super::sessions::Verdict;
+use super::tuning::Need;
 
 /// A new plan is first timed at this call, so that a program that is called once or twice pays for no feedback.
 const FIRST_SAMPLE: u64 = 2;
@@ -26,6 +27,12 @@ pub(super) enum PlanState {
     Settled { due_at: u64 },
     /// One call is being timed. The others run it as usual.
     Sampling,
+    /// Other kernels that could take its launches' places are being prepared.
+    PreparingRivals,
+    /// The next call is to time them.
+    RivalsReady,
+    /// One call is timing them.
+    Tuning,
     /// Its successor is being planned or prepared.
     Replanning,
 }
@@ -47,9 +54,13 @@ pub(super) struct Lifecycle {
 pub(super) enum PlanEvent {
     /// A call found that the plan's guards hold.
     Called,
-    /// The call that was told to sample or to replan has failed, and so does neither.
+    /// The call that was told to sample, tune or replan has failed, and so does not.
     CallFailed,
     Sampled(Sample),
+    RivalsPrepared,
+    Tuned {
+        has_winner: bool,
+    },
     /// Planning again gave the schedule that was already running.
     Confirmed,
     /// Another schedule has taken its place, whose first calls are not worth timing.
@@ -67,6 +78,7 @@ pub(super) struct Sample {
     /// About what it cost to take.
     pub sampling_ns: u64,
     pub verdict: Verdict,
+    pub tuning: Need,
     /// The cheapest set-up that the plan skipped, if more calls could change that.
     pub skipped_setup_ns: Option<u64>,
 }
@@ -79,6 +91,10 @@ pub(super) enum Action {
     Sample {
         calls: u64,
     },
+    /// Prepare the plan's rivals, and report when they are ready.
+    PrepareRivals,
+    /// Time the rivals in this call, and report whether one has won.
+    Tune,
     /// Plan again, and report how that went.
     Replan,
 }
@@ -110,7 +126,9 @@ impl Lifecycle {
     #[inline]
     #[must_use]
     pub fn next(mut self, event: PlanEvent) -> (Self, Action) {
-        use PlanState::{Fixed, Measuring, Replanning, Reused, Sampling, Settled};
+        use PlanState::{
+            Fixed, Measuring, PreparingRivals, Replanning, Reused, RivalsReady, Sampling, Settled, Tuning,
+        };
 
         if let PlanEvent::Called = event {
             self.calls += 1;
@@ -126,9 +144,14 @@ impl Lifecycle {
                 },
             ),
             (Replanning, PlanEvent::CallFailed) => (Reused { due_at: next_call }, Action::None),
-            (Sampling, PlanEvent::CallFailed) => (Measuring { due_at: next_call }, Action::None),
+            (Sampling | Tuning, PlanEvent::CallFailed) => (Measuring { due_at: next_call }, Action::None),
             (Sampling, PlanEvent::Sampled(sample)) => return self.after_sample(sample),
-            (_, PlanEvent::Confirmed) => (Measuring { due_at: next_call }, Action::None),
+            (PreparingRivals, PlanEvent::RivalsPrepared) => (RivalsReady, Action::None),
+            (RivalsReady, PlanEvent::Called) => (Tuning, Action::Tune),
+            (Tuning, PlanEvent::Tuned { has_winner: true }) => (Replanning, Action::Replan),
+            (Tuning, PlanEvent::Tuned { .. }) | (_, PlanEvent::Confirmed) => {
+                (Measuring { due_at: next_call }, Action::None)
+            }
             (_, PlanEvent::Replaced { warm_up_calls }) => {
                 self.samples = 0;
                 (
@@ -138,9 +161,7 @@ impl Lifecycle {
                     Action::None,
                 )
             }
-            (state, PlanEvent::Called | PlanEvent::CallFailed | PlanEvent::Sampled(_)) => {
-                (state, Action::None)
-            }
+            (state, _) => (state, Action::None),
         };
         (Self { state, ..self }, action)
     }
@@ -170,8 +191,18 @@ impl Lifecycle {
                 Action::Replan,
             );
         }
+        if sample.tuning == Need::Now {
+            return (
+                Self {
+                    state: PlanState::PreparingRivals,
+                    ..self
+                },
+                Action::PrepareRivals,
+            );
+        }
         let later = self.calls + (budget_ns / sample.elapsed_ns.max(1)).max(1);
         let state = match sample.verdict {
+            Verdict::Settled if sample.tuning == Need::Later => PlanState::Measuring { due_at: later },
             Verdict::Settled => PlanState::Settled { due_at: later },
             _ if self.samples > MAX_EAGER_SAMPLES => PlanState::Measuring { due_at: later },
             _ => PlanState::Measuring {
@@ -195,8 +226,16 @@ mod tests {
             calls: 1,
             sampling_ns: 2_500,
             verdict,
+            tuning: Need::None,
             skipped_setup_ns,
         })
+    }
+
+    fn settled_but(tuning: Need) -> PlanEvent {
+        let Sampled(sample) = sample(Verdict::Settled, None) else {
+            unreachable!()
+        };
+        Sampled(Sample { tuning, ..sample })
     }
 
     #[test]
@@ -260,6 +299,30 @@ mod tests {
                 Replanning,
                 Action::Replan,
             ),
+            (
+                Sampling,
+                settled_but(Need::Later),
+                Measuring { due_at: 20 },
+                nothing,
+            ),
+            (
+                Sampling,
+                settled_but(Need::Now),
+                PreparingRivals,
+                Action::PrepareRivals,
+            ),
+            (PreparingRivals, Called, PreparingRivals, nothing),
+            (PreparingRivals, RivalsPrepared, RivalsReady, nothing),
+            (RivalsReady, Called, Tuning, Action::Tune),
+            (Tuning, Called, Tuning, nothing),
+            (Tuning, CallFailed, Measuring { due_at: 11 }, nothing),
+            (
+                Tuning,
+                Tuned { has_winner: false },
+                Measuring { due_at: 11 },
+                nothing,
+            ),
+            (Tuning, Tuned { has_winner: true }, Replanning, Action::Replan),
             (Replanning, Called, Replanning, nothing),
             (Replanning, CallFailed, Reused { due_at: 11 }, nothing),
             (Replanning, Confirmed, Measuring { due_at: 11 }, nothing),

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::background;
+use super::background::{self, Job};
 use super::cache::{CacheEntry, CachedPlan, Lookup, PlanCache};
 use super::compiled::CompiledFunction;
 use super::guards::{StageCall, contents};
@@ -83,17 +83,10 @@ pub(super) fn make_plan(
             is_baseline,
         } = first_plan(function, &stage, &purpose)?;
         end_phase(&mut purpose, EventKind::Plan, "plan");
-        let preparation = scheduled.prepare(engine, &stage.lowered)?;
+        let preparation = scheduled.prepare(engine, &stage)?;
         end_phase(&mut purpose, EventKind::Prepare, "prepare");
-        if let Preparation::Ready(placement, prepared) = preparation {
-            break (
-                Arc::new(CachedPlan {
-                    stage,
-                    placement,
-                    prepared,
-                }),
-                is_baseline,
-            );
+        if let Preparation::Ready(plan) = preparation {
+            break (plan, is_baseline);
         }
     };
     let mut cache = lock(&function.cache);
@@ -102,7 +95,7 @@ pub(super) fn make_plan(
     drop(cache);
     drop(evicted);
     if is_baseline {
-        background::replan_later(function, &plan);
+        background::start(function, &plan, Job::Replan);
     }
     Ok(plan)
 }

@@ -28,6 +28,7 @@ mod port;
 mod record;
 mod sessions;
 mod stage;
+mod tuning;
 
 use std::fmt;
 use std::sync::Arc;

@@ -7,6 +7,7 @@ use placewise_placement::solve;
 use placewise_providers::contract::Fault;
 
 use super::EngineInner;
+use super::cache::CachedPlan;
 use super::measure::{MeasuredKernel, measure_offers};
 use super::stage::Stage;
 use crate::devices::{DeviceSet, Failure, Machine, PerMemory, WarningKind};
@@ -24,13 +25,13 @@ pub(super) struct Scheduled {
     pub proposal: Proposal,
     pub schedule: Schedule,
     /// The snapshot that it was made from.
-    machine: Machine,
+    pub machine: Machine,
     /// Kept so that preparing finds their set-ups done.
     _measured: Vec<MeasuredKernel>,
 }
 
 pub(super) enum Preparation {
-    Ready(Placement, Arc<PreparedSchedule>),
+    Ready(Arc<CachedPlan>),
     /// The snapshot was out of date: a device has now been started or found missing, or an offer has been banned.
     /// Each of those happens once, so planning again and again comes to an end.
     Outdated,
@@ -181,7 +182,8 @@ impl Scheduled {
     }
 
     /// Starts its devices, checks its schedule and prepares it.
-    pub fn prepare(self, engine: &EngineInner, stage: &Arc<LoweredStage>) -> Result<Preparation, Failure> {
+    pub fn prepare(self, engine: &EngineInner, stage: &Arc<Stage>) -> Result<Preparation, Failure> {
+        let lowered = &stage.lowered;
         let devices = &engine.executor.devices;
         let unstarted = self.unstarted_devices();
         if !unstarted.is_empty() {
@@ -196,14 +198,19 @@ impl Scheduled {
             machine,
             _measured,
         } = self;
-        let checked = schedule::check(schedule, stage, &proposal, &machine).map_err(|violation| {
+        let checked = schedule::check(schedule, lowered, &proposal, &machine).map_err(|violation| {
             Error::new(
                 ErrorKind::NoPlan,
                 format_args!("internal error: a schedule failed its check: {violation}"),
             )
         })?;
-        match PreparedSchedule::new(&engine.executor, &machine, stage, &proposal.offers, checked) {
-            Ok(prepared) => Ok(Preparation::Ready(proposal.placement, Arc::new(prepared))),
+        match PreparedSchedule::new(&engine.executor, &machine, lowered, &proposal.offers, checked) {
+            Ok(prepared) => Ok(Preparation::Ready(CachedPlan::new(
+                stage,
+                proposal.placement,
+                Arc::new(prepared),
+                machine,
+            ))),
             Err(PrepareError {
                 device,
                 launch: Some(launch),
@@ -213,7 +220,11 @@ impl Scheduled {
                 Fault::Prepare(_) | Fault::Unavailable { setup: Some(_), .. }
             ) =>
             {
-                devices.ban(device, proposal.offers[launch].key_to_ban(stage, &fault), &fault);
+                devices.ban(
+                    device,
+                    proposal.offers[launch].key_to_ban(lowered, &fault),
+                    &fault,
+                );
                 Ok(Preparation::Outdated)
             }
             Err(PrepareError { device, fault, .. }) => Err(Failure::on(device, fault)),

@@ -5,7 +5,9 @@
 
 use std::sync::{Arc, Mutex};
 
-use placewise_placement::{Advice, Observation, Plan, PlanKey, Problem, Session, SessionOptions, SolveError};
+use placewise_placement::{
+    Advice, Invalidation, Observation, Plan, PlanKey, Problem, Session, SessionOptions, SolveError,
+};
 
 use super::PlanOptions;
 use crate::error::{Error, Result};
@@ -55,6 +57,13 @@ impl Sessions {
             _ if session.is_settled(key) => Verdict::Settled,
             _ => Verdict::Unsettled,
         })
+    }
+
+    /// Forgets a key's timings and its choice.
+    pub(super) fn forget(&self, key: PlanKey) {
+        self.with_key(key, self.in_use.claim(key), |session| {
+            session.invalidate(Invalidation::All)
+        });
     }
 
     /// Waits for the keys that are in use, so that none is left out.

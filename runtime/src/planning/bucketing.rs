@@ -177,9 +177,11 @@ impl Bucket {
                 unpaid_ns = unpaid_ns.saturating_add(done.setup_ns(&input.machine[priced.device], setup));
             }
         }
+        let predicted_ns = saturating_sum(offers.iter().filter_map(|priced| priced.cost.total_ns()));
         let placement = Placement {
             decision: self.decision.clone(),
-            predicted_ns: saturating_sum(offers.iter().filter_map(|priced| priced.cost.total_ns())),
+            predicted_ns,
+            estimated_ns: predicted_ns,
             solution: None,
         };
         Proposal {

@@ -29,6 +29,7 @@ mod setups;
 mod stage;
 mod state;
 mod support;
+mod tuning;
 
 use placewise_placement::{Limit, SolveError};
 
@@ -45,6 +46,7 @@ pub(crate) use setups::DoneSetups;
 pub(crate) use stage::{Argument, Goal, LoweredStage, StageSpec};
 pub use support::Blocker;
 pub(crate) use support::blockers;
+pub(crate) use tuning::{Rivals, untimed_rivals};
 
 use crate::devices::{Machine, PerMemory};
 use crate::error::{Error, ErrorKind, Result};

@@ -8,7 +8,7 @@ use placewise_placement::{CandidateKind, Cost, Name};
 use placewise_program::region::Region;
 use placewise_providers::contract::{Fault, Offer, SetupKey};
 
-use super::{LoweredStage, PlanningInput};
+use super::{LoweredStage, PlanningInput, tuning};
 use crate::devices::{DeviceId, DeviceSnapshot, MemoryId};
 use crate::extend::Implementation;
 use crate::optimization::Optimization;
@@ -111,11 +111,15 @@ pub(super) fn ask(
             offers.retain(|offer| !is_reference(offer));
         }
     }
+    let first = priced.len();
     priced.extend(
         offers
             .into_iter()
             .map(|offer| PricedOffer::new(device, index..index + 1, region, offer)),
     );
+    if !input.policy.is_frozen {
+        tuning::correct_prices(device, region, &mut priced[first..]);
+    }
     Ok(())
 }
 

@@ -45,6 +45,8 @@ pub(crate) struct Transfer {
 pub(crate) struct Placement {
     pub decision: Arc<Decision>,
     pub predicted_ns: u64,
+    /// The prediction before the session corrected it.
+    pub estimated_ns: u64,
     /// `None` if the decision was made for a nearby shape.
     pub solution: Option<Solution>,
 }
@@ -134,6 +136,15 @@ impl<'a> Formulation<'a> {
         };
         let unpaid_ns = saturating_sum(plan.setups.iter().map(|paid| plan.problem[paid.setup].cost_ns));
         let predicted_ns = plan.predicted_ns;
+        let steps = plan
+            .steps
+            .iter()
+            .map(|step| self.problem[step.candidate].cost.total_ns());
+        let copies = plan
+            .transfers
+            .iter()
+            .map(|copy| self.problem[copy.link].transfer_ns(copy.bytes));
+        let estimated_ns = saturating_sum(steps.chain(copies).flatten());
         let paddings = source
             .memories
             .iter()
@@ -148,6 +159,7 @@ impl<'a> Formulation<'a> {
         let placement = Placement {
             decision: Arc::new(decision),
             predicted_ns,
+            estimated_ns,
             solution: Some(solution),
         };
         Proposal {

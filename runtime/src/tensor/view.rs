@@ -26,6 +26,8 @@ pub struct TensorView<'a> {
     /// From the lowest element that the view reaches to the highest.
     pub(crate) bytes: &'a [u8],
     pub(crate) view: View,
+    /// Found once, since every call asks.
+    is_row_major: bool,
 }
 
 impl<'a> TensorView<'a> {
@@ -56,6 +58,7 @@ impl<'a> TensorView<'a> {
             dtype,
             bytes,
             view: View::dense(shape),
+            is_row_major: true,
         })
     }
 
@@ -94,6 +97,7 @@ impl<'a> TensorView<'a> {
         Ok(Self {
             dtype,
             bytes: bytemuck::cast_slice(&elements[lowest..=highest]),
+            is_row_major: view.is_whole(highest + 1 - lowest),
             view,
         })
     }
@@ -108,6 +112,7 @@ impl<'a> TensorView<'a> {
                 self.view.strides[axis] = stride;
                 stride *= size as isize;
             }
+            self.is_row_major = self.view.is_whole(self.view.len());
         }
         self
     }
@@ -148,6 +153,7 @@ impl<'a> TensorView<'a> {
             dtype: tensor.dtype(),
             bytes: tensor.bytes(),
             view: View::dense(tensor.shape()),
+            is_row_major: true,
         }
     }
 
@@ -162,7 +168,7 @@ impl<'a> TensorView<'a> {
 
     #[inline]
     pub(crate) fn is_row_major(&self) -> bool {
-        self.view.is_whole(self.bytes.len() / self.dtype.size())
+        self.is_row_major
     }
 }
 

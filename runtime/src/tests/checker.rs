@@ -89,6 +89,7 @@ fn for_all_schedules(mut test: impl FnMut(&Subject<'_>)) {
             solution: None,
             decision: proposal.placement.decision.clone(),
             predicted_ns: 0,
+            estimated_ns: 0,
         };
         let proposal = &Proposal {
             placement,

@@ -59,6 +59,7 @@ fn one_thread_takes_turns_between_executions() {
                 output_buffers: &[],
                 profiling: ProfilingLevel::Off,
                 interrupts: &interrupts,
+                rivals: &[],
             };
             // SAFETY: each execution is finished or dropped below.
             running.push(unsafe { Execution::start(&executor, &prepared, frame, invocation) }.unwrap());

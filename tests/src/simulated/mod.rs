@@ -21,6 +21,9 @@ use placewise_providers::contract::{
 /// Decides which regions a simulated device takes.
 pub type Support = Arc<dyn Fn(&Region) -> bool + Send + Sync>;
 
+/// Is told the name of an offer and its region whenever a kernel really runs, and may make it fail.
+pub type Observer = Arc<dyn Fn(&str, &Region) -> Result<(), Fault> + Send + Sync>;
+
 /// What kind of device to simulate.
 #[derive(Clone)]
 pub struct Settings {
@@ -34,6 +37,9 @@ pub struct Settings {
     pub maps_host_memory: bool,
     pub captures: bool,
     pub largest_arena_bytes: usize,
+    /// The names of further offers like `fused`, each of which claims twice the work of the one before.
+    pub rivals: &'static [&'static str],
+    pub on_run: Observer,
 }
 
 /// What a simulated device has been asked to do.
@@ -96,6 +102,8 @@ impl Default for Settings {
             maps_host_memory: false,
             captures: true,
             largest_arena_bytes: usize::MAX,
+            rivals: &[],
+            on_run: Arc::new(|_, _| Ok(())),
         }
     }
 }
@@ -235,6 +243,18 @@ unsafe impl Provider for Simulated {
                 [work],
             ));
         }
+        for (&name, doublings) in self.0.settings.rivals.iter().zip(1..) {
+            let work = Work {
+                operations: work.operations * 2f64.powi(doublings),
+                ..work
+            };
+            offers.push(Offer {
+                name,
+                work: [work].into_iter().collect(),
+                scratch_bytes: 64,
+                ..fused.clone()
+            });
+        }
         offers.push(fused);
         Ok(())
     }
@@ -272,6 +292,7 @@ unsafe impl Device for Simulated {
         Ok(Box::new(queue::Launcher {
             region: Arc::new(region.clone()),
             memory: offer.reads,
+            name: offer.name,
         }))
     }
 

@@ -21,6 +21,7 @@ enum Task {
         to: Place,
     },
     Evaluate {
+        name: &'static str,
         region: Arc<Region>,
         inputs: Vec<Place>,
         outputs: Vec<Place>,
@@ -32,6 +33,8 @@ pub(super) struct Launcher {
     pub region: Arc<Region>,
     /// Where it reads and writes.
     pub memory: MemorySpace,
+    /// Its offer's.
+    pub name: &'static str,
 }
 
 struct Launch {
@@ -59,7 +62,7 @@ impl Deferred {
     fn queue_launch(
         &mut self,
         Launch {
-            launcher: Launcher { region, memory },
+            launcher: Launcher { region, memory, name },
             inputs,
             outputs,
         }: &Launch,
@@ -90,6 +93,7 @@ impl Deferred {
         let inputs = inputs.iter().zip(&region.inputs).map(place).collect();
         let outputs = outputs.iter().zip(&region.outputs).map(place).collect();
         self.queued.push(Task::Evaluate {
+            name,
             region: region.clone(),
             inputs,
             outputs,
@@ -98,14 +102,16 @@ impl Deferred {
 }
 
 impl Task {
-    fn run(&self) -> Result<(), Fault> {
+    fn run(&self, device: &Simulated) -> Result<(), Fault> {
         match self {
             Self::Copy { from, to } => to.write(&from.read()),
             Self::Evaluate {
+                name,
                 region,
                 inputs,
                 outputs,
             } => {
+                (device.0.settings.on_run)(name, region)?;
                 let contents: Vec<_> = inputs.iter().map(Place::read).collect();
                 for (bytes, &input) in contents.iter().zip(&region.inputs) {
                     let weight = region.graph[input].constant();
@@ -167,7 +173,7 @@ unsafe impl Queue for Deferred {
         if outcome.is_err() {
             queued.truncate(queued.len() / 2);
         }
-        outcome.and(queued.iter().try_for_each(Task::run))
+        outcome.and(queued.iter().try_for_each(|task| task.run(&self.device)))
     }
 
     fn capture(

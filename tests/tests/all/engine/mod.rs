@@ -15,6 +15,7 @@ mod programs;
 mod resident;
 mod soundness;
 mod stages;
+mod tuning;
 #[cfg(feature = "wgpu")]
 mod wgpu;
 
