@@ -1,15 +1,17 @@
 //! One device of one provider. It is assumed to exist until a plan wants it, and only then is its driver loaded.
 
 use std::ops::Deref;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, OnceLock};
 
 use placewise_cost_model::DeviceProfile;
 use placewise_providers::contract::{Device, Fault, MemorySpace, Provider, SetupKey};
 use rustc_hash::FxHashMap;
 
-use super::health::FailureCounts;
+use super::health::{FailureCounts, Probation};
 use super::timings::Timings;
 use super::{DeviceId, MemoryId};
+use crate::sync::lock;
 
 /// What never changes about a device.
 pub(crate) struct DeviceSpec {
@@ -26,8 +28,10 @@ pub(crate) struct DeviceSpec {
 pub(crate) struct DeviceEntry {
     pub(super) spec: Arc<DeviceSpec>,
     pub(super) opened: OnceLock<Result<Arc<dyn Device>, Fault>>,
-    /// Why plans may not use it. A disabled device stays so.
-    pub(super) disabled: OnceLock<Arc<str>>,
+    /// Whether its state says that it is disabled, for calls to read with no lock.
+    pub(super) is_disabled: AtomicBool,
+    /// Whether feedback has timed a call on it.
+    pub was_timed: AtomicBool,
     pub(super) state: Mutex<DeviceState>,
     pub(super) failures: FailureCounts,
 }
@@ -35,12 +39,17 @@ pub(crate) struct DeviceEntry {
 /// What planning needs to know about a device, and running may change.
 #[derive(Clone, Default)]
 pub(super) struct DeviceState {
+    /// Why plans may not use it.
+    pub disabled: Option<Arc<str>>,
     pub rates: Arc<DeviceProfile>,
     /// The size of its memory, from a profile or from the device.
     pub installed_bytes: Option<u64>,
     /// Why the offers that need a set-up, or that have a fingerprint, cannot be prepared.
     pub bans: Arc<FxHashMap<SetupKey, Arc<str>>>,
     pub timings: Arc<Timings>,
+    pub probation: Probation,
+    /// How often a probation has ended.
+    pub reinstatements: u64,
 }
 
 impl DeviceSpec {
@@ -71,7 +80,8 @@ impl DeviceEntry {
         Self {
             spec: Arc::new(spec),
             opened: OnceLock::new(),
-            disabled: OnceLock::new(),
+            is_disabled: AtomicBool::new(false),
+ was_timed: AtomicBool::new(false),
             state: Mutex::new(state),
             failures: FailureCounts::default(),
         }
@@ -85,11 +95,13 @@ impl DeviceEntry {
 
     #[inline]
     pub fn is_disabled(&self) -> bool {
-        self.disabled.get().is_some()
+        self.is_disabled.load(Relaxed)
     }
 
     pub(super) fn disable(&self, cause: &str) {
-        self.disabled.get_or_init(|| cause.into());
+        let mut state = lock(&self.state);
+ state.disabled = Some(cause.into());
+ self.is_disabled.store(true, Relaxed);
     }
 }
 

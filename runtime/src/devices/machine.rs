@@ -16,6 +16,8 @@ use crate::sync::lock;
 #[derive(Clone)]
 pub(crate) struct Machine {
     pub mode: Mode,
+    /// How often a demoted device had been given another chance.
+    pub reinstatements: u64,
     /// In the order of their ids.
     pub devices: Vec<DeviceSnapshot>,
     /// In the order of their ids.
@@ -67,6 +69,7 @@ impl Devices {
     pub fn snapshot(&self) -> Machine {
         let mut machine = Machine {
             mode: self.mode,
+ reinstatements: 0,
             devices: Vec::new(),
             memories: Vec::new(),
         };
@@ -81,10 +84,11 @@ impl Devices {
                     largest_arena_bytes: device.provider.largest_arena_bytes(),
                 });
             }
+            machine.reinstatements += state.reinstatements;
             machine.devices.push(DeviceSnapshot {
                 spec: device.spec.clone(),
                 is_started: device.running().is_some(),
-                disabled: device.disabled.get().cloned(),
+                disabled: state.disabled,
                 rates: state.rates,
                 bans: state.bans,
                 timings: state.timings,

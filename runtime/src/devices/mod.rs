@@ -20,6 +20,7 @@ mod warnings;
 
 pub(crate) use device::{DeviceEntry, DeviceSpec};
 pub(crate) use failure::{Failure, device_error};
+pub(crate) use health::FaultReport;
 pub(crate) use ids::{DeviceId, DeviceSet, MemoryId, MemorySet, PerDevice, PerMemory};
 pub(crate) use machine::{DeviceSnapshot, Direction, Link, Machine, MemorySnapshot};
 pub(crate) use options::{DeviceOptions, MemoryLimit};

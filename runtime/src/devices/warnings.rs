@@ -26,11 +26,11 @@ pub struct Warning {
 pub enum WarningKind {
     /// A device that was listed is missing.
     DeviceMissing,
-    /// Some of a device's candidates cannot be prepared, and others take their place.
+    /// Some of a device's candidates cannot be prepared or keep failing, and others take their place.
     CandidateRemoved,
     /// A device failed during a call, which was finished elsewhere.
     Fallback,
-    /// A device is lost or kept failing, and is no longer used.
+    /// A device is lost, and is no longer used; or it kept failing, and is not used for a while.
     DeviceSetAside,
     /// A profile describes other hardware, so built-in rates are used.
     ProfileIgnored,

@@ -34,6 +34,8 @@ pub(crate) struct Invocation<'a> {
     pub interrupts: &'a Interrupts<'a>,
     /// The rivals to time in this run, which were found for its schedule, in the order of their launches.
     pub rivals: &'a [PreparedRivals],
+    /// Whether to wait for each launch by itself, so that a fault is traced to [`Frame::failed_launch`]. That blocks.
+    pub traces_faults: bool,
 }
 
 /// A run that has begun. Dropping it waits for its queued work before its buffers are freed, even in a panic.
@@ -93,6 +95,7 @@ impl<'a> Execution<'a> {
         let output_buffers = if is_direct { invocation.output_buffers } else { &[] };
         frame.timestamps.clear();
         frame.rival_times.clear();
+        frame.failed_launch = None;
         let execution = Self {
             executor,
             prepared,
@@ -134,6 +137,7 @@ impl<'a> Execution<'a> {
                 Op::Copy(copy) => self.copy(copy),
                 _ if profiling == ProfilingLevel::Verified => Ok(self.launch_and_verify(op, device)?),
                 _ if !self.invocation.rivals.is_empty() => self.tune_and_launch(op, device),
+                _ if self.invocation.traces_faults => self.launch_one_by_one(op, device),
                 Op::Launch(launch) => self.launch(*launch, device),
                 Op::Concurrent(launches) => self.launch_concurrently(launches),
                 // SAFETY: see `launch`.
@@ -246,6 +250,18 @@ impl<'a> Execution<'a> {
                     unsafe { rivals[position].time(self.executor, queue, own, buffers) }?;
             }
             self.launch(launch, device)?;
+        }
+        Ok(())
+    }
+
+    #[cold]
+    fn launch_one_by_one(&mut self, op: &Op, device: DeviceId) -> Result<(), Fault> {
+        self.frame.queues.get(&self.executor.devices, device)?.wait()?;
+        for launch in op.launches() {
+            self.frame.failed_launch = Some(launch);
+            self.launch(launch, device)?;
+            self.frame.queues.get(&self.executor.devices, device)?.wait()?;
+            self.frame.failed_launch = None;
         }
         Ok(())
     }

@@ -19,6 +19,8 @@ pub(crate) struct Frame {
     pub transfer_ns: Vec<u64>,
     /// What a tuning run has measured, for each of its rivals.
     pub rival_times: Vec<RivalTimes>,
+    /// The launch that a run which traces faults has failed in.
+    pub failed_launch: Option<usize>,
     /// When each op of a timed run began, and then when the last ended.
     pub(super) timestamps: Vec<u64>,
     /// Where each of the schedule's buffers lies in this run.

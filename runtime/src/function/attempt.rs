@@ -3,6 +3,8 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
+use placewise_providers::contract::SetupKey;
+
 use super::cache::{CacheEntry, CachedPlan};
 use super::compiled::CompiledFunction;
 use super::control_flow;
@@ -14,7 +16,7 @@ use super::record::Record;
 use super::tuning;
 use crate::devices::{DeviceSet, Failure};
 use crate::execute::{self, Frame, Interrupts, Invocation, OutputBuffer, ProfilingLevel, Tensors};
-use crate::planning::Goal;
+use crate::planning::{Goal, PlanningInput, fingerprint_of};
 use crate::tensor::Input;
 
 /// What the caller asked for.
@@ -39,6 +41,8 @@ pub(super) struct Attempt<'a> {
     /// The devices that have run regions.
     pub running_devices: DeviceSet,
     pub record: Option<Box<Record>>,
+    /// The offer that a fault was traced to.
+    pub culprit: Option<SetupKey>,
 }
 
 impl<'a> Request<'a> {
@@ -81,6 +85,7 @@ impl<'a> Attempt<'a> {
             excluded,
             used_devices: DeviceSet::EMPTY,
             running_devices: DeviceSet::EMPTY,
+            culprit: None,
             record: (request.profiling >= ProfilingLevel::Recorded).then(Box::default),
         }
     }
@@ -124,6 +129,7 @@ impl<'a> Attempt<'a> {
             },
             interrupts: &request.interrupts,
             rivals: &rivals,
+            traces_faults: executor.devices.any_is_failing(plan.prepared.running_devices),
         };
         let outcome = self
             .migrate_state(&plan, call.arguments)
@@ -133,6 +139,9 @@ impl<'a> Attempt<'a> {
                 Ok(()) => feedback::after_call(function, &plan, self.frame, action, rivals),
                 Err(_) => _ = feedback::report(function, &plan, PlanEvent::CallFailed),
             }
+        }
+        if outcome.is_err() {
+            self.culprit = self.frame.failed_launch.take().and_then(|launch| fingerprint(function, &plan, launch));
         }
         outcome?;
         if let Some(record) = &mut self.record {
@@ -198,4 +207,10 @@ impl<'a> Attempt<'a> {
         }
         Ok(())
     }
+}
+
+#[cold]
+fn fingerprint(function: &CompiledFunction, plan: &CachedPlan, launch: usize) -> Option<SetupKey> {
+    let input = PlanningInput { stage: &plan.stage.lowered, machine: &plan.machine, policy: &function.engine.options.policy(None) };
+    fingerprint_of(input, &plan.placement.decision.launches[launch])
 }

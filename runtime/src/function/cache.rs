@@ -20,6 +20,8 @@ pub(super) struct CachedPlan {
     pub stage: Arc<Stage>,
     pub placement: Placement,
     pub prepared: Arc<PreparedSchedule>,
+    /// The snapshot that it was planned from.
+    pub machine: Machine,
     pub tuning: Tuning,
 }
 
@@ -58,7 +60,6 @@ pub(super) struct Evicted {
 }
 
 impl CachedPlan {
-    /// `machine` is the snapshot that it was planned from.
     pub fn new(
         stage: &Arc<Stage>,
         placement: Placement,
@@ -69,7 +70,8 @@ impl CachedPlan {
             stage: stage.clone(),
             placement,
             prepared,
-            tuning: Tuning::new(machine),
+            machine,
+ tuning: Tuning::default(),
         })
     }
 }

@@ -3,12 +3,12 @@
 use std::hash::BuildHasher;
 use std::sync::{Arc, Mutex, Weak};
 
-use placewise_providers::contract::Fault;
+use placewise_providers::contract::{Fault, SetupKey};
 use rustc_hash::FxBuildHasher;
 
 use super::compiled::CompiledFunction;
 use super::sessions::Sessions;
-use crate::devices::DeviceId;
+use crate::devices::{DeviceId, FaultReport};
 use crate::error::Result;
 use crate::execute::{Counters, Executor};
 use crate::optimization::Optimization;
@@ -95,17 +95,13 @@ impl EngineInner {
     }
 
     /// Counts a fault against a device, and evicts its plans if that demotes it.
-    pub(super) fn record_fault(&self, device: DeviceId, fault: &Fault, is_required: bool) {
-        let mut peak_bytes = 0;
+    pub(super) fn record_fault(&self, device: DeviceId, fault: &Fault, culprit: Option<SetupKey>, is_required: bool) {
+        let mut report = FaultReport { fault, culprit, is_required, peak_bytes: 0, now_ns: self.executor.now_ns() };
         if let Some(memory) = self.executor.memory_of(device) {
             memory.mark_if_lost(fault);
-            peak_bytes = memory.usage().peak_used_bytes;
+            report.peak_bytes = memory.usage().peak_used_bytes;
         }
-        if let Some(demotion) = self
-            .executor
-            .devices
-            .record_fault(device, fault, is_required, peak_bytes)
-        {
+        if let Some(demotion) = self.executor.devices.record_fault(device, &report) {
             self.evict_plans(device, &demotion.reason);
         }
     }

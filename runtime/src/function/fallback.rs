@@ -4,7 +4,7 @@
 
 use std::sync::Arc;
 
-use placewise_providers::contract::Fault;
+use placewise_providers::contract::{Fault, SetupKey};
 
 use super::Outputs;
 use super::attempt::{Attempt, Request};
@@ -46,6 +46,7 @@ pub(super) fn run(function: &Arc<CompiledFunction>, request: &Request<'_>) -> Re
             used_devices,
             running_devices,
             record,
+ culprit,
             ..
         } = attempt;
         frame.end_call(used_devices);
@@ -69,7 +70,7 @@ pub(super) fn run(function: &Arc<CompiledFunction>, request: &Request<'_>) -> Re
                 // The frame's queues and graphs are not trusted after a fault.
                 drop((frame, record));
                 outputs.tensors.clear();
-                recovery.recover(function, request, device, &fault)?;
+                recovery.recover(function, request, device, &fault, culprit)?;
             }
         }
     }
@@ -84,6 +85,7 @@ impl Recovery {
         request: &Request<'_>,
         device: DeviceId,
         fault: &Fault,
+ culprit: Option<SetupKey>,
     ) -> Result<()> {
         let engine = &*function.engine;
         let devices = &engine.executor.devices;
@@ -99,7 +101,7 @@ impl Recovery {
             return Err(device_error(name, fault));
         }
         let is_required = devices.mode == Mode::Required || function.constraints.requires(device);
-        engine.record_fault(device, fault, is_required);
+        engine.record_fault(device, fault, culprit, is_required);
         check_inputs_survive(function, request)?;
         if is_required || !self.excluded.insert(device) {
             return Err(device_error(name, fault));

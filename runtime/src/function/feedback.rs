@@ -1,6 +1,7 @@
 //! Does what a plan's lifecycle asks: tells the session about timed calls, tunes, and plans again.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use placewise_placement::Observation;
 
@@ -9,6 +10,7 @@ use super::cache::CachedPlan;
 use super::compiled::CompiledFunction;
 use super::lifecycle::{Action, PlanEvent, Sample};
 use super::pipeline::{self, Preparation};
+use super::sessions::Verdict;
 use super::tuning;
 use crate::devices::{Failure, Mode, WarningKind};
 use crate::execute::{Frame, PreparedRivals, ProfilingLevel, attribute_times};
@@ -79,14 +81,21 @@ fn learn(function: &CompiledFunction, plan: &CachedPlan, frame: &mut Frame, call
     let observation = Observation::call(elapsed_ns)
         .with_steps(&frame.step_ns)
         .with_transfers(&frame.transfer_ns);
+    let mut verdict = engine.sessions.observe(plan.stage.lowered.spec.key, observation.standing_for(calls));
+    let devices = &engine.executor.devices;
+    for device in plan.prepared.running_devices.iter() {
+        devices[device].was_timed.store(true, Relaxed);
+    }
+    if devices.reinstate(|| engine.executor.now_ns()) > plan.machine.reinstatements {
+        lock(&function.buckets).clear();
+        verdict = Verdict::Replan;
+    }
     let expects_more_calls = engine.options.expected_calls.is_none();
     let sample = Sample {
         elapsed_ns,
         calls,
         sampling_ns: plan.prepared.sampling_ns(),
-        verdict: engine
-            .sessions
-            .observe(plan.stage.lowered.spec.key, observation.standing_for(calls)),
+        verdict,
         tuning: tuning::need(function, plan, elapsed_ns),
         skipped_setup_ns: solution.skipped_setup_ns.filter(|_| expects_more_calls),
     };
@@ -106,7 +115,7 @@ pub(super) fn improve(function: &Arc<CompiledFunction>, plan: &Arc<CachedPlan>, 
         let devices = &function.engine.executor.devices;
         function
             .engine
-            .record_fault(device, &fault, devices.mode == Mode::Required);
+            .record_fault(device, &fault, None, devices.mode == Mode::Required);
         let message = format!(
             "a plan for {} could not be prepared: {fault}",
             devices[device].name

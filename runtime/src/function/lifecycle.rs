@@ -102,6 +102,9 @@ pub(super) enum Action {
 impl PlanState {
     pub const SOLVED: Self = Self::Measuring { due_at: FIRST_SAMPLE };
 
+    /// A reused decision that is to be solved and timed at once.
+    pub const UNPROVEN: Self = Self::Reused { due_at: FIRST_SAMPLE };
+
     pub fn reused(regions: usize, predicted_ns: u64) -> Self {
         let due_at = regions as u64 * REUSE_NS_PER_REGION / predicted_ns.max(1);
         Self::Reused {

@@ -1,6 +1,7 @@
 //! Finds the cached plan whose guards hold for a call, and makes one when there is none.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use super::background::{self, Job};
 use super::cache::{CacheEntry, CachedPlan, Lookup, PlanCache};
@@ -9,7 +10,7 @@ use super::guards::{StageCall, contents};
 use super::lifecycle::PlanState;
 use super::pipeline::{self, Preparation, Scheduled};
 use super::stage::{self, Stage};
-use crate::devices::Failure;
+use crate::devices::{DeviceId, Failure};
 use crate::error::Result;
 use crate::execute::{Event, EventKind};
 use crate::planning::{Adherence, Policy};
@@ -154,11 +155,15 @@ fn first_plan(function: &CompiledFunction, stage: &Stage, purpose: &Purpose<'_>)
 
 fn first_state(function: &CompiledFunction, plan: &CachedPlan, is_baseline: bool) -> PlanState {
     let regions = plan.stage.lowered.regions.len();
+    let devices = &function.engine.executor.devices;
+    let is_untimed = |device| device != DeviceId::HOST && !devices[device].was_timed.load(Relaxed);
     match &plan.placement.solution {
         _ if function.engine.options.is_frozen || regions == 0 => PlanState::Fixed,
         Some(solution) if solution.adherence == Adherence::Exact => PlanState::Fixed,
         Some(_) if is_baseline => PlanState::Baseline,
         Some(_) => PlanState::SOLVED,
+        // A device that has never been timed may be far slower than it claims, so its claim earns the plan no time.
+        None if plan.prepared.running_devices.iter().any(is_untimed) => PlanState::UNPROVEN,
         None => PlanState::reused(regions, plan.placement.predicted_ns),
     }
 }

@@ -10,7 +10,7 @@ use super::compiled::CompiledFunction;
 use super::feedback::report;
 use super::lifecycle::{Action, PlanEvent};
 use super::pipeline::done_setups;
-use crate::devices::{DeviceId, Machine};
+use crate::devices::DeviceId;
 use crate::execute::{PreparedRivals, RivalTimes};
 use crate::planning::{PlanningInput, Rivals, untimed_rivals};
 use crate::sync::lock;
@@ -27,9 +27,8 @@ const CLEAR_GAIN: f64 = 0.03;
 const ROUND_BYTES: u64 = 16 << 20;
 
 /// How far one cached plan's tuning has come. Its lifecycle lets one thread at a time work on it.
+#[derive(Default)]
 pub(super) struct Tuning {
-    /// The snapshot that the plan was made from. What was timed after that has not had its say in the plan.
-    machine: Machine,
     /// Found when the plan is first timed.
     progress: Mutex<Option<Progress>>,
 }
@@ -46,13 +45,6 @@ struct Progress {
 }
 
 impl Tuning {
-    pub fn new(machine: Machine) -> Self {
-        Self {
-            machine,
-            progress: Mutex::default(),
-        }
-    }
-
     fn with_progress<T>(&self, act: impl FnOnce(&mut Progress) -> T) -> T {
         act(lock(&self.progress).get_or_insert_default())
     }
@@ -95,11 +87,12 @@ pub(super) fn need(function: &CompiledFunction, plan: &CachedPlan, elapsed_ns: u
     }
 }
 
+/// It goes by the plan's own snapshot, since what was timed after that has had no say in the plan.
 fn find_rivals(function: &CompiledFunction, plan: &CachedPlan) -> Progress {
     let (engine, stage) = (&*function.engine, &*plan.stage.lowered);
     let input = PlanningInput {
         stage,
-        machine: &plan.tuning.machine,
+        machine: &plan.machine,
         policy: &engine.options.policy(None),
     };
     let untimed = untimed_rivals(input, &plan.placement.decision);

@@ -37,7 +37,7 @@ pub(crate) use bucketing::{Bucket, Buckets};
 pub(crate) use candidates::Candidates;
 pub(crate) use describe::{describe, region_name};
 pub(crate) use joined::{offers_to_measure, repays_measuring};
-pub(crate) use offers::PricedOffer;
+pub(crate) use offers::{PricedOffer, fingerprint_of};
 pub(crate) use pins::{Constraints, Pin};
 pub(crate) use placement::{Decision, Formulation, Placement, Proposal, Solution, Transfer};
 pub(crate) use policy::Policy;

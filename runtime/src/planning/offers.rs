@@ -8,6 +8,7 @@ use placewise_placement::{CandidateKind, Cost, Name};
 use placewise_program::region::Region;
 use placewise_providers::contract::{Fault, Offer, SetupKey};
 
+use super::placement::Choice;
 use super::{LoweredStage, PlanningInput, tuning};
 use crate::devices::{DeviceId, DeviceSnapshot, MemoryId};
 use crate::extend::Implementation;
@@ -121,6 +122,14 @@ pub(super) fn ask(
         tuning::correct_prices(device, region, &mut priced[first..]);
     }
     Ok(())
+}
+
+/// What to ban in order to rule out a chosen offer, and those like it. Joined and custom offers have no such key.
+pub(crate) fn fingerprint_of(input: PlanningInput<'_>, choice: &Choice) -> Option<SetupKey> {
+    let mut offered = Vec::new();
+    ask(input, &input.machine[choice.device], choice.regions.start, &mut offered).ok()?;
+    let priced = offered.iter().find(|priced| Choice::of(priced) == *choice && priced.custom.is_none())?;
+    Some(fingerprint(priced.region(input.stage), &priced.offer))
 }
 
 fn is_reference(offer: &Offer) -> bool {
