@@ -162,11 +162,15 @@ fn element_type(descr: &serde_json::Value) -> Result<(DType, bool)> {
             descr.starts_with(['<', '>']) && !descr.starts_with(NATIVE_ORDER),
         ));
     }
+    // NumPy has no bfloat16, and saves that of `ml_dtypes` as two bytes of no type.
+    if code == "V2" {
+        return Ok((DType::BF16, false));
+    }
     let held = match code.chars().next() {
         Some('O') => "pickled Python objects",
         Some('U' | 'S') => "strings",
         Some('c') => "complex numbers",
-        Some('V') => "records, or a type that NumPy lacks such as bfloat16",
+        Some('V') => "records, or a type that NumPy lacks",
         Some('M' | 'm') => "dates or durations",
         _ => &format!("elements of type {}", text::quoted(descr)),
     };
@@ -175,8 +179,21 @@ fn element_type(descr: &serde_json::Value) -> Result<(DType, bool)> {
     )))
 }
 
+/// `bf16` is written as `f32`, which holds it exactly and which NumPy can read.
 pub fn write(writer: &mut dyn Write, array: ArrayRef<'_>) -> io::Result<()> {
     const ALIGNMENT: usize = 64;
+    if array.dtype == DType::BF16 {
+        let widen = |bits: &[u8; 2]| (u32::from(u16::from_ne_bytes(*bits)) << 16).to_ne_bytes();
+        let bytes: Vec<u8> = array.bytes.as_chunks().0.iter().flat_map(widen).collect();
+        return write(
+            writer,
+            ArrayRef {
+                dtype: DType::F32,
+                bytes: &bytes,
+                ..array
+            },
+        );
+    }
     let (code, _) = TYPE_CODES
         .iter()
         .find(|(_, dtype)| *dtype == array.dtype)
@@ -229,6 +246,21 @@ mod tests {
             bytemuck::cast_slice::<u8, u16>(array.view().bytes),
             [1, 2, 3, 4, 5, 256]
         );
+    }
+
+    #[test]
+    fn bf16_is_read_as_ml_dtypes_saves_it_and_written_as_f32() {
+        let bits = [0x3fc0u16, 0xc2f7];
+        let bytes = file(
+            "{'descr': '<V2', 'fortran_order': False, 'shape': (2,), }",
+            bytemuck::cast_slice(&bits),
+        );
+        let (array, mut written) = (read(&mut &bytes[..], None).unwrap(), Vec::new());
+        assert_eq!(array.view().dtype, DType::BF16);
+        write(&mut written, array.view()).unwrap();
+        let wide = read(&mut &written[..], None).unwrap();
+        assert_eq!(bytemuck::cast_slice::<u8, f32>(wide.view().bytes), [1.5, -123.5]);
+        assert_eq!(wide.converted(DType::BF16).unwrap(), array);
     }
 
     #[test]

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use bytemuck::{bytes_of, pod_read_unaligned};
-use half::f16;
+use half::{bf16, f16};
 use placewise::DType;
 
 /// An element's exact value. A bool is the integer 0 or 1.
@@ -19,6 +19,7 @@ impl Number {
     pub fn read(dtype: DType, element: &[u8]) -> Self {
         match (dtype, dtype.size(), dtype.is_signed()) {
             (DType::F16, ..) => Self::Float(pod_read_unaligned::<f16>(element).into()),
+            (DType::BF16, ..) => Self::Float(pod_read_unaligned::<bf16>(element).into()),
             (DType::F32, ..) => Self::Float(pod_read_unaligned::<f32>(element).into()),
             (DType::F64, ..) => Self::Float(pod_read_unaligned(element)),
             (_, 1, true) => Self::Integer(pod_read_unaligned::<i8>(element).into()),
@@ -37,6 +38,7 @@ impl Number {
     pub fn write(self, dtype: DType, element: &mut [u8]) {
         match (dtype, dtype.size()) {
             (DType::F16, _) => element.copy_from_slice(bytes_of(&f16::from_f64(self.to_float()))),
+            (DType::BF16, _) => element.copy_from_slice(bytes_of(&bf16::from_f64(self.to_float()))),
             (DType::F32, _) => element.copy_from_slice(bytes_of(&(self.to_float() as f32))),
             (DType::F64, _) => element.copy_from_slice(bytes_of(&self.to_float())),
             (DType::Bool, _) => element[0] = u8::from(self.to_integer() != 0),

@@ -60,6 +60,13 @@ pub(super) fn is_fusable(primitive: &Primitive) -> bool {
     )
 }
 
+pub(super) fn takes_epilogue(primitive: &Primitive) -> bool {
+    matches!(
+        primitive,
+        Primitive::MatMul | Primitive::QuantizedMatMul(_) | Primitive::Conv(_)
+    )
+}
+
 /// The row length of a reduction.
 pub(super) fn reduced_len(graph: &Graph, node: &Node) -> Option<usize> {
     let is_reduction = matches!(node.primitive, Primitive::Reduce { .. });
@@ -199,18 +206,20 @@ impl Group {
 
     /// Makes the members the epilogue of a matmul, if they read it in order and nothing else reads it.
     pub fn try_anchor(&mut self, graph: &Graph, id: NodeId, request: &Request) -> bool {
-        let node = &graph[id];
-        let fits = matches!(
-            node.primitive,
-            Primitive::MatMul | Primitive::QuantizedMatMul(_) | Primitive::Conv(_)
-        ) && self.anchor.is_none()
+        let fits = self.could_anchor(graph, id)
             && !request.is_stored
-            && request.position.is_whole(graph[node.result()].len())
-            && (self.row_len == 1 || matmul_row_len(graph, node) == Some(self.row_len));
+            && request.position.is_whole(graph[graph[id].result()].len());
         if fits {
             self.anchor = Some(id);
         }
         fits
+    }
+
+    /// Whether the members could be a node's epilogue, as far as the group's own state goes.
+    pub fn could_anchor(&self, graph: &Graph, id: NodeId) -> bool {
+        takes_epilogue(&graph[id].primitive)
+            && self.anchor.is_none()
+            && (self.row_len == 1 || matmul_row_len(graph, &graph[id]) == Some(self.row_len))
     }
 
     /// Whether a member is worked out once a row.

@@ -3,8 +3,8 @@
 use smallvec::SmallVec;
 
 use super::FusionOptions;
-use super::group::{Group, Request, is_fusable, reduced_len};
-use crate::graph::{BinaryOp, Graph, MapOp, Node, NodeId, Origin, Primitive};
+use super::group::{Group, Request, is_fusable, reduced_len, takes_epilogue};
+use crate::graph::{BinaryOp, Graph, MapOp, Node, NodeId, Operand, Origin, Primitive};
 
 /// A smaller value stays in cache, so storing it costs less than working it out twice.
 const RECOMPUTED_FROM: usize = 1 << 16;
@@ -26,6 +26,8 @@ struct Grouper<'a> {
     is_output: Vec<bool>,
     /// By node: the row length of the reduction that it is, or follows through maps.
     reduced_lens: Vec<Option<usize>>,
+    /// By node: the matmul or convolution that it is, or follows through maps.
+    heads: Vec<Option<NodeId>>,
 }
 
 /// The groups, last first.
@@ -37,6 +39,7 @@ pub(super) fn group_nodes<'a>(graph: &'a Graph, options: FusionOptions<'a>) -> V
         reads: vec![SmallVec::new(); graph.values.len()],
         is_output: vec![false; graph.values.len()],
         reduced_lens: reduced_lens(graph),
+        heads: heads(graph),
     };
     graph
         .outputs
@@ -65,6 +68,12 @@ impl Grouper<'_> {
         let request = self.request(earliest, id, is_stored)?;
         let group = &mut self.groups[earliest as usize];
         if is_fusable(&node.primitive) {
+            // A convolution or matmul that cannot join the group is better stored narrow, by an epilogue of its own.
+            if let Some(head) = self.heads[id.index()].filter(|_| is_narrowing(graph, node))
+                && !group.could_anchor(graph, head)
+            {
+                return None;
+            }
             let admission = group.has_room(node).then(|| group.admit(graph, id, request))??;
             group.accept(graph, admission);
         } else {
@@ -154,6 +163,33 @@ fn reduced_lens(graph: &Graph) -> Vec<Option<usize>> {
         lens.push(len);
     }
     lens
+}
+
+fn heads(graph: &Graph) -> Vec<Option<NodeId>> {
+    let mut heads: Vec<Option<NodeId>> = Vec::with_capacity(graph.nodes.len());
+    for (id, node) in (0..).map(NodeId).zip(&graph.nodes) {
+        let inherited = |operand: &Operand| {
+            let value = &graph[operand.value];
+            heads[value
+                .producer()
+                .filter(|_| operand.view.is_whole(value.len()))?
+                .index()]
+        };
+        let head = match node.primitive {
+            Primitive::Map(_) => node.operands.iter().filter_map(inherited).max(),
+            _ => takes_epilogue(&node.primitive).then_some(id),
+        };
+        heads.push(head);
+    }
+    heads
+}
+
+/// Whether the node casts floats to a smaller type.
+fn is_narrowing(graph: &Graph, node: &Node) -> bool {
+    let from = node.operands[0].dtype;
+    node.primitive == Primitive::Map(MapOp::Cast)
+        && from.is_float()
+        && graph[node.result()].dtype.size() < from.size()
 }
 
 /// Whether the node is one cheap operation that reads no more than its own result would take to read.

@@ -43,8 +43,12 @@ pub fn partition_with(graph: Arc<Graph>, options: FusionOptions<'_>) -> Vec<Regi
 }
 
 impl FusionOptions<'_> {
-    fn may_share(&self, a: SourceId, b: SourceId) -> bool {
-        !self.keep_separate && self.class_of.is_none_or(|class_of| class_of(a) == class_of(b))
+    pub(crate) fn may_share(&self, a: SourceId, b: SourceId) -> bool {
+        !self.keep_separate && self.class(a) == self.class(b)
+    }
+
+    pub(crate) fn class(&self, source: SourceId) -> u32 {
+        self.class_of.map_or(0, |class_of| class_of(source))
     }
 }
 

@@ -93,13 +93,19 @@ pub(super) fn scatter(
 }
 
 pub(super) fn concat(inputs: &[Input<'_>], axis: usize, shape: &[usize], output: &mut [u8]) {
-    let (whole, mut start) = (View::dense(shape), 0);
+    let blocks: usize = shape[..axis].iter().product();
+    let (block_bytes, mut start) = (output.len() / blocks, 0);
     for part in inputs {
-        let count = part.view.shape[axis];
-        for (element, offset) in part.scalars().zip(whole.sliced(axis, start, count, 1).offsets()) {
-            element.write(output, offset);
+        let mut dense = vec![0; part.view.len() * part.dtype.size()];
+        copy_view(part.bytes, part.view, part.dtype, &mut dense);
+        let bytes = dense.len() / blocks;
+        for (block, piece) in output
+            .chunks_exact_mut(block_bytes)
+            .zip(dense.chunks_exact(bytes))
+        {
+            block[start..][..bytes].copy_from_slice(piece);
         }
-        start += count;
+        start += bytes;
     }
 }
 

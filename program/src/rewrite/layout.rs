@@ -51,7 +51,14 @@ fn rewrite_node(rewriter: &mut Rewriter<'_>, node: &Node) -> Built<Option<Operan
 fn moved_order(rewriter: &mut Rewriter<'_>, node: &Node, operands: &Operands) -> Option<Shape> {
     for (old, new) in node.operands.iter().zip(operands) {
         let is_moved = !rewriter.value(old.value).view.is_contiguous();
-        if is_moved && new.view.distinct_len() == new.view.len() {
+        // The model may have transposed a value to channels last by itself.
+        let is_channels_last = new.rank() > 2
+            && rewriter.old[old.value].producer().is_some()
+            && !new.view.is_contiguous()
+            && permuted(new, &Layout::ChannelsLast.order(new.rank()))
+                .view
+                .is_contiguous();
+        if (is_moved || is_channels_last) && new.view.distinct_len() == new.view.len() {
             let mut order: Shape = (0..new.rank()).collect();
             // An axis of size 1 has any stride, so it goes outermost.
             order.sort_by_key(|&axis| (new.shape()[axis] > 1, -new.view.strides[axis].abs()));

@@ -11,6 +11,7 @@ use super::{
 use crate::ProgramError;
 use crate::graph::{GraphBuilder, Operand};
 use crate::lower::{Context, Lowered, Outputs, Stop, invalid};
+
 use crate::tensor::{DType, Scalar, Shape, Tensor};
 
 impl Program {

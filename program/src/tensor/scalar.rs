@@ -23,8 +23,8 @@ impl Scalar {
     #[inline]
     pub fn from_f64(dtype: DType, value: f64) -> Self {
         let bits = match dtype {
-            DType::F16 => u64::from(f16::from_f64(value).to_bits()),
-            DType::BF16 => u64::from(bf16::from_f64(value).to_bits()),
+            DType::F16 => u64::from(f16::from_f32(rounded_to_odd(value)).to_bits()),
+            DType::BF16 => u64::from(bf16::from_f32(rounded_to_odd(value)).to_bits()),
             DType::F32 => u64::from((value as f32).to_bits()),
             DType::F64 => value.to_bits(),
             DType::Bool => u64::from(value != 0.0),
@@ -135,6 +135,18 @@ impl Scalar {
             Self::from_i128(dtype, self.to_i128())
         }
     }
+}
+
+/// An `f32` that rounds to a half type as `value` does: where it is inexact its last bit is set, so it is never a tie.
+/// The `half` crate's own conversion from `f64` drops low bits first, and rounds some values the wrong way.
+#[inline]
+fn rounded_to_odd(value: f64) -> f32 {
+    let nearest = value as f32;
+    if !nearest.is_finite() || f64::from(nearest) == value {
+        return nearest;
+    }
+    let truncated = nearest.to_bits() - u32::from(f64::from(nearest).abs() > value.abs());
+    f32::from_bits(truncated | 1)
 }
 
 fn integer_range(dtype: DType) -> (i128, i128) {

@@ -5,5 +5,8 @@ mod model;
 mod notation;
 mod operators;
 mod order;
+mod precision;
 mod primitives;
 mod random;
+mod rewrite;
+mod sketch;

@@ -58,6 +58,11 @@ pub unsafe trait Provider: Send + Sync {
         None
     }
 
+    /// Whether the machine may have such a device, by a quick look that loads no driver.
+    fn may_be_present(&self) -> bool {
+        true
+    }
+
     /// Adds its offers for a region, or says why it has none. The same region gets the same offers.
     fn offer(&self, region: &Region, offers: &mut Vec<Offer>) -> Result<(), Unsupported>;
 

@@ -120,6 +120,14 @@ unsafe impl Provider for CudaProvider {
         Some(prior::start_up())
     }
 
+    fn may_be_present(&self) -> bool {
+        // The second is how WSL shows a GPU.
+        cfg!(windows)
+            || ["/dev/nvidiactl", "/dev/dxg"]
+                .iter()
+                .any(|node| std::path::Path::new(node).exists())
+    }
+
     fn offer(&self, region: &Region, offers: &mut Vec<Offer>) -> Result<(), Unsupported> {
         let (before, general) = (offers.len(), Algorithm::Kernel.offer(region, self.options.tf32));
         let refusal = general.map(|offer| offers.push(offer));

@@ -106,6 +106,13 @@ unsafe impl Provider for WgpuProvider {
             .then(|| Work::new(prior::START, 0.0, 0))
     }
 
+    fn may_be_present(&self) -> bool {
+        let nodes = ["/dev/dri", "/dev/nvidiactl", "/dev/dxg"];
+        self.options.device.is_some()
+            || !cfg!(target_os = "linux")
+            || nodes.iter().any(|node| std::path::Path::new(node).exists())
+    }
+
     fn offer(&self, region: &Region, offers: &mut Vec<Offer>) -> Result<(), Unsupported> {
         let (before, mut refusal) = (offers.len(), None);
         for variant in Variant::all_for(region) {

@@ -18,6 +18,8 @@ pub(crate) struct Machine {
     pub mode: Mode,
     /// How often a demoted device had been given another chance.
     pub reinstatements: u64,
+    /// Whether it lists devices that nobody has named or described, and that may not exist.
+    pub assumes_devices: bool,
     /// In the order of their ids.
     pub devices: Vec<DeviceSnapshot>,
     /// In the order of their ids.
@@ -70,6 +72,7 @@ impl Devices {
         let mut machine = Machine {
             mode: self.mode,
  reinstatements: 0,
+            assumes_devices: self.mode == Mode::Auto && !self.options.is_offline,
             devices: Vec::new(),
             memories: Vec::new(),
         };

@@ -12,6 +12,7 @@
 //!
 //! A [`Bucket`] lets a nearby shape skip all but the first.
 
+mod alternatives;
 mod bucketing;
 mod candidates;
 mod describe;

@@ -6,9 +6,9 @@ use placewise_placement::{Name, PlanKey};
 use placewise_program::fuse::{self, FusionOptions};
 use placewise_program::graph::{Graph, Primitive, SourceId, ValueId};
 use placewise_program::region::{Body, Region};
-use placewise_program::rewrite;
 
 use super::Constraints;
+use super::alternatives::{self, Form};
 use super::saved::SavedStage;
 use crate::devices::{DeviceId, DeviceSet, Machine, MemoryId, MemorySet};
 use crate::error::Result;
@@ -106,20 +106,12 @@ impl Goal {
 
 impl LoweredStage {
     pub fn new(
-        mut graph: Graph,
+        graph: Graph,
         spec: StageSpec,
         constraints: &Constraints,
         optimization: Optimization,
         machine: &Machine,
     ) -> Result<Self> {
-        if machine
-            .devices
-            .iter()
-            .any(|device| device.provider.needs_expanded_graphs())
-        {
-            graph = rewrite::expand(&graph).unwrap_or(graph);
-        }
-        let graph = Arc::new(graph);
         let mut pins = Vec::new();
         if !constraints.pins.is_empty() {
             pins.extend(
@@ -129,11 +121,27 @@ impl LoweredStage {
                     .map(|source| constraints.pinned_device(&source.name)),
             );
         }
-        let regions = partition(&graph, &pins, optimization);
+        let mut forms = with_options(&pins, optimization, |options| {
+            alternatives::forms(graph, options, machine)
+        });
+        let Form { graph, regions } = forms.remove(0);
         let mut stage = Self::of_regions(graph, regions, &pins, spec);
         if let Some(saved) = &constraints.saved {
+            let cheapest = stage.graph.clone();
             stage.saved = saved.with_same_regions(&stage);
+            for Form { graph, regions } in forms {
+                if stage.saved.is_none() {
+                    stage = Self::of_regions(graph, regions, &pins, stage.spec);
+                    stage.saved = saved.with_same_regions(&stage);
+                }
+            }
             if stage.saved.is_none() {
+                stage = Self::of_regions(
+                    cheapest.clone(),
+                    partition(&cheapest, &pins, optimization),
+                    &pins,
+                    stage.spec,
+                );
                 // Dividing the graph again keeps apart the operators that the saved plan had on different devices.
                 let saved_devices = saved.devices_of_operators(&stage, machine)?;
                 let either =
@@ -232,15 +240,25 @@ impl LoweredStage {
     }
 }
 
-/// Fuses no two operators that are bound for different devices.
 fn partition(graph: &Arc<Graph>, devices: &[Option<DeviceId>], optimization: Optimization) -> Vec<Region> {
+    with_options(devices, optimization, |options| {
+        fuse::partition_with(graph.clone(), options)
+    })
+}
+
+/// Lends the options under which no two operators that are bound for different devices are joined.
+fn with_options<T>(
+    devices: &[Option<DeviceId>],
+    optimization: Optimization,
+    apply: impl FnOnce(FusionOptions<'_>) -> T,
+) -> T {
     let class_of =
         |source: SourceId| devices[source.0 as usize].map_or(0, |device| device.index() as u32 + 1);
     let options = FusionOptions {
         keep_separate: optimization < Optimization::Full,
         class_of: if devices.is_empty() { None } else { Some(&class_of) },
     };
-    fuse::partition_with(graph.clone(), options)
+    apply(options)
 }
 
 /// For each region, the device of its last operator that has one. Empty if `devices` is.

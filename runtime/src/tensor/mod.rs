@@ -14,7 +14,8 @@ pub use view::TensorView;
 
 use crate::{Error, Result};
 
-/// A Rust type that is one of the element types. `f16` has none: pass and read its bytes.
+/// A Rust type that is one of the element types. With the feature `half-2`, the `half` crate's `f16` and `bf16` are
+/// among them. Without it, pass and read their bytes.
 pub trait Element: sealed::Sealed {}
 
 mod sealed {
@@ -29,6 +30,8 @@ macro_rules! elements {
 }
 
 elements!(bool, u8, u16, u32, u64, i8, i16, i32, i64, f32, f64);
+#[cfg(feature = "half-2")]
+elements!(half::f16, half::bf16);
 
 pub(crate) fn dtype_of<T: Element>() -> DType {
     <T as internal::Element>::DTYPE

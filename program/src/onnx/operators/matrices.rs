@@ -36,7 +36,7 @@ pub(super) fn product(cx: &Context<'_>, left: &Operand, right: &Operand) -> Lowe
 
 /// Inputs 0 and 1 multiplied, in the narrowest form that their quantisation allows.
 enum Sums {
-    Integer(Quantized),
+    Integer(Box<Quantized>),
     Plain(Operand),
 }
 
@@ -50,7 +50,7 @@ fn multiply(cx: &Context<'_>, transposed: [bool; 2], weight: &BlockedWeight) -> 
         if let Some(left) = quantized(0)
             && let Some(sums) = dequantized_matmul(cx, &left, &right)?
         {
-            return Ok(Sums::Integer(sums));
+            return Ok(Sums::Integer(Box::new(sums)));
         }
         if let Some(sums) = weight.multiply(cx, &plain(0)?, &right)? {
             return Ok(Sums::Plain(sums));
@@ -82,7 +82,7 @@ fn oriented(matrix: &Quantized, is_transposed: bool) -> Option<Quantized> {
 fn matmul<'a>(_: &Attributes<'a>) -> Defined<'a> {
     let weight = BlockedWeight::default();
     several(move |cx| match multiply(cx, [false; 2], &weight)? {
-        Sums::Integer(sums) => cx.give_quantized(sums),
+        Sums::Integer(sums) => cx.give_quantized(*sums),
         Sums::Plain(sums) => Ok(smallvec![sums]),
     })
 }
@@ -97,7 +97,7 @@ fn gemm<'a>(node: &Attributes<'a>) -> Defined<'a> {
             Sums::Integer(mut sums) => match bias_levels(cx, 2, &sums) {
                 Some(bias) if alpha == 1.0 && beta == 1.0 => {
                     sums.levels = cx.add(&sums.levels, &cx.broadcast(bias, sums.levels.shape())?)?;
-                    return cx.give_quantized(sums);
+                    return cx.give_quantized(*sums);
                 }
                 _ => cx.dequantize(&sums)?,
             },
