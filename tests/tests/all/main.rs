@@ -1,5 +1,6 @@
 //! One binary for all the tests across crates, since each binary is slow to link.
 
+mod alternatives;
 mod cpu;
 mod cuda;
 mod engine;
@@ -8,6 +9,7 @@ mod fusion;
 mod operators;
 #[cfg(feature = "ort")]
 mod ort;
+mod precision;
 mod profiles;
 mod providers;
 #[cfg(feature = "wgpu")]

@@ -70,7 +70,11 @@ fn cases() -> Vec<Case> {
     let uses = DTYPES
         .into_iter()
         .flat_map(|dtype| USES.into_iter().filter_map(move |build| built(dtype, build)));
-    patterns::edges().into_iter().chain(uses).collect()
+    patterns::edges()
+        .into_iter()
+        .chain(uses)
+        .chain(patterns::typed_parts())
+        .collect()
 }
 
 /// For each node of each case: its primitive, the type that it reads, and whether the provider offers to run it.
@@ -117,7 +121,7 @@ fn tables() -> Result<String, std::fmt::Error> {
     let (all, mut text): (Vec<_>, _) = (operators().collect(), String::from(GENERATED_FROM));
     writeln!(
         text,
-        "\nEach of these {} is taken in every version from opset 9 to {NEWEST_OPSET}.\n",
+        "\nThere are {}. Each standard one is taken in every version from opset 9 to {NEWEST_OPSET}.\n",
         all.len()
     )?;
     writeln!(text, "| Family | Operators | Lowered to |\n| --- | --- | --- |")?;
