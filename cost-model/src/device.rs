@@ -91,11 +91,12 @@ impl DeviceProfile {
                 .then_some(())
                 .ok_or_else(|| format!("{name:?} has {figure:e}, which is not 0 to {LONGEST_NS:e}"))
         };
-        check("wake_ns", self.wake_ns).and(check("synchronize_ns", self.synchronize_ns))?;
+        check("wake_ns", self.wake_ns)?;
+        check("synchronize_ns", self.synchronize_ns)?;
         for (name, rates) in &self.families {
-            [rates.launch_ns, rates.operation_ns, rates.memory_factor]
-                .into_iter()
-                .try_for_each(|rate| check(name, rate))?;
+            for rate in [rates.launch_ns, rates.operation_ns, rates.memory_factor] {
+                check(name, rate)?;
+            }
         }
         let curves = [
             ("memory", &self.memory),
@@ -106,9 +107,9 @@ impl DeviceProfile {
             ("pinned_download", &self.pinned_download),
         ];
         for (name, Curve(points)) in curves {
-            points
-                .iter()
-                .try_for_each(|&(_, nanoseconds)| check(name, nanoseconds))?;
+            for &(_, nanoseconds) in points {
+                check(name, nanoseconds)?;
+            }
             if !points.is_sorted_by(|a, b| a.0 < b.0) {
                 return Err(format!("the sizes of {name:?} do not rise"));
             }
@@ -117,7 +118,11 @@ impl DeviceProfile {
     }
 
     fn parts_ns(&self, work: &[Work]) -> [f64; 5] {
-        let (mut queue, mut execution, mut upload, mut download, mut wait) = (0.0, 0.0, 0.0, 0.0, 0.0);
+        let mut queue = 0.0;
+        let mut execution = 0.0;
+        let mut upload = 0.0;
+        let mut download = 0.0;
+        let mut wait = 0.0;
         for item in work {
             let rates = self
                 .families

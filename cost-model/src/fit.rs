@@ -42,7 +42,8 @@ pub fn fit(prior: &DeviceProfile, samples: &[Sample]) -> (DeviceProfile, FitQual
     for _ in 0..MOST_ROUNDS {
         let trial = model.step(&scales, damping);
         if model.loss(&trial) < model.loss(&scales) {
-            (scales, damping) = (trial, damping / 3.0);
+            scales = trial;
+            damping /= 3.0;
         } else {
             damping *= 4.0;
         }
@@ -97,7 +98,7 @@ fn quality(profile: &DeviceProfile, samples: &[Sample]) -> FitQuality {
     }
 }
 
-/// Its unknowns are the logarithms of the factors by which the prior's rates are scaled.
+/// The regression. Its unknowns are the logarithms of the factors by which the prior's rates are scaled.
 struct Model<'a> {
     prior: &'a DeviceProfile,
     samples: &'a [Sample],
@@ -203,7 +204,8 @@ mod tests {
 
     #[test]
     fn recovers_rates_from_a_prior_that_is_far_off() {
-        let (prior, samples) = (machine(100.0, 1.0, 50.0), timings(&machine(900.0, 0.1, 10.0)));
+        let prior = machine(100.0, 1.0, 50.0);
+        let samples = timings(&machine(900.0, 0.1, 10.0));
         let (fitted, quality) = fit(&prior, &samples);
         assert!(quality.worst_error < 0.03, "{quality:?}");
         assert!((fitted.families["used"].operation_ns / 0.1 - 1.0).abs() < 0.02);

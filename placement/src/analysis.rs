@@ -163,7 +163,8 @@ impl<'a> Analysis<'a> {
     /// The regions that read the copy that one of the plan's transfers makes, or a copy of that copy. A
     /// transfer with none only delivers an output.
     pub fn readers(&self, transfer: &Transfer) -> Vec<RegionId> {
-        let (plan, problem) = (self.plan, &self.plan.problem);
+        let plan = self.plan;
+        let problem = &self.plan.problem;
         let mut reached = crate::MemorySet::from(transfer.to);
         // With two memories nothing can be relayed.
         if problem.memories().len() > 2 {

@@ -144,7 +144,8 @@ impl Graph {
     }
 
     fn validate_edge(&self, edge: usize) -> Verdict {
-        let (ends, strategies) = (self.edges.nodes[edge], &self.nodes.costs);
+        let ends = self.edges.nodes[edge];
+        let strategies = &self.nodes.costs;
         ends.iter()
             .try_for_each(|&node| exists("node", node, strategies.len()))?;
         let pairs = strategies[ends[0]].len().checked_mul(strategies[ends[1]].len());

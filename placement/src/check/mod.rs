@@ -223,7 +223,8 @@ impl<'a> Checker<'a> {
     }
 
     fn step_figures(&mut self, position: usize) {
-        let (problem, step) = (self.problem, &self.plan.steps[position]);
+        let problem = self.problem;
+        let step = &self.plan.steps[position];
         let candidate = &problem[step.candidate];
         let device = &problem[candidate.device].name;
         if (step.region, step.span, step.kind, &step.device)

@@ -84,7 +84,8 @@ impl Checker<'_> {
             for &input in &region.inputs {
                 let trace = traces[input.index()];
                 if !is_inside(trace.producer) && !trace.holders.contains(candidate.reads) {
-                    let (value, memory) = (&problem[input].name, &problem[candidate.reads].name);
+                    let value = &problem[input].name;
+                    let memory = &problem[candidate.reads].name;
                     let message = format!(
                         "step {position} ({:?}) reads {value:?}, which is not in {memory:?}",
                         region.name
@@ -93,7 +94,8 @@ impl Checker<'_> {
                 }
             }
             for &output in &region.outputs {
-                let (value, trace) = (&problem[output], &mut traces[output.index()]);
+                let value = &problem[output];
+                let trace = &mut traces[output.index()];
                 let stays_inside = is_inside(trace.last_reader)
                     && value.ends_in.is_empty()
                     && value.lifetime == Lifetime::Transient;

@@ -21,8 +21,22 @@ pub(crate) struct Lowering<'p> {
     pub holders: Lists<MemorySet>,
 }
 
-/// For each set-up that matters, the labels that need it: a region and a label, in order.
-type Users = Lists<(u32, u32)>;
+/// A label that needs a set-up.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct User {
+    region: u32,
+    label: u32,
+}
+
+/// For each set-up that matters, its users in order.
+type Users = Lists<User>;
+
+/// A label's need of a set-up that no other region can need.
+#[derive(Clone, Copy)]
+struct PrivateNeed {
+    label: u32,
+    setup: SetupId,
+}
 
 impl<'p> Lowering<'p> {
     pub fn with(problem: &'p Problem, prune: Prune) -> Result<Self, SolveError> {
@@ -42,7 +56,8 @@ impl<'p> Lowering<'p> {
                 .collect(),
             ..Network::default()
         };
-        let (value_variables, holders) = (Vec::with_capacity(values), Lists::with_capacity(values, 0));
+        let value_variables = Vec::with_capacity(values);
+        let holders = Lists::with_capacity(values, 0);
         let mut this = Self {
             problem,
             memories,
@@ -81,15 +96,16 @@ impl<'p> Lowering<'p> {
             let labels = || (0..).zip(self.choices.get(region as usize));
             let long = || labels().filter(|(_, choice)| choice.end - choice.first > 1);
             for (label, choice) in long().filter(|(_, choice)| choice.first == region) {
-                long_needs.extend(needs(choice).map(|setup| ((choice.id, setup), Some((region, label)))));
+                long_needs
+                    .extend(needs(choice).map(|setup| ((choice.id, setup), Some(User { region, label }))));
             }
             for (label, choice) in labels().filter(|(_, choice)| choice.end - choice.first == 1) {
                 for setup in needs(choice) {
-                    uses.push((setup.index(), (region, label)));
+                    uses.push((setup.index(), User { region, label }));
                     for (label, covering) in long() {
                         if let Some(first) = long_needs.get_mut(&(covering.id, setup)) {
                             *first = None;
-                            uses.push((setup.index(), (region, label)));
+                            uses.push((setup.index(), User { region, label }));
                         }
                     }
                 }
@@ -132,13 +148,19 @@ impl<'p> Lowering<'p> {
         )
     }
 
-    /// A choice's own cost is on its first region. `private` has the set-ups that no other region can need, by label.
-    fn add_region(&mut self, region: usize, private: &[(u32, SetupId)]) -> Result<(), SolveError> {
-        let (problem, choices) = (self.problem, self.choices.get(region));
+    /// A choice's own cost is on its first region.
+    fn add_region(&mut self, region: usize, private: &[PrivateNeed]) -> Result<(), SolveError> {
+        let problem = self.problem;
+        let choices = self.choices.get(region);
         let mut costs = SmallVec::<[f64; 8]>::new();
         for (label, choice) in (0..).zip(choices) {
             let starts_here = choice.first as usize == region;
-            let setups = || private.iter().filter(|need| need.0 == label).map(|need| need.1);
+            let setups = || {
+                private
+                    .iter()
+                    .filter(|need| need.label == label)
+                    .map(|need| need.setup)
+            };
             let shares = setups().map(|setup| share(problem, problem[setup].cost_ns));
             let total = cost(shares.fold(
                 if starts_here { choice.objective_ns } else { 0 },
@@ -176,7 +198,8 @@ impl<'p> Lowering<'p> {
     /// A step's scratch. One that covers several regions also has its outputs from its start and its inputs
     /// to its end, which is longer than the values' own variables hold them.
     fn step_demands(&self, choice: &Choice, demands: &mut Vec<Demand>) {
-        let (problem, candidate) = (self.problem, &self.problem[choice.id]);
+        let problem = self.problem;
+        let candidate = &self.problem[choice.id];
         let (first, end) = (choice.first as usize, choice.end as usize);
         demands.extend(self.demand(
             problem[candidate.device].memory,
@@ -226,13 +249,13 @@ impl<'p> Lowering<'p> {
     }
 
     /// A set-up that several regions can need is a variable: paid or not.
-    fn add_shared_setup(&mut self, id: SetupId, users: &[(u32, u32)]) -> Result<(), SolveError> {
+    fn add_shared_setup(&mut self, id: SetupId, users: &[User]) -> Result<(), SolveError> {
         if is_of_one_region(users) != Some(false) {
             return Ok(());
         }
-        // Labels run from the host's side to the device's.
-        let paid =
-            usize::from(self.choices.get(users[0].0 as usize)[users[0].1 as usize].reads != MemoryId::HOST);
+        // The minimum cut wants the host's labels first, so "paid" comes first only for a set-up of the host.
+        let first_user = &self.choices.get(users[0].region as usize)[users[0].label as usize];
+        let paid = usize::from(first_user.reads != MemoryId::HOST);
         let price = cost(share(self.problem, self.problem[id].cost_ns));
         let variable = self
             .network
@@ -243,10 +266,12 @@ impl<'p> Lowering<'p> {
                 self.network.demands.push(residence.filter(|_| label == paid));
             }
         }
-        for group in users.chunk_by(|a, b| a.0 == b.0) {
+        for group in users.chunk_by(|a, b| a.region == b.region) {
             self.network
-                .add_pair(group[0].0 as usize, variable, |label, state| {
-                    let needs = group.binary_search_by_key(&label, |user| user.1 as usize).is_ok();
+                .add_pair(group[0].region as usize, variable, |label, state| {
+                    let needs = group
+                        .binary_search_by_key(&label, |user| user.label as usize)
+                        .is_ok();
                     if needs && state != paid { FORBIDDEN } else { 0.0 }
                 })?;
         }
@@ -255,16 +280,24 @@ impl<'p> Lowering<'p> {
 }
 
 /// For each region, the set-ups that it alone can need, each with a label that does.
-fn private_setups(users: &Users, regions: usize) -> Lists<(u32, SetupId)> {
+fn private_setups(users: &Users, regions: usize) -> Lists<PrivateNeed> {
     let private = (0..users.len()).filter(|&setup| is_of_one_region(users.get(setup)) == Some(true));
     let needs = private.flat_map(|setup| {
         let distinct = users.get(setup).chunk_by(|a, b| a == b).map(|same| same[0]);
-        distinct.map(move |(region, label)| (region as usize, (label, SetupId::new(setup))))
+        distinct.map(move |User { region, label }| {
+            (
+                region as usize,
+                PrivateNeed {
+                    label,
+                    setup: SetupId::new(setup),
+                },
+            )
+        })
     });
     Lists::grouped(regions, needs)
 }
 
 /// `None` for a set-up that nothing needs.
-fn is_of_one_region(users: &[(u32, u32)]) -> Option<bool> {
-    Some(users.first()?.0 == users.last()?.0)
+fn is_of_one_region(users: &[User]) -> Option<bool> {
+    Some(users.first()?.region == users.last()?.region)
 }

@@ -44,7 +44,8 @@ impl<'p> Routes<'p> {
 
     /// Prices the links for a value. It is copied as often as it is both written and read.
     pub fn price(&mut self, id: ValueId) {
-        let (problem, value) = (self.problem, &self.problem[id]);
+        let problem = self.problem;
+        let value = &self.problem[id];
         let is_weight = value.lifetime == Lifetime::Weight;
         self.count = match problem
             .producer(id)

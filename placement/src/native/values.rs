@@ -70,10 +70,8 @@ impl Lowering<'_> {
         origins: &Origins,
         routes: &mut Routes<'_>,
     ) -> Result<(), SolveError> {
-        let (ends_in, reader) = (
-            self.problem[id].ends_in,
-            self.problem.readers(id).first().copied(),
-        );
+        let ends_in = self.problem[id].ends_in;
+        let reader = self.problem.readers(id).first().copied();
         let needs: SmallVec<[MemorySet; 8]> = match reader {
             Some(region) => self
                 .choices
@@ -230,7 +228,8 @@ impl Lowering<'_> {
 
     /// The regions during which a value's copies take memory.
     fn lifetime(&self, id: ValueId) -> (usize, usize) {
-        let (problem, value) = (self.problem, &self.problem[id]);
+        let problem = self.problem;
+        let value = &self.problem[id];
         if value.lifetime != Lifetime::Transient {
             return (0, usize::MAX);
         }
@@ -247,7 +246,8 @@ impl Lowering<'_> {
     }
 
     fn no_route(&self, id: ValueId, reader: Option<RegionId>) -> Infeasible {
-        let (problem, value) = (self.problem, &self.problem[id]);
+        let problem = self.problem;
+        let value = &self.problem[id];
         let name = place("value", id.index(), &value.name);
         let is_lost =
             !value.starts_in.is_empty() && value.starts_in.intersection(self.memories.working).is_empty();

@@ -22,7 +22,8 @@ pub(super) struct Lowering<'a> {
 impl<'a> Lowering<'a> {
     /// Only the candidates that `admits` passes may be chosen.
     pub fn new(rules: &'a Rules<'a>, admits: &dyn Fn(&Candidate) -> bool) -> Result<Self, SolveError> {
-        let (graph, count) = (&rules.request.graph, rules.request.graph.nodes.len());
+        let graph = &rules.request.graph;
+        let count = rules.request.graph.nodes.len();
         let devices = rules
             .request
             .resources

@@ -24,10 +24,8 @@ pub(super) fn eviction_ns(bytes: u64) -> u64 {
 }
 
 pub(super) fn transfer_ns(edge: &Edge, producer: &Candidate, consumer: &Candidate) -> u64 {
-    let (residency, target) = (
-        producer.descriptor.output_residency,
-        consumer.descriptor.execution_location,
-    );
+    let residency = producer.descriptor.output_residency;
+    let target = consumer.descriptor.execution_location;
     match (residency, target) {
         _ if residency != Residency::Unknown && producer.holders().any(|holder| holder == target) => 0,
         (_, Location::Host) => edge.provider_to_host_ns,

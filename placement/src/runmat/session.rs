@@ -170,10 +170,8 @@ impl Session {
     /// RunMat's `observe`. A provider's candidate that fails three times in a row is disabled.
     pub fn observe_runmat(&mut self, Feedback(report): &Feedback) {
         let is_frozen = self.options.frozen;
-        let (entry, subject) = (
-            self.runmat_entry(&report.signature),
-            Subject::Identity(report.candidate.clone()),
-        );
+        let entry = self.runmat_entry(&report.signature);
+        let subject = Subject::Identity(report.candidate.clone());
         if !report.succeeded {
             entry.learned.record_failure(subject);
             entry.solved = None;

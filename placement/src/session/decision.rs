@@ -97,7 +97,8 @@ impl Decision {
         };
         let live = self.live.insert(live);
         if !runs_alike(&live.running, live.wanted()) {
-            (live.timed_calls, live.timed_candidates) = (0, 0);
+            live.timed_calls = 0;
+            live.timed_candidates = 0;
         }
         live.running = live.wanted().clone();
         Ok(live.running.clone())

@@ -54,9 +54,15 @@ pub(super) struct Beam<'a> {
     pub cutoff: f64,
 }
 
+pub(super) struct BeamOutcome {
+    /// The best labels found below the cutoff.
+    pub labels: Option<Vec<u32>>,
+    /// A lower bound on the answers that the beam was too narrow to keep.
+    pub left_out: f64,
+}
+
 impl Beam<'_> {
-    /// Returns the best labels found below the cutoff, and a bound on the answers that the width left out.
-    pub fn search(&self, budget: &mut Budget<'_>) -> (Option<Vec<u32>>, f64) {
+    pub fn search(&self, budget: &mut Budget<'_>) -> BeamOutcome {
         let mut layer = Layer {
             states: vec![State {
                 score: self.residual.bound,
@@ -67,15 +73,23 @@ impl Beam<'_> {
             labels: vec![0; self.layout.label_columns.count],
             free: vec![0; self.layout.slot_columns.count],
         };
-        let (mut next, mut children, mut by_hash) = (Layer::default(), Vec::new(), FxHashMap::default());
+        let mut next = Layer::default();
+        let mut children = Vec::new();
+        let mut by_hash = FxHashMap::default();
         let mut trail: Lists<(u32, u32)> = Lists::default();
         let mut left_out = FORBIDDEN;
         for variable in 0..self.network.variables() {
             if layer.states.is_empty() {
-                return (None, self.residual.proven(left_out));
+                return BeamOutcome {
+                    labels: None,
+                    left_out: self.residual.proven(left_out),
+                };
             }
             if self.width > 1 && budget.is_interrupted() {
-                return (None, 0.0);
+                return BeamOutcome {
+                    labels: None,
+                    left_out: 0.0,
+                };
             }
             self.expand(variable, &mut layer, &mut children, budget);
             next.states.clear();
@@ -95,10 +109,10 @@ impl Beam<'_> {
             std::mem::swap(&mut layer, &mut next);
         }
         let best = (0..layer.states.len()).min_by_key(|&state| OrderedFloat(layer.states[state].cost));
-        (
-            best.map(|state| retrace(&trail, state as u32)),
-            self.residual.proven(left_out),
-        )
+        BeamOutcome {
+            labels: best.map(|state| retrace(&trail, state as u32)),
+            left_out: self.residual.proven(left_out),
+        }
     }
 
     /// Lists the states' children that fit and could beat the cutoff, best first.
@@ -191,7 +205,9 @@ impl Beam<'_> {
             label_columns,
             slot_columns,
         } = self.layout;
-        let (width, depth, parent) = (label_columns.count, slot_columns.count, child.parent as usize);
+        let width = label_columns.count;
+        let depth = slot_columns.count;
+        let parent = child.parent as usize;
         let position = next.states.len();
         next.labels.truncate(position * width);
         next.labels

@@ -92,7 +92,8 @@ impl OpenLabels<'_> {
     fn propagate(&mut self, mut changed: Vec<usize>) -> bool {
         while let Some(variable) = changed.pop() {
             for end in self.incidence.get(variable) {
-                let (other, cost) = (end.other as usize, self.network.view(end));
+                let other = end.other as usize;
+                let cost = self.network.view(end);
                 self.work += self.network.labels(variable) * self.network.labels(other) + 10;
                 if self.retain(other, |open, theirs| {
                     open.labels(variable).any(|own| cost(own, theirs) < FORBIDDEN)

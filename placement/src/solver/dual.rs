@@ -100,10 +100,8 @@ impl Dual {
                     FORBIDDEN
                 };
             }
-            let (table, received) = (
-                network.tables.get(end.pair as usize),
-                self.received.get_mut(side(end) ^ 1),
-            );
+            let table = network.tables.get(end.pair as usize);
+            let received = self.received.get_mut(side(end) ^ 1);
             if forward {
                 received.fill(FORBIDDEN);
                 for (row, &sent) in table

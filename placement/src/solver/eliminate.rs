@@ -119,7 +119,8 @@ impl<'a> Elimination<'a> {
     /// Adds a table with a row for each label of `a`.
     fn add_pair(&mut self, a: u32, b: u32, table: &[f64]) {
         let (rank_a, rank_b) = (self.order.ranks[a as usize], self.order.ranks[b as usize]);
-        let (columns, start) = (self.labels(b), self.entries.len());
+        let columns = self.labels(b);
+        let start = self.entries.len();
         if rank_a == rank_b {
             return;
         } else if rank_b < rank_a {
@@ -159,10 +160,8 @@ impl<'a> Elimination<'a> {
         let mut outside = vec![FORBIDDEN; self.results_end];
         let (mut labels, mut row) = (vec![0; self.order.ranks.len()], Vec::new());
         for (position, &variable) in self.order.sequence.iter().enumerate().rev() {
-            let (scope, own) = (
-                self.order.scopes.get(position),
-                reduced_costs.get_mut(variable as usize),
-            );
+            let scope = self.order.scopes.get(position);
+            let own = reduced_costs.get_mut(variable as usize);
             own.fill(FORBIDDEN);
             for combination in 0..scope.iter().map(|&member| self.labels(member)).product() {
                 let mut digits = combination;
@@ -205,7 +204,8 @@ impl<'a> Elimination<'a> {
 
     /// Fills the table of one position.
     fn eliminate(&mut self, position: usize, sweep: &mut Sweep) {
-        let (variable, scope) = (self.order.sequence[position], self.order.scopes.get(position));
+        let variable = self.order.sequence[position];
+        let scope = self.order.scopes.get(position);
         let (width, depth) = (self.labels(variable), scope.len());
         if depth == 0 {
             return;
@@ -300,7 +300,8 @@ impl Sweep {
                 let start = self.row_of(&self.terms[term], level);
                 add(&mut self.rows[level * width..][..width], &entries[start..]);
             }
-            let (row, out) = (&self.rows[level * width..][..width], out + digit * block);
+            let row = &self.rows[level * width..][..width];
+            let out = out + digit * block;
             if own == 0 || row.iter().all(|&cost| cost == FORBIDDEN) {
                 entries[out..out + block].fill(least(row.iter().copied()));
             } else {

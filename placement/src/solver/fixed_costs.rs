@@ -130,7 +130,9 @@ fn split(network: &Network) -> (Network, Vec<FixedCost>, Vec<User>) {
             base.tables.push(network.tables.get(index).iter().copied());
         }
     }
-    let (incidence, mut fixed_costs, mut users) = (network.incidence(), Vec::new(), Vec::new());
+    let incidence = network.incidence();
+    let mut fixed_costs = Vec::new();
+    let mut users = Vec::new();
     for variable in first..network.variables() {
         let ends = incidence.get(variable);
         let forbids = |own, end, label| network.view(end)(own, label) == FORBIDDEN;
@@ -271,7 +273,8 @@ impl BranchAndBound<'_> {
     /// at the whole of it.
     fn descend(&mut self, mut paid: Vec<bool>, budget: &mut Budget<'_>) {
         let mut cost = FORBIDDEN;
-        let (count, mut misses) = (self.fixed_costs.len(), 0);
+        let count = self.fixed_costs.len();
+        let mut misses = 0;
         for flipped in [None].into_iter().chain((0..count).cycle().map(Some)) {
             if misses == count || budget.is_over() {
                 return;
@@ -288,7 +291,8 @@ impl BranchAndBound<'_> {
             let found = self.solve(&prices, budget).actual;
             misses += 1;
             if found < cost {
-                (cost, misses) = (found, 0);
+                cost = found;
+                misses = 0;
                 paid = self.fixed_costs.iter().map(|fixed| self.is_used(fixed)).collect();
             }
         }

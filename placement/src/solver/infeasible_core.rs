@@ -30,7 +30,8 @@ pub(crate) fn infeasible_core(network: &Network, horizon: usize, solver: &Solver
     };
     // The shortest start of the program that cannot fit ends at the time in the core, if one time is enough.
     let start = resource * horizon;
-    let (mut fitting, mut failing) = (start, start + horizon);
+    let mut fitting = start;
+    let mut failing = start + horizon;
     while failing - fitting > 1 {
         let middle = fitting.midpoint(failing);
         if fails(start..middle) {

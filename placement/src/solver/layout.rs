@@ -56,10 +56,8 @@ impl Layout {
             last.filter(|&last| last > variable).map(|last| (variable, last))
         };
         let label_columns = Columns::assign(&(0..layers).map(span_of).collect::<Vec<_>>(), layers);
-        let (first, last) = (
-            first_to_demand(network, 0..layers),
-            first_to_demand(network, (0..layers).rev()),
-        );
+        let first = first_to_demand(network, 0..layers);
+        let last = first_to_demand(network, (0..layers).rev());
         let spans: Vec<_> = first
             .into_iter()
             .zip(last)

@@ -75,7 +75,8 @@ impl Merger {
         let mut next = 0;
         while let Some(&member) = members.get(next) {
             for end in ties(member) {
-                let (other, cost) = (end.other as usize, network.view(end));
+                let other = end.other as usize;
+                let cost = network.view(end);
                 if self.groups[other] == NONE {
                     let partner = |&own: &u32| {
                         (0..network.labels(other) as u32)
@@ -121,27 +122,39 @@ impl Merger {
 
     /// Sums the pairs between each two groups into one. A pair within a group becomes part of its own costs.
     fn add_pairs(&self, network: &Network, incidence: &Lists<Incidence>, merged: &mut Network) {
-        let mut ends = Vec::with_capacity(network.pairs.len());
-        for (variable, &group) in self.groups.iter().enumerate() {
-            let with_groups = incidence
-                .get(variable)
-                .iter()
-                .map(|end| (group, self.groups[end.other as usize], variable, end));
-            ends.extend(
-                with_groups
-                    .filter(|&(first, second, _, end)| first < second || first == second && end.is_first),
-            );
+        /// A pair of the network, seen from the variable that is in the group `first`.
+        struct GroupPair<'a> {
+            first: u32,
+            second: u32,
+            variable: usize,
+            end: &'a Incidence,
         }
-        ends.sort_by_key(|&(first, second, ..)| (first, second));
-        for parallel in ends.chunk_by(|a, b| (a.0, a.1) == (b.0, b.1)) {
-            let (first, second, ..) = parallel[0];
+        let mut pairs = Vec::with_capacity(network.pairs.len());
+        for (variable, &first) in self.groups.iter().enumerate() {
+            for end in incidence.get(variable) {
+                let second = self.groups[end.other as usize];
+                if first < second || (first == second && end.is_first) {
+                    pairs.push(GroupPair {
+                        first,
+                        second,
+                        variable,
+                        end,
+                    });
+                }
+            }
+        }
+        pairs.sort_by_key(|pair| (pair.first, pair.second));
+        for parallel in pairs.chunk_by(|a, b| a.first == b.first && a.second == b.second) {
+            let GroupPair { first, second, .. } = parallel[0];
             let total = |row: usize, column: usize| -> f64 {
-                let cost = |&(_, _, variable, end): &(u32, u32, usize, &Incidence)| match (
-                    self.follows[variable][row],
-                    self.follows[end.other as usize][column],
-                ) {
-                    (NONE, _) | (_, NONE) => FORBIDDEN,
-                    (own, other) => network.view(end)(own as usize, other as usize),
+                let cost = |pair: &GroupPair<'_>| {
+                    let own = self.follows[pair.variable][row];
+                    let other = self.follows[pair.end.other as usize][column];
+                    if own == NONE || other == NONE {
+                        FORBIDDEN
+                    } else {
+                        network.view(pair.end)(own as usize, other as usize)
+                    }
                 };
                 parallel.iter().map(cost).sum()
             };

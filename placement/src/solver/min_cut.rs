@@ -17,7 +17,8 @@ pub(super) fn minimise(network: &Network, budget: &mut Budget<'_>) -> Option<Vec
     let whole = |cost: f64| if cost < FORBIDDEN { cost as i128 } else { HUGE };
     // Each label but the first has a node, which says that the variable's label is at least that one.
     let node = |variable: usize, label: usize| network.unary.range(variable).start + label;
-    let (source, sink) = (network.unary.items().len(), network.unary.items().len() + 1);
+    let source = network.unary.items().len();
+    let sink = network.unary.items().len() + 1;
     let mut on_sink_side = vec![0; source];
     let mut flow = Flow::default();
     for (index, pair) in network.pairs.iter().enumerate() {

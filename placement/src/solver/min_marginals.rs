@@ -32,7 +32,8 @@ pub(crate) fn min_marginals(network: &Network) -> MinMarginals {
     };
     let mut elimination = Elimination::of_network(network, order);
     elimination.minimise(&mut labels);
-    let (least, mut costs) = (network.cost_of(&labels), elimination.reduced_costs());
+    let least = network.cost_of(&labels);
+    let mut costs = elimination.reduced_costs();
     for cost in costs.items_mut().iter_mut() {
         *cost += least;
     }
@@ -58,7 +59,8 @@ pub(super) fn from_dual(network: &Network) -> Lists<f64> {
         return costs;
     };
     part.network.constant = network.constant;
-    let (mut dual, unary) = (Dual::new(&part.network), part.network.unary.items());
+    let mut dual = Dual::new(&part.network);
+    let unary = part.network.unary.items();
     for _ in 0..(DUAL_WORK / dual.sweep_work(&part.network)).clamp(1, MOST_SWEEPS) {
         dual.sweep(&part.network, unary);
     }

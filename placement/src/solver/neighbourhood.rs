@@ -28,7 +28,8 @@ pub(super) struct Neighbourhoods<'a> {
 
 impl<'a> Neighbourhoods<'a> {
     pub fn new(network: &'a Network, labels: &'a mut [u32]) -> Self {
-        let (cutter, free) = (Cutter::new(network), network.free_bytes(labels));
+        let cutter = Cutter::new(network);
+        let free = network.free_bytes(labels);
         Self {
             network,
             cutter,
@@ -131,7 +132,8 @@ impl<'a> Neighbourhoods<'a> {
             dual.sweep(network, &unary);
         }
         budget.spend((SWEEPS + 3) * dual.sweep_work(network));
-        let (layout, residual) = (Layout::new(network), dual.residual(network, &unary, &prices));
+        let layout = Layout::new(network);
+        let residual = dual.residual(network, &unary, &prices);
         let beam = Beam {
             network,
             layout: &layout,
@@ -142,7 +144,7 @@ impl<'a> Neighbourhoods<'a> {
         };
         let found = beam
             .search(budget)
-            .0
+            .labels
             .filter(|labels| network.cost_of(labels) <= cutoff);
         let labels = found.map_or(current, |labels| reduction.lift(&labels));
         for (position, &variable) in part.variables.iter().enumerate() {

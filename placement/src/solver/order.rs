@@ -111,7 +111,8 @@ impl Graph {
     fn remove(&mut self, variable: u32, scope: &mut Vec<u32>) {
         let node = &mut self.nodes[variable as usize];
         node.gone = true;
-        let (neighbours, weight) = (std::mem::take(&mut node.neighbours), node.own_weight);
+        let neighbours = std::mem::take(&mut node.neighbours);
+        let weight = node.own_weight;
         scope.clear();
         self.steps += neighbours.len() + 1;
         for &neighbour in &neighbours {

@@ -104,7 +104,8 @@ impl Cutter {
                 .iter()
                 .filter(|end| self.positions[end.other as usize] == OUTSIDE)
             {
-                let (cost, held) = (whole.view(end), labels[end.other as usize] as usize);
+                let cost = whole.view(end);
+                let held = labels[end.other as usize] as usize;
                 for (label, sum) in costs.iter_mut().enumerate() {
                     *sum += cost(label, held);
                 }
@@ -250,7 +251,10 @@ impl Profile {
             released: vec![0; cuts.len()],
             most: vec![0; cuts.len()],
         };
-        let (mut ends, mut usage, mut places, mut least) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+        let mut ends = Vec::new();
+        let mut usage = Vec::new();
+        let mut places = Vec::new();
+        let mut least = Vec::new();
         for (position, &variable) in part.variables.iter().enumerate() {
             let kept = part.labels.get(position);
             let rows = || {

@@ -241,7 +241,8 @@ impl RangeMinimum {
         let mut least = u64::MAX;
         while left < right {
             least = least.min(self.0[left]).min(self.0[right - 1]);
-            (left, right) = (left.div_ceil(2), right / 2);
+            left = left.div_ceil(2);
+            right /= 2;
         }
         least
     }

@@ -2,7 +2,7 @@
 //! of which tries the exact methods, raises the bound, widens the beam, improves the best answer, and drops
 //! the labels that the bound rules out.
 
-use super::beam::Beam;
+use super::beam::{Beam, BeamOutcome};
 use super::construct::construct;
 use super::dual::{Dual, Residual};
 use super::layout::Layout;
@@ -44,7 +44,8 @@ pub(super) struct Search {
 
 /// Merging and reducing each open the way for the other. `None` if there is no valid answer.
 fn simplify(original: &Network, budget: &mut Budget<'_>) -> Option<(Network, Vec<Simplification>)> {
-    let (mut network, mut steps) = (None, Vec::new());
+    let mut network = None;
+    let mut steps = Vec::new();
     for pass in 0..4 {
         match Merger::merge(network.as_ref().unwrap_or(original)) {
             Some((merger, merged)) => {
@@ -158,7 +159,8 @@ impl Search {
     fn offer(&mut self, labels: &[u32]) {
         let cost = self.network.cost_of(labels);
         if cost < self.cost && self.network.fits(labels) {
-            (self.best, self.cost) = (Some(labels.to_vec()), cost);
+            self.best = Some(labels.to_vec());
+            self.cost = cost;
         }
     }
 
@@ -215,7 +217,9 @@ impl Search {
 
     /// Raises the dual bound, and moves the prices towards those at which the suggested labels just fit.
     fn ascend(&mut self, budget: &mut Budget<'_>) -> Residual {
-        let (mut highest, mut best_prices, mut misses) = (-FORBIDDEN, self.prices.clone(), 0);
+        let mut highest = -FORBIDDEN;
+        let mut best_prices = self.prices.clone();
+        let mut misses = 0;
         let mut first = None;
         let settling = (budget.left() / 4).min(4 * self.sweep_work());
         let mut unary = self.prices.unary(&self.network);
@@ -232,7 +236,9 @@ impl Search {
             }
             misses += 1;
             if bound > highest {
-                (highest, best_prices, misses) = (bound, self.prices.clone(), 0);
+                highest = bound;
+                best_prices = self.prices.clone();
+                misses = 0;
             }
             if misses > PATIENCE || budget.left() <= 2 * settling {
                 misses = 0;
@@ -252,7 +258,8 @@ impl Search {
                 return;
             }
             let prices = self.prices.raised(&self.network, markup * self.bound.max(1.0));
-            let (mut dual, unary) = (Dual::new(&self.network), prices.unary(&self.network));
+            let mut dual = Dual::new(&self.network);
+            let unary = prices.unary(&self.network);
             dual.sweep(&self.network, &unary);
             self.offer(&dual.sweep(&self.network, &unary).1);
             budget.spend(4 * dual.sweep_work(&self.network) + prices.work(&self.network));
@@ -266,7 +273,8 @@ impl Search {
     }
 
     fn run_beam(&mut self, residual: &Residual, prices: &Prices, effort: u64, budget: &mut Budget<'_>) {
-        let (network, layout) = (&self.network, Layout::new(&self.network));
+        let network = &self.network;
+        let layout = Layout::new(&self.network);
         budget.spend(network.size() + prices.work(network));
         let is_needed = self.best.is_none() && layout.width_for(network, FIRST_ANSWER_WORK) > 0;
         let width = layout.width_for(network, effort).max(usize::from(is_needed));
@@ -279,7 +287,7 @@ impl Search {
                 width,
                 cutoff: self.cost,
             };
-            let (labels, left_out) = beam.search(budget);
+            let BeamOutcome { labels, left_out } = beam.search(budget);
             if let Some(labels) = labels {
                 self.offer(&labels);
             }

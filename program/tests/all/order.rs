@@ -11,8 +11,7 @@ fn refusal(nodes: Vec<Node>) -> String {
         ..graph(nodes, &["a"])
     };
     import(model, DEFAULT_OPSET)
-        .err()
-        .expect("the model is refused")
+        .expect_err("the model is refused")
         .to_string()
 }
 
