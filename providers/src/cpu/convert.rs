@@ -101,8 +101,8 @@ struct ByteToF32<const IS_SIGNED: bool>;
 struct ByteToI16<const IS_SIGNED: bool>;
 struct ByteToByte;
 
-/// The length of the chunks that are plain loops, which the compiler vectorises.
-const BYTES: usize = 16;
+/// A chunk of bytes is a plain loop, which the compiler vectorises.
+const BYTES: usize = 32;
 
 impl Chunk for F16ToF32 {
     type From = u16;
@@ -174,15 +174,16 @@ impl<const IS_SIGNED: bool> Chunk for ByteToI16<IS_SIGNED> {
     }
 
     #[inline(always)]
+    #[allow(clippy::needless_range_loop)]
     unsafe fn convert<I: Isa>(from: *const u8, to: *mut i16, shift: i32) {
         // SAFETY: the caller promises a chunk at each.
         unsafe {
             let bytes = from.cast::<[u8; BYTES]>().read();
-            for (index, byte) in bytes.into_iter().enumerate() {
+            for index in 0..BYTES {
                 let wide = if IS_SIGNED {
-                    i16::from(byte.cast_signed())
+                    i16::from(bytes[index].cast_signed())
                 } else {
-                    i16::from(byte)
+                    i16::from(bytes[index])
                 };
                 to.add(index).write(wide.wrapping_add(shift as i16));
             }
@@ -200,12 +201,13 @@ impl Chunk for ByteToByte {
     }
 
     #[inline(always)]
+    #[allow(clippy::needless_range_loop)]
     unsafe fn convert<I: Isa>(from: *const u8, to: *mut u8, shift: i32) {
         // SAFETY: the caller promises a chunk at each.
         unsafe {
             let bytes = from.cast::<[u8; BYTES]>().read();
-            for (index, byte) in bytes.into_iter().enumerate() {
-                to.add(index).write(byte.wrapping_add(shift as u8));
+            for index in 0..BYTES {
+                to.add(index).write(bytes[index].wrapping_add(shift as u8));
             }
         }
     }
@@ -229,30 +231,40 @@ impl<C: Chunk> Routine<Transfer, i32> for Convert<C> {
         let writes_in_place = to.column == size_of::<C::To>() as isize && width >= len;
         let (mut gathered, mut converted) =
             ([C::From::default(); MOST_LANES], [C::To::default(); MOST_LANES]);
-        let count = len.min(width);
         // SAFETY: the caller promises both blocks. A line's last chunk is moved back to end where the line does.
         unsafe {
-            for line in 0..lines {
-                if reads_in_place && writes_in_place {
-                    let (from, to) = (from.at::<C::From>(line, 0), to.at::<C::To>(line, 0));
-                    for chunk in 0..(width - 1) / len {
-                        C::convert::<I>(from.add(chunk * len), to.add(chunk * len), shift);
-                    }
-                    C::convert::<I>(from.add(width - len), to.add(width - len), shift);
-                    continue;
-                }
-                for chunk in 0..width.div_ceil(len) {
-                    let first = (chunk * len).min(width - count);
-                    let mut source = from.at::<C::From>(line, first);
+            // A whole chunk's `count` is a constant, so its loops are unrolled.
+            macro_rules! through_buffers {
+                ($line:expr, $first:expr, $count:expr) => {{
+                    let (from, to) = (from.from($line, $first), to.from($line, $first));
+                    let mut source = from.at::<C::From>(0, 0);
                     if !reads_in_place {
-                        for (index, element) in gathered[..count].iter_mut().enumerate() {
-                            *element = from.at::<C::From>(line, first + index).read();
-                        }
                         source = gathered.as_mut_ptr();
+                        for index in 0..$count {
+                            source.add(index).write(from.at::<C::From>(0, index).read());
+                        }
                     }
                     C::convert::<I>(source, converted.as_mut_ptr(), shift);
-                    for (index, &element) in converted[..count].iter().enumerate() {
-                        to.at::<C::To>(line, first + index).write(element);
+                    for index in 0..$count {
+                        to.at::<C::To>(0, index)
+                            .write(converted.as_ptr().add(index).read());
+                    }
+                }};
+            }
+            for line in 0..lines {
+                if reads_in_place && writes_in_place {
+                    let (mut from, mut to) = (from.at::<C::From>(line, 0), to.at::<C::To>(line, 0));
+                    let (last_from, last_to) = (from.add(width - len), to.add(width - len));
+                    while from < last_from {
+                        C::convert::<I>(from, to, shift);
+                        (from, to) = (from.add(len), to.add(len));
+                    }
+                    C::convert::<I>(last_from, last_to, shift);
+                } else if width < len {
+                    through_buffers!(line, 0, width);
+                } else {
+                    for chunk in 0..width.div_ceil(len) {
+                        through_buffers!(line, (chunk * len).min(width - len), len);
                     }
                 }
             }

@@ -23,7 +23,7 @@ const MOST_TAPS: usize = 4096;
 /// So many products of a centred byte and an `i8` stay below 2^24, and are exact in `f32`.
 const MOST_INTEGER_TAPS: usize = 512;
 /// A block of the result, and the input that it reads, stay in the L2 cache.
-const BLOCK_BYTES: usize = 48 << 10;
+const BLOCK_BYTES: usize = 96 << 10;
 
 const MAXIMUM: u8 = 0;
 const SUM: u8 = 1;

@@ -134,6 +134,7 @@ impl DirectConv {
             };
             let rows = RowStarts {
                 grid: starts,
+                copy: None,
                 run: area.x.len(),
                 count: block.rows.len(),
             };

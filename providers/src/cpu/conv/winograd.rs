@@ -22,6 +22,8 @@ const POINTS: usize = 16;
 const LEAST_CHANNELS: usize = 16;
 /// The channels are summed in one sequence. This also keeps four times an 8-bit result within `i32`.
 const MOST_CHANNELS: usize = 1024;
+/// With fewer outputs for each filter, reading the larger weights takes most of the time that is saved.
+const LEAST_OUTPUTS: usize = 128;
 /// A block holds two whole rows of outputs or more.
 const WIDEST_ROW: usize = 1024;
 /// The sums at the points take four times a block's bytes, and must stay in the L2 cache too.
@@ -56,6 +58,7 @@ impl Winograd {
             && suits(&geometry.width)
             && geometry.width.output <= WIDEST_ROW
             && (LEAST_CHANNELS..=MOST_CHANNELS).contains(&filters.channels)
+            && conv.input.view.shape[0] * geometry.height.output * geometry.width.output >= LEAST_OUTPUTS
             && filters.count >= LEAST_CHANNELS;
         let operands = match conv.input.dtype {
             _ if !applies => return None,
@@ -123,6 +126,29 @@ impl Winograd {
         }
     }
 
+    /// Writes one channel of a panel, from four times its transformed weights.
+    unsafe fn write_weights(&self, panel: Panels, channel: usize, values: &[f32]) {
+        // SAFETY: the caller promises a panel with a step for this channel, and integer weights fit `i16`.
+        unsafe {
+            if self.is_integer() {
+                let pairs = panel
+                    .start
+                    .offset((channel / 2) as isize * panel.row)
+                    .cast::<i16>();
+                for (column, value) in values.iter().enumerate() {
+                    pairs
+                        .add(2 * column + channel % 2)
+                        .write(value.to_int_unchecked());
+                }
+            } else {
+                let row = panel.start.offset(channel as isize * panel.row).cast::<f32>();
+                for (column, value) in values.iter().enumerate() {
+                    row.add(column).write(0.25 * value);
+                }
+            }
+        }
+    }
+
     /// Works out each output that is not finite by the plain sum, since the transforms turn an infinity into NaN.
     #[cold]
     unsafe fn repair(&self, buffers: &Buffers<'_>, block: &Block, padded: Grid) {
@@ -162,12 +188,20 @@ impl Winograd {
     }
 }
 
-/// Four times a filter's transform.
-fn transform_filter(taps: [f32; 9]) -> [f32; POINTS] {
-    let along = |a: f32, b: f32, c: f32| [2.0 * a, a + b + c, a - b + c, 2.0 * c];
-    let [top, middle, bottom] = [0, 3, 6].map(|row| along(taps[row], taps[row + 1], taps[row + 2]));
-    let columns = [0, 1, 2, 3].map(|x| along(top[x], middle[x], bottom[x]));
-    std::array::from_fn(|point| columns[point % 4][point / 4])
+/// One weight of each of a panel's filters.
+type Across = [f32; MOST_LANES];
+
+/// Twice the filters' transform along one axis.
+fn transform_filters(a: &Across, b: &Across, c: &Across) -> [Across; 4] {
+    let mut points = [[0.0; MOST_LANES]; 4];
+    for lane in 0..MOST_LANES {
+        let outer = a[lane] + c[lane];
+        points[0][lane] = 2.0 * a[lane];
+        points[1][lane] = outer + b[lane];
+        points[2][lane] = outer - b[lane];
+        points[3][lane] = 2.0 * c[lane];
+    }
+    points
 }
 
 impl BlockKernel for Winograd {
@@ -220,19 +254,14 @@ impl BlockKernel for Winograd {
                         };
                         self.filters.read_across(weight, first, tap, &mut across[..width]);
                     }
-                    for column in 0..width {
-                        let points = transform_filter(taps.each_ref().map(|across| across[column]));
-                        for (panels, value) in panels.iter().zip(points) {
-                            if self.is_integer() {
-                                let at = (channel / 2 * panel + column) * 2 + channel % 2;
-                                panels.start.cast::<i16>().add(at).write(value as i16);
-                            } else {
-                                panels
-                                    .start
-                                    .cast::<f32>()
-                                    .add(channel * panel + column)
-                                    .write(0.25 * value);
-                            }
+                    let [top, middle, bottom] =
+                        [0, 3, 6].map(|row| transform_filters(&taps[row], &taps[row + 1], &taps[row + 2]));
+                    for x in 0..4 {
+                        for (y, values) in transform_filters(&top[x], &middle[x], &bottom[x])
+                            .iter()
+                            .enumerate()
+                        {
+                            self.write_weights(panels[4 * y + x], channel, &values[..width]);
                         }
                     }
                 }

@@ -365,10 +365,12 @@ impl Compiler<'_> {
         let code = &*self.kernel.code;
         let links = self.pipelines.stages(code, last);
         let source = self.value(code[links[0].0].arguments[links[0].1.position]);
-        let (mut read, mut stages) = (
-            SmallVec::<[Value; 8]>::from_elem(source, 1),
-            Vec::with_capacity(links.len()),
-        );
+        let mut read = SmallVec::<[Value; 8]>::from_elem(source, 1);
+        let mut pipeline = Pipeline {
+            from: source.dtype,
+            to: code[last].dtype,
+            stages: Vec::with_capacity(links.len()),
+        };
         for (register, link) in links {
             let operand = match code[register]
                 .arguments
@@ -382,19 +384,18 @@ impl Compiler<'_> {
                     Operand::Memory(self.value(other).place)
                 }
             };
-            stages.push(Stage {
+            pipeline.push(Stage {
                 action: link.action,
                 operand,
             });
         }
         let to = self.target(last);
-        let detail = Detail::Pipeline(Pipeline {
-            from: source.dtype,
-            to: to.dtype,
-            stages,
-        });
-        self.assembler
-            .push(pipeline::routine(self.processor), detail, to, &read);
+        self.assembler.push(
+            pipeline::routine(self.processor),
+            Detail::Pipeline(Box::new(pipeline)),
+            to,
+            &read,
+        );
         to
     }
 

@@ -1,6 +1,7 @@
 //! Finds the runs of a kernel's instructions that become one [`Pipeline`](super::routines::pipeline::Pipeline) each.
 
-use placewise_program::region::{Code, Level, Op, Register};
+use placewise_program::graph::{BinaryOp, MapOp};
+use placewise_program::region::{Code, Instruction, Level, Op, Register};
 use smallvec::SmallVec;
 
 use super::routines::pipeline::Action;
@@ -16,14 +17,17 @@ pub(super) struct Link {
     pub is_last: bool,
 }
 
-/// A link for each instruction that is in a pipeline.
+/// A link for each instruction that is in a pipeline. It is empty if there are none.
 #[derive(Default)]
-pub(super) struct Pipelines(SmallVec<[Option<Link>; 32]>);
+pub(super) struct Pipelines(Vec<Option<Link>>);
 
 impl Pipelines {
     /// `is_full` says whether a register varies along every axis of a tile, as a running value must.
     pub fn find(code: &Code, is_full: impl Fn(Register) -> bool) -> Self {
-        let mut links = SmallVec::<[Option<Link>; 32]>::from_elem(None, code.instructions.len());
+        if !code.instructions.iter().any(may_need_pipeline) {
+            return Self::default();
+        }
+        let mut links: Vec<Option<Link>> = vec![None; code.instructions.len()];
         let mut uses = SmallVec::<[u16; 32]>::from_elem(0, code.instructions.len());
         for argument in code
             .instructions
@@ -81,7 +85,7 @@ impl Pipelines {
     }
 
     pub fn link(&self, register: Register) -> Option<Link> {
-        self.0[register.index()]
+        self.0.get(register.index()).copied().flatten()
     }
 
     /// The instructions of the pipeline that ends at `last`, in order.
@@ -96,6 +100,14 @@ impl Pipelines {
         stages.reverse();
         stages
     }
+}
+
+/// A quick test that spares most kernels the search, since float arithmetic alone makes no pipeline.
+fn may_need_pipeline(instruction: &Instruction) -> bool {
+    matches!(
+        instruction.op,
+        Op::Map(MapOp::Cast | MapOp::Binary(BinaryOp::Min | BinaryOp::Max))
+    )
 }
 
 /// Whether the kernel's work is likely to be pipelines and little else, so that it needs few temporaries.

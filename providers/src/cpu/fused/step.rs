@@ -64,7 +64,7 @@ pub(super) enum Extent {
 #[derive(Clone, Debug)]
 pub(super) enum Detail {
     None,
-    Pipeline(Pipeline),
+    Pipeline(Box<Pipeline>),
     Copy(Compiled<Transfer>),
     Map {
         op: MapOp,

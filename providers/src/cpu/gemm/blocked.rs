@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use super::quantized::{GROUP_UNIT, Quantized, QuantizedBlock};
+use super::tile::StripCopy;
 use super::{
     CALL, Gemm, Im2col, MOST_ROWS, Operands, Panels, RowStarts, Segment, StoredMatrix, StoredOperands,
 };
@@ -188,14 +189,8 @@ impl Blocked {
             for first in columns.clone().step_by(self.block_width) {
                 for start in (0..self.k).step_by(self.block_k) {
                     let k = start..self.k.min(start + self.block_k);
-                    let mut left = left.from(0, start);
-                    if self.copies_left {
-                        left = self
-                            .gemm
-                            .copy_left(left, rows, k.len(), workspace.add(self.panel_bytes()));
-                    }
                     let block = Block {
-                        rows: RowStarts::of_matrix(left, rows),
+                        rows: self.left_rows(left.from(0, start), rows, k.len(), workspace),
                         k,
                         columns: first..columns.end.min(first + self.block_width),
                         result: result.from(0, first - columns.start),
@@ -204,6 +199,23 @@ impl Blocked {
                 }
             }
         }
+    }
+
+    /// The rows for one block of K, which are copied now or strip by strip if tiles cannot read them as they are.
+    unsafe fn left_rows(&self, left: Grid, rows: usize, k: usize, workspace: *mut u8) -> RowStarts {
+        let in_place = RowStarts::of_matrix(left, rows);
+        if !self.copies_left {
+            return in_place;
+        }
+        let to = workspace.wrapping_add(self.panel_bytes());
+        if rows > MOST_ROWS && left.column == self.gemm.left.size() as isize {
+            return RowStarts {
+                copy: Some(StripCopy { k, to }),
+                ..in_place
+            };
+        }
+        // SAFETY: the caller promises the rows, and the workspace has room for them after the panels.
+        RowStarts::of_matrix(unsafe { self.gemm.copy_left(left, rows, k, to) }, rows)
     }
 
     unsafe fn multiply(

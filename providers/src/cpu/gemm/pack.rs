@@ -143,21 +143,27 @@ impl Routine<Transfer, bool> for PairRows {
         };
         for pair in 0..lines.div_ceil(2) {
             // A last row with no partner is paired with itself, and meets the left operand's zero.
-            let rows = [2 * pair, (2 * pair + 1).min(lines - 1)];
+            let (first, second) = (2 * pair, (2 * pair + 1).min(lines - 1));
             let to = to.at::<[i16; 2]>(pair, 0);
             // SAFETY: the caller promises both blocks.
             unsafe {
                 for start in (0..chunked).step_by(CHUNK) {
-                    let [upper, lower] = rows.map(|row| from.at::<[u8; CHUNK]>(row, start).read());
+                    let upper = from.at::<[u8; CHUNK]>(first, start).read();
+                    let lower = from.at::<[u8; CHUNK]>(second, start).read();
                     for column in 0..CHUNK {
-                        let bytes = [upper[column], lower[column]];
-                        to.add(start + column)
-                            .write(bytes.map(|byte| widened(byte, is_signed)));
+                        to.add(start + column).write([
+                            widened(upper[column], is_signed),
+                            widened(lower[column], is_signed),
+                        ]);
                     }
                 }
                 for column in chunked..width {
+                    let (upper, lower) = (
+                        from.at::<u8>(first, column).read(),
+                        from.at::<u8>(second, column).read(),
+                    );
                     to.add(column)
-                        .write(rows.map(|row| widened(from.at::<u8>(row, column).read(), is_signed)));
+                        .write([widened(upper, is_signed), widened(lower, is_signed)]);
                 }
             }
         }

@@ -4,12 +4,13 @@ use std::ops::Range;
 
 use placewise_program::tensor::DType;
 
-use super::{Arithmetic, Gemm, MOST_ROWS, Operands, Panels, RowStarts, Segment};
+use super::{Gemm, MOST_ROWS, Operands, Panels, RowStarts, Segment};
 use crate::cpu::convert::Conversion;
 use crate::cpu::grid::{Grid, Transfer, by_size};
 
-/// With more rows than this, 16-bit panels are widened once for all the strips, rather than by each in registers.
-const MOST_WIDENING_ROWS: usize = 2 * MOST_ROWS;
+/// With more strips than this, 16-bit panels are widened once for them all, rather than by each in registers. Bytes
+/// gain nothing from that, as their widened panels take longer to load.
+const MOST_WIDENING_STRIPS: usize = 4;
 
 /// The layout of a packed weight: its panels and then, if there is one, an `i32` correction for each column.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -161,6 +162,11 @@ impl StoredMatrix {
         Grid::dense(memory.wrapping_add(self.panel_bytes()), 0, size_of::<i32>())
     }
 
+    /// Whether the panels' elements are narrower than the arithmetic's.
+    fn is_narrow(&self) -> bool {
+        self.gemm.right.size() < self.gemm.left_form().size()
+    }
+
     /// The workspace that [`Self::multiply`] needs for a block.
     pub fn workspace_bytes(&self, steps: usize, columns: usize) -> usize {
         if self.gemm.right.is_half() {
@@ -172,13 +178,12 @@ impl StoredMatrix {
 
     /// The work that widening 8-bit or 16-bit panels adds to [`Gemm::operations`].
     pub fn widening_operations(&self, rows: usize, columns: usize) -> f64 {
-        let strips = rows.div_ceil(MOST_ROWS);
-        let passes = match self.gemm.arithmetic {
-            Arithmetic::Dot16 => strips,
-            _ if self.gemm.right.is_half() => strips.min(4),
-            _ => 0,
+        let passes = if self.is_narrow() {
+            rows.div_ceil(MOST_ROWS).min(MOST_WIDENING_STRIPS)
+        } else {
+            0
         };
-        (passes * self.steps) as f64 * columns as f64
+        0.5 * (passes * self.steps) as f64 * columns as f64
     }
 
     /// Multiplies by one block of the weight, and prefetches the next.
@@ -203,10 +208,10 @@ impl StoredMatrix {
             start: memory.wrapping_add(here),
             row: self.row_bytes() as isize,
             panel: (self.steps * self.row_bytes()) as isize,
-            is_narrow: self.row_bytes() < gemm.panel() * gemm.size(),
+            is_narrow: self.is_narrow(),
         };
         let next = memory.wrapping_add(next);
-        if gemm.right.is_half() && rows.count > MOST_WIDENING_ROWS {
+        if gemm.right.is_half() && rows.count > MOST_WIDENING_STRIPS * MOST_ROWS {
             let wide = gemm.panels(workspace, steps.len());
             let transfer = Transfer {
                 to: Grid {

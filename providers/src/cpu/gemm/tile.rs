@@ -41,6 +41,17 @@ pub(in crate::cpu) struct RowStarts {
     pub grid: Grid,
     pub run: usize,
     pub count: usize,
+    /// For the rows of a matrix that are not yet in [`Gemm::left_form`].
+    pub copy: Option<StripCopy>,
+}
+
+/// Each strip is converted just before it is multiplied, so that its copy never leaves the L1 cache.
+#[derive(Clone, Copy)]
+pub(in crate::cpu) struct StripCopy {
+    /// The contiguous elements in a row.
+    pub k: usize,
+    /// Room for one strip.
+    pub to: *mut u8,
 }
 
 impl RowStarts {
@@ -49,6 +60,7 @@ impl RowStarts {
         Self {
             grid: matrix.transposed(),
             run: count,
+            copy: None,
             count,
         }
     }
@@ -146,6 +158,16 @@ impl Gemm {
                     if within_run == rows.run {
                         (run, within_run) = (run + 1, 0);
                     }
+                }
+                if let Some(StripCopy { k, to }) = rows.copy {
+                    let from = Grid {
+                        start: rows.grid.at(0, row),
+                        line: rows.grid.column,
+                        column: self.left.size() as isize,
+                    };
+                    // SAFETY: the caller promises the rows, and room for a strip.
+                    let copy = unsafe { self.copy_left(from, height, k, to) };
+                    tiles.lines = std::array::from_fn(|line| copy.at::<u8>(line, 0).cast_const());
                 }
                 for stretch in stretches.iter().flatten() {
                     tiles.right.start = right.start.wrapping_offset(stretch.panel_offset);

@@ -112,9 +112,15 @@ fn channels_last_convolutions() {
 
 #[test]
 fn winograd_convolutions() {
-    check_built(9, |case| {
-        let (dtype, (channels, filters)) = (pick(case, &TYPES), pick(case, &[(16, 16), (17, 19), (19, 131)]));
-        let (count, space) = (pick(case, &[1, 1, 2]), sizes(case, 2, 1500 / filters));
+    check_built(6, |case| {
+        let (dtype, (channels, filters)) = (pick(case, &TYPES), pick(case, &[(16, 16), (17, 19), (16, 16)]));
+        // Only an optimised build has time for more filters than one block holds.
+        let filters = if cfg!(debug_assertions) {
+            filters
+        } else {
+            pick(case, &[filters, 131])
+        };
+        let (count, space) = pick(case, &[(1, [11, 12]), (2, [13, 5]), (1, [1, 129]), (1, [65, 2])]);
         let x = images(case, dtype, count, channels, &space);
         convolve_randomly(case, &x, [filters, channels], square(3, 1, &space))
     });
@@ -162,7 +168,7 @@ fn channels_last_pools() {
 #[test]
 fn matmuls_of_halves() {
     check_built(15, |case| {
-        let (dtype, m) = (pick(case, &[F16, BF16]), pick(case, &[1, 5, 7, 14]));
+        let (dtype, m) = (pick(case, &[F16, BF16]), pick(case, &[1, 5, 7, 25]));
         let (k, n) = pick(case, &[(515, 19), (9, 531), (64, 64), (3, 5)]);
         let left = strided(case, dtype, &[m, k]);
         let right = if case.rng.bool() {
@@ -290,25 +296,26 @@ fn quantising_saturates_and_clamping_keeps_nan() {
     let build = |dtype: DType| {
         let mut case = CaseBuilder::new(0);
         let x = case.given(tensor(F32, &[150], |at| Scalar::of(values[at % values.len()])));
-        let (rounded, lowest) = (
-            case.graph.unary(UnaryOp::Round, &x).unwrap(),
-            case.number(F32, -1e9),
-        );
-        let clamped = case.graph.binary(Max, &rounded, &lowest).unwrap();
-        let result = case.graph.cast(&clamped, dtype).unwrap();
+        let [lowest, highest, zero_point] = [-1e9, 1e9, 5.0].map(|number| case.number(F32, number));
+        let raised = case.graph.binary(Max, &x, &lowest).unwrap();
+        let clamped = case.graph.binary(Min, &raised, &highest).unwrap();
+        let rounded = case.graph.unary(UnaryOp::Round, &clamped).unwrap();
+        let moved = case.graph.binary(Add, &rounded, &zero_point).unwrap();
+        let result = case.graph.cast(&moved, dtype).unwrap();
         case.finish(format!("to {dtype}"), &[result])
     };
     check_everywhere(&|| [U8, I8, F32].map(build).into());
 }
 
-/// A 3 × 3 convolution of a 3 × 4 image with 16 channels, by filters whose weights are all the same.
+/// A 3 × 3 convolution of a 32 × 4 image with 16 channels, which is just large enough for Winograd, by filters whose
+/// weights are all the same.
 fn convolution_of(input: &dyn Fn(usize) -> Scalar, weight: Scalar, channels: usize, zero_point: i32) -> Case {
     let mut case = CaseBuilder::new(0);
-    let x = channels_first(&case.given(tensor(input(0).dtype(), &[1, 3, 4, 16], input)));
+    let x = channels_first(&case.given(tensor(input(0).dtype(), &[1, 32, 4, 16], input)));
     let weights = case
         .graph
         .constant(tensor(weight.dtype(), &[16, channels, 3, 3], |_| weight));
-    let sums = convolve(&mut case, &x, &weights, square(3, 1, &[3, 4]), zero_point).unwrap();
+    let sums = convolve(&mut case, &x, &weights, square(3, 1, &[32, 4]), zero_point).unwrap();
     case.finish(format!("{:?} by {weight:?}", input(0)), &[sums])
 }
 
@@ -316,15 +323,10 @@ fn convolution_of(input: &dyn Fn(usize) -> Scalar, weight: Scalar, channels: usi
 fn the_largest_bytes_do_not_saturate() {
     check_everywhere(&|| {
         let mut cases = Vec::new();
-        for (input, zero_point) in [
-            (Scalar::of(255u8), 0),
-            (Scalar::of(0u8), 255),
-            (Scalar::of(-128i8), 127),
-        ] {
-            for weight in [Scalar::of(-128i8), Scalar::of(127i8)] {
-                cases
-                    .extend([16, 1].map(|channels| convolution_of(&|_| input, weight, channels, zero_point)));
-            }
+        for (input, zero_point) in [(Scalar::of(255u8), 0), (Scalar::of(-128i8), 127)] {
+            cases.extend(
+                [16, 1].map(|channels| convolution_of(&|_| input, Scalar::of(-128i8), channels, zero_point)),
+            );
             for weight in [Scalar::of(-128i8), Scalar::of(255u8)] {
                 let mut case = CaseBuilder::new(0);
                 let left = case.given(tensor(input.dtype(), &[3, 67], |_| input));

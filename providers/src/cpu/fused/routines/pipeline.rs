@@ -15,7 +15,7 @@ use crate::cpu::simd::{Isa, Processor, Routine, Single, Vector};
 pub(in crate::cpu::fused) const GROUP: usize = 8;
 
 /// What a stage does to the running value. Integers of any width are held as `i32`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(in crate::cpu::fused) enum Action {
     Add,
     Sub,
@@ -33,6 +33,18 @@ pub(in crate::cpu::fused) enum Action {
     ToI8,
     /// A cast from 8 bits to `i32`.
     Keep,
+    /// The rest each do the work of two or three stages, with one dispatch. This one is `ToFloat` and `Mul`.
+    Scale,
+    /// `Max` and `Min`.
+    Clamp {
+        lowest: f32,
+        highest: f32,
+    },
+    /// `Round`, `Add` of a zero point, and `ToU8` or `ToI8`.
+    Quantize {
+        zero_point: f32,
+        is_signed: bool,
+    },
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -54,6 +66,42 @@ pub(in crate::cpu::fused) struct Pipeline {
     pub from: DType,
     pub to: DType,
     pub stages: Vec<Stage>,
+}
+
+impl Pipeline {
+    /// Adds a stage, and merges it with those before it where one action does their work.
+    pub fn push(&mut self, stage: Stage) {
+        use Action::{Add, Max, Min, Mul, Round, ToFloat, ToI8, ToU8};
+        let constant = |stage: &Stage| match stage.operand {
+            Operand::Constant(bits) => f32::from_bits(bits),
+            Operand::Memory(_) => f32::NAN,
+        };
+        let is_level = |number: f32| number.fract() == 0.0 && number.abs() < 256.0;
+        let quantize = |zero_point| Action::Quantize {
+            zero_point,
+            is_signed: stage.action == ToI8,
+        };
+        let (replaced, action) = match (&self.stages[..], stage.action) {
+            (_, Action::Keep) => return,
+            ([.., last], Mul) if last.action == ToFloat => (1, Action::Scale),
+            ([.., last], Min) if last.action == Max => (
+                1,
+                Action::Clamp {
+                    lowest: constant(last),
+                    highest: constant(&stage),
+                },
+            ),
+            ([.., last], ToU8 | ToI8) if last.action == Round => (1, quantize(0.0)),
+            ([.., round, add], ToU8 | ToI8)
+                if (round.action, add.action) == (Round, Add) && is_level(constant(add)) =>
+            {
+                (2, quantize(constant(add)))
+            }
+            _ => (0, stage.action),
+        };
+        self.stages.truncate(self.stages.len() - replaced);
+        self.stages.push(Stage { action, ..stage });
+    }
 }
 
 impl Action {
@@ -285,6 +333,25 @@ impl Tile<'_> {
                         V::select(value.equals(value), bounded, V::of(0.0)).floats_to_integers()
                     }),
                     Action::Keep => {}
+                    Action::Scale => with_operand!(|value, operand| value.integers_to_floats() * operand),
+                    Action::Clamp { lowest, highest } => {
+                        each!(|value, _| V::splat(highest).min_or(V::splat(lowest).max_or(value)))
+                    }
+                    Action::Quantize {
+                        zero_point,
+                        is_signed,
+                    } => {
+                        // Adding this rounds a small number, and leaves the integer in the lowest bits.
+                        let rounder = V::splat(12_582_912.0);
+                        let offset = V::splat(12_582_912.0 - zero_point);
+                        let lowest = if is_signed { -128.0 } else { 0.0 } - zero_point;
+                        let (lowest, highest) = (V::splat(lowest), V::splat(lowest + 255.0));
+                        // NaN gives level 0, which for `u8` is the lowest.
+                        if is_signed {
+                            each!(|value, _| V::select(value.equals(value), value, V::splat(-zero_point)));
+                        }
+                        each!(|value, _| (value.max_or(lowest).min_or(highest) + rounder).sub_bits(offset));
+                    }
                 }
             }
             let (to, stride) = (self.to.at::<u8>(at.line, at.column), at.stride::<V>(self.to));
