@@ -26,6 +26,19 @@ impl Samples {
         self.0.push(sample.min(Self::LARGEST));
     }
 
+    /// Forgets all but the newest timings.
+    pub fn keep_latest(&mut self, count: usize) {
+        self.0.drain(..self.0.len().saturating_sub(count));
+    }
+
+    /// Whether the newest few timings are all this many times the median, which is then out of date.
+    pub fn has_jumped(&self, factor: f64) -> bool {
+        self.estimate().is_some_and(|middle| {
+            let mut newest = self.0.iter().rev().take(Self::ENOUGH);
+            newest.all(|&sample| sample as f64 > factor * middle.max(1) as f64)
+        })
+    }
+
     /// The number of timings kept.
     pub fn count(&self) -> usize {
         self.0.len()

@@ -3,30 +3,15 @@
 //! `cargo bench -p placewise-tests --bench cuda -- [--direct] [FILTER]`. Runs are replayed from a graph, so
 //! that the time is the device's own, unless `--direct` has each one launched.
 
-use std::time::Instant;
-
 use placewise_program::fuse::partition;
 use placewise_program::graph::{BinaryOp, ReduceOp, UnaryOp};
-use placewise_program::region::Region;
-use placewise_program::tensor::{DType, Tensor};
-use placewise_providers::contract::{Buffers, Device, Fault, MemorySpace, Offer, Provider, Queue, Span};
+use placewise_program::tensor::DType;
+use placewise_providers::contract::{Device, Fault, MemorySpace, Provider, Span};
+use placewise_providers::cpu::CpuProvider;
 use placewise_providers::cuda::CudaProvider;
 use placewise_tests::patterns;
 use placewise_tests::random::{Case, CaseBuilder};
-
-/// The runs between two waits.
-const REPEATS: usize = 10;
-
-fn median_us(mut call: impl FnMut() -> Result<(), Fault>) -> Result<f64, Fault> {
-    let mut times = Vec::new();
-    for _ in 0..9 {
-        let start = Instant::now();
-        call()?;
-        times.push(start.elapsed().as_secs_f64() * 1e6);
-    }
-    times.sort_by(f64::total_cmp);
-    Ok(times[times.len() / 2])
-}
+use placewise_tests::timing::{Operands, median_us};
 
 fn product(dtype: DType, [m, k, n]: [usize; 3]) -> Case {
     let mut case = CaseBuilder::new(0);
@@ -110,60 +95,14 @@ fn cases() -> Vec<Case> {
         .collect()
 }
 
-fn time_offer(
-    device: &dyn Device,
-    queue: &mut dyn Queue,
-    region: &Region,
-    offer: &Offer,
-    inputs: &[Tensor],
-    is_direct: bool,
-) -> Result<f64, Fault> {
-    let executable = device.prepare(region, offer)?;
-    let mut results = vec![1u8; region.graph[region.outputs[0]].bytes()];
-    let mut spans: Vec<_> = inputs.iter().map(|input| Span::of(input.bytes())).collect();
-    spans.push(Span::of_mut(&mut results));
-    let mut memory = vec![device.allocate(offer.scratch_bytes + 1)?];
-    // SAFETY: each span holds its value in the memory that the offer asks for, and outlives the waits.
-    unsafe {
-        for span in spans.iter_mut().filter(|_| offer.reads == MemorySpace::Device) {
-            let copy = device.allocate(span.bytes)?;
-            queue.upload(std::mem::replace(span, copy.span()), copy.span())?;
-            memory.push(copy);
-        }
-        let (inputs, outputs) = spans.split_at(inputs.len());
-        let buffers = Buffers {
-            inputs,
-            outputs,
-            scratch: memory[0].span(),
-        };
-        if !offer.is_capturable {
-            return median_us(|| executable.run(queue, buffers).and(queue.wait()));
-        }
-        if is_direct {
-            let mut call = || {
-                (0..REPEATS)
-                    .try_for_each(|_| executable.run(queue, buffers))
-                    .and(queue.wait())
-            };
-            return Ok(median_us(&mut call)? / REPEATS as f64);
-        }
-        let graph =
-            queue.capture(&mut |queue| (0..REPEATS).try_for_each(|_| executable.run(queue, buffers)))?;
-        Ok(median_us(|| graph.run(queue, buffers).and(queue.wait()))? / REPEATS as f64)
-    }
-}
-
 fn time_case(
     provider: &CudaProvider,
     device: &dyn Device,
     case: &Case,
     is_direct: bool,
 ) -> Result<(), Fault> {
-    let (region, mut offers, mut queue) = (
-        partition(case.graph.clone()).remove(0),
-        Vec::new(),
-        device.queue()?,
-    );
+    let (region, mut offers) = (partition(case.graph.clone()).remove(0), Vec::new());
+    let host = CpuProvider::default().devices()?.remove(0);
     let contents = |&value| {
         let given = case
             .graph
@@ -194,7 +133,14 @@ fn time_case(
         } else {
             cost.total_ns().unwrap_or(0)
         };
-        let measured = time_offer(device, &mut *queue, &region, offer, &inputs, is_direct)?;
+        let owner = if offer.reads == MemorySpace::Host {
+            &*host
+        } else {
+            device
+        };
+        let operands = Operands::new(owner, &region, &inputs)?;
+        // SAFETY: these regions' offers write the memory that they read, and those on the host's have no constants.
+        let measured = unsafe { operands.time_us(device, &region, offer, !is_direct) }?;
         print!(" {} {measured:.1} ({:.1})", offer.name, predicted as f64 / 1e3);
     }
     println!();

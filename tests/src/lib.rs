@@ -6,6 +6,7 @@ pub mod patterns;
 pub mod random;
 pub mod simulated;
 pub mod suite;
+pub mod timing;
 
 #[cfg(doctest)]
 #[doc = include_str!("../../README.md")]

@@ -20,6 +20,7 @@ use crate::{compare, patterns};
 pub struct Suite {
     provider: Box<dyn Provider>,
     device: Arc<dyn Device>,
+    checks_variants: bool,
 }
 
 /// What a run of the suite has checked, so that a provider cannot pass by offering nothing.
@@ -36,6 +37,15 @@ impl Suite {
         Self {
             provider: Box::new(provider),
             device,
+            checks_variants: false,
+        }
+    }
+
+    /// Checks each region's variants too, of which there may be dozens.
+    pub fn with_variants(self) -> Self {
+        Self {
+            checks_variants: true,
+            ..self
         }
     }
 
@@ -60,7 +70,9 @@ impl Suite {
         for case in cases {
             let values = all_values(&case);
             for region in partition(case.graph.clone()) {
-                let offers = self.offers(&region);
+                let mut offers = self.offers(&region);
+                self.provider
+                    .offer_variants(&region, &|_| self.checks_variants, &mut offers);
                 coverage.regions += 1;
                 coverage.unsupported += usize::from(offers.is_empty());
                 coverage.kinds.extend(offers.iter().map(|offer| offer.kind));

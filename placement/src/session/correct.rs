@@ -67,7 +67,12 @@ pub(super) fn corrected(problem: &Problem, learned: &Learned, outlook: Outlook) 
             .samples(&subject)
             .and_then(|samples| samples.correct(&candidate.cost));
         let factor = match (measured, ratios[candidate.device.index()]) {
-            (Some(_), _) => hope_if_stale(&subject),
+            // An old timing says no more than the estimate that it replaced.
+            (Some(measured), _) if outlook == Outlook::Optimistic && learned.is_stale(&subject) => {
+                let total = |cost: &Cost| cost.total_ns().unwrap_or(u64::MAX).max(1) as f64;
+                hope(RESIDUAL_ERROR).min(hope(error) * total(&candidate.cost) / total(&measured))
+            }
+            (Some(_), _) => 1.0,
             // A large slowdown may be the measured relative's alone.
             (None, Some(ratio)) => ratio * hope(error.min(RESIDUAL_ERROR.max(ratio))),
             (None, None) => hope(error),

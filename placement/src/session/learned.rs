@@ -86,6 +86,19 @@ pub(super) fn selection_of(plan: &Plan) -> Selection {
         .collect()
 }
 
+/// All that a call of a plan times: its candidates, its links and itself.
+pub(super) fn subjects_of(plan: &Plan) -> impl Iterator<Item = Subject> {
+    let problem = &plan.problem;
+    let links = plan
+        .transfers
+        .iter()
+        .map(|transfer| Subject::link(problem, &problem[transfer.link]));
+    selection_of(plan)
+        .into_iter()
+        .chain(links)
+        .chain([Subject::plan(plan)])
+}
+
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Series {
@@ -94,6 +107,9 @@ pub(crate) struct Series {
     timed_at: u64,
     #[serde(skip_serializing_if = "is_default")]
     failures_in_a_row: u32,
+    /// The lowest that its estimate has been.
+    #[serde(skip)]
+    best: Option<u64>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -135,9 +151,29 @@ impl Learned {
 
     /// Drops timings that are stale, so that new ones count at once.
     pub fn forget_if_stale(&mut self, subject: &Subject) {
-        if self.is_stale(subject) {
-            self.series.remove(subject);
+        if self.is_stale(subject)
+            && let Some(series) = self.series.get_mut(subject)
+        {
+            *series = Series {
+                best: series.best,
+                timed_at: self.calls,
+                ..Series::default()
+            };
         }
+    }
+
+    /// Drops all but the newest timings of a plan and its parts, because the machine has changed.
+    pub fn keep_latest(&mut self, plan: &Plan, count: usize) {
+        for subject in subjects_of(plan) {
+            if let Some(series) = self.series.get_mut(&subject) {
+                series.samples.keep_latest(count);
+            }
+        }
+    }
+
+    /// The lowest that a subject's estimate has been.
+    pub fn best(&self, subject: &Subject) -> Option<u64> {
+        self.series.get(subject)?.best
     }
 
     pub fn is_disabled(&self, subject: &Subject) -> bool {
@@ -150,6 +186,7 @@ impl Learned {
         let timed_at = self.calls;
         if let Some(series) = self.series_of(subject) {
             series.samples.push(sample);
+            series.best = series.best.into_iter().chain(series.samples.estimate()).min();
             series.timed_at = timed_at;
             series.failures_in_a_row = 0;
         }

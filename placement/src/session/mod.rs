@@ -4,6 +4,7 @@ mod correct;
 mod decision;
 pub(crate) mod learned;
 mod observation;
+mod retry;
 mod saved;
 
 use std::hash::Hash;

@@ -193,6 +193,56 @@ fn trials_stay_within_their_share_of_the_time() {
     );
 }
 
+/// The time of a run with these slow spells, over that of always choosing right. The device is ten times faster than
+/// the host, and `slow_us` is its time in a spell.
+fn cost_of_spells(spells: &[usize], calls_between: usize, slow_us: u64) -> f64 {
+    let (usual, slow) = (offload(10_000, 800), offload(10_000, slow_us - 200));
+    let mut machine = Machine {
+        noise: 0.03,
+        ..Machine::new(usual.clone(), usual.clone())
+    };
+    let (mut taken_us, mut least_us) = (0, 0);
+    for &spell in spells {
+        for (truth, device_us, calls) in [(&slow, slow_us, spell), (&usual, 1_000, calls_between)] {
+            machine.truth = truth.clone();
+            let times = machine
+                .run(calls)
+                .into_iter()
+                .map(|on_device| if on_device { device_us } else { 10_000 });
+            taken_us += times.sum::<u64>();
+            least_us += calls as u64 * device_us.min(10_000);
+        }
+    }
+    taken_us as f64 / least_us as f64
+}
+
+#[test]
+fn a_device_is_used_again_soon_after_each_slow_spell() {
+    for slow_us in [15_000, 100_000] {
+        for spells in [
+            [0, 100, 100, 100],
+            [0, 300, 1_000, 5_000],
+            [100, 5_000, 100, 2_000],
+        ] {
+            let cost = cost_of_spells(&spells, 5_000, slow_us);
+            assert!(cost <= 1.25, "{cost} with spells of {spells:?} at {slow_us} µs");
+        }
+    }
+}
+
+#[test]
+fn with_no_spells_trials_cost_little_even_if_the_estimates_are_wrong() {
+    for (stated_us, true_us) in [(800, 800), (800, 30_000), (30_000, 30_000), (800, 200_000)] {
+        let mut machine = Machine::new(offload(10_000, stated_us), offload(10_000, true_us));
+        let times = machine
+            .run(20_000)
+            .into_iter()
+            .map(|on_device| if on_device { true_us + 200 } else { 10_000 });
+        let cost = times.sum::<u64>() as f64 / (20_000 * (true_us + 200).min(10_000)) as f64;
+        assert!(cost < 1.02, "{cost} with {stated_us} stated for {true_us}");
+    }
+}
+
 #[test]
 fn outliers_change_nothing() {
     let mut machine = Machine::new(offload(400, 100), offload(400, 100));

@@ -37,3 +37,13 @@ pub enum Fault {
     #[error("{cause}")]
     Program { operator: SourceId, cause: ProgramError },
 }
+
+impl Fault {
+    /// A failure that leaves the device working rules out only what was being prepared.
+    pub(crate) fn while_preparing(self) -> Self {
+        match self {
+            Self::Failed(cause) => Self::Prepare(cause),
+            other => other,
+        }
+    }
+}

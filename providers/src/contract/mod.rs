@@ -66,6 +66,11 @@ pub unsafe trait Provider: Send + Sync {
     /// Adds its offers for a region, or says why it has none. The same region gets the same offers.
     fn offer(&self, region: &Region, offers: &mut Vec<Offer>) -> Result<(), Unsupported>;
 
+    /// Adds those of a region's variants whose names are wanted. A variant is a further offer that only timing can
+    /// tell from the others, such as another tile size or a library's second choice. Few plans need them, so
+    /// [`Provider::offer`] leaves them out.
+    fn offer_variants(&self, _region: &Region, _is_wanted: &dyn Fn(&str) -> bool, _offers: &mut Vec<Offer>) {}
+
     /// The work of capturing this many launches and replaying them, if its queues can.
     fn replay(&self, _launches: u32) -> Option<Replay> {
         None
@@ -107,6 +112,28 @@ pub struct DeviceInfo {
     pub is_software: bool,
 }
 
+/// What planning should know about one device, beyond what its provider assumes of them all.
+#[derive(Clone, Debug, Default)]
+pub struct DeviceProperties {
+    /// Rates that suit it better than [`Provider::prior`].
+    pub prior: Option<DeviceProfile>,
+    /// The part of its memory that no other process holds.
+    pub free_bytes: Option<u64>,
+    /// Whether its memory is carved out of the host's, as an integrated GPU's is.
+    pub shares_host_memory: bool,
+    /// How long a kernel may run before the system's watchdog resets the device.
+    pub watchdog_ns: Option<u64>,
+    /// The set-ups that stand for something that its hardware lacks, and why. Offers that name one are dropped.
+    pub unsupported: Vec<(SetupKey, String)>,
+}
+
+/// A loaded library whose version decides how quick some offers are.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct LibraryVersion {
+    pub name: &'static str,
+    pub version: u64,
+}
+
 /// One device. It is shared by every program of an engine, and by many threads.
 ///
 /// # Safety
@@ -115,6 +142,16 @@ pub struct DeviceInfo {
 /// executables work on its allocations, and an executable needs no more than its region and offer state.
 pub unsafe trait Device: Any + Send + Sync {
     fn info(&self) -> &DeviceInfo;
+
+    /// It may start the device. An error means that the device cannot be used at all.
+    fn properties(&self) -> Result<DeviceProperties, Fault> {
+        Ok(DeviceProperties::default())
+    }
+
+    /// The libraries that it has loaded so far.
+    fn loaded_libraries(&self) -> Vec<LibraryVersion> {
+        Vec::new()
+    }
 
     /// The optional parts that are missing, such as a library, each as a [`Fault::Unavailable`]. It may load them.
     fn missing(&self) -> Vec<Fault> {

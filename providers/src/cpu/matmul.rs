@@ -194,6 +194,13 @@ impl BlockKernel for StackedMatMul {
         }
     }
 
+    fn family(&self) -> &'static str {
+        match self.blocked.method {
+            Method::Quantized => super::prior::NARROW_MATMUL,
+            _ => self.blocked.gemm.family(),
+        }
+    }
+
     fn operations(&self, rows: usize, columns: usize) -> f64 {
         self.blocked.operations(rows, columns)
     }

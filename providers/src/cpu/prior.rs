@@ -10,6 +10,10 @@ pub(super) const REFERENCE: &str = "reference";
 pub(super) const ELEMENTWISE: &str = "elementwise";
 /// Matmuls and convolutions. The unit is one `f32` multiply-add, idle lanes included.
 pub(super) const MATMUL: &str = "matmul";
+/// The same for integers, whose speed beside that of floats differs between processors.
+pub(super) const INTEGER_MATMUL: &str = "matmul_integer";
+/// The same for weights that are expanded from 16, 8 or 4 bits on the way.
+pub(super) const NARROW_MATMUL: &str = "matmul_narrow";
 /// Scans, scatters and sorts. The unit is one element moved or compared by scalar code.
 pub(super) const SCALAR: &str = "scalar";
 /// Packing a weight into fresh memory. The unit is one byte.
@@ -22,10 +26,13 @@ pub(super) fn profile(Machine { processor, threads }: Machine) -> DeviceProfile 
     const CYCLE_NS: f64 = 1.0 / 3.0;
     // The widest vectors run at a lower rate.
     let lanes = (processor.vector_bytes() as f64 / 4.0).min(12.0);
+    let matmul = Rates::new(100.0, CYCLE_NS / lanes / 1.8);
     let families = [
         (REFERENCE, Rates::new(400.0, 8.0)),
         (ELEMENTWISE, Rates::new(20.0, CYCLE_NS / lanes)),
-        (MATMUL, Rates::new(100.0, CYCLE_NS / lanes / 1.8)),
+        (MATMUL, matmul),
+        (INTEGER_MATMUL, matmul),
+        (NARROW_MATMUL, matmul),
         (SCALAR, Rates::new(30.0, 1.0)),
         (PACKING, Rates::new(1000.0, 0.3)),
         (THREADS, Rates::new(20_000.0, 30_000.0)),

@@ -18,14 +18,21 @@ pub struct Cache {
 }
 
 impl Cache {
-    /// For one architecture, on drivers of one major version of CUDA.
-    pub fn new(folder: &Path, cuda: u32, architecture: u32) -> Self {
+    /// For one architecture and one version of NVRTC, on drivers of one major version of CUDA. With no NVRTC, it has
+    /// the kernels of the newest one that was ever there.
+    pub fn new(folder: &Path, cuda: u32, architecture: u32, nvrtc: Option<u64>) -> Self {
         let folder = folder.join(format!(
             "{}-cuda{cuda}-sm{architecture}",
             env!("CARGO_PKG_VERSION")
         ));
+        let newest = || {
+            let entries = fs::read_dir(&folder).ok()?.flatten();
+            let version =
+                |entry: fs::DirEntry| entry.file_name().to_str()?.strip_prefix("nvrtc")?.parse().ok();
+            entries.filter_map(version).max()
+        };
         Self {
-            folder,
+            folder: folder.join(format!("nvrtc{}", nvrtc.or_else(newest).unwrap_or(0))),
             warnings: Mutex::default(),
         }
     }
@@ -103,24 +110,34 @@ mod tests {
     use super::*;
 
     const KEY: SetupKey = SetupKey(0xabc);
+    const NVRTC: Option<u64> = Some(13_000);
 
     #[test]
     fn a_kernel_is_found_only_for_its_source_and_device() {
         let folder = tempfile::tempdir().unwrap();
-        let cache = Cache::new(folder.path(), 13, 90);
+        let cache = Cache::new(folder.path(), 13, 90, NVRTC);
         assert_eq!(cache.read(KEY, "source"), None);
         cache.write(KEY, "source", b"cubin");
         assert_eq!(cache.read(KEY, "source").as_deref(), Some(&b"cubin"[..]));
         assert_eq!(cache.keys().collect::<Vec<_>>(), [KEY]);
         assert_eq!(cache.read(KEY, "sour"), None);
-        assert_eq!(Cache::new(folder.path(), 12, 90).read(KEY, "source"), None);
-        assert_eq!(Cache::new(folder.path(), 13, 80).read(KEY, "source"), None);
+        assert_eq!(Cache::new(folder.path(), 12, 90, NVRTC).read(KEY, "source"), None);
+        assert_eq!(Cache::new(folder.path(), 13, 80, NVRTC).read(KEY, "source"), None);
+        assert_eq!(
+            Cache::new(folder.path(), 13, 90, Some(13_010)).read(KEY, "source"),
+            None
+        );
+        assert!(
+            Cache::new(folder.path(), 13, 90, None)
+                .read(KEY, "source")
+                .is_some()
+        );
     }
 
     #[test]
     fn a_damaged_file_is_passed_over_and_replaced() {
         let folder = tempfile::tempdir().unwrap();
-        let cache = Cache::new(folder.path(), 13, 90);
+        let cache = Cache::new(folder.path(), 13, 90, NVRTC);
         cache.write(KEY, "source", b"cubin");
         let whole = fs::read(cache.path(KEY)).unwrap();
         for at in 0..whole.len() {

@@ -105,6 +105,15 @@ impl Context {
         self.primary.enter()
     }
 
+    /// The context must be current.
+    pub fn free_bytes(&self) -> Result<u64, Fault> {
+        let (mut free, mut total) = (0, 0);
+        // SAFETY: the pointers are to live integers.
+        let status = unsafe { (self.api().cuMemGetInfo_v2)(&raw mut free, &raw mut total) };
+        self.check("report its free memory", status)?;
+        Ok(free as u64)
+    }
+
     pub fn synchronize(&self) -> Result<(), Fault> {
         // SAFETY: the stream is live.
         self.check("finish its work", unsafe {

@@ -2,25 +2,31 @@
 
 use std::ffi::c_void;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::thread;
 
 use placewise_program::region::Region;
 
 use super::api::cublaslt::CublasLt;
 use super::api::cudnn::Cudnn;
-use super::api::driver::{AMPERE, Driver, Gpu};
+use super::api::driver::{AMPERE, Driver, Gpu, VOLTA};
 use super::api::{Optional, Search};
-use super::cache::Cache;
 use super::context::{Context, DeviceMemory, PinnedMemory};
 use super::executable::Steps;
-use super::kernels::Kernels;
-use super::prior::ampere_setup;
+use super::kernels::{Kernels, NEEDS_AMPERE};
+use super::prior::{self, ampere_setup};
 use super::queue::CudaQueue;
 use super::recipe::MOST_SPLIT_TILES;
 use super::staging::Ring;
 use super::streamed::OnHostMemory;
 use super::weights::PackedWeights;
 use super::{CudaOptions, recipe_of};
-use crate::contract::{Allocation, Device, DeviceInfo, Executable, Fault, Offer, Precision, Queue, SetupKey};
+use crate::contract::{
+    Allocation, Device, DeviceInfo, DeviceProperties, Executable, Fault, LibraryVersion, Offer, Precision,
+    Queue, SetupKey,
+};
+
+/// The shortest wait of any system's watchdog, which is Windows's.
+const WATCHDOG_NS: u64 = 2_000_000_000;
 
 /// One GPU.
 pub struct CudaDevice {
@@ -28,7 +34,8 @@ pub struct CudaDevice {
     options: CudaOptions,
     gpu: Gpu,
     driver: Arc<Driver>,
-    kernels: Kernels,
+    search: Search,
+    kernels: OnceLock<Kernels>,
     started: OnceLock<Arc<Started>>,
     /// Held while the device is started. A failure is not kept, since memory may be free the next time.
     starting: Mutex<()>,
@@ -81,18 +88,13 @@ impl CudaDevice {
             },
             is_software: false,
         };
-        let cache = options
-            .cache_folder
-            .as_ref()
-            .map(|folder| Cache::new(folder, driver.major(), gpu.architecture));
-        let kernels = Kernels::new(options.search(driver.major()), gpu.architecture, cache);
-        let (options, driver) = (options.clone(), driver.clone());
         Self {
             info,
-            options,
+            options: options.clone(),
+            search: options.search(driver.newest_cuda_for(&gpu)),
             gpu,
-            driver,
-            kernels,
+            driver: driver.clone(),
+            kernels: OnceLock::new(),
             started: OnceLock::new(),
             starting: Mutex::new(()),
         }
@@ -119,20 +121,27 @@ impl CudaDevice {
         if let Some(started) = self.started.get() {
             return Ok(started);
         }
-        let context = Context::new(&self.driver, &self.gpu)?;
+        if self.gpu.architecture < VOLTA {
+            let (major, minor) = (self.gpu.architecture / 10, self.gpu.architecture % 10);
+            return Err(Fault::Unavailable {
+                setup: None,
+                cause: format!("{} has compute capability {major}.{minor}", self.gpu.name),
+                remedy: "CUDA needs 7.0 or later, but the `wgpu` provider may run on it".into(),
+            });
+        }
+        // Each of the two takes tens of milliseconds. Without a second thread, NVRTC is loaded when it is needed.
+        let context = thread::scope(|scope| {
+            _ = thread::Builder::new().spawn_scoped(scope, || self.kernels());
+            Context::new(&self.driver, &self.gpu)
+        })?;
         let arrivals = DeviceMemory::new(&context, MOST_SPLIT_TILES * size_of::<u32>())?;
         arrivals.clear()?;
         let ring = Ring::new(&context, self.options.pool.clone());
-        let (cublaslt, cudnn, search) = (
-            OnceLock::new(),
-            OnceLock::new(),
-            self.options.search(self.driver.major()),
-        );
         Ok(self.started.get_or_init(|| {
             Arc::new(Started {
-                cublaslt,
-                cudnn,
-                search,
+                cublaslt: OnceLock::new(),
+                cudnn: OnceLock::new(),
+                search: self.search.clone(),
                 ring,
                 weights: PackedWeights::default(),
                 arrivals,
@@ -141,17 +150,18 @@ impl CudaDevice {
         }))
     }
 
-    fn has_loaded(&self, library: Optional) -> bool {
-        let started = self.started.get();
-        match library {
-            Optional::Nvrtc => self.kernels.has_nvrtc(),
-            Optional::CublasLt => started
-                .and_then(|started| started.cublaslt.get())
-                .is_some_and(Result::is_ok),
-            Optional::Cudnn => started
-                .and_then(|started| started.cudnn.get())
-                .is_some_and(Result::is_ok),
-        }
+    fn kernels(&self) -> &Kernels {
+        let cache_folder = self.options.cache_folder.as_deref();
+        self.kernels
+            .get_or_init(|| Kernels::new(&self.search, self.gpu.architecture, cache_folder))
+    }
+
+    fn loaded_version(&self, library: Optional) -> Option<u64> {
+        Some(match library {
+            Optional::Nvrtc => self.kernels.get()?.nvrtc.as_ref().ok()?.version,
+            Optional::CublasLt => self.started.get()?.cublaslt.get()?.as_ref().ok()?.version,
+            Optional::Cudnn => self.started.get()?.cudnn.get()?.as_ref().ok()?.version,
+        })
     }
 }
 
@@ -162,19 +172,47 @@ unsafe impl Device for CudaDevice {
     }
 
     fn take_cache_warnings(&self) -> Vec<String> {
-        self.kernels.cache.iter().flat_map(Cache::take_warnings).collect()
+        let cache = self.kernels.get().and_then(|kernels| kernels.cache.as_ref());
+        cache.map(|cache| cache.take_warnings()).unwrap_or_default()
+    }
+
+    fn properties(&self) -> Result<DeviceProperties, Fault> {
+        let free_bytes = match self.enter().and_then(|started| started.context.free_bytes()) {
+            Err(fault @ Fault::Unavailable { .. }) => return Err(fault),
+            // A device that is too full to start may have room later.
+            outcome => outcome.ok(),
+        };
+        let lacks_ampere = self.gpu.architecture < AMPERE;
+        Ok(DeviceProperties {
+            prior: Some(prior::profile_of(&self.gpu)),
+            free_bytes,
+            shares_host_memory: self.gpu.is_integrated,
+            watchdog_ns: self.gpu.has_watchdog.then_some(WATCHDOG_NS),
+            unsupported: Vec::from_iter(lacks_ampere.then(|| (ampere_setup().key, NEEDS_AMPERE.into()))),
+        })
+    }
+
+    fn loaded_libraries(&self) -> Vec<LibraryVersion> {
+        let loaded = |library: Optional| {
+            Some(LibraryVersion {
+                name: library.name(),
+                version: self.loaded_version(library)?,
+            })
+        };
+        Optional::ALL.into_iter().filter_map(loaded).collect()
     }
 
     fn missing(&self) -> Vec<Fault> {
         match self.enter() {
             Ok(started) => [
-                self.kernels.nvrtc().err(),
+                self.kernels().nvrtc.as_ref().err().cloned(),
                 started.cublaslt().err(),
                 started.cudnn().err(),
             ]
             .into_iter()
             .flatten()
             .collect(),
+            Err(fault @ Fault::Unavailable { .. }) => vec![fault],
             Err(fault) => vec![Fault::Unavailable {
                 setup: None,
                 cause: fault.to_string(),
@@ -185,12 +223,14 @@ unsafe impl Device for CudaDevice {
 
     fn has_done(&self, setup: SetupKey) -> bool {
         if let Some(library) = Optional::ALL.into_iter().find(|library| library.key() == setup) {
-            return self.has_loaded(library);
+            return self.loaded_version(library).is_some();
         }
         if setup == ampere_setup().key {
             return self.gpu.architecture >= AMPERE;
         }
-        self.kernels.is_compiled(setup)
+        self.kernels
+            .get()
+            .is_some_and(|kernels| kernels.is_compiled(setup))
             || self
                 .started
                 .get()
@@ -199,7 +239,7 @@ unsafe impl Device for CudaDevice {
 
     fn prepare(&self, region: &Region, offer: &Offer) -> Result<Box<dyn Executable>, Fault> {
         let mut recipe = recipe_of(region, offer, self.options.tf32)?;
-        let steps = Steps::new(self.enter()?, &self.kernels, &mut recipe)?;
+        let steps = Steps::new(self.enter()?, self.kernels(), &mut recipe)?;
         Ok(match recipe.streaming {
             Some(streaming) => Box::new(OnHostMemory { steps, streaming }),
             None => Box::new(steps),

@@ -1,8 +1,9 @@
 //! Compiles each kernel once for a device, keeps it, and launches it.
 
 use std::mem::MaybeUninit;
+use std::path::Path;
 use std::ptr::null_mut;
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError};
 
 use cudarc::driver::sys::{
     CUfunction, CUfunction_attribute, CUlaunchAttribute, CUlaunchAttributeID, CUlaunchAttributeValue,
@@ -21,6 +22,8 @@ use super::recipe::{Buffer, Launch, MOST_WORDS};
 use super::source::{AMPERE_SHARED_BYTES, Source, THREADS, VOLTA_SHARED_BYTES};
 use crate::contract::{Fault, SetupKey};
 
+pub const NEEDS_AMPERE: &str = "generated tensor-core and attention kernels need compute capability 8.0";
+
 /// Past this many, the kernels that no executable holds are unloaded.
 const MOST_KEPT: usize = 2048;
 
@@ -31,9 +34,8 @@ const DEFAULT_SHARED_BYTES: usize = 48 << 10;
 type Entry = Arc<Mutex<Option<Arc<Function>>>>;
 
 pub struct Kernels {
-    search: Search,
     architecture: u32,
-    nvrtc: OnceLock<Result<Nvrtc, Fault>>,
+    pub nvrtc: Result<Nvrtc, Fault>,
     pub cache: Option<Cache>,
     loaded: Mutex<FxHashMap<Source, Entry>>,
     /// Those that are loaded, or on disk.
@@ -53,27 +55,19 @@ unsafe impl Send for Function {}
 unsafe impl Sync for Function {}
 
 impl Kernels {
-    pub fn new(search: Search, architecture: u32, cache: Option<Cache>) -> Self {
+    /// Loads NVRTC, since its version says which kernels on disk may be used.
+    pub fn new(search: &Search, architecture: u32, cache_folder: Option<&Path>) -> Self {
+        let nvrtc = Nvrtc::load(search, architecture);
+        let version = nvrtc.as_ref().ok().map(|nvrtc| nvrtc.version);
+        let cache = cache_folder.map(|folder| Cache::new(folder, search.cuda, architecture, version));
         let compiled = Mutex::new(cache.iter().flat_map(Cache::keys).collect());
         Self {
-            search,
             architecture,
-            nvrtc: OnceLock::new(),
+            nvrtc,
             cache,
             loaded: Mutex::default(),
             compiled,
         }
-    }
-
-    pub fn nvrtc(&self) -> Result<&Nvrtc, Fault> {
-        self.nvrtc
-            .get_or_init(|| Nvrtc::load(&self.search, self.architecture))
-            .as_ref()
-            .map_err(Fault::clone)
-    }
-
-    pub fn has_nvrtc(&self) -> bool {
-        self.nvrtc.get().is_some_and(Result::is_ok)
     }
 
     pub fn is_compiled(&self, key: SetupKey) -> bool {
@@ -88,7 +82,7 @@ impl Kernels {
         if needs_ampere && self.architecture < AMPERE {
             return Err(Fault::Unavailable {
                 setup: Some(ampere_setup().key),
-                cause: "generated tensor-core and attention kernels need compute capability 8.0".into(),
+                cause: NEEDS_AMPERE.into(),
                 remedy: "on an older GPU, cuBLASLt and cuDNN reach the tensor cores".into(),
             });
         }
@@ -144,25 +138,20 @@ impl Kernels {
         if let Some(cubin) = self.cache.as_ref().and_then(|cache| cache.read(key, text)) {
             return Ok(cubin);
         }
-        let cubin = self.nvrtc()?.compile(text)?;
+        let cubin = self.nvrtc.as_ref().map_err(Fault::clone)?.compile(text)?;
         self.cache.iter().for_each(|cache| cache.write(key, text, &cubin));
         Ok(cubin)
-    }
-}
-
-/// A failure that leaves the device working rules out only the offer.
-fn preparing(fault: Fault) -> Fault {
-    if let Fault::Failed(cause) = fault {
-        Fault::Prepare(cause)
-    } else {
-        fault
     }
 }
 
 impl Function {
     fn load(context: &Arc<Context>, cubin: &[u8]) -> Result<Self, Fault> {
         let (api, mut raw) = (context.api(), null_mut());
-        let check = |status| context.check("load a kernel", status).map_err(preparing);
+        let check = |status| {
+            context
+                .check("load a kernel", status)
+                .map_err(Fault::while_preparing)
+        };
         // SAFETY: the bytes are a whole cubin, which the driver copies, and the functions are a pair.
         let module = unsafe {
             let module = Owned::new(api.cuModuleUnload, |made| {
@@ -188,7 +177,7 @@ impl Function {
         let status = unsafe { (self.context.api().cuFuncSetAttribute)(self.raw, limit, bytes as i32) };
         self.context
             .check("give a kernel its shared memory", status)
-            .map_err(preparing)
+            .map_err(Fault::while_preparing)
     }
 
     /// Runs some of a launch's blocks. Only a fused kernel can start past its first.

@@ -30,7 +30,7 @@ use crate::threads::ThreadPool;
 use api::Search;
 use api::driver::{Driver, NEWEST_CUDA};
 use api::nvrtc::Nvrtc;
-use recipe::{Algorithm, Recipe, Step};
+use recipe::{Algorithm, Choice, Recipe, Step, Variant};
 
 /// How the CUDA provider finds its libraries and computes.
 #[derive(Clone, Debug, Default)]
@@ -129,12 +129,27 @@ unsafe impl Provider for CudaProvider {
     }
 
     fn offer(&self, region: &Region, offers: &mut Vec<Offer>) -> Result<(), Unsupported> {
-        let (before, general) = (offers.len(), Algorithm::Kernel.offer(region, self.options.tf32));
-        let refusal = general.map(|offer| offers.push(offer));
-        offers.extend(
-            Algorithm::others(region).filter_map(|algorithm| algorithm.offer(region, self.options.tf32).ok()),
+        let (before, general) = (
+            offers.len(),
+            Algorithm::Kernel.offer(region, Choice::BestEstimate, self.options.tf32),
         );
+        let refusal = general.map(|offer| offers.push(offer));
+        offers.extend(Algorithm::others(region).filter_map(|algorithm| {
+            algorithm
+                .offer(region, Choice::BestEstimate, self.options.tf32)
+                .ok()
+        }));
         if offers.len() > before { Ok(()) } else { refusal }
+    }
+
+    fn offer_variants(&self, region: &Region, is_wanted: &dyn Fn(&str) -> bool, offers: &mut Vec<Offer>) {
+        let tf32 = self.options.tf32;
+        for variant in Variant::all(tf32)
+            .iter()
+            .filter(|variant| is_wanted(&variant.name))
+        {
+            offers.extend(variant.offer(region, tf32));
+        }
     }
 
     fn replay(&self, launches: u32) -> Option<Replay> {
@@ -148,10 +163,16 @@ unsafe impl Provider for CudaProvider {
 
 fn recipe_of(region: &Region, offer: &Offer, tf32: bool) -> Result<Recipe, Fault> {
     let mut algorithms = [Algorithm::Kernel].into_iter().chain(Algorithm::others(region));
-    let algorithm = algorithms.find(|algorithm| algorithm.name(tf32) == offer.name);
-    let algorithm =
-        algorithm.ok_or_else(|| Fault::Prepare(format!("CUDA has no offer named `{}`", offer.name)))?;
-    algorithm
-        .recipe(region, tf32)
-        .map_err(|reason| Fault::Prepare(reason.to_string()))
+    let recipe = match algorithms.find(|algorithm| algorithm.name(tf32) == offer.name) {
+        Some(algorithm) => algorithm.recipe(region, Choice::BestEstimate, tf32),
+        None => {
+            let variant = Variant::all(tf32)
+                .iter()
+                .find(|variant| variant.name == offer.name);
+            let variant =
+                variant.ok_or_else(|| Fault::Prepare(format!("CUDA has no offer named `{}`", offer.name)))?;
+            variant.algorithm.recipe(region, variant.choice, tf32)
+        }
+    };
+    recipe.map_err(|reason| Fault::Prepare(reason.to_string()))
 }

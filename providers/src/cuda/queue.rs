@@ -273,6 +273,16 @@ unsafe impl Queue for CudaQueue {
         record: &mut dyn FnMut(&mut dyn Queue) -> Result<(), Fault>,
     ) -> Result<Box<dyn Executable>, Fault> {
         self.enter_to_copy()?;
+        // Another thread that synchronises the device voids a capture. Nothing has run, so launching still works.
+        self.record_graph(record).map_err(Fault::while_preparing)
+    }
+}
+
+impl CudaQueue {
+    fn record_graph(
+        &mut self,
+        record: &mut dyn FnMut(&mut dyn Queue) -> Result<(), Fault>,
+    ) -> Result<Box<dyn Executable>, Fault> {
         let context = self.started.context.clone();
         let (api, check) = (context.api(), |status| context.check("capture a graph", status));
         let stream = context.new_stream()?;

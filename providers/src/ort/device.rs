@@ -14,7 +14,7 @@ use super::pinned::PinnedMemory;
 use super::session::{Pool, Session, Settings, describe};
 use super::{ExecutionProvider, Optimization, prior, trial};
 use crate::contract::{
-    Allocation, Device, DeviceInfo, Executable, Fault, ForeignExecutable, Offer, Precision, Queue, SetupKey,
+    Allocation, Device, DeviceInfo, Executable, Fault, ForeignExecutable, Offer, Queue, SetupKey,
 };
 use crate::cpu::HostAllocation;
 
@@ -63,7 +63,7 @@ impl OrtDevice {
             name: target.device_name().into(),
             hardware: name.into(),
             driver: format!("ONNX Runtime {}", library.version),
-            precision: Precision::F32,
+            precision: target.precision(),
             ..DeviceInfo::default()
         };
         Ok(Self {

@@ -4,6 +4,8 @@ use ort::ep::{self, ArbitrarilyConfigurableExecutionProvider, ExecutionProvider 
 use ort::memory::AllocationDevice;
 use ort::session::builder::SessionBuilder;
 
+use crate::contract::Precision;
+
 /// One of ONNX Runtime's back ends.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum ExecutionProvider {
@@ -89,6 +91,15 @@ impl ExecutionProvider {
         self == Self::Cpu
     }
 
+    /// TensorRT rounds to TF32 by default, and ONNX Runtime has no option to stop it.
+    pub(super) fn precision(self) -> Precision {
+        if self == Self::TensorRt {
+            Precision::Tf32
+        } else {
+            Precision::F32
+        }
+    }
+
     /// The name of its allocator of host memory that the device reads directly.
     pub(super) fn pinned_memory(self) -> Option<AllocationDevice<'static>> {
         match self {
@@ -98,7 +109,7 @@ impl ExecutionProvider {
         }
     }
 
-    /// Registers it, asking for full `f32` wherever less is the default.
+    /// Registers it, asking for full `f32` wherever less is the default and it can be asked for.
     pub(super) fn register(self, builder: &mut SessionBuilder, threads: usize) -> ort::Result<()> {
         match self {
             Self::Cpu => Ok(()),

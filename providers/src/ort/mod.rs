@@ -101,7 +101,10 @@ unsafe impl Provider for OrtProvider {
         let expanded = region.expanded();
         let region = expanded.as_ref().unwrap_or(region);
         export::check_support(region, self.target)?;
-        offers.push(prior::offer(region, self.options.threads));
+        offers.push(Offer {
+            precision: self.target.precision(),
+            ..prior::offer(region, self.options.threads)
+        });
         Ok(())
     }
 

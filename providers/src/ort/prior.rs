@@ -10,7 +10,7 @@ use placewise_program::region::Region;
 use smallvec::smallvec;
 
 use super::ExecutionProvider;
-use crate::contract::{Assumption, MemorySpace, Offer, Precision, Setup, SetupKey};
+use crate::contract::{Assumption, MemorySpace, Offer, Setup, SetupKey};
 
 /// Loading the library and registering the execution provider.
 const START: &str = "start";
@@ -89,7 +89,6 @@ pub(super) fn offer(region: &Region, threads: usize) -> Offer {
     Offer {
         setups: smallvec![setup],
         assumptions: smallvec![Assumption::ExactShapes],
-        precision: Precision::F32,
         ..Offer::new("session", CandidateKind::ProviderLibrary, MemorySpace::Host, work)
     }
 }

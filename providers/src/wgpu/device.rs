@@ -12,7 +12,8 @@ use super::queue::WgpuQueue;
 use super::requirements::{self, Requirement};
 use super::wgsl::{Recipe, Variant};
 use crate::contract::{
-    Allocation, Device, DeviceInfo, Executable, Fault, Offer, Precision, Queue, SetupKey, Unsupported,
+    Allocation, Device, DeviceInfo, DeviceProperties, Executable, Fault, Offer, Precision, Queue, SetupKey,
+    Unsupported,
 };
 
 pub struct WgpuDevice {
@@ -70,6 +71,14 @@ impl WgpuDevice {
 unsafe impl Device for WgpuDevice {
     fn info(&self) -> &DeviceInfo {
         &self.info
+    }
+
+    fn properties(&self) -> Result<DeviceProperties, Fault> {
+        let unsupported = self.unmet.iter().map(|unmet| (unmet.key(), unmet.cause()));
+        Ok(DeviceProperties {
+            unsupported: unsupported.collect(),
+            ..DeviceProperties::default()
+        })
     }
 
     fn missing(&self) -> Vec<Fault> {

@@ -1,5 +1,5 @@
 //! What some adapters lack. Offers are made without an adapter, so each names its requirements as guards and as set-ups
-//! that cost nothing. A device that does not meet a requirement rules out the offers that name it.
+//! that cost nothing. A device that does not meet a requirement has the offers that name it dropped.
 
 use placewise_cost_model::Work;
 use placewise_program::region::Region;
@@ -140,6 +140,10 @@ impl Requirement {
         }
     }
 
+    pub fn cause(self) -> String {
+        format!("this adapter does not take {}", self.name)
+    }
+
     pub fn fault(self) -> Fault {
         let remedy = match self.capability {
             Capability::F16 => "f16 values are packed in 32-bit words instead",
@@ -147,7 +151,7 @@ impl Requirement {
         };
         Fault::Unavailable {
             setup: Some(self.key()),
-            cause: format!("this adapter does not take {}", self.name),
+            cause: self.cause(),
             remedy: remedy.into(),
         }
     }

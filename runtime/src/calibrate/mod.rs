@@ -104,7 +104,7 @@ fn measure(
         })
     };
     report(0);
-    let mut prior = provider.prior();
+    let mut prior = device.properties()?.prior.unwrap_or_else(|| provider.prior());
     let regions: Vec<_> = probes
         .iter()
         .map(|probe| probe.regions())

@@ -6,7 +6,8 @@ use std::sync::Arc;
 use placewise_program::ProgramError;
 use placewise_program::fuse::partition;
 use placewise_program::graph::{
-    BinaryOp, FoldCache, GraphBuilder, Operand, ReduceOp, Source, UnaryOp, Window,
+    BinaryOp, ConvParams, FoldCache, GraphBuilder, Layout, Operand, Quantization, QuantizedWeight, ReduceOp,
+    Source, UnaryOp, Window,
 };
 use placewise_program::region::Region;
 use placewise_program::tensor::{DType, Scalar, Shape, Tensor};
@@ -56,7 +57,13 @@ pub(super) enum Probe {
         tokens: usize,
         width: usize,
     },
+    /// A product with a weight of 4 bits in groups.
+    QuantizedProduct {
+        sizes: [usize; 3],
+    },
     Convolution {
+        dtype: DType,
+        layout: Layout,
         channels: usize,
         side: usize,
         size: usize,
@@ -77,7 +84,7 @@ pub(super) enum Probe {
 }
 
 pub(super) fn all() -> Vec<Probe> {
-    use DType::{F32, F64, U8};
+    use DType::{F16, F32, F64, U8};
     let mut probes: Vec<_> = [5, 10, 12, 14, 16, 18, 20, 22, 24, 25]
         .map(|power| Probe::Stream { len: 1 << power })
         .into();
@@ -135,6 +142,19 @@ pub(super) fn all() -> Vec<Probe> {
         sizes: [side; 3],
         by_weight,
     }));
+    for sizes in [
+        [1, 1024, 1024],
+        [96, 512, 512],
+        [512, 1024, 1024],
+        [4096, 2048, 2048],
+    ] {
+        probes.extend([F16, U8].map(|dtype| Probe::Product {
+            dtype,
+            sizes,
+            by_weight: true,
+        }));
+        probes.push(Probe::QuantizedProduct { sizes });
+    }
     let attention = [(4, 24, 32), (8, 96, 64), (128, 192, 64)];
     probes.extend(attention.map(|(heads, tokens, width)| Probe::Attention { heads, tokens, width }));
     let convolutions = [
@@ -146,12 +166,24 @@ pub(super) fn all() -> Vec<Probe> {
     ];
     probes.extend(
         convolutions.map(|(channels, side, size, groups)| Probe::Convolution {
+            dtype: F32,
+            layout: Layout::ChannelsFirst,
             channels,
             side,
             size,
             groups,
         }),
     );
+    for (channels, side, groups) in [(64, 28, 1), (256, 56, 1), (96, 40, 96)] {
+        probes.extend([F32, F16, U8].map(|dtype| Probe::Convolution {
+            dtype,
+            layout: Layout::ChannelsLast,
+            channels,
+            side,
+            size: 3,
+            groups,
+        }));
+    }
     probes.extend([(4, 12), (48, 80)].map(|(channels, side)| Probe::Pool { channels, side }));
     probes.extend([
         Probe::Scan {
@@ -218,16 +250,34 @@ impl Probe {
                 let scores = graph.matmul(&queries, &keys.with_view(keys.view.permuted(&[0, 2, 1])))?;
                 softmax(graph, &scores).and_then(|weights| graph.matmul(&weights, &values))
             }
+            Self::QuantizedProduct { sizes } => quantized_product(graph, sizes),
             Self::Convolution {
+                dtype,
+                layout,
                 channels,
                 side,
                 size,
                 groups,
             } => {
-                let weights =
-                    graph.constant(contents(DType::F32, &[channels, channels / groups, size, size])?);
-                input(graph, &[1, channels, side, side])
-                    .and_then(|x| graph.conv(&x, &weights, window(side, size, 1), groups))
+                let weights = contents(weight_type(dtype), &[channels, channels / groups, size, size])?;
+                let (weights, shape) = (graph.constant(weights), [1, channels, side, side]);
+                let stored: Shape = layout.order(4).iter().map(|&axis| shape[axis]).collect();
+                let x = graph
+                    .input("x".into(), dtype, &stored)?
+                    .with_view(layout.view(&shape));
+                let params = ConvParams {
+                    window: window(side, size, 1),
+                    groups,
+                    input_zero_point: 0,
+                    layout,
+                };
+                let sums = graph.conv_with(&x, &weights, params)?;
+                let sums = sums.with_view(sums.view.permuted(&layout.order(4)));
+                if dtype == DType::F32 {
+                    return Ok(sums);
+                }
+                let bias = graph.constant(contents(sums.dtype, &[channels])?);
+                graph.binary(BinaryOp::Add, &sums, &bias)
             }
             Self::Pool { channels, side } => input(graph, &[1, channels, side, side])
                 .and_then(|x| graph.pool(ReduceOp::Max, &x, window(side, 3, 2))),
@@ -277,7 +327,7 @@ fn softmax(graph: &mut GraphBuilder<'_>, x: &Operand) -> Built {
 
 fn product(graph: &mut GraphBuilder<'_>, dtype: DType, [m, k, n]: [usize; 3], by_weight: bool) -> Built {
     let left = graph.input("x".into(), dtype, &[m, k])?;
-    let right_type = if dtype == DType::U8 { DType::I8 } else { dtype };
+    let right_type = weight_type(dtype);
     let right = if by_weight {
         graph.constant(contents(right_type, &[k, n])?)
     } else {
@@ -286,6 +336,31 @@ fn product(graph: &mut GraphBuilder<'_>, dtype: DType, [m, k, n]: [usize; 3], by
     let product = graph.matmul(&left, &right)?;
     let bias = graph.constant(contents(product.dtype, &[n])?);
     graph.binary(BinaryOp::Add, &product, &bias)
+}
+
+fn weight_type(activations: DType) -> DType {
+    if activations == DType::U8 {
+        DType::I8
+    } else {
+        activations
+    }
+}
+
+fn quantized_product(graph: &mut GraphBuilder<'_>, [m, k, n]: [usize; 3]) -> Built {
+    let format = Quantization {
+        bits: 4,
+        group_size: 32,
+        allows_int8_left: false,
+    };
+    let groups = k.div_ceil(format.group_size);
+    let weight = QuantizedWeight {
+        packed: graph.constant(contents(DType::U8, &[n, groups, format.group_bytes()])?),
+        scales: graph.constant(contents(DType::F32, &[n, groups])?),
+        zero_points: None,
+        format,
+    };
+    let left = input(graph, &[m, k])?;
+    graph.quantized_matmul(&left, &weight)
 }
 
 fn window(side: usize, size: usize, stride: usize) -> Window {

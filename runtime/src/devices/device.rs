@@ -42,10 +42,13 @@ pub(super) struct DeviceState {
     /// Why plans may not use it.
     pub disabled: Option<Arc<str>>,
     pub rates: Arc<DeviceProfile>,
-    /// The size of its memory, from a profile or from the device.
+    /// The size of its memory by a profile, or what was free of it when the device was started.
     pub installed_bytes: Option<u64>,
     /// Why the offers that need a set-up, or that have a fingerprint, cannot be prepared.
     pub bans: Arc<FxHashMap<SetupKey, Arc<str>>>,
+    /// Why its hardware cannot run the offers that need a set-up.
+    pub unsupported: Arc<[(SetupKey, String)]>,
+    pub watchdog_ns: Option<u64>,
     pub timings: Arc<Timings>,
     pub probation: Probation,
     /// How often a probation has ended.
@@ -81,7 +84,7 @@ impl DeviceEntry {
             spec: Arc::new(spec),
             opened: OnceLock::new(),
             is_disabled: AtomicBool::new(false),
- was_timed: AtomicBool::new(false),
+            was_timed: AtomicBool::new(false),
             state: Mutex::new(state),
             failures: FailureCounts::default(),
         }
@@ -100,8 +103,8 @@ impl DeviceEntry {
 
     pub(super) fn disable(&self, cause: &str) {
         let mut state = lock(&self.state);
- state.disabled = Some(cause.into());
- self.is_disabled.store(true, Relaxed);
+        state.disabled = Some(cause.into());
+        self.is_disabled.store(true, Relaxed);
     }
 }
 

@@ -76,7 +76,10 @@ impl Devices {
     /// Whether the last call on any of these devices failed, so that the next should find out which launch does.
     #[inline]
     pub fn any_is_failing(&self, devices: DeviceSet) -> bool {
-        devices.without(DeviceId::HOST).iter().any(|device| self[device].failures.failed.load(Relaxed) != 0)
+        devices
+            .without(DeviceId::HOST)
+            .iter()
+            .any(|device| self[device].failures.failed.load(Relaxed) != 0)
     }
 
     #[inline]
@@ -84,7 +87,10 @@ impl Devices {
         for device in devices.without(DeviceId::HOST).iter() {
             let counts = &self[device].failures;
             // Stores only when needed, so that warm calls share the cache line.
-            if counts.failed.load(Relaxed) != 0 || counts.has_evicted.load(Relaxed) || counts.has_blamed.load(Relaxed) {
+            if counts.failed.load(Relaxed) != 0
+                || counts.has_evicted.load(Relaxed)
+                || counts.has_blamed.load(Relaxed)
+            {
                 counts.failed.store(0, Relaxed);
                 counts.out_of_memory.store(0, Relaxed);
                 counts.has_evicted.store(false, Relaxed);
@@ -105,7 +111,8 @@ impl Devices {
             _ if report.is_required => None,
             Fault::OutOfMemory { .. } => {
                 let failures = device.failures.out_of_memory.fetch_add(1, Relaxed) + 1;
-                (device.has_own_memory() && failures >= MAX_FAILURES).then(|| self.assume_less_memory(device, report))
+                (device.has_own_memory() && failures >= MAX_FAILURES)
+                    .then(|| self.assume_less_memory(device, report))
             }
             _ => self.record_failed_launch(device, report),
         }
@@ -130,11 +137,16 @@ impl Devices {
             drop(state);
             counts.failed.store(0, Relaxed);
             self.ban(device.id, culprit, report.fault);
-            return Some(Demotion { reason: format!("one of {}'s candidates kept failing", device.name) });
+            return Some(Demotion {
+                reason: format!("one of {}'s candidates kept failing", device.name),
+            });
         }
         state.probation.is_suspended = true;
         drop(state);
-        Some(self.disable(device, &format!("{MAX_FAILURES} calls in a row failed: {}", report.fault)))
+        Some(self.disable(
+            device,
+            &format!("{MAX_FAILURES} calls in a row failed: {}", report.fault),
+        ))
     }
 
     /// Whether to evict cached plans from a device that is out of memory. It is not worth it if the last eviction
@@ -154,7 +166,10 @@ impl Devices {
         state.probation.installed_bytes.get_or_insert(before);
         state.probation.extend(report.now_ns);
         drop(state);
-        let reason = format!("{} keeps running out of memory, so plans now take at most {bytes} bytes there", device.name);
+        let reason = format!(
+            "{} keeps running out of memory, so plans now take at most {bytes} bytes there",
+            device.name
+        );
         self.warnings.warn(WarningKind::Fallback, reason.clone());
         Demotion { reason }
     }
@@ -185,7 +200,10 @@ impl Devices {
 
 /// The counts of failures stay, so a device that is no better is demoted again after one more.
 fn end_probation(device: &DeviceEntry, state: &mut DeviceState) {
-    let next = Probation { back_off_ns: state.probation.back_off_ns, ..Probation::default() };
+    let next = Probation {
+        back_off_ns: state.probation.back_off_ns,
+        ..Probation::default()
+    };
     let ended = std::mem::replace(&mut state.probation, next);
     if ended.is_suspended {
         state.disabled = None;

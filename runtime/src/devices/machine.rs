@@ -35,6 +35,10 @@ pub(crate) struct DeviceSnapshot {
     pub rates: Arc<DeviceProfile>,
     /// Why the offers that need a set-up, or that have a fingerprint, cannot be prepared.
     pub bans: Arc<FxHashMap<SetupKey, Arc<str>>>,
+    /// Why its hardware cannot run the offers that need a set-up.
+    pub unsupported: Arc<[(SetupKey, String)]>,
+    /// How long a kernel may run before the system resets the device.
+    pub watchdog_ns: Option<u64>,
     pub timings: Arc<Timings>,
 }
 
@@ -71,7 +75,7 @@ impl Devices {
     pub fn snapshot(&self) -> Machine {
         let mut machine = Machine {
             mode: self.mode,
- reinstatements: 0,
+            reinstatements: 0,
             assumes_devices: self.mode == Mode::Auto && !self.options.is_offline,
             devices: Vec::new(),
             memories: Vec::new(),
@@ -94,6 +98,8 @@ impl Devices {
                 disabled: state.disabled,
                 rates: state.rates,
                 bans: state.bans,
+                unsupported: state.unsupported,
+                watchdog_ns: state.watchdog_ns,
                 timings: state.timings,
             });
         }

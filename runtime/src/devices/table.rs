@@ -3,7 +3,7 @@
 use std::ops::Index;
 use std::sync::{Arc, Mutex, OnceLock};
 
-use placewise_providers::contract::{Device, Fault, MemorySpace, Provider};
+use placewise_providers::contract::{Device, DeviceInfo, DeviceProperties, Fault, MemorySpace, Provider};
 use placewise_providers::threads::ThreadPool;
 
 use super::device::{DeviceState, device_name};
@@ -240,19 +240,37 @@ impl Devices {
                 });
             }
         }
-        lock(&entry.state).installed_bytes = device.info().memory_bytes;
+        self.take_properties(entry, device.info(), device.properties()?);
         self.load_timings(entry, device.info());
-        if let Some(profile) = &self.options.profile
-            && let Some(mismatch) = profile.mismatch(device.info(), self.thread_pool().threads())
-        {
-            let prior = Arc::new(entry.provider.prior());
-            lock(&entry.state).rates = prior;
-            self.warnings.warn(
-                WarningKind::ProfileIgnored,
-                format!("{mismatch}, so built-in rates are used"),
-            );
-        }
         Ok(device)
+    }
+
+    /// Replaces what was assumed about a device with what it reports.
+    fn take_properties(&self, entry: &DeviceEntry, info: &DeviceInfo, properties: DeviceProperties) {
+        let prior = properties.prior.unwrap_or_else(|| entry.provider.prior());
+        let profile = self.options.profile.as_ref();
+        let mismatch = profile.and_then(|profile| profile.mismatch(info, self.thread_pool().threads()));
+        let rates = match (self.options.profiled(&entry.name), mismatch) {
+            (_, Some(mismatch)) => {
+                let message = format!("{mismatch}, so built-in rates are used");
+                self.warnings.warn(WarningKind::ProfileIgnored, message);
+                prior
+            }
+            (Some(profiled), None) => profiled.rates_over(prior),
+            (None, None) => prior,
+        };
+        let mut bytes = properties.free_bytes.or(info.memory_bytes);
+        if properties.shares_host_memory {
+            // The planner takes memories to be separate, so each of the two gets a part.
+            bytes = bytes.map(|bytes| bytes / 2);
+            let host_bytes = &mut lock(&self[DeviceId::HOST].state).installed_bytes;
+            *host_bytes = host_bytes.map(|host_bytes| host_bytes - bytes.unwrap_or(0).min(host_bytes / 2));
+        }
+        let mut state = lock(&entry.state);
+        state.rates = Arc::new(rates);
+        state.installed_bytes = bytes;
+        state.unsupported = properties.unsupported.into();
+        state.watchdog_ns = properties.watchdog_ns;
     }
 
     /// The device that a user's name means.

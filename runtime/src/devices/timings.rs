@@ -1,5 +1,6 @@
 //! What tuning has measured on one device, and its file in the cache folder.
 
+use std::collections::BTreeMap;
 use std::hash::BuildHasher;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
@@ -40,9 +41,13 @@ pub(crate) struct OfferTiming {
     pub measured_ns: u64,
 }
 
-/// In order of kind, and for one kind the oldest first.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Timings(Vec<Entry>);
+pub(crate) struct Timings {
+    /// The versions of the libraries that were timed, by name.
+    libraries: BTreeMap<String, u64>,
+    /// In order of kind, and for one kind the oldest first.
+    entries: Vec<Entry>,
+}
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 struct Entry {
@@ -55,19 +60,23 @@ impl RegionTiming {
     pub fn offer(&self, name: &str) -> Option<&OfferTiming> {
         self.offers.iter().find(|offer| offer.name == name)
     }
+
+    pub fn fastest(&self) -> Option<&OfferTiming> {
+        self.offers.iter().min_by_key(|offer| offer.measured_ns)
+    }
 }
 
 impl Timings {
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.entries.is_empty()
     }
 
     /// The timing of this very region, or else of the one nearest to it in size.
     pub fn nearest(&self, region: &RegionSignature) -> Option<&RegionTiming> {
         let first = self
-            .0
+            .entries
             .partition_point(|entry| entry.timing.region.kind < region.kind);
-        let timings = self.0[first..].iter().map(|entry| &entry.timing);
+        let timings = self.entries[first..].iter().map(|entry| &entry.timing);
         let same_kind = timings.take_while(|timing| timing.region.kind == region.kind);
         let near =
             same_kind.filter_map(|timing| Some((distance(&timing.region.sizes, &region.sizes)?, timing)));
@@ -78,28 +87,29 @@ impl Timings {
     /// Replaces what was known about the same offers for the same region.
     fn insert(&mut self, mut timing: RegionTiming) {
         let serial = self
-            .0
+            .entries
             .iter()
             .map(|entry| entry.serial)
             .max()
             .map_or(0, |last| last.saturating_add(1));
         if let Some(known) = self
-            .0
+            .entries
             .iter()
             .position(|entry| entry.timing.region == timing.region)
         {
-            let mut others = self.0.remove(known).timing.offers;
+            let mut others = self.entries.remove(known).timing.offers;
             others.retain(|offer| timing.offer(&offer.name).is_none());
             timing.offers.extend(others);
-        } else if self.0.len() >= MAX_TIMINGS
-            && let Some(oldest) = (0..self.0.len()).min_by_key(|&position| self.0[position].serial)
+        } else if self.entries.len() >= MAX_TIMINGS
+            && let Some(oldest) =
+                (0..self.entries.len()).min_by_key(|&position| self.entries[position].serial)
         {
-            self.0.remove(oldest);
+            self.entries.remove(oldest);
         }
         let position = self
-            .0
+            .entries
             .partition_point(|entry| entry.timing.region.kind <= timing.region.kind);
-        self.0.insert(position, Entry { serial, timing });
+        self.entries.insert(position, Entry { serial, timing });
     }
 
     /// A missing file is an empty table.
@@ -109,7 +119,7 @@ impl Timings {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Self::default(),
             Err(error) => return Err(error),
         };
-        timings.0.sort_by_key(|entry| entry.timing.region.kind);
+        timings.entries.sort_by_key(|entry| entry.timing.region.kind);
         Ok(timings)
     }
 
@@ -146,7 +156,14 @@ impl Devices {
             changed.insert(device);
         }
         for device in changed.iter().map(|device| &self[device]) {
-            let timings = lock(&device.state).timings.clone();
+            let libraries = device.running().map(|running| running.loaded_libraries());
+            let mut state = lock(&device.state);
+            let timed = &mut Arc::make_mut(&mut state.timings).libraries;
+            for library in libraries.into_iter().flatten() {
+                timed.insert(library.name.into(), library.version);
+            }
+            let timings = state.timings.clone();
+            drop(state);
             if let Some(path) = device
                 .running()
                 .and_then(|running| self.timings_file(running.info()))
@@ -159,6 +176,25 @@ impl Devices {
                 self.warnings.warn(WarningKind::Cache, message);
             }
         }
+    }
+
+    /// Forgets the timings of each device that has loaded another version of a library than was timed, and says
+    /// whether there was one. A library is too slow to load merely to ask.
+    pub fn forget_outdated_timings(&self, devices: DeviceSet) -> bool {
+        let mut has_forgotten = false;
+        for device in devices.iter().map(|device| &self[device]) {
+            let loaded = device.running().map(|running| running.loaded_libraries());
+            let mut state = lock(&device.state);
+            let is_outdated = loaded.into_iter().flatten().any(|library| {
+                let timed = state.timings.libraries.get(library.name);
+                timed.is_some_and(|&version| version != library.version)
+            });
+            if is_outdated {
+                state.timings = Arc::default();
+                has_forgotten = true;
+            }
+        }
+        has_forgotten
     }
 
     pub(super) fn load_timings(&self, device: &DeviceEntry, info: &DeviceInfo) {
@@ -239,7 +275,7 @@ mod tests {
         for size in 1..MAX_TIMINGS {
             timings.insert(timing(1, &[size], "filler"));
         }
-        assert_eq!(timings.0.len(), MAX_TIMINGS);
+        assert_eq!(timings.entries.len(), MAX_TIMINGS);
         assert_eq!(timings.nearest(&timing(9, &[1], "").region), None);
         assert_eq!(
             timings.nearest(&timing(8, &[1], "").region).unwrap().offers.len(),

@@ -15,6 +15,8 @@ use super::{Executor, Frame, PreparedSchedule};
 
 const MAX_SCHEDULES: NonZeroUsize = NonZeroUsize::new(32).unwrap();
 const MAX_BINDINGS: usize = 8;
+/// Another thread can spoil a capture, so one that fails is tried again at later calls.
+const MAX_REFUSALS: u32 = 8;
 
 /// One frame's graphs, by the id of their schedule and then by their first launch.
 pub(super) struct CapturedGraphs(LruCache<u64, FxHashMap<usize, Graphs>, FxBuildHasher>);
@@ -24,8 +26,8 @@ pub(super) struct CapturedGraphs(LruCache<u64, FxHashMap<usize, Graphs>, FxBuild
 struct Graphs {
     /// The oldest first.
     bindings: VecDeque<Binding>,
-    /// Whether the device has declined to capture the op.
-    is_refused: bool,
+    /// How often the device has failed to capture the op.
+    refusals: u32,
 }
 
 struct Binding {
@@ -94,7 +96,7 @@ pub(super) unsafe fn run(
         .get_or_insert_mut(prepared.id, FxHashMap::default)
         .entry(launches.start)
         .or_default();
-    if graphs.is_refused {
+    if graphs.refusals >= MAX_REFUSALS {
         return launch_each(queue);
     }
     let spans = &slot_spans[first.slots.start..last.slots.end];
@@ -114,7 +116,7 @@ pub(super) unsafe fn run(
                     cause,
                     "a graph could not be captured, so its regions are launched one by one"
                 );
-                graphs.is_refused = true;
+                graphs.refusals += 1;
                 return launch_each(queue);
             }
             Err(fault) => return Err(fault),

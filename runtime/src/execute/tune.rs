@@ -26,7 +26,11 @@ const HOPELESS: u64 = 3;
 pub(crate) struct PreparedRivals {
     pub rivals: Rivals,
     /// One for each offer but the launch's own.
-    kernels: Vec<Result<Box<dyn Executable>, Fault>>,
+    kernels: Vec<Result<Rival, Fault>>,
+}
+
+struct Rival {
+    executable: Box<dyn Executable>,
     _residents: Vec<Arc<Resident>>,
 }
 
@@ -35,27 +39,21 @@ pub(crate) type RivalTimes = Vec<Result<u64, Fault>>;
 
 impl PreparedRivals {
     /// A rival that cannot be prepared, or that does not fit in memory, has that fault in place of its time.
-    pub fn new(executor: &Executor, stage: &LoweredStage, rivals: Rivals) -> Self {
-        let mut residents = Vec::new();
-        let mut prepare = |priced: &PricedOffer| {
-            let device = executor.devices.start(priced.device)?;
-            let memory = executor.memory(executor.devices[priced.device].memory);
-            for setup in priced
-                .offer
-                .setups
-                .iter()
-                .filter(|setup| setup.resident_bytes > 0)
-            {
-                residents.push(memory.reserve_for(setup.key, setup.resident_bytes as usize)?);
-            }
-            device.prepare(priced.region(stage), &priced.offer)
+    pub fn all(executor: &Executor, stage: &LoweredStage, round: Vec<Rivals>) -> Vec<Self> {
+        let offers: Vec<_> = round.iter().flat_map(|rivals| &rivals.offers[1..]).collect();
+        let prepare = |priced: &&PricedOffer| Rival::prepare(executor, stage, priced);
+        // Compiling a device's kernels is slow, so it is shared out. The host's threads are busy with calls.
+        let kernels = if offers.iter().all(|priced| priced.device == DeviceId::HOST) {
+            offers.iter().map(prepare).collect()
+        } else {
+            executor.devices.thread_pool().map(&offers, prepare)
         };
-        let kernels = rivals.offers[1..].iter().map(&mut prepare).collect();
-        Self {
+        let mut kernels = kernels.into_iter();
+        let with_kernels = |rivals: Rivals| Self {
+            kernels: kernels.by_ref().take(rivals.offers.len() - 1).collect(),
             rivals,
-            kernels,
-            _residents: residents,
-        }
+        };
+        round.into_iter().map(with_kernels).collect()
     }
 
     /// Times the launch's own kernel and each rival. It blocks, and leaves the queue idle. The error is a fault that
@@ -89,7 +87,7 @@ impl PreparedRivals {
                     ..buffers
                 };
                 // SAFETY: a rival has the launch's region and memories, and its scratch outlives the waits.
-                unsafe { stopwatch.time(kernel.as_ref(), priced, buffers) }
+                unsafe { stopwatch.time(kernel.executable.as_ref(), priced, buffers) }
             });
             if let Err(fault @ Fault::Lost(_)) = time {
                 return Err(fault);
@@ -97,6 +95,26 @@ impl PreparedRivals {
             times.push(time);
         }
         Ok(times)
+    }
+}
+
+impl Rival {
+    fn prepare(executor: &Executor, stage: &LoweredStage, priced: &PricedOffer) -> Result<Self, Fault> {
+        let device = executor.devices.start(priced.device)?;
+        let memory = executor.memory(executor.devices[priced.device].memory);
+        let mut residents = Vec::new();
+        for setup in priced
+            .offer
+            .setups
+            .iter()
+            .filter(|setup| setup.resident_bytes > 0)
+        {
+            residents.push(memory.reserve_for(setup.key, setup.resident_bytes as usize)?);
+        }
+        Ok(Self {
+            executable: device.prepare(priced.region(stage), &priced.offer)?,
+            _residents: residents,
+        })
     }
 }
 

@@ -141,7 +141,11 @@ impl<'a> Attempt<'a> {
             }
         }
         if outcome.is_err() {
-            self.culprit = self.frame.failed_launch.take().and_then(|launch| fingerprint(function, &plan, launch));
+            self.culprit = self
+                .frame
+                .failed_launch
+                .take()
+                .and_then(|launch| fingerprint(function, &plan, launch));
         }
         outcome?;
         if let Some(record) = &mut self.record {
@@ -211,6 +215,10 @@ impl<'a> Attempt<'a> {
 
 #[cold]
 fn fingerprint(function: &CompiledFunction, plan: &CachedPlan, launch: usize) -> Option<SetupKey> {
-    let input = PlanningInput { stage: &plan.stage.lowered, machine: &plan.machine, policy: &function.engine.options.policy(None) };
+    let input = PlanningInput {
+        stage: &plan.stage.lowered,
+        machine: &plan.machine,
+        policy: &function.engine.options.policy(None),
+    };
     fingerprint_of(input, &plan.placement.decision.launches[launch])
 }

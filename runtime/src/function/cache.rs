@@ -71,7 +71,7 @@ impl CachedPlan {
             placement,
             prepared,
             machine,
- tuning: Tuning::default(),
+            tuning: Tuning::default(),
         })
     }
 }

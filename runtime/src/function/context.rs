@@ -95,8 +95,20 @@ impl EngineInner {
     }
 
     /// Counts a fault against a device, and evicts its plans if that demotes it.
-    pub(super) fn record_fault(&self, device: DeviceId, fault: &Fault, culprit: Option<SetupKey>, is_required: bool) {
-        let mut report = FaultReport { fault, culprit, is_required, peak_bytes: 0, now_ns: self.executor.now_ns() };
+    pub(super) fn record_fault(
+        &self,
+        device: DeviceId,
+        fault: &Fault,
+        culprit: Option<SetupKey>,
+        is_required: bool,
+    ) {
+        let mut report = FaultReport {
+            fault,
+            culprit,
+            is_required,
+            peak_bytes: 0,
+            now_ns: self.executor.now_ns(),
+        };
         if let Some(memory) = self.executor.memory_of(device) {
             memory.mark_if_lost(fault);
             report.peak_bytes = memory.usage().peak_used_bytes;

@@ -46,7 +46,7 @@ pub(super) fn run(function: &Arc<CompiledFunction>, request: &Request<'_>) -> Re
             used_devices,
             running_devices,
             record,
- culprit,
+            culprit,
             ..
         } = attempt;
         frame.end_call(used_devices);
@@ -85,7 +85,7 @@ impl Recovery {
         request: &Request<'_>,
         device: DeviceId,
         fault: &Fault,
- culprit: Option<SetupKey>,
+        culprit: Option<SetupKey>,
     ) -> Result<()> {
         let engine = &*function.engine;
         let devices = &engine.executor.devices;

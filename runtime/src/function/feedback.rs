@@ -17,6 +17,12 @@ use crate::execute::{Frame, PreparedRivals, ProfilingLevel, attribute_times};
 use crate::planning::{CALL_NS, Policy};
 use crate::sync::lock;
 
+/// A settled plan's prediction should be within one part in this many of its time.
+const TOLERANCE_PARTS: u64 = 12;
+
+/// Enough for a device that keeps failing to be demoted, so that the last attempt does without it.
+const MAX_ATTEMPTS: usize = 4;
+
 /// Whether the thread that plans again may wait for slow set-ups.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Patience {
@@ -81,7 +87,9 @@ fn learn(function: &CompiledFunction, plan: &CachedPlan, frame: &mut Frame, call
     let observation = Observation::call(elapsed_ns)
         .with_steps(&frame.step_ns)
         .with_transfers(&frame.transfer_ns);
-    let mut verdict = engine.sessions.observe(plan.stage.lowered.spec.key, observation.standing_for(calls));
+    let mut verdict = engine
+        .sessions
+        .observe(plan.stage.lowered.spec.key, observation.standing_for(calls));
     let devices = &engine.executor.devices;
     for device in plan.prepared.running_devices.iter() {
         devices[device].was_timed.store(true, Relaxed);
@@ -96,6 +104,7 @@ fn learn(function: &CompiledFunction, plan: &CachedPlan, frame: &mut Frame, call
         calls,
         sampling_ns: plan.prepared.sampling_ns(),
         verdict,
+        is_mispredicted: elapsed_ns.abs_diff(plan.placement.predicted_ns) > elapsed_ns / TOLERANCE_PARTS,
         tuning: tuning::need(function, plan, elapsed_ns),
         skipped_setup_ns: solution.skipped_setup_ns.filter(|_| expects_more_calls),
     };
@@ -104,24 +113,30 @@ fn learn(function: &CompiledFunction, plan: &CachedPlan, frame: &mut Frame, call
 
 /// Plans a stage again. If that fails, its present plan still works, and stays.
 pub(super) fn improve(function: &Arc<CompiledFunction>, plan: &Arc<CachedPlan>, patience: Patience) {
-    let failure = match replan(function, plan, patience) {
-        Ok(Replanned::Ready(_)) => return,
-        Ok(Replanned::Deferred) => return background::start(function, plan, Job::Replan),
-        Err(failure) => failure,
-    };
-    tracing::debug!(?failure, "a better plan could not be prepared");
-    report(function, plan, PlanEvent::ReplanFailed);
-    if let Failure::Device { device, fault } = failure {
-        let devices = &function.engine.executor.devices;
-        function
-            .engine
-            .record_fault(device, &fault, None, devices.mode == Mode::Required);
+    let devices = &function.engine.executor.devices;
+    for _ in 0..MAX_ATTEMPTS {
+        let (device, fault) = match replan(function, plan, patience) {
+            Ok(Replanned::Ready(_)) => return,
+            Ok(Replanned::Deferred) => return background::start(function, plan, Job::Replan),
+            Err(Failure::Device { device, fault }) => (device, fault),
+            Err(Failure::Final(error)) => {
+                tracing::debug!(%error, "a better plan could not be made");
+                break;
+            }
+        };
+        let is_required = devices.mode == Mode::Required;
+        function.engine.record_fault(device, &fault, None, is_required);
         let message = format!(
             "a plan for {} could not be prepared: {fault}",
             devices[device].name
         );
         devices.warnings.warn(WarningKind::Fallback, message);
+        // A device that the present plan works on is not failing, and must not be counted out.
+        if plan.prepared.running_devices.contains(device) {
+            break;
+        }
     }
+    report(function, plan, PlanEvent::ReplanFailed);
 }
 
 /// Solves a plan's stage again, and puts the result in the plan's place.

@@ -152,6 +152,21 @@ impl Function {
             && function.background.is_idle()
     }
 
+    /// The last call's launches: each one's region, device and offer.
+    #[cfg(feature = "internal")]
+    #[doc(hidden)]
+    pub fn internal_launches(&self) -> Vec<(placewise_program::region::Region, String, &'static str)> {
+        let cache = lock(&self.compiled().cache);
+        let mut launches = Vec::new();
+        if let Some(plan) = cache.entries().next().map(|entry| &entry.plan) {
+            for choice in &plan.placement.decision.launches {
+                let region = plan.stage.lowered.regions[choice.regions.start].clone();
+                launches.push((region, plan.machine[choice.device].name.to_string(), choice.offer));
+            }
+        }
+        launches
+    }
+
     pub(crate) fn blockers(&self, device: DeviceId, inputs: &[Input<'_>]) -> Result<Vec<Blocker>> {
         inspect::blockers(self.compiled(), &Request::new(inputs), device)
     }

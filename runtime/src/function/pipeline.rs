@@ -32,8 +32,8 @@ pub(super) struct Scheduled {
 
 pub(super) enum Preparation {
     Ready(Arc<CachedPlan>),
-    /// The snapshot was out of date: a device has now been started or found missing, or an offer has been banned.
-    /// Each of those happens once, so planning again and again comes to an end.
+    /// The snapshot was out of date: a device has now been started or found missing, an offer has been banned, or
+    /// timings have been forgotten. Each of those happens once, so planning again and again comes to an end.
     Outdated,
 }
 
@@ -205,6 +205,9 @@ impl Scheduled {
             )
         })?;
         match PreparedSchedule::new(&engine.executor, &machine, lowered, &proposal.offers, checked) {
+            Ok(prepared) if devices.forget_outdated_timings(prepared.running_devices) => {
+                Ok(Preparation::Outdated)
+            }
             Ok(prepared) => Ok(Preparation::Ready(CachedPlan::new(
                 stage,
                 proposal.placement,

@@ -4,13 +4,13 @@
 use std::sync::Mutex;
 
 use placewise_providers::contract::Fault;
+use rustc_hash::FxHashSet;
 
 use super::cache::CachedPlan;
 use super::compiled::CompiledFunction;
 use super::feedback::report;
 use super::lifecycle::{Action, PlanEvent};
 use super::pipeline::done_setups;
-use crate::devices::DeviceId;
 use crate::execute::{PreparedRivals, RivalTimes};
 use crate::planning::{PlanningInput, Rivals, untimed_rivals};
 use crate::sync::lock;
@@ -96,11 +96,19 @@ fn find_rivals(function: &CompiledFunction, plan: &CachedPlan) -> Progress {
         policy: &engine.options.policy(None),
     };
     let untimed = untimed_rivals(input, &plan.placement.decision);
-    let costs = untimed
-        .iter()
-        .map(|rivals| rivals.cost_ns(input, &done_setups(engine, stage, &rivals.offers)));
+    let (mut cost_ns, mut counted) = (0u64, FxHashSet::default());
+    for rivals in &untimed {
+        let device = &plan.machine[rivals.offers[0].device];
+        let done = done_setups(engine, stage, &rivals.offers);
+        cost_ns = cost_ns.saturating_add(rivals.timing_ns());
+        for setup in rivals.setups() {
+            if counted.insert((device.id, setup.key)) {
+                cost_ns = cost_ns.saturating_add(done.setup_ns(device, setup));
+            }
+        }
+    }
     Progress {
-        cost_ns: costs.fold(0, u64::saturating_add),
+        cost_ns,
         untimed,
         ..Progress::default()
     }
@@ -114,16 +122,7 @@ pub(super) fn prepare_rivals(function: &CompiledFunction, plan: &CachedPlan) {
     let round = plan
         .tuning
         .with_progress(|progress| take_round(&mut progress.untimed, max_bytes));
-    // Compiling a device's kernels is slow, so it is shared out. The host's threads are busy with calls.
-    let prepare = |rivals: &Rivals| PreparedRivals::new(executor, stage, rivals.clone());
-    let prepared = if round
-        .iter()
-        .all(|rivals| rivals.offers[0].device == DeviceId::HOST)
-    {
-        round.iter().map(prepare).collect()
-    } else {
-        executor.devices.thread_pool().map(&round, prepare)
-    };
+    let prepared = PreparedRivals::all(executor, stage, round);
     plan.tuning.with_progress(|progress| progress.prepared = prepared);
     report(function, plan, PlanEvent::RivalsPrepared);
 }
@@ -177,6 +176,8 @@ pub(super) fn finish(
             .any(|&rival_ns| (rival_ns as f64) < own_ns * (1.0 - CLEAR_GAIN));
         timings.push((rivals.offers[0].device, rivals.timing(&times)));
     }
+    // A library that was first loaded for these rivals may be another version than the rest were timed with.
+    devices.forget_outdated_timings(plan.prepared.running_devices);
     engine.executor.counters.calls_sampled.add(1);
     engine.executor.counters.regions_tuned.add(timings.len() as u64);
     devices.record_timings(timings);

@@ -10,6 +10,7 @@ use placewise_program::graph::Graph;
 use placewise_program::region::Region;
 use placewise_program::rewrite;
 
+use super::offers::drop_unsupported;
 use super::setups::saturating_sum;
 use crate::devices::{DeviceSnapshot, Machine, MemoryId};
 
@@ -112,6 +113,7 @@ fn stage_ns(regions: &[Region], device: &DeviceSnapshot, machine: &Machine) -> u
 fn cheapest_ns(region: &Region, device: &DeviceSnapshot) -> Option<u64> {
     let mut offers = Vec::new();
     device.provider.offer(region, &mut offers).ok()?;
+    drop_unsupported(device, &mut offers).ok()?;
     offers
         .iter()
         .filter_map(|offer| device.rates.price(&offer.work).total_ns())

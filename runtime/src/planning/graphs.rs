@@ -38,10 +38,11 @@ pub(super) fn offer(problem: &mut StageProblem<'_>) -> Result<()> {
     let Ok(plan) = solve(&build(all_replayed)?) else {
         return Ok(());
     };
+    // A saved plan may have added graphs already, and those are no offers.
     let chosen: Vec<_> = plan
         .steps
         .iter()
-        .map(|step| Some(step.candidate.index()))
+        .map(|step| Some(step.candidate.index()).filter(|&index| index < candidates.offers.len()))
         .collect();
     add_longest_runs(problem, &chosen);
     // Feedback may yet move work to a device that the estimates reject, and it should find graphs there.

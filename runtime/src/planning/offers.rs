@@ -10,7 +10,7 @@ use placewise_providers::contract::{Fault, Offer, SetupKey};
 
 use super::placement::Choice;
 use super::{LoweredStage, PlanningInput, tuning};
-use crate::devices::{DeviceId, DeviceSnapshot, MemoryId};
+use crate::devices::{DeviceId, DeviceSnapshot, MemoryId, RegionTiming};
 use crate::extend::Implementation;
 use crate::optimization::Optimization;
 
@@ -41,7 +41,7 @@ impl PricedOffer {
                 .rates
                 .price(&offer.work)
                 .with_scratch(offer.scratch_bytes as u64),
-            ruled_out: ban(device, region, &offer),
+            ruled_out: ban(device, region, &offer).or_else(|| outlasts_watchdog(device, &offer)),
             offer,
         }
     }
@@ -104,6 +104,22 @@ pub(super) fn ask(
         .provider
         .offer(region, &mut offers)
         .map_err(|unsupported| Name::from(unsupported.0))?;
+    let timing = tuning::timing_of(input, device, region);
+    let fastest = timing
+        .and_then(RegionTiming::fastest)
+        .map(|timed| timed.name.as_str());
+    let saved = input
+        .stage
+        .saved
+        .as_ref()
+        .and_then(|saved| saved.offer_for(index));
+    if input.policy.offers_every_variant {
+        device.provider.offer_variants(region, &|_| true, &mut offers);
+    } else if fastest.or(saved).is_some() {
+        let is_wanted = |name: &str| [fastest, saved].contains(&Some(name));
+        device.provider.offer_variants(region, &is_wanted, &mut offers);
+    }
+    drop_unsupported(device, &mut offers)?;
     if device.is_host() {
         if input.policy.optimization == Optimization::None {
             offers.retain(is_reference);
@@ -118,8 +134,19 @@ pub(super) fn ask(
             .into_iter()
             .map(|offer| PricedOffer::new(device, index..index + 1, region, offer)),
     );
-    if !input.policy.is_frozen {
-        tuning::correct_prices(device, region, &mut priced[first..]);
+    if let Some(timing) = timing {
+        tuning::correct_prices(timing, &mut priced[first..]);
+    }
+    Ok(())
+}
+
+/// Drops the offers that need what a device's hardware lacks, and says why if that leaves none.
+pub(super) fn drop_unsupported(device: &DeviceSnapshot, offers: &mut Vec<Offer>) -> Result<(), Name> {
+    for (key, cause) in device.unsupported.iter() {
+        offers.retain(|offer| offer.setups.iter().all(|setup| setup.key != *key));
+        if offers.is_empty() {
+            return Err(cause.clone().into());
+        }
     }
     Ok(())
 }
@@ -127,13 +154,31 @@ pub(super) fn ask(
 /// What to ban in order to rule out a chosen offer, and those like it. Joined and custom offers have no such key.
 pub(crate) fn fingerprint_of(input: PlanningInput<'_>, choice: &Choice) -> Option<SetupKey> {
     let mut offered = Vec::new();
-    ask(input, &input.machine[choice.device], choice.regions.start, &mut offered).ok()?;
-    let priced = offered.iter().find(|priced| Choice::of(priced) == *choice && priced.custom.is_none())?;
+    ask(
+        input,
+        &input.machine[choice.device],
+        choice.regions.start,
+        &mut offered,
+    )
+    .ok()?;
+    let priced = offered
+        .iter()
+        .find(|priced| Choice::of(priced) == *choice && priced.custom.is_none())?;
     Some(fingerprint(priced.region(input.stage), &priced.offer))
 }
 
 fn is_reference(offer: &Offer) -> bool {
     offer.kind == CandidateKind::SharedRuntime
+}
+
+/// A reset would lose all that is on the device, so an estimate of half the watchdog's patience is already too long.
+fn outlasts_watchdog(device: &DeviceSnapshot, offer: &Offer) -> Option<Name> {
+    let longest_ns = device.watchdog_ns? as f64 / 2.0;
+    let is_too_long = offer
+        .work
+        .iter()
+        .any(|&work| device.rates.nanoseconds(&[work]) > longest_ns);
+    is_too_long.then(|| "it may run for so long that the system's watchdog would reset the GPU".into())
 }
 
 /// Why an offer like this one, or one with a set-up of this one's, could not be prepared.

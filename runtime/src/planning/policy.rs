@@ -17,6 +17,8 @@ pub(crate) struct Policy {
     pub prices_every_device: bool,
     /// Whether the plan will be timed and corrected by feedback, which may then try any of its candidates.
     pub takes_feedback: bool,
+    /// Whether to ask for all of each region's variants, so that they can be timed.
+    pub offers_every_variant: bool,
     /// The memory that state has migrated to since the stage was lowered.
     pub state_memory: Option<MemoryId>,
     /// The decision that another thread is preparing, if this is the baseline plan that serves until then.

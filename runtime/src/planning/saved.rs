@@ -45,6 +45,18 @@ pub(crate) enum Adherence {
     DevicesOnly,
 }
 
+impl SavedStage {
+    /// The name of the candidate that starts at a region.
+    pub(super) fn offer_for(&self, region: usize) -> Option<&str> {
+        let Self::Plan(plan) = self else { return None };
+        let position = plan
+            .steps
+            .binary_search_by_key(&region, |step| step.region.index())
+            .ok()?;
+        Some(&plan.problem[plan.steps[position].candidate].identity)
+    }
+}
+
 impl SavedPlan {
     pub fn new(plan: &Plan, program: &source::Program) -> Result<Self> {
         check(plan)

@@ -20,7 +20,7 @@ impl DoneSetups {
         self.0.insert((device, key));
     }
 
-    pub(super) fn setup_ns(&self, device: &DeviceSnapshot, setup: &Setup) -> u64 {
+    pub fn setup_ns(&self, device: &DeviceSnapshot, setup: &Setup) -> u64 {
         if self.0.contains(&(device.id, ResidentKey::Setup(setup.key))) {
             0
         } else {

@@ -9,10 +9,11 @@ use placewise_cost_model::feedback::rescaled;
 use placewise_placement::{Confidence, Cost, CostSource};
 use placewise_program::graph::{Primitive, ValueId, Window};
 use placewise_program::region::Region;
+use placewise_providers::contract::Setup;
 use rustc_hash::{FxHashSet, FxHasher};
 
 use super::setups::saturating_sum;
-use super::{Decision, DoneSetups, PlanningInput, Policy, PricedOffer, offers};
+use super::{Decision, PlanningInput, Policy, PricedOffer, offers};
 use crate::devices::{DeviceSnapshot, OfferTiming, RegionSignature, RegionTiming};
 
 /// A rival that is estimated to take longer than this is not worth one run, however wrong the estimate may be.
@@ -33,14 +34,20 @@ pub(crate) struct Rivals {
     pub offers: Vec<PricedOffer>,
 }
 
-/// Corrects the prices of one device's offers for a region by the timings of that region, or of one near it in size.
-pub(super) fn correct_prices(device: &DeviceSnapshot, region: &Region, offers: &mut [PricedOffer]) {
-    if device.timings.is_empty() || offers.len() < 2 {
-        return;
+/// The timing of a region, or of one near it in size, unless the policy ignores timings.
+pub(super) fn timing_of<'a>(
+    input: PlanningInput<'_>,
+    device: &'a DeviceSnapshot,
+    region: &Region,
+) -> Option<&'a RegionTiming> {
+    if input.policy.is_frozen || device.timings.is_empty() {
+        return None;
     }
-    let Some(timing) = device.timings.nearest(&signature(region)) else {
-        return;
-    };
+    device.timings.nearest(&signature(region))
+}
+
+/// Corrects the prices of one device's offers for a region.
+pub(super) fn correct_prices(timing: &RegionTiming, offers: &mut [PricedOffer]) {
     let tuned_ns = |priced: &PricedOffer| {
         let timed = timing.offer(priced.offer.name)?;
         Some(timed_ns(priced) as f64 * timed.measured_ns as f64 / timed.estimated_ns.max(1) as f64)
@@ -90,6 +97,7 @@ pub(crate) fn untimed_rivals(input: PlanningInput<'_>, decision: &Decision) -> V
     // Under a frozen policy, the prices are the plain estimates.
     let policy = &Policy {
         is_frozen: true,
+        offers_every_variant: true,
         ..input.policy.clone()
     };
     let input = PlanningInput { policy, ..input };
@@ -146,24 +154,31 @@ fn is_rival(priced: &PricedOffer, own: &PricedOffer) -> bool {
 }
 
 impl Rivals {
-    /// About what it takes to prepare and time them all.
-    pub fn cost_ns(&self, input: PlanningInput<'_>, done: &DoneSetups) -> u64 {
+    /// About what it takes to time them all, once they are prepared.
+    pub fn timing_ns(&self) -> u64 {
         saturating_sum(self.offers.iter().map(|priced| {
-            let device = &input.machine[priced.device];
-            let setups = priced
-                .offer
-                .setups
-                .iter()
-                .map(|setup| done.setup_ns(device, setup));
             let capture_ns = if priced.offer.is_capturable { CAPTURE_NS } else { 0 };
-            saturating_sum(setups.chain([capture_ns, timed_ns(priced).saturating_mul(TIMED_RUNS)]))
+            timed_ns(priced)
+                .saturating_mul(TIMED_RUNS)
+                .saturating_add(capture_ns)
         }))
+    }
+
+    /// The set-ups that the launch's own offer has not done, each once.
+    pub fn setups(&self) -> impl Iterator<Item = &Setup> {
+        let mut seen: FxHashSet<_> = self.offers[0]
+            .offer
+            .setups
+            .iter()
+            .map(|setup| setup.key)
+            .collect();
+        let setups = self.offers[1..].iter().flat_map(|priced| &priced.offer.setups);
+        setups.filter(move |setup| seen.insert(setup.key))
     }
 
     /// What the rivals' set-ups hold in memory while they are prepared.
     pub fn resident_bytes(&self) -> u64 {
-        let setups = self.offers[1..].iter().flat_map(|priced| &priced.offer.setups);
-        saturating_sum(setups.map(|setup| setup.resident_bytes))
+        saturating_sum(self.setups().map(|setup| setup.resident_bytes))
     }
 
     /// `measured_ns` has a time for each offer that could be run. One that could not is noted as no better than the

@@ -60,7 +60,7 @@ fn one_thread_takes_turns_between_executions() {
                 profiling: ProfilingLevel::Off,
                 interrupts: &interrupts,
                 rivals: &[],
- traces_faults: false,
+                traces_faults: false,
             };
             // SAFETY: each execution is finished or dropped below.
             running.push(unsafe { Execution::start(&executor, &prepared, frame, invocation) }.unwrap());

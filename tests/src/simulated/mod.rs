@@ -14,8 +14,8 @@ use placewise_placement::CandidateKind;
 use placewise_program::graph::Primitive;
 use placewise_program::region::{Body, Region};
 use placewise_providers::contract::{
-    Allocation, Device, DeviceInfo, Executable, Fault, MemorySpace, Offer, Precision, Provider, Queue,
-    Replay, Setup, SetupKey, Unsupported,
+    Allocation, Device, DeviceInfo, Executable, Fault, LibraryVersion, MemorySpace, Offer, Precision,
+    Provider, Queue, Replay, Setup, SetupKey, Unsupported,
 };
 
 /// Decides which regions a simulated device takes.
@@ -37,9 +37,11 @@ pub struct Settings {
     pub maps_host_memory: bool,
     pub captures: bool,
     pub largest_arena_bytes: usize,
-    /// The names of further offers like `fused`, each of which claims twice the work of the one before.
+    /// The names of the variants of `fused`, each of which claims twice the work of the one before.
     pub rivals: &'static [&'static str],
     pub on_run: Observer,
+    /// Of the one library that it claims to have loaded.
+    pub library_version: u64,
 }
 
 /// What a simulated device has been asked to do.
@@ -104,6 +106,7 @@ impl Default for Settings {
             largest_arena_bytes: usize::MAX,
             rivals: &[],
             on_run: Arc::new(|_, _| Ok(())),
+            library_version: 1,
         }
     }
 }
@@ -243,20 +246,25 @@ unsafe impl Provider for Simulated {
                 [work],
             ));
         }
-        for (&name, doublings) in self.0.settings.rivals.iter().zip(1..) {
-            let work = Work {
-                operations: work.operations * 2f64.powi(doublings),
-                ..work
-            };
-            offers.push(Offer {
-                name,
-                work: [work].into_iter().collect(),
-                scratch_bytes: 64,
-                ..fused.clone()
-            });
-        }
         offers.push(fused);
         Ok(())
+    }
+
+    fn offer_variants(&self, region: &Region, is_wanted: &dyn Fn(&str) -> bool, offers: &mut Vec<Offer>) {
+        let mut plain = Vec::new();
+        let Some(mut variant) = self.offer(region, &mut plain).ok().and(plain.pop()) else {
+            return;
+        };
+        for &name in self.0.settings.rivals {
+            variant.work[0].operations *= 2.0;
+            if is_wanted(name) {
+                offers.push(Offer {
+                    name,
+                    scratch_bytes: 64,
+                    ..variant.clone()
+                });
+            }
+        }
     }
 
     fn replay(&self, _launches: u32) -> Option<Replay> {
@@ -277,6 +285,13 @@ unsafe impl Provider for Simulated {
 unsafe impl Device for Simulated {
     fn info(&self) -> &DeviceInfo {
         &self.0.info
+    }
+
+    fn loaded_libraries(&self) -> Vec<LibraryVersion> {
+        vec![LibraryVersion {
+            name: "simulated",
+            version: self.0.settings.library_version,
+        }]
     }
 
     fn has_done(&self, setup: SetupKey) -> bool {

@@ -175,6 +175,10 @@ impl BlockKernel for DirectConv {
         }
     }
 
+    fn family(&self) -> &'static str {
+        self.matrix.gemm.family()
+    }
+
     fn operations(&self, rows: usize, columns: usize) -> f64 {
         let (groups, columns) = (
             columns.div_ceil(self.matrix.columns),

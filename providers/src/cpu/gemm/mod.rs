@@ -20,6 +20,7 @@ pub(super) use stored::{StoredMatrix, StoredOperands, WeightSource};
 pub(super) use tile::{MOST_ROWS, Operands, Panels, RowStarts, Segment};
 
 use super::convert::Conversion;
+use super::prior;
 use super::simd::Processor;
 
 /// The bytes of the left operand's rows in one block. It also bounds how many terms are summed in sequence.
@@ -75,6 +76,17 @@ impl Gemm {
             self.arithmetic = Arithmetic::Dot8;
         }
         self
+    }
+
+    /// The family of work that it is counted in.
+    pub fn family(self) -> &'static str {
+        if self.right.is_integer() {
+            prior::INTEGER_MATMUL
+        } else if self.right.is_half() {
+            prior::NARROW_MATMUL
+        } else {
+            prior::MATMUL
+        }
     }
 
     /// The bytes in an element of the result, and in one step of a row or of a column.

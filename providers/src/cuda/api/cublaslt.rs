@@ -69,10 +69,13 @@ pub struct Gemm {
     pub right: Matrix,
     pub has_bias: bool,
     pub workspace_bytes: usize,
+    /// Which of the library's suggestions to take, from 0. If it has fewer, its last is taken.
+    pub suggestion: usize,
 }
 
 pub struct CublasLt {
     api: Functions,
+    pub version: u64,
     prepared: Mutex<FxHashMap<Gemm, Arc<PreparedGemm>>>,
     handle: Owned<Handle>,
 }
@@ -134,14 +137,15 @@ impl CublasLt {
     pub fn load(search: &Search) -> Result<Self, Fault> {
         let unavailable = |cause: String| Optional::CublasLt.unavailable(search.cuda, &cause);
         let names = search.versions(|cuda| super::file_name("cublasLt", cuda));
-        let api = super::open(&search.folders, &names)
-            .and_then(Functions::resolve)
-            .map_err(unavailable)?;
+        let library = super::open(&search.folders, &names).map_err(unavailable)?;
+        let api = Functions::resolve(library).map_err(unavailable)?;
+        let version = super::read_version(library, "cublasLtGetVersion").map_err(unavailable)?;
         // SAFETY: the functions are a pair.
         let handle = unsafe { Owned::new(api.cublasLtDestroy, |handle| check((api.cublasLtCreate)(handle))) };
         let handle = handle.map_err(|fault| unavailable(fault.to_string()))?;
         Ok(Self {
             api,
+            version,
             prepared: Mutex::default(),
             handle,
         })
@@ -265,7 +269,7 @@ impl CublasLt {
         }
     }
 
-    /// The library's own first choice, so that every process gets the same bits.
+    /// The library suggests algorithms in a fixed order, so one offer gives the same bits in every process.
     fn choose(
         &self,
         gemm: &Gemm,
@@ -303,7 +307,9 @@ impl CublasLt {
                 Preference::CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES,
                 gemm.left.alignment,
             )?;
-            let (mut best, mut found) = (std::mem::zeroed::<cublasLtMatmulHeuristicResult_t>(), 0);
+            let mut suggestions =
+                vec![std::mem::zeroed::<cublasLtMatmulHeuristicResult_t>(); gemm.suggestion + 1];
+            let mut found = 0;
             check((api.cublasLtMatmulAlgoGetHeuristic)(
                 self.handle.raw(),
                 description.raw(),
@@ -312,12 +318,14 @@ impl CublasLt {
                 result,
                 result,
                 preference.raw(),
-                1,
-                &raw mut best,
+                suggestions.len() as c_int,
+                suggestions.as_mut_ptr(),
                 &raw mut found,
             ))?;
-            (found > 0)
-                .then_some(best.algo)
+            suggestions.truncate(found as usize);
+            suggestions
+                .last()
+                .map(|suggestion| suggestion.algo)
                 .ok_or_else(|| Fault::Failed("cuBLASLt has no algorithm".into()))
         }
     }

@@ -73,6 +73,7 @@ pub struct Convolution {
 
 pub struct Cudnn {
     api: Functions,
+    pub version: u64,
     /// A handle serves one thread at a time.
     handle: Mutex<Owned<Handle>>,
 }
@@ -118,18 +119,17 @@ impl Cudnn {
         ] {
             open(part)?;
         }
-        // SAFETY: this is the function's signature.
-        let version = unsafe {
-            library
-                .get::<unsafe extern "C" fn() -> usize>("cudnnGetCudartVersion")
-                .map(|get| get())
-        };
-        let cuda = version.map_err(|error| unavailable(error.to_string()))? as u32 / 1000;
+        let read_version = |function| super::read_version(library, function).map_err(unavailable);
+        let cuda = read_version("cudnnGetCudartVersion")? as u32 / 1000;
+        if cuda > search.cuda {
+            return Err(unavailable(format!("it is built for CUDA {cuda}")));
+        }
         super::open(&search.folders, &[super::file_name("cublasLt", cuda)]).map_err(unavailable)?;
         // SAFETY: the functions are a pair.
         let handle = unsafe { Owned::new(api.cudnnDestroy, |handle| check((api.cudnnCreate)(handle))) };
         Ok(Self {
             api,
+            version: read_version("cudnnGetVersion")?,
             handle: Mutex::new(handle.map_err(|fault| unavailable(fault.to_string()))?),
         })
     }

@@ -16,6 +16,8 @@ pub const OLDEST_CUDA: u32 = 12;
 pub const NEWEST_CUDA: u32 = 13;
 
 /// Compute capabilities, as 10 × major + minor.
+pub const VOLTA: u32 = 70;
+pub const TURING: u32 = 75;
 pub const AMPERE: u32 = 80;
 pub const HOPPER: u32 = 90;
 
@@ -38,6 +40,7 @@ super::functions! {
     cuEventRecord(CUevent, CUstream);
     cuEventQuery(CUevent);
     cuEventSynchronize(CUevent);
+    cuMemGetInfo_v2(*mut usize, *mut usize);
     cuMemAlloc_v2(*mut CUdeviceptr, usize);
     cuMemFree_v2(CUdeviceptr);
     cuMemHostAlloc(*mut *mut c_void, usize, c_uint);
@@ -86,6 +89,15 @@ pub struct Gpu {
     pub memory_bytes: usize,
     /// The compute capability, as 10 × major + minor.
     pub architecture: u32,
+    pub multiprocessors: u32,
+    pub clock_khz: u32,
+    pub memory_clock_khz: u32,
+    pub memory_bus_bits: u32,
+    pub cache_bytes: u32,
+    /// How many times faster it is in `f32` than in `f64`.
+    pub double_ratio: u32,
+    pub has_watchdog: bool,
+    pub is_integrated: bool,
 }
 
 impl Driver {
@@ -143,30 +155,46 @@ impl Driver {
     }
 
     fn gpu(&self, ordinal: c_int) -> Result<Gpu, Fault> {
-        use CUdevice_attribute::{
-            CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR as MAJOR,
-            CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR as MINOR,
-        };
+        use CUdevice_attribute::*;
         let check = |status| self.check("describe a GPU", status);
-        let (mut handle, mut name, mut memory_bytes, mut major, mut minor) = (0, [0u8; 256], 0, 0, 0);
+        let (mut handle, mut name, mut memory_bytes) = (0, [0u8; 256], 0);
         // SAFETY: each pointer is to a live value, and the name's length leaves its last zero.
         unsafe {
             check((self.api.cuDeviceGet)(&raw mut handle, ordinal))?;
             check((self.api.cuDeviceGetName)(name.as_mut_ptr().cast(), 255, handle))?;
             check((self.api.cuDeviceTotalMem_v2)(&raw mut memory_bytes, handle))?;
-            check((self.api.cuDeviceGetAttribute)(&raw mut major, MAJOR, handle))?;
-            check((self.api.cuDeviceGetAttribute)(&raw mut minor, MINOR, handle))?;
         }
-        let name = CStr::from_bytes_until_nul(&name)
-            .unwrap_or_default()
-            .to_string_lossy()
-            .into_owned();
+        let read = |attribute| {
+            let mut value = 0;
+            // SAFETY: the handle is the driver's own, and the pointer is to a live integer.
+            check(unsafe { (self.api.cuDeviceGetAttribute)(&raw mut value, attribute, handle) })?;
+            Ok::<_, Fault>(value as u32)
+        };
+        let name = CStr::from_bytes_until_nul(&name).unwrap_or_default();
         Ok(Gpu {
             handle,
-            name,
+            name: name.to_string_lossy().into_owned(),
             memory_bytes,
-            architecture: (10 * major + minor) as u32,
+            architecture: 10 * read(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?
+                + read(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?,
+            multiprocessors: read(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?,
+            clock_khz: read(CU_DEVICE_ATTRIBUTE_CLOCK_RATE)?,
+            memory_clock_khz: read(CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE)?,
+            memory_bus_bits: read(CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH)?,
+            cache_bytes: read(CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE)?,
+            double_ratio: read(CU_DEVICE_ATTRIBUTE_SINGLE_TO_DOUBLE_PRECISION_PERF_RATIO)?,
+            has_watchdog: read(CU_DEVICE_ATTRIBUTE_KERNEL_EXEC_TIMEOUT)? != 0,
+            is_integrated: read(CU_DEVICE_ATTRIBUTE_INTEGRATED)? != 0,
         })
+    }
+
+    /// The newest CUDA whose libraries work on a GPU. Those of CUDA 13 start at Turing.
+    pub fn newest_cuda_for(&self, gpu: &Gpu) -> u32 {
+        if gpu.architecture < TURING {
+            OLDEST_CUDA
+        } else {
+            self.major()
+        }
     }
 
     /// Turns a status into a fault. `action` completes "could not ...".
@@ -232,5 +260,7 @@ fn ends_context(status: u32) -> bool {
         CUDA_ERROR_LAUNCH_FAILED,
         CUDA_ERROR_UNKNOWN,
     ];
-    FATAL.iter().any(|&fatal| fatal as u32 == status)
+    /// By number, since not every version of the header has them.
+    const LATER_FATAL: [u32; 5] = [226, 721, 810, 911, 918];
+    FATAL.iter().any(|&fatal| fatal as u32 == status) || LATER_FATAL.contains(&status)
 }

@@ -78,7 +78,7 @@ impl Optional {
         SetupKey::of(&self.name())
     }
 
-    fn name(self) -> &'static str {
+    pub fn name(self) -> &'static str {
         match self {
             Self::Nvrtc => "NVRTC",
             Self::CublasLt => "cuBLASLt",
@@ -99,7 +99,7 @@ impl Optional {
             setup: Some(self.key()),
             cause: format!("{} cannot be used: {cause}", self.name()),
             remedy: format!(
-                "install it for CUDA {cuda}, or run `pip install {wheel}` and name `site-packages/nvidia` as a \
+                "install the newest for CUDA {cuda}, or run `pip install --upgrade {wheel}` and name `site-packages/nvidia` as a \
                  CUDA library folder"
             ),
         }
@@ -110,7 +110,7 @@ impl Optional {
 #[derive(Clone, Debug)]
 pub struct Search {
     pub folders: Vec<PathBuf>,
-    /// The driver's major version. Libraries of an older one work on it, and those of a newer one do not.
+    /// The newest major version that both the driver and the GPU run. Libraries of an older one work too.
     pub cuda: u32,
 }
 
@@ -150,6 +150,19 @@ fn open(folders: &[PathBuf], names: &[String]) -> Result<&'static Library, Strin
         .iter()
         .find_map(|name| load(name.as_ref()).ok())
         .ok_or(cause)
+}
+
+/// Calls one of the functions by which NVIDIA's libraries give a version.
+fn read_version(library: &Library, function: &str) -> Result<u64, String> {
+    // SAFETY: each of them takes nothing and returns a size.
+    let version = unsafe {
+        library
+            .get::<unsafe extern "C" fn() -> usize>(function)
+            .map(|get| get())
+    };
+    version
+        .map(|version| version as u64)
+        .map_err(|error| error.to_string())
 }
 
 fn file_name(stem: &str, version: u32) -> String {

@@ -10,6 +10,7 @@ use super::{Optional, Search};
 use crate::contract::Fault;
 
 super::functions! {
+    nvrtcVersion(*mut c_int, *mut c_int);
     nvrtcGetNumSupportedArchs(*mut c_int);
     nvrtcGetSupportedArchs(*mut c_int);
     nvrtcCreateProgram(*mut nvrtcProgram, *const c_char, *const c_char, c_int, *const *const c_char, *const *const c_char);
@@ -33,6 +34,8 @@ const OPTIONS: [&CStr; 3] = [
 pub struct Nvrtc {
     api: Functions,
     target: CString,
+    /// As 1000 × major + 10 × minor.
+    pub version: u64,
 }
 
 impl Nvrtc {
@@ -53,15 +56,20 @@ impl Nvrtc {
             (api.nvrtcGetSupportedArchs)(supported.as_mut_ptr());
             supported
         };
-        // Machine code runs on later GPUs of the same major version.
-        let runs = |known: &u32| known / 10 == architecture / 10 && *known <= architecture;
-        let target = supported.iter().map(|&known| known as u32).filter(runs).max();
-        let target =
-            target.ok_or_else(|| unavailable(format!("it does not compile for sm_{architecture}")))?;
+        let (mut major, mut minor) = (0, 0);
+        // SAFETY: the pointers are to live integers.
+        unsafe { (api.nvrtcVersion)(&raw mut major, &raw mut minor) };
+        let targets = supported.iter().map(|&target| target as u32);
+        let Some(target) = targets.filter(|&target| runs_on(target, architecture)).max() else {
+            return Err(unavailable(format!(
+                "version {major}.{minor} does not compile for sm_{architecture}"
+            )));
+        };
         // Hopper's `wgmma` runs on no later GPU, so it has a target of its own.
         let suffix = if target == HOPPER { "a" } else { "" };
         Ok(Self {
             api,
+            version: (1000 * major + 10 * minor) as u64,
             target: CString::new(format!("--gpu-architecture=sm_{target}{suffix}")).unwrap_or_default(),
         })
     }
@@ -98,6 +106,13 @@ impl Nvrtc {
             result
         }
     }
+}
+
+/// Machine code runs on later GPUs of the same major version, except to and from Tegra's.
+fn runs_on(target: u32, architecture: u32) -> bool {
+    const TEGRA: [u32; 5] = [72, 87, 88, 101, 110];
+    let has_tegra = TEGRA.contains(&target) || TEGRA.contains(&architecture);
+    target == architecture || !has_tegra && target / 10 == architecture / 10 && target < architecture
 }
 
 /// # Safety

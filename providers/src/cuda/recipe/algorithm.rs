@@ -4,7 +4,7 @@ use placewise_cost_model::Work;
 use placewise_placement::CandidateKind;
 use placewise_program::region::{Body, Parts, Region};
 
-use super::{Builder, Multiplier, Outcome, Recipe, Step, unsupported};
+use super::{Builder, Choice, Multiplier, Outcome, Recipe, Step, unsupported};
 use crate::contract::{Assumption, MemorySpace, Offer, Precision, Setup, SetupKey, Span};
 use crate::cuda::api::Optional;
 use crate::cuda::prior::{COMPILE, ampere_setup, library_setup, packing_setup};
@@ -67,8 +67,8 @@ impl Algorithm {
     }
 
     /// A region whose types or layout the algorithm lacks may still run as plain parts, which convert them.
-    pub fn recipe(self, region: &Region, tf32: bool) -> Outcome<Recipe> {
-        let mut builder = Builder::new(region, tf32);
+    pub fn recipe(self, region: &Region, choice: Choice, tf32: bool) -> Outcome<Recipe> {
+        let mut builder = Builder::new(region, choice, tf32);
         let Err(reason) = self.add_steps(&mut builder, region) else {
             return Ok(builder.recipe);
         };
@@ -78,7 +78,7 @@ impl Algorithm {
             _ => false,
         };
         let parts = may_run_in_parts.then(|| Parts::of(region, Span::ALIGNMENT));
-        let mut builder = Builder::new(region, tf32);
+        let mut builder = Builder::new(region, choice, tf32);
         builder.parts(&parts.flatten().ok_or(reason)?, self)?;
         Ok(builder.recipe)
     }
@@ -106,8 +106,8 @@ impl Algorithm {
         }
     }
 
-    pub fn offer(self, region: &Region, tf32: bool) -> Outcome<Offer> {
-        let recipe = self.recipe(region, tf32)?;
+    pub fn offer(self, region: &Region, choice: Choice, tf32: bool) -> Outcome<Offer> {
+        let recipe = self.recipe(region, choice, tf32)?;
         let kind = match self {
             Self::CublasLt | Self::Cudnn => CandidateKind::ProviderLibrary,
             Self::Operations => CandidateKind::ProviderOperation,

@@ -7,8 +7,8 @@ use placewise_program::tensor::DType;
 use super::epilogue::LibraryEpilogue;
 use super::mma_tiling::{MmaProblem, MmaTiling};
 use super::panel::{Copying, Panels, transposed};
-use super::tiling::Tiling;
-use super::{Builder, Outcome, Place, Step, distinct_bytes, unsupported};
+use super::tiling::{TiledProblem, Tiling};
+use super::{Builder, Choice, Outcome, Place, Step, distinct_bytes, unsupported};
 use crate::cuda::api::Operands;
 use crate::cuda::api::cublaslt::{Gemm, Matrix};
 use crate::cuda::prior::{CUBLASLT, DOUBLE_CUBLASLT, LOAD_CYCLES, MMA_CUBLASLT, TF32_CUBLASLT};
@@ -21,13 +21,19 @@ pub(super) const LARGEST: usize = i32::MAX as usize;
 
 /// The libraries tile as the generated kernel does, but start more slowly. Their rates say how much faster they go.
 pub(super) fn library_cycles(sizes: MatMulSizes, reading: f64, speedup: f64) -> f64 {
-    Tiling::choose(sizes, 4, reading, 0.0).cycles / speedup + 8.0 * LOAD_CYCLES
+    let tiling = Tiling::best(&TiledProblem {
+        sizes,
+        element_bytes: 4,
+        reading,
+        finishing: 0.0,
+    });
+    tiling.cycles / speedup + 8.0 * LOAD_CYCLES
 }
 
 /// On tensor cores the libraries gain on the generated kernel with size, as their tiles are larger. Without aligned
 /// operands they too must copy element by element.
 pub(super) fn library_mma_cycles(sizes: MatMulSizes, dtype: DType, is_aligned: bool) -> f64 {
-    let tiling = MmaTiling::choose(&MmaProblem {
+    let tiling = MmaTiling::best(&MmaProblem {
         sizes,
         element_bytes: dtype.size(),
         copying: [if is_aligned {
@@ -123,6 +129,10 @@ impl Builder {
             right: right_matrix,
             has_bias: epilogue.bias.is_some(),
             workspace_bytes: partial_bytes.min(MOST_WORKSPACE_BYTES).next_multiple_of(256),
+            suggestion: match self.choice {
+                Choice::Suggestion(suggestion) => suggestion,
+                _ => 0,
+            },
         };
         let places = self.call_places([&left, &right], epilogue, gemm.workspace_bytes);
         let moved = [&left, &right, result].into_iter().chain(&epilogue.addend);

@@ -7,7 +7,7 @@ use placewise_program::tensor::{DType, View};
 
 use super::epilogue::LibraryEpilogue;
 use super::packing::pack_width;
-use super::tiling::Tiling;
+use super::tiling::{TiledProblem, Tiling};
 use super::{Buffer, Builder, Launch, Multiplier, Outcome, distinct_bytes, output, unsupported};
 use crate::cuda::prior::{DOUBLE_TILED, TILED};
 use crate::cuda::source::{Packing, Template, Weight};
@@ -126,7 +126,15 @@ impl Builder {
             ..
         } = *tiled;
         let weight = Weight::of(&epilogue.code);
-        let mut tiling = Tiling::choose(tiled.sizes, dtype.size(), tiled.reading, weight.instructions);
+        let problem = TiledProblem {
+            sizes: tiled.sizes,
+            element_bytes: dtype.size(),
+            reading: tiled.reading,
+            finishing: weight.instructions,
+        };
+        let Some(mut tiling) = Tiling::choose(&problem, self.choice) else {
+            return unsupported("the matmul has no such tiling");
+        };
         // Integers are multiplied at half the rate of floats.
         tiling.cycles *= if dtype.is_integer() { 1.8 } else { 1.0 };
         let (tile, blocks) = (tiling.tile, tiling.tiles * tiling.segments);

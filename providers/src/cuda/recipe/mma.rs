@@ -124,13 +124,16 @@ impl Builder {
         let packing = for_epilogue(epilogue, n);
         let epilogue_bytes = epilogue.traffic_bytes() - batch * m * n * 4;
         let mapped = matmul.mapped_operands(left_panels, right_panels);
-        let tiling = MmaTiling::choose(&MmaProblem {
+        let problem = MmaProblem {
             sizes: matmul.sizes,
             element_bytes: left.dtype.size(),
             copying: [left_panels.copying, right_panels.copying],
             epilogue_instructions: Weight::of(&epilogue.code).instructions + 24.0 / packing.width as f64,
             uses_tma: mapped.is_some(),
-        });
+        };
+        let Some(tiling) = MmaTiling::choose(&problem, self.choice) else {
+            return unsupported("the matmul has no such tiling");
+        };
         let (tile, blocks) = (tiling.tile, tiling.tiles * tiling.segments);
         let partial_tiles = if tiling.segments > 1 { blocks } else { 0 };
         let partials = self.scratch(partial_tiles * tile.rows * tile.columns * 4);

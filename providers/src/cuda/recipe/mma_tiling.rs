@@ -5,6 +5,7 @@
 use placewise_program::region::MatMulSizes;
 
 use super::panel::{Copying, ROW_BYTES};
+use super::variant::{Choice, Estimated};
 use crate::cuda::prior::{LANES, MULTIPROCESSORS};
 
 /// See `mma_matmul.cu`.
@@ -17,7 +18,7 @@ pub(super) struct MmaTile {
     pub resident: usize,
 }
 
-const TILES: [MmaTile; 5] = [
+pub(super) const TILES: [MmaTile; 5] = [
     MmaTile::new(128, 128, 3, 2),
     MmaTile::new(128, 64, 4, 2),
     MmaTile::new(64, 64, 6, 2),
@@ -56,32 +57,56 @@ impl MmaTile {
         }
     }
 
+    pub fn name(&self) -> String {
+        format!("{}x{}x{}", self.rows, self.columns, self.stages)
+    }
+
     /// The stages, and a barrier for each.
     pub fn shared_bytes(&self) -> usize {
         self.stages * ((self.rows + self.columns) * ROW_BYTES + 8)
     }
 }
 
+impl Estimated for MmaTiling {
+    fn segments(&self) -> usize {
+        self.segments
+    }
+
+    fn cycles(&self) -> f64 {
+        self.cycles
+    }
+}
+
 impl MmaTiling {
-    pub fn choose(problem: &MmaProblem) -> Self {
+    pub fn best(problem: &MmaProblem) -> Self {
         let mut best = Self::estimate(problem, TILES[0], 1);
-        // Threads that copy for themselves need more registers than a third block leaves them.
-        for tile in TILES
-            .into_iter()
-            .filter(|tile| problem.uses_tma || tile.resident == 2)
-        {
-            for segments in [1, 2, 3, 4, 6, 9, 16] {
-                let tiling = Self::estimate(problem, tile, segments);
-                if segments > 1 && tiling.tiles * segments > tile.resident * MULTIPROCESSORS {
-                    break;
-                }
-                // Near ties go to the earlier tile, whose deeper pipeline does better on weights that no cache holds.
-                if tiling.cycles < 0.99 * best.cycles {
-                    best = tiling;
-                }
+        for tiling in TILES.into_iter().flat_map(|tile| Self::all_with(problem, tile)) {
+            // Near ties go to the earlier tile, whose deeper pipeline does better on weights that no cache holds.
+            if tiling.cycles < 0.99 * best.cycles {
+                best = tiling;
             }
         }
         best
+    }
+
+    /// `None` if the problem has no such tiling.
+    pub fn choose(problem: &MmaProblem, choice: Choice) -> Option<Self> {
+        match choice {
+            Choice::Tile { tile, split } => split.pick(Self::all_with(problem, TILES[tile])),
+            _ => Some(Self::best(problem)),
+        }
+    }
+
+    fn all_with(problem: &MmaProblem, tile: MmaTile) -> impl Iterator<Item = Self> {
+        // Threads that copy for themselves need more registers than a third block leaves them.
+        let has_registers = problem.uses_tma || tile.resident <= 2;
+        let fits = move |tiling: &Self| {
+            tiling.segments == 1 || tiling.tiles * tiling.segments <= tile.resident * MULTIPROCESSORS
+        };
+        [1, 2, 3, 4, 6, 9, 16]
+            .into_iter()
+            .map(move |segments| Self::estimate(problem, tile, segments))
+            .take_while(move |tiling| has_registers && fits(tiling))
     }
 
     fn estimate(problem: &MmaProblem, tile: MmaTile, segments: usize) -> Self {
@@ -144,7 +169,7 @@ mod tests {
             .flat_map(|&m| sides.iter().flat_map(move |&k| sides.map(|n| (m, k, n))))
         {
             for (element_bytes, uses_tma) in [(1, false), (2, true)] {
-                let tiling = MmaTiling::choose(&MmaProblem {
+                let tiling = MmaTiling::best(&MmaProblem {
                     sizes: MatMulSizes { batch: 2, m, k, n },
                     element_bytes,
                     copying: [Copying::Chunks; 2],

@@ -21,6 +21,7 @@ mod quantized;
 mod streaming;
 mod tiling;
 mod tma;
+mod variant;
 mod weights;
 
 use placewise_cost_model::Work;
@@ -33,6 +34,7 @@ pub use algorithm::Algorithm;
 pub use launch::{Launch, MOST_WORDS};
 pub use streaming::{CHUNK_BYTES, MAPPED_BYTES, Streamed, Streaming};
 pub use tiling::MOST_SPLIT_TILES;
+pub use variant::{Choice, Variant};
 
 use super::api::Operands;
 use super::api::cublaslt::Gemm;
@@ -102,6 +104,7 @@ struct Builder {
     /// The contents of each of the region's inputs that is a constant.
     constants: SmallVec<[Option<Tensor>; 4]>,
     multiplier: Multiplier,
+    choice: Choice,
     tf32: bool,
 }
 
@@ -121,7 +124,7 @@ fn unsupported<T>(reason: &'static str) -> Outcome<T> {
 }
 
 impl Builder {
-    fn new(region: &Region, tf32: bool) -> Self {
+    fn new(region: &Region, choice: Choice, tf32: bool) -> Self {
         let inputs = (0..region.inputs.len() as u32)
             .map(|at| Buffer::Input(at).into())
             .collect();
@@ -136,6 +139,7 @@ impl Builder {
                 .iter()
                 .map(|&input| region.graph[input].constant().cloned())
                 .collect(),
+            choice,
             tf32,
             ..Self::default()
         }

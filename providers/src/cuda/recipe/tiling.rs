@@ -2,6 +2,7 @@
 
 use placewise_program::region::MatMulSizes;
 
+use super::variant::{Choice, Estimated};
 use crate::cuda::prior::{LANES, LOAD_CYCLES, MULTIPROCESSORS};
 use crate::cuda::source::THREADS;
 
@@ -19,7 +20,7 @@ pub(super) struct Tile {
     efficiency: f64,
 }
 
-const TILES: [Tile; 5] = [
+pub(super) const TILES: [Tile; 5] = [
     Tile {
         rows: 128,
         columns: 128,
@@ -68,6 +69,10 @@ pub(super) struct Tiling {
 }
 
 impl Tile {
+    pub fn name(&self) -> String {
+        format!("{}x{}", self.rows, self.columns)
+    }
+
     /// For the two stages, or for joining the sums.
     pub fn shared_bytes(&self, element_bytes: usize) -> usize {
         (2 * self.k * (self.rows + self.columns + 8)).max(THREADS * 4 * self.cell) * element_bytes
@@ -87,28 +92,64 @@ impl Tile {
     }
 }
 
-impl Tiling {
-    /// `reading` is the instructions to read an element of the right operand, and `finishing` those of the
-    /// epilogue for each result.
-    pub fn choose(sizes: MatMulSizes, element_bytes: usize, reading: f64, finishing: f64) -> Self {
-        let estimate = |tile, segments| Self::estimate(tile, sizes, segments, reading, finishing);
-        let tiles = TILES.into_iter().filter_map(|tile| tile.sized_for(element_bytes));
-        let choices = tiles.flat_map(|tile| {
-            let whole = estimate(tile, 1);
-            let filling = (2 * MULTIPROCESSORS / whole.tiles).min(sizes.k.div_ceil(tile.k));
-            let splits = [filling, filling / 2, filling / 4]
-                .into_iter()
-                .filter(|&segments| segments > 1);
-            splits
-                .map(move |segments| estimate(tile, segments))
-                .chain([whole])
-        });
-        choices
-            .min_by(|a, b| a.cycles.total_cmp(&b.cycles))
-            .unwrap_or_else(|| estimate(TILES[2], 1))
+/// A matmul, as far as its tiling depends on it.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct TiledProblem {
+    pub sizes: MatMulSizes,
+    pub element_bytes: usize,
+    /// The instructions to read an element of the right operand.
+    pub reading: f64,
+    /// The instructions of the epilogue for each result.
+    pub finishing: f64,
+}
+
+impl Estimated for Tiling {
+    fn segments(&self) -> usize {
+        self.segments
     }
 
-    fn estimate(tile: Tile, sizes: MatMulSizes, segments: usize, reading: f64, finishing: f64) -> Self {
+    fn cycles(&self) -> f64 {
+        self.cycles
+    }
+}
+
+impl Tiling {
+    pub fn best(problem: &TiledProblem) -> Self {
+        let tilings = TILES.into_iter().flat_map(|tile| Self::all_with(problem, tile));
+        let best = tilings.min_by(|a, b| a.cycles.total_cmp(&b.cycles));
+        best.expect("some tile suits every element size")
+    }
+
+    /// `None` if the problem has no such tiling.
+    pub fn choose(problem: &TiledProblem, choice: Choice) -> Option<Self> {
+        match choice {
+            Choice::Tile { tile, split } => split.pick(Self::all_with(problem, TILES[tile])),
+            _ => Some(Self::best(problem)),
+        }
+    }
+
+    fn all_with(problem: &TiledProblem, tile: Tile) -> impl Iterator<Item = Self> {
+        tile.sized_for(problem.element_bytes)
+            .into_iter()
+            .flat_map(move |tile| {
+                let whole = Self::estimate(problem, tile, 1);
+                let filling = (2 * MULTIPROCESSORS / whole.tiles).min(problem.sizes.k.div_ceil(tile.k));
+                let splits = [filling, filling / 2, filling / 4]
+                    .into_iter()
+                    .filter(|&segments| segments > 1);
+                splits
+                    .map(move |segments| Self::estimate(problem, tile, segments))
+                    .chain([whole])
+            })
+    }
+
+    fn estimate(problem: &TiledProblem, tile: Tile, segments: usize) -> Self {
+        let TiledProblem {
+            sizes,
+            reading,
+            finishing,
+            ..
+        } = *problem;
         let tiles = sizes.batch * sizes.m.div_ceil(tile.rows) * sizes.n.div_ceil(tile.columns);
         let steps = sizes.k.div_ceil(tile.k).div_ceil(segments);
         let segments = sizes.k.div_ceil(steps * tile.k);
@@ -147,7 +188,12 @@ mod tests {
             .flat_map(|&m| sides.iter().flat_map(move |&k| sides.map(|n| (m, k, n))))
         {
             for element_bytes in [4, 8] {
-                let tiling = Tiling::choose(MatMulSizes { batch: 2, m, k, n }, element_bytes, 0.0, 1.0);
+                let tiling = Tiling::best(&TiledProblem {
+                    sizes: MatMulSizes { batch: 2, m, k, n },
+                    element_bytes,
+                    reading: 0.0,
+                    finishing: 1.0,
+                });
                 assert_eq!(k.div_ceil(tiling.segment_k), tiling.segments);
                 assert!(tiling.segments == 1 || tiling.tiles <= MOST_SPLIT_TILES);
                 assert!(tiling.tile.shared_bytes(element_bytes) <= 48 << 10);

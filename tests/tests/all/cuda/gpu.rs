@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use placewise_program::fuse::partition;
+use placewise_program::graph::Layout;
 use placewise_program::region::Region;
 use placewise_program::tensor::{DType, Tensor};
 use placewise_providers::contract::{Buffers, Device, Fault, MemorySpace, Provider, Span};
@@ -23,7 +24,10 @@ fn device(options: CudaOptions) -> Arc<dyn Device> {
 
 /// Compiling and the reference take most of the time, so each case has a thread.
 fn check(cases: Vec<Case>) {
-    let suite = &Suite::new(CudaProvider::default());
+    check_with(&Suite::new(CudaProvider::default()), cases);
+}
+
+fn check_with(suite: &Suite, cases: Vec<Case>) {
     std::thread::scope(|scope| {
         for case in cases {
             scope.spawn(move || assert_eq!(suite.check([case]).unsupported, 0));
@@ -93,6 +97,19 @@ fn quantized_matmuls_agree() {
 #[ignore = "needs a GPU"]
 fn narrow_long_kernels_agree() {
     check(narrow::long_kernels());
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn variants_agree() {
+    let mut cases = Vec::new();
+    for dtype in [DType::F32, DType::F16] {
+        for sizes in [[131, 1544, 200], [37, 1001, 75], [700, 264, 520]] {
+            cases.push(patterns::typed_layer(dtype, sizes, sizes[0] == 37));
+        }
+        cases.push(patterns::typed_convolutions(dtype, Layout::ChannelsLast, 64, 37));
+    }
+    check_with(&Suite::new(CudaProvider::default()).with_variants(), cases);
 }
 
 #[test]

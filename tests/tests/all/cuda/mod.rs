@@ -3,6 +3,8 @@
 mod cases;
 mod gpu;
 mod narrow;
+#[cfg(target_os = "linux")]
+mod other_gpus;
 
 use std::collections::BTreeSet;
 
@@ -115,6 +117,28 @@ fn the_prior_ranks_the_kernels_for_narrow_types_first() {
     ];
     for (case, name) in expected {
         assert_eq!(cheapest(&case), name, "{}", case.name);
+    }
+}
+
+#[test]
+fn variants_have_names_of_their_own_and_are_offered_only_when_wanted() {
+    let provider = CudaProvider::default();
+    for (dtype, tile) in [(DType::F16, "mma-"), (DType::F32, "kernel-")] {
+        let region = partition(patterns::typed_layer(dtype, [128, 3072, 768], false).graph).remove(0);
+        let mut offers = Vec::new();
+        provider.offer_variants(&region, &|name| name == "cublaslt-3", &mut offers);
+        assert_eq!(
+            Vec::from_iter(offers.drain(..).map(|offer| offer.name)),
+            ["cublaslt-3"]
+        );
+        provider.offer(&region, &mut offers).unwrap();
+        provider.offer_variants(&region, &|_| true, &mut offers);
+        let names: BTreeSet<_> = offers.iter().map(|offer| offer.name).collect();
+        assert_eq!(names.len(), offers.len());
+        assert!(
+            names.iter().filter(|name| name.starts_with(tile)).count() >= 2,
+            "{names:?}"
+        );
     }
 }
 

@@ -12,6 +12,7 @@ mod gpu;
 mod inspecting;
 mod limits;
 mod programs;
+mod recovery;
 mod resident;
 mod soundness;
 mod stages;

@@ -23,12 +23,21 @@ struct Bench {
 
 impl Bench {
     fn new(captures: bool, broken: &'static str) -> Self {
+        Self::with_settings(
+            Settings {
+                captures,
+                ..Settings::default()
+            },
+            broken,
+        )
+    }
+
+    fn with_settings(settings: Settings, broken: &'static str) -> Self {
         let (now_ns, ran) = (Arc::new(AtomicU64::new(0)), Arc::new(Mutex::new(Vec::new())));
         let (clock, log) = (now_ns.clone(), ran.clone());
         let mut settings = Settings {
-            captures,
             rivals: &["tiled", "small"],
-            ..Settings::default()
+            ..settings
         };
         settings
             .profile
@@ -153,6 +162,44 @@ fn a_second_engine_reads_the_timings_and_a_frozen_one_ignores_them() {
     bench.settle(&layers(&third, LAYERS));
     assert_eq!(third.counters().regions_tuned, 1);
     assert!(builder().build().unwrap().take_warnings().is_empty());
+}
+
+#[test]
+fn timings_are_forgotten_when_a_library_is_upgraded() {
+    let folder = tempfile::tempdir().unwrap();
+    let regions_tuned = |library_version| {
+        let bench = Bench::with_settings(
+            Settings {
+                library_version,
+                ..Settings::default()
+            },
+            "",
+        );
+        let engine = bench.engine().cache_folder(folder.path()).build().unwrap();
+        bench.settle(&layers(&engine, LAYERS));
+        engine.counters().regions_tuned
+    };
+    assert_eq!([1, 1, 2, 2].map(regions_tuned), [1, 0, 1, 0]);
+}
+
+#[test]
+fn a_saved_plan_may_name_a_variant_that_was_never_timed_here() {
+    let bench = Bench::new(false, "");
+    let function = layers(&bench.engine().build().unwrap(), LAYERS);
+    bench.settle(&function);
+    let plan = function
+        .call()
+        .input(0, floats(0, &[ROWS, WIDTH]).view().unwrap())
+        .plan()
+        .unwrap();
+    let options = placewise::CompileOptions::default().use_plan(plan);
+    let following = bench
+        .engine()
+        .build()
+        .unwrap()
+        .compile_with(function.program(), options)
+        .unwrap();
+    assert_eq!(bench.call(&following, ROWS), ["tiled"; LAYERS]);
 }
 
 #[test]

@@ -1,5 +1,7 @@
 //! The life of one key's decision: keep the plan, switch for a clear gain, or try another for a few calls.
 
+mod trials;
+
 use std::sync::Arc;
 
 use ordered_float::OrderedFloat;
@@ -8,12 +10,16 @@ use placewise_cost_model::feedback::Samples;
 use super::correct::{Outlook, corrected, replay};
 use super::learned::{Learned, Selection, Subject, selection_of};
 use super::observation::{Event, Observation, implied_call_ns};
+use super::retry::Retry;
 use super::{Advice, SessionOptions};
-use crate::{DeviceId, Plan, Problem, SolveError, Solver};
+use crate::{DeviceId, Plan, Problem, SolveError};
+use trials::Prospect;
 
 /// A new plan is judged after this many timed calls, or after fewer if it is this many times slower.
 const CALLS_TO_JUDGE: u64 = 5;
 const PLAINLY_SLOWER: f64 = 1.5;
+/// A few timings that are this many times the usual ones replace them all.
+const JUMP: f64 = 3.0;
 /// A decision is not settled while a trial is due within this many calls.
 const SOON: f64 = 64.0;
 
@@ -23,6 +29,7 @@ pub(super) struct Decision {
     /// What a restored session had chosen, until a problem arrives.
     pub restored: Option<Selection>,
     live: Option<Live>,
+    retry: Option<Retry>,
 }
 
 #[derive(Clone, Debug)]
@@ -33,6 +40,8 @@ struct Live {
     kept: Arc<Plan>,
     /// A plan that runs in its place for now.
     trial: Option<Arc<Plan>>,
+    /// Whether the trial is a retry, which ends at its first call unless that is quick.
+    is_retry: bool,
     /// The plan that the caller has, and that observations are about.
     running: Arc<Plan>,
     /// The plan before the last switch, until the new one has been judged.
@@ -48,17 +57,14 @@ struct Live {
     reviewed_ns: Option<u64>,
 }
 
-/// The next plan to try.
-#[derive(Clone, Debug)]
-struct Prospect {
-    plan: Arc<Plan>,
-    /// The credit that its trial needs: one call, and the one-off work that the kept plan has not done.
-    needed_ns: f64,
-}
-
 impl Live {
     fn wanted(&self) -> &Arc<Plan> {
         self.trial.as_ref().unwrap_or(&self.kept)
+    }
+
+    /// Whether the kept plan is running and has been judged, so that a trial may begin.
+    fn is_free(&self) -> bool {
+        self.trial.is_none() && self.previous.is_none() && runs_alike(&self.running, &self.kept)
     }
 }
 
@@ -80,6 +86,7 @@ impl Decision {
             learned,
             restored: selection,
             live: None,
+            retry: None,
         }
     }
 
@@ -125,6 +132,7 @@ impl Decision {
         Live {
             running: carried.clone(),
             trial: Some(carried),
+            is_retry: old.is_retry,
             prospect: None,
             timed_calls,
             ..new
@@ -150,10 +158,15 @@ impl Decision {
         let Some(live) = &self.live else {
             return Advice::Replan;
         };
-        let (stated, had_trial) = (live.stated.clone(), live.trial.clone());
+        let (stated, had_kept, had_trial) = (live.stated.clone(), live.kept.clone(), live.trial.clone());
         if self.record(observation, options) {
             match self.review(&stated, had_trial.as_deref(), options) {
-                Ok(reviewed) => self.continue_with(reviewed),
+                Ok(reviewed) => {
+                    for rival in had_trial.iter().chain([&had_kept]) {
+                        self.consider_retry(rival, &reviewed, options);
+                    }
+                    self.continue_with(reviewed);
+                }
                 // The caller's next `plan` solves again and gets the error.
                 Err(_) => {
                     self.restored = self.selection();
@@ -161,6 +174,7 @@ impl Decision {
                 }
             }
         }
+        self.start_retry_if_due(options);
         self.start_trial_if_due();
         match &self.live {
             Some(live) if runs_alike(&live.running, live.wanted()) => Advice::Keep,
@@ -263,6 +277,19 @@ impl Decision {
         if !runs_alike(&live.running, live.wanted()) {
             return false;
         }
+        if learned
+            .samples(&subject)
+            .is_some_and(|samples| samples.has_jumped(JUMP))
+        {
+            learned.keep_latest(&live.running, Samples::ENOUGH);
+        }
+        if std::mem::take(&mut live.is_retry) {
+            if elapsed_ns < live.reviewed_ns.unwrap_or(0) {
+                learned.keep_latest(&live.running, 1);
+            } else {
+                live.timed_calls = CALLS_TO_JUDGE;
+            }
+        }
         let measured = learned.estimate(&subject);
         let ratio = measured
             .zip(live.reviewed_ns)
@@ -278,40 +305,6 @@ impl Decision {
         [Samples::ENOUGH as u64, CALLS_TO_JUDGE, Samples::WINDOW as u64].contains(&live.timed_calls)
             || (ratio - 1.0).abs() > options.clear_gain + noise
             || learned.calls - live.reviewed_at > learned.patience().max(live.reviewed_at)
-    }
-
-    fn start_trial_if_due(&mut self) {
-        let Self {
-            learned,
-            live: Some(live),
-            ..
-        } = self
-        else {
-            return;
-        };
-        let is_free =
-            live.trial.is_none() && live.previous.is_none() && runs_alike(&live.running, &live.kept);
-        let credit = learned.credit_ns as f64;
-        let due = live
-            .prospect
-            .take_if(|prospect| is_free && prospect.needed_ns <= credit);
-        let Some(Prospect { plan, needed_ns }) = due else {
-            return;
-        };
-        let links = plan
-            .transfers
-            .iter()
-            .map(|transfer| Subject::link(&plan.problem, &plan.problem[transfer.link]));
-        for subject in selection_of(&plan)
-            .into_iter()
-            .chain(links)
-            .chain([Subject::plan(&plan)])
-        {
-            learned.forget_if_stale(&subject);
-        }
-        learned.credit_ns = learned.credit_ns.saturating_sub(needed_ns as i64);
-        learned.trials = learned.trials.saturating_add(1);
-        live.trial = Some(plan);
     }
 
     /// Solves with corrected estimates, and decides between the result and the plans that are known.
@@ -341,6 +334,7 @@ impl Decision {
             stated,
             kept,
             trial: None,
+            is_retry: false,
             running,
             previous,
             prospect,
@@ -402,47 +396,5 @@ impl Decision {
 
     fn measured_gain(&self, incumbent: &Plan, rival: &Plan) -> Option<f64> {
         Some(1.0 - self.measured_ns(rival)? / self.measured_ns(incumbent)?)
-    }
-
-    /// A plan that would be a clear gain if what is not measured were as quick as it plausibly could be.
-    fn prospect(
-        &self,
-        stated: &Problem,
-        kept: &Plan,
-        best: &Plan,
-        call_ns: u64,
-        options: &SessionOptions,
-    ) -> Option<Prospect> {
-        if options.frozen || options.trial_share <= 0.0 {
-            return None;
-        }
-        let solver: Solver<'_> = options.solver();
-        let optimistic = solver
-            .solve(&corrected(stated, &self.learned, Outlook::Optimistic))
-            .ok()?;
-        let is_promising =
-            (optimistic.objective_ns as f64) < kept.objective_ns as f64 * (1.0 - options.clear_gain);
-        if !is_promising || self.measured_ns(&optimistic).is_some() {
-            return None;
-        }
-        let plan = replay(&selection_of(&optimistic), best, &solver)?;
-        let is_paid = |setup| {
-            kept.setups
-                .binary_search_by_key(&setup, |paid| paid.setup)
-                .is_ok()
-        };
-        let setups = plan
-            .setups
-            .iter()
-            .filter(|paid| !is_paid(paid.setup))
-            .map(|paid| stated[paid.setup].cost_ns as f64);
-        let weights = plan.transfers.iter().filter(|copy| copy.count == 0);
-        let uploads =
-            weights.map(|copy| stated[copy.link].transfer_ns(copy.bytes).unwrap_or(u64::MAX) as f64);
-        let needed_ns = call_ns as f64 + setups.chain(uploads).sum::<f64>();
-        Some(Prospect {
-            plan: Arc::new(plan),
-            needed_ns,
-        })
     }
 }
