@@ -1,6 +1,6 @@
 //! The state of one stage's lowering, as an operator sees it.
 
-use std::cell::{OnceCell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
@@ -33,6 +33,8 @@ pub(crate) struct Context<'a> {
     inputs: &'a [Option<VarId>],
     outputs: &'a [Option<VarId>],
     reader: RefCell<Reader<'a>>,
+    /// The half type that an exporter has been found to have promoted to `F32` by mistake.
+    pub promoted_from: Cell<Option<DType>>,
 }
 
 struct QuantizedVariable {
@@ -78,6 +80,7 @@ impl<'a> Context<'a> {
             inputs: &[],
             outputs: &[],
             reader,
+            promoted_from: Cell::default(),
         }
     }
 

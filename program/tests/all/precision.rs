@@ -196,3 +196,20 @@ fn quantising_to_int4_is_refused() {
         .to_string();
     assert!(refusal.contains("int4, in weight `z`"), "{refusal}");
 }
+
+#[test]
+fn matmuls_that_an_exporter_promoted_by_mistake_run_in_half_precision() {
+    let sketch = |scale_type: &str, weight: &str| {
+        Sketch::new(&format!(
+            "scale = {scale_type}[2] 1 1 \n w = f32[2,2] 1 0.5 {weight} 2
+            n = LayerNormalization : x scale \n h = MatMul : n w \n y = MatMul : h x"
+        ))
+        .input("x", tensor("f32[2,2] 1 3 4 2"))
+    };
+    let types = |scale_type, weight| operand_types(&sketch(scale_type, weight).lower(), "matmul");
+    assert_eq!(types("f16", "0.25"), [F16, F16]);
+    assert_eq!(types("bf16", "0.25"), [BF16, BF16]);
+    assert_eq!(types("f16", "0.1"), [F32, F16], "no half is 0.1");
+    assert_eq!(types("f32", "0.25"), [F32, F32], "the model is valid");
+    assert_close(&sketch("f16", "0.25").result(), &[5.25, 0.75, -5.25, -0.75], 1e-2);
+}

@@ -5,9 +5,10 @@ use smallvec::smallvec;
 use super::arithmetic::in_floats;
 use super::blocked::BlockedWeight;
 use super::integer::{bias_levels, dequantized_matmul};
+use super::promotion::original_operands;
 use super::{Attributes, Defined, Family, several};
 use crate::graph::Operand;
-use crate::lower::{Context, Lowered, Quantized, invalid};
+use crate::lower::{Context, Lowered, Memo, Quantized, invalid};
 use crate::tensor::{DType, View};
 
 pub(super) const FAMILY: Family = Family {
@@ -40,7 +41,14 @@ enum Sums {
     Plain(Operand),
 }
 
-fn multiply(cx: &Context<'_>, transposed: [bool; 2], weight: &BlockedWeight) -> Lowered<Sums> {
+/// What a node keeps of its weight from one lowering to the next.
+#[derive(Default)]
+struct Weight {
+    blocked: BlockedWeight,
+    halves: Memo,
+}
+
+fn multiply(cx: &Context<'_>, transposed: [bool; 2], weight: &Weight) -> Lowered<Sums> {
     let quantized = |index: usize| oriented(cx.quantized(index)?, transposed[index]);
     let plain = |index: usize| match cx.input(index)? {
         matrix if transposed[index] && matrix.rank() > 1 => cx.transpose(matrix),
@@ -52,11 +60,16 @@ fn multiply(cx: &Context<'_>, transposed: [bool; 2], weight: &BlockedWeight) -> 
         {
             return Ok(Sums::Integer(Box::new(sums)));
         }
-        if let Some(sums) = weight.multiply(cx, &plain(0)?, &right)? {
+        if let Some(sums) = weight.blocked.multiply(cx, &plain(0)?, &right)? {
             return Ok(Sums::Plain(sums));
         }
     }
-    product(cx, &plain(0)?, &plain(1)?).map(Sums::Plain)
+    let (left, right) = (plain(0)?, plain(1)?);
+    let sums = match original_operands(cx, &left, &right, &weight.halves)? {
+        Some([left, right]) => cx.cast(&product(cx, &left, &right)?, DType::F32)?,
+        None => product(cx, &left, &right)?,
+    };
+    Ok(Sums::Plain(sums))
 }
 
 /// A quantised matrix, transposed if that is asked for.
@@ -80,7 +93,7 @@ fn oriented(matrix: &Quantized, is_transposed: bool) -> Option<Quantized> {
 }
 
 fn matmul<'a>(_: &Attributes<'a>) -> Defined<'a> {
-    let weight = BlockedWeight::default();
+    let weight = Weight::default();
     several(move |cx| match multiply(cx, [false; 2], &weight)? {
         Sums::Integer(sums) => cx.give_quantized(*sums),
         Sums::Plain(sums) => Ok(smallvec![sums]),
@@ -91,7 +104,7 @@ fn gemm<'a>(node: &Attributes<'a>) -> Defined<'a> {
     node.ignore(&["broadcast"]);
     let (alpha, beta) = (node.float("alpha", 1.0), node.float("beta", 1.0));
     let transposed = [node.flag("transA", false), node.flag("transB", false)];
-    let weight = BlockedWeight::default();
+    let weight = Weight::default();
     several(move |cx| {
         let sums = match multiply(cx, transposed, &weight)? {
             Sums::Integer(mut sums) => match bias_levels(cx, 2, &sums) {

@@ -15,6 +15,7 @@ mod normalization;
 mod ordering;
 mod padding;
 mod pooling;
+mod promotion;
 mod qoperator;
 mod quantization;
 mod random;

@@ -71,6 +71,7 @@ fn layer<'a>(node: &Attributes<'a>) -> Defined<'a> {
     let statistics_type = node.dtype("stash_type")?.unwrap_or(DType::F32);
     several(move |cx| {
         let x = cx.input(0)?;
+        super::promotion::detect(cx, x, cx.input(1)?);
         let Moments {
             mean,
             centred,

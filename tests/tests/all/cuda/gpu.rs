@@ -1,5 +1,6 @@
 //! What needs a GPU, beyond the suite that every provider passes.
 
+use std::path::Path;
 use std::sync::Arc;
 
 use placewise_program::fuse::partition;
@@ -263,12 +264,17 @@ fn a_cached_kernel_serves_the_next_process_and_a_damaged_one_is_rebuilt() {
     let (folder, case) = (tempfile::tempdir().unwrap(), patterns::normalisation(5, 20));
     let (region, inputs, expected) = only_region(&case);
     let offer = &offers(&CudaProvider::default(), &case)[0];
-    let [nvrtc, kernel] = [0, 1].map(|position| offer.setups[position].key);
+    let kernel = offer.setups[1].key;
+    let only_entry = |path: &Path| Some(path.read_dir().ok()?.next()?.ok()?.path());
+    let file = || only_entry(&only_entry(&only_entry(folder.path())?)?);
+    let written_at = || file()?.metadata().ok()?.modified().ok();
     let run_compiles = |is_listed| {
         let device = device(CudaOptions {
             cache_folder: Some(folder.path().into()),
             ..CudaOptions::default()
         });
+        let before = written_at();
+        device.properties().unwrap();
         assert_eq!(device.has_done(kernel), is_listed);
         let outputs = run_offer(
             &*device,
@@ -280,12 +286,11 @@ fn a_cached_kernel_serves_the_next_process_and_a_damaged_one_is_rebuilt() {
         )
         .unwrap();
         assert_eq!(compare::difference(&expected, &outputs[0]), None);
-        device.has_done(nvrtc)
+        written_at() != before
     };
     assert!(run_compiles(false));
     assert!(!run_compiles(true));
-    let only_entry = |path: &std::path::Path| path.read_dir().unwrap().next().unwrap().unwrap().path();
-    std::fs::write(only_entry(&only_entry(folder.path())), "cut short").unwrap();
+    std::fs::write(file().unwrap(), "cut short").unwrap();
     assert!(run_compiles(true));
     assert!(!run_compiles(true));
 }
