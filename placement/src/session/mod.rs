@@ -200,6 +200,11 @@ impl Session {
             .is_some_and(|decision| decision.is_settled(&self.options))
     }
 
+    /// The plan last given for a key, with its costs as they have been corrected since. It solves nothing.
+    pub fn current(&self, key: PlanKey) -> Option<Arc<Plan>> {
+        self.decisions.peek(&key)?.running()
+    }
+
     /// Forgets decisions, and the timings and failures behind them.
     pub fn invalidate(&mut self, which: Invalidation) {
         if which == Invalidation::All {

@@ -74,7 +74,7 @@ impl OrtDevice {
         })
     }
 
-    /// Sees that the execution provider starts, and gets its host-accessible memory if it has any.
+    /// Sees that the execution provider starts, and gets its pinned memory if it has any.
     fn probe(settings: Settings) -> ort::Result<Option<Arc<PinnedMemory>>> {
         if settings.target == ExecutionProvider::Cpu {
             return Ok(None);

@@ -52,7 +52,8 @@ impl Value {
     pub fn contents(&self) -> ort::Result<(DType, Shape, &[u8])> {
         let mut info = ptr::null_mut();
         ortsys![unsafe GetTensorTypeAndShape(self.pointer(), &mut info)?];
-        let described = describe(info);
+        // SAFETY: the library has just made it, and it is released below.
+        let described = unsafe { describe(info) };
         ortsys![unsafe ReleaseTensorTypeAndShapeInfo(info)];
         let (dtype, shape) = described?;
         let mut data = ptr::null_mut();
@@ -70,7 +71,10 @@ impl Value {
     }
 }
 
-fn describe(info: *const sys::OrtTensorTypeAndShapeInfo) -> ort::Result<(DType, Shape)> {
+/// # Safety
+///
+/// `info` is live.
+unsafe fn describe(info: *const sys::OrtTensorTypeAndShapeInfo) -> ort::Result<(DType, Shape)> {
     use DType::{BF16, Bool, F16, F32, F64, I8, I16, I32, I64, U8, U16, U32, U64};
     // A newer library may name a type that the enumeration lacks, so the code is read as a number.
     let (mut code, mut rank) = (0i32, 0);

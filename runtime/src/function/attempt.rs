@@ -149,7 +149,7 @@ impl<'a> Attempt<'a> {
         }
         outcome?;
         if let Some(record) = &mut self.record {
-            record.add(&executor.devices, &plan, self.frame)?;
+            record.add(&function.engine, &plan, self.frame)?;
         }
         Ok(plan)
     }

@@ -8,11 +8,12 @@ use smallvec::SmallVec;
 
 use super::guards::GuardCheck;
 use super::lifecycle::{Action, Lifecycle, PlanEvent, PlanState};
+use super::sessions::Sessions;
 use super::stage::Stage;
 use super::tuning::Tuning;
 use crate::devices::{DeviceId, Machine};
 use crate::execute::PreparedSchedule;
-use crate::planning::Placement;
+use crate::planning::{Placement, Solution};
 use crate::tensor::Input;
 
 /// One plan for one stage. Planning again makes another.
@@ -60,6 +61,15 @@ pub(super) struct Evicted {
 }
 
 impl CachedPlan {
+    /// Its solution, at the costs that feedback has measured since it was solved.
+    pub fn measured_solution(&self, sessions: &Sessions) -> Option<Solution> {
+        let solution = self.placement.solution.as_ref()?;
+        let current = sessions.current(self.stage.lowered.spec.key);
+        current
+            .and_then(|plan| solution.with_costs_of(plan))
+            .or_else(|| Some(solution.clone()))
+    }
+
     pub fn new(
         stage: &Arc<Stage>,
         placement: Placement,

@@ -17,9 +17,6 @@ use crate::execute::{Frame, PreparedRivals, ProfilingLevel, attribute_times};
 use crate::planning::{CALL_NS, Policy};
 use crate::sync::lock;
 
-/// A settled plan's prediction should be within one part in this many of its time.
-const TOLERANCE_PARTS: u64 = 12;
-
 /// Enough for a device that keeps failing to be demoted, so that the last attempt does without it.
 const MAX_ATTEMPTS: usize = 4;
 
@@ -104,7 +101,6 @@ fn learn(function: &CompiledFunction, plan: &CachedPlan, frame: &mut Frame, call
         calls,
         sampling_ns: plan.prepared.sampling_ns(),
         verdict,
-        is_mispredicted: elapsed_ns.abs_diff(plan.placement.predicted_ns) > elapsed_ns / TOLERANCE_PARTS,
         tuning: tuning::need(function, plan, elapsed_ns),
         skipped_setup_ns: solution.skipped_setup_ns.filter(|_| expects_more_calls),
     };

@@ -29,9 +29,9 @@ pub(super) fn plan(function: &Arc<CompiledFunction>, request: &Request<'_>) -> R
         miss::find(function, call, key, |entry| entry.plan.clone())
     })?;
     if let Some(cached) = &cached
-        && let Some(solution) = &cached.placement.solution
+        && let Some(solution) = cached.measured_solution(&function.engine.sessions)
     {
-        return describe(solution, &cached.stage, &cached.prepared.schedule);
+        return describe(&solution, &cached.stage, &cached.prepared.schedule);
     }
     // A plan that is read should not speak of devices that are only assumed.
     let engine = &*function.engine;

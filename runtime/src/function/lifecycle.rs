@@ -48,8 +48,6 @@ pub(super) struct Lifecycle {
     running_ns: u64,
     /// The running time when the skipped set-ups were last weighed against it.
     weighed_at_ns: u64,
-    /// Whether the present schedule has been planned again to correct its prediction.
-    is_repriced: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -80,8 +78,6 @@ pub(super) struct Sample {
     /// About what it cost to take.
     pub sampling_ns: u64,
     pub verdict: Verdict,
-    /// Whether the plan's prediction is too far from this time to be reported.
-    pub is_mispredicted: bool,
     pub tuning: Need,
     /// The cheapest set-up that the plan skipped, if more calls could change that.
     pub skipped_setup_ns: Option<u64>,
@@ -126,7 +122,6 @@ impl Lifecycle {
             samples: 0,
             running_ns: 0,
             weighed_at_ns: 0,
-            is_repriced: false,
         }
     }
 
@@ -162,7 +157,6 @@ impl Lifecycle {
             }
             (_, PlanEvent::Replaced { warm_up_calls }) => {
                 self.samples = 0;
-                self.is_repriced = false;
                 (
                     Measuring {
                         due_at: next_call + warm_up_calls,
@@ -209,18 +203,6 @@ impl Lifecycle {
                 Action::PrepareRivals,
             );
         }
-        // Planning again takes in what the session has measured.
-        if sample.verdict == Verdict::Settled && sample.is_mispredicted && !self.is_repriced {
-            let state = PlanState::Replanning;
-            return (
-                Self {
-                    state,
-                    is_repriced: true,
-                    ..self
-                },
-                Action::Replan,
-            );
-        }
         let later = self.calls + (budget_ns / sample.elapsed_ns.max(1)).max(1);
         let state = match sample.verdict {
             Verdict::Settled if sample.tuning == Need::Later => PlanState::Measuring { due_at: later },
@@ -247,7 +229,6 @@ mod tests {
             calls: 1,
             sampling_ns: 2_500,
             verdict,
-            is_mispredicted: false,
             tuning: Need::None,
             skipped_setup_ns,
         })

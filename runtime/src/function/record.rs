@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use placewise_placement::Plan;
 
+use super::EngineInner;
 use super::cache::CachedPlan;
-use crate::devices::Devices;
 use crate::error::Result;
 use crate::execute::{Event, Frame, ProfilingLevel, attribute_times, events};
 use crate::planning::describe;
@@ -30,15 +30,15 @@ struct RecordedStage {
 
 impl Record {
     /// Adds the run whose timestamps are in the frame.
-    pub fn add(&mut self, devices: &Devices, cached: &Arc<CachedPlan>, frame: &mut Frame) -> Result<()> {
-        let Some(solution) = &cached.placement.solution else {
-            return Ok(());
-        };
+    pub fn add(&mut self, engine: &EngineInner, cached: &Arc<CachedPlan>, frame: &mut Frame) -> Result<()> {
         let schedule = &cached.prepared.schedule;
         let RecordedStage { plan, runs, .. } = match self.position_of(cached) {
             Some(position) => &mut self.stages[position],
             None => {
-                let plan = describe(solution, &cached.stage.lowered, &schedule.allocated_bytes)?;
+                let Some(solution) = cached.measured_solution(&engine.sessions) else {
+                    return Ok(());
+                };
+                let plan = describe(&solution, &cached.stage.lowered, &schedule.allocated_bytes)?;
                 self.stages.push_mut(RecordedStage {
                     cached: cached.clone(),
                     plan,
@@ -53,7 +53,8 @@ impl Record {
             *measured_ns.get_or_insert(0) += time_ns;
         }
         if self.events.len() < MAX_EVENTS {
-            self.events.extend(events(devices, schedule, frame, plan));
+            self.events
+                .extend(events(&engine.executor.devices, schedule, frame, plan));
         }
         Ok(())
     }

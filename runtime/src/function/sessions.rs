@@ -59,6 +59,11 @@ impl Sessions {
         })
     }
 
+    /// `None` too while another thread is working on the key.
+    pub(super) fn current(&self, key: PlanKey) -> Option<Arc<Plan>> {
+        lock(&self.session).current(key)
+    }
+
     /// Forgets a key's timings and its choice.
     pub(super) fn forget(&self, key: PlanKey) {
         self.with_key(key, self.in_use.claim(key), |session| {

@@ -16,7 +16,7 @@ use crate::planning::{PlanningInput, Rivals, untimed_rivals};
 use crate::sync::lock;
 
 /// A shorter call is mostly the engine's own work, which no rival would change.
-const MIN_CALL_NS: u64 = 20_000;
+const MIN_CALL_NS: u64 = 5_000;
 /// Tuning is hoped to save one part in this many of a call, or all that the call takes beyond its prediction.
 const HOPED_GAIN: u64 = 4;
 /// A call that takes this many times its prediction is not settled until its rivals have been tried.

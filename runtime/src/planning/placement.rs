@@ -52,6 +52,7 @@ pub(crate) struct Placement {
 }
 
 /// The planner's own plan behind a decision, and what its readers need besides.
+#[derive(Clone)]
 pub(crate) struct Solution {
     pub plan: Arc<Plan>,
     pub adherence: Adherence,
@@ -76,6 +77,30 @@ pub(crate) struct Formulation<'a> {
     pub problem: Problem,
     source: StageProblem<'a>,
     adherence: Adherence,
+}
+
+impl Solution {
+    /// The same with a later plan's costs, if that plan differs in nothing else.
+    pub fn with_costs_of(&self, later: Arc<Plan>) -> Option<Self> {
+        let outline = |plan: &Plan| {
+            let steps: Vec<_> = plan.steps.iter().map(|step| step.candidate).collect();
+            let copies: Vec<_> = plan
+                .transfers
+                .iter()
+                .map(|copy| (copy.value, copy.to, copy.before_step))
+                .collect();
+            (
+                plan.problem.candidates().len(),
+                plan.problem.setups().len(),
+                steps,
+                copies,
+            )
+        };
+        (outline(&self.plan) == outline(&later)).then(|| Self {
+            plan: later,
+            ..self.clone()
+        })
+    }
 }
 
 impl Choice {

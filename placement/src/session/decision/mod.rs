@@ -97,6 +97,10 @@ impl Decision {
             .or_else(|| self.restored.clone())
     }
 
+    pub fn running(&self) -> Option<Arc<Plan>> {
+        self.live.as_ref().map(|live| live.running.clone())
+    }
+
     pub fn plan(&mut self, problem: &Problem, options: &SessionOptions) -> Result<Arc<Plan>, SolveError> {
         let live = match self.live.take_if(|live| live.stated == *problem) {
             Some(live) => live,

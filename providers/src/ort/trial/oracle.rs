@@ -67,7 +67,8 @@ pub(super) fn evaluate(region: &Region, inputs: &[Tensor]) -> Result<Vec<Tensor>
             .iter()
             .map(|&input| Span::of(bytes(input)))
             .collect();
-        let result = run(&*device, operation, &choice[usize::from(!is_short)], &read)?;
+        // SAFETY: the spans are of this operation's inputs, which are held here, and the offers are the CPU's.
+        let result = unsafe { run(&*device, operation, &choice[usize::from(!is_short)], &read) }?;
         let done = operation
             .inputs
             .iter()
@@ -102,8 +103,15 @@ fn choices(provider: &CpuProvider, rates: &DeviceProfile, operation: &Region) ->
     Ok([plain.unwrap_or(&offers[0]).clone(), offers[0].clone()])
 }
 
-/// `inputs` are the operation's, in tensors that outlive the call.
-fn run(device: &dyn Device, operation: &Region, offer: &Offer, inputs: &[Span]) -> Result<Tensor, Fault> {
+/// # Safety
+///
+/// `inputs` are the operation's, in host tensors that outlive the call, and the offer works in the host's memory.
+unsafe fn run(
+    device: &dyn Device,
+    operation: &Region,
+    offer: &Offer,
+    inputs: &[Span],
+) -> Result<Tensor, Fault> {
     let (executable, mut queue) = (device.prepare(operation, offer)?, device.queue()?);
     let (scratch, result) = (
         device.allocate(offer.scratch_bytes.max(1))?,

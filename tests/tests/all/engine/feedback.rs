@@ -158,6 +158,26 @@ fn an_estimate_that_is_wrong_by_ten_times_is_corrected_within_fifty_calls() {
 }
 
 #[test]
+fn a_settled_plan_predicts_what_it_was_measured_to_take() {
+    let world = World::new(3 * MS, 100 * MS, 0.0, 1);
+    let function = world
+        .engine()
+        .build()
+        .unwrap()
+        .compile(&world.program(MS, 100 * MS))
+        .unwrap();
+    assert_eq!(history(&function, 30), [false; 30]);
+    let x = floats(0, &[ELEMENTS]);
+    let predicted_ns = function
+        .call()
+        .input(0, x.view().unwrap())
+        .plan()
+        .unwrap()
+        .predicted_ns;
+    assert!(predicted_ns.abs_diff(3 * MS) < 1000, "{predicted_ns}");
+}
+
+#[test]
 fn noise_causes_no_flapping() {
     for seed in 0..5 {
         let world = World::new(10 * MS, 10 * MS, 0.2, seed);
