@@ -7,6 +7,8 @@ use std::time::{Duration, Instant};
 
 use placewise_placement::*;
 
+#[path = "../tests/all/decoder.rs"]
+mod decoder;
 #[path = "../tests/all/transformer.rs"]
 mod transformer;
 
@@ -51,6 +53,12 @@ fn main() {
         ("one call", 1_000),
         ("half memory", 64),
         ("half memory", 1_000),
+        ("1 token", 160),
+        ("64 tokens", 160),
+        ("2048 tokens", 160),
+        ("1 token", 1_000),
+        ("64 tokens", 1_000),
+        ("2048 tokens", 1_000),
     ];
     println!(
         "{:12} {:>8} {:>10} {:>16} {:>10} {:>7} {:>10}",
@@ -62,7 +70,10 @@ fn main() {
         .filter(|(case, _)| case.contains(&filter))
     {
         let build = || {
-            let mut builder = transformer::transformer(regions);
+            let mut builder = match case.split(' ').next().and_then(|tokens| tokens.parse().ok()) {
+                Some(tokens) => decoder::decoder(regions / 10, tokens),
+                None => transformer::transformer(regions),
+            };
             match case {
                 "one call" => builder.set_expected_calls(1),
                 "half memory" => transformer::halve_memory(&mut builder),

@@ -1,8 +1,11 @@
 //! Why a plan is as it is. All of this is worked out on demand, from the plan alone.
 
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
 use std::sync::OnceLock;
 
-use crate::native::choices::{Memories, Obstacle, obstacle};
+use crate::native::choices::{Choice, Memories, Obstacle, obstacle};
+use crate::schedule::{Assignment, Scheduler};
 use crate::{
     CandidateId, CheckError, DeviceId, Limit, MemoryId, Name, Pin, Plan, ProblemBuilder, RegionId,
     SolveError, Solver, Transfer, check, native,
@@ -11,6 +14,9 @@ use crate::{
 /// The work that solving again for every candidate of a plan may take, and the least for each region of a solve.
 const WORK_FOR_ALL: u64 = 1_000_000_000;
 const WORK_PER_REGION: u64 = 8_000;
+const WORK_PER_SCHEDULED_REGION: u64 = 200_000;
+/// The same for only scheduling the plan again.
+const WORK_TO_SCHEDULE_REGION: u64 = 200;
 
 /// Answers questions about a valid plan.
 ///
@@ -72,6 +78,31 @@ pub enum Reason {
         /// The most, if a plan with it was found.
         at_most_ns: Option<i64>,
     },
+}
+
+/// Something that does one thing at a time.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
+pub enum Resource {
+    /// A device.
+    Device(DeviceId),
+    /// All the links from one memory to another.
+    Link {
+        /// The memory that they read.
+        from: MemoryId,
+        /// The memory that they write.
+        to: MemoryId,
+    },
+}
+
+/// How long a resource is busy in a warm call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Load {
+    /// The resource.
+    pub resource: Resource,
+    /// The expected time of its steps, or of its transfers.
+    pub busy_ns: u64,
 }
 
 impl<'a> Analysis<'a> {
@@ -138,6 +169,46 @@ impl<'a> Analysis<'a> {
                     .iter()
                     .any(can_run)
                     .then_some(Pin::Device(device));
+            }
+        })
+    }
+
+    /// The resources that a warm call uses, the busiest first.
+    pub fn loads(&self) -> Vec<Load> {
+        let plan = self.plan;
+        let steps = plan.steps.iter().map(|step| {
+            (
+                Resource::Device(plan.problem[step.candidate].device),
+                step.predicted_ns,
+            )
+        });
+        let transfers = plan.transfers.iter().filter(|transfer| transfer.count > 0);
+        let transfers = transfers.map(
+            |&Transfer {
+                 from,
+                 to,
+                 predicted_ns,
+                 ..
+             }| (Resource::Link { from, to }, predicted_ns),
+        );
+        let mut busy = BTreeMap::<Resource, u64>::new();
+        for (resource, nanoseconds) in steps.chain(transfers) {
+            let total = busy.entry(resource).or_default();
+            *total = total.saturating_add(nanoseconds);
+        }
+        let mut loads: Vec<_> = busy
+            .into_iter()
+            .map(|(resource, busy_ns)| Load { resource, busy_ns })
+            .collect();
+        loads.sort_by_key(|load| Reverse(load.busy_ns));
+        loads
+    }
+
+    /// The best plan that streams no weight, so that what does not stay on a device runs elsewhere.
+    pub fn without_streaming(&self) -> Result<Plan, SolveError> {
+        self.solve_with(Solver::new(), |builder| {
+            for value in builder.0.values.iter_mut().filter(|value| value.is_weight()) {
+                value.evictable = false;
             }
         })
     }
@@ -224,10 +295,15 @@ impl<'a> Analysis<'a> {
         }
         let bounds = self.bounds.get_or_init(|| native::candidate_bounds(problem));
         let work = WORK_FOR_ALL / problem.candidates().len() as u64;
-        let can_solve = work >= WORK_PER_REGION * problem.regions().len() as u64;
+        let per_region = if problem.is_version_1() {
+            WORK_PER_REGION
+        } else {
+            WORK_PER_SCHEDULED_REGION
+        };
+        let can_solve = work >= per_region * problem.regions().len() as u64;
         match bounds.by_candidate[id.index()] {
             Some(bound) if bounds.are_exact => self.loses(bound, Some(bound)),
-            Some(bound) if !can_solve => self.loses(bound, None),
+            Some(bound) if !can_solve => self.loses(bound, self.objective_with(id, work)),
             None if !can_solve => Reason::Impossible("no links or other candidates fit with it".into()),
             bound => match self.solve_pinned(id, Solver::new().with_work_limit(work)) {
                 Ok(other) => self.loses(
@@ -241,6 +317,20 @@ impl<'a> Analysis<'a> {
                 Err(_) => self.loses(bound.unwrap_or(0), None),
             },
         }
+    }
+
+    /// The objective of this plan with one candidate put in, if that fits and `work` allows finding out.
+    fn objective_with(&self, id: CandidateId, work: u64) -> Option<u64> {
+        let problem = &self.plan.problem;
+        if problem.is_version_1() || work < WORK_TO_SCHEDULE_REGION * problem.regions().len() as u64 {
+            return None;
+        }
+        let scheduler = Scheduler::new(problem).ok()?;
+        let mut assignment = Assignment::of_plan(self.plan);
+        assignment
+            .set(&scheduler, Choice::new(problem, id))
+            .then_some(())?;
+        Some(scheduler.plan(&assignment)?.ok()?.objective_ns)
     }
 
     fn loses(&self, bound_ns: u64, found_ns: Option<u64>) -> Reason {

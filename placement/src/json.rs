@@ -41,22 +41,23 @@ pub enum FormatError {
     Invalid(#[from] ProblemError),
 }
 
-/// The `version` field of a format whose current version is `N`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub(crate) struct Version<const N: u64>;
+/// The `version` field of a format whose latest version is `N`. A document is written with the lowest version that can
+/// express it, so that earlier releases read it where they can.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Version<const N: u64>(pub u64);
 
 impl<const N: u64> Serialize for Version<N> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.serialize_u64(N)
+        serializer.serialize_u64(self.0)
     }
 }
 
 impl<'de, const N: u64> Deserialize<'de> for Version<N> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         match u64::deserialize(deserializer)? {
-            found if found == N => Ok(Self),
+            found if (1..=N).contains(&found) => Ok(Self(found)),
             found => Err(serde::de::Error::custom(format!(
-                "version {found} is unknown, expected {N}"
+                "version {found} is unknown, expected 1 to {N}"
             ))),
         }
     }
@@ -72,7 +73,7 @@ impl<const N: u64> JsonSchema for Version<N> {
     }
 
     fn json_schema(_: &mut SchemaGenerator) -> Schema {
-        json_schema!({ "type": "integer", "const": N })
+        json_schema!({ "type": "integer", "minimum": 1, "maximum": N })
     }
 }
 

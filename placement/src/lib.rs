@@ -41,15 +41,16 @@ mod network;
 mod plan;
 mod problem;
 pub mod runmat;
+mod schedule;
 mod session;
 mod solve;
 mod solver;
 
-pub use analysis::{Analysis, Reason, Rejection};
+pub use analysis::{Analysis, Load, Reason, Rejection, Resource};
 pub use check::{CheckError, Fault, FaultKind, check};
 pub use json::FormatError;
 pub use placewise_cost_model::{Confidence, Cost, CostSource};
-pub use plan::{PaidSetup, Plan, Step, StopReason, Transfer};
+pub use plan::{Carried, PaidSetup, Plan, Step, StopReason, Transfer};
 pub use problem::{
     Candidate, CandidateId, CandidateKind, Device, DeviceId, Guard, Lifetime, Link, LinkId, Memory, MemoryId,
     MemorySet, Name, Pin, Preparation, Problem, ProblemBuilder, ProblemError, Region, RegionGuard, RegionId,

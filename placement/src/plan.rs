@@ -12,8 +12,8 @@ use crate::{CandidateId, CandidateKind, LinkId, MemoryId, Name, Problem, RegionI
 #[serde(deny_unknown_fields)]
 pub struct Plan {
     /// The version of this format.
-    pub(crate) version: Version<1>,
-    /// What the planner minimises: candidates with their premium for uncertainty, transfers, and one-off
+    pub(crate) version: Version<2>,
+    /// What the planner minimises: the time of a call, with each candidate's premium for uncertainty, plus one-off
     /// costs divided by the expected calls.
     pub objective_ns: u64,
     /// No valid plan has a lower objective.
@@ -34,6 +34,9 @@ pub struct Plan {
     pub transfers: Vec<Transfer>,
     /// The one-off work that the steps need, in the order of its ids.
     pub setups: Vec<PaidSetup>,
+    /// Where each carried input lies between calls, in the order of their ids.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub carried: Vec<Carried>,
     /// The problem that it solves.
     pub problem: Problem,
     /// Its name, for a program that is planned in stages.
@@ -77,7 +80,10 @@ pub struct Step {
     pub device: Name,
     /// The expected time of all its executions in one call.
     pub predicted_ns: u64,
-    /// The measured time of the same.
+    /// When it is expected to start, if the problem is concurrent.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub start_ns: Option<u64>,
+    /// The measured time of all its executions.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub measured_ns: Option<u64>,
 }
@@ -97,15 +103,19 @@ pub struct Transfer {
     pub to: MemoryId,
     /// The link that carries it.
     pub link: LinkId,
-    /// The position of the first step that needs it, or the number of steps for an output.
+    /// The position of the step that it is issued before, or the number of steps. That is the first step to need it,
+    /// unless it is a prefetch or frees memory.
     pub before_step: usize,
-    /// How often a warm call makes it: more than once in a loop, and never for a weight.
+    /// How often a warm call makes it: more than once in a loop, and never for a resident weight.
     #[serde(default = "one::<u64>", skip_serializing_if = "is_one")]
     pub count: u64,
     /// The expected time of `count` copies.
     pub predicted_ns: u64,
-    /// What it adds to the plan's objective.
+    /// What it adds to the plan's objective, unless other work overlaps it.
     pub objective_ns: u64,
+    /// When it is expected to start, if the problem is concurrent and a warm call makes it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub start_ns: Option<u64>,
     /// The measured time of `count` copies.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub measured_ns: Option<u64>,
@@ -122,10 +132,23 @@ pub struct PaidSetup {
     pub objective_ns: u64,
 }
 
+/// An input that an output of the call before is carried to.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Carried {
+    /// The input.
+    pub value: ValueId,
+    /// The memory that it starts each call in, and that its output ends in.
+    pub memory: MemoryId,
+    /// What it adds to the plan's objective: the time to bring it there once, divided by the expected calls.
+    pub objective_ns: u64,
+}
+
 impl Plan {
     /// Reads a plan. Its problem is validated; pass the plan to [`check`](crate::check) before using it.
     pub fn from_json(json: impl AsRef<[u8]>) -> Result<Self, FormatError> {
-        json::read_versioned(json.as_ref(), "plan", 1)
+        json::read_versioned(json.as_ref(), "plan", 2)
     }
 
     /// Writes the plan with its problem.
@@ -136,6 +159,19 @@ impl Plan {
     /// The JSON Schema of a plan.
     pub fn json_schema() -> String {
         json::schema::<Self>()
+    }
+
+    /// How many things a warm call is expected to do at once, on average. It is 1 unless the problem is concurrent.
+    pub(crate) fn overlap(&self) -> f64 {
+        let steps = self.steps.iter().map(|step| step.predicted_ns);
+        let parts = steps.chain(self.transfers.iter().map(|transfer| transfer.predicted_ns));
+        parts.fold(0, u64::saturating_add).max(1) as f64 / self.predicted_ns.max(1) as f64
+    }
+
+    /// Whether one of its transfers fetches a weight on every call.
+    pub fn streams(&self, transfer: &Transfer) -> bool {
+        let value = self.problem.values().get(transfer.value.index());
+        transfer.count > 0 && value.is_some_and(|value| value.is_weight())
     }
 
     /// The position of the step that covers a region.

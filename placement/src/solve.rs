@@ -60,14 +60,20 @@ impl<'a> Solver<'a> {
         native::solve(problem, self)
     }
 
-    /// The budget for a network with this many costs in it.
-    pub(crate) fn budget(&self, size: usize) -> Budget<'a> {
+    /// The default budget of a search in a network with this many costs in it.
+    pub(crate) fn usual_work(size: usize) -> u64 {
         const BASE_WORK: u64 = 100_000_000;
         const WORK_PER_COST: u64 = 400;
-        Budget::new(
-            self.work_limit.unwrap_or(BASE_WORK + WORK_PER_COST * size as u64),
-            self.stop,
-        )
+        BASE_WORK + WORK_PER_COST * size as u64
+    }
+
+    /// The budget for a network with this many costs in it.
+    pub(crate) fn budget(&self, size: usize) -> Budget<'a> {
+        self.budget_or(Self::usual_work(size))
+    }
+
+    pub(crate) fn budget_or(&self, default_work: u64) -> Budget<'a> {
+        Budget::new(self.work_limit.unwrap_or(default_work), self.stop)
     }
 }
 

@@ -6,13 +6,19 @@
 //! - each step finds its inputs in the memory that it reads, and outputs end where they must;
 //! - each transfer takes a real link from a memory that holds the value to one that does not;
 //! - it lists exactly the set-ups that its steps need;
+//! - each carried input has one memory, which its output ends in;
 //! - no memory is ever over its capacity;
+//! - in a concurrent problem, each step and transfer starts when the schedule's rules say;
 //! - every figure that it states is the one that the problem gives.
 
+mod carried;
 mod memory;
 mod replay;
+mod timeline;
 
 use std::fmt;
+
+use memory::Moments;
 
 use crate::{CandidateId, MemoryId, Pin, Plan, Problem, StopReason};
 
@@ -86,18 +92,22 @@ pub fn check(plan: &Plan) -> Result<(), CheckError> {
     }
 }
 
-/// The bytes that a valid plan holds in one memory at each region.
+/// The most bytes that a valid plan holds in one memory at each region, or at the transfers before it.
 pub(crate) fn usage(plan: &Plan, memory: MemoryId) -> Vec<i128> {
     let mut checker = Checker::new(plan);
     let traces = checker.replay();
-    checker.usage(memory, &traces)
+    checker.moments.by_region(&checker.usage(memory, &traces))
 }
 
 struct Checker<'a> {
     plan: &'a Plan,
     problem: &'a Problem,
     faults: Vec<Fault>,
-    objective: u128,
+    moments: Moments,
+    /// The one-off costs' part of the objective.
+    one_off: u128,
+    /// The time of a call: with the premiums for uncertainty, and without.
+    risk_adjusted: u128,
     predicted: u128,
 }
 
@@ -107,7 +117,9 @@ impl<'a> Checker<'a> {
             plan,
             problem: &plan.problem,
             faults: Vec::new(),
-            objective: 0,
+            moments: Moments::of(plan),
+            one_off: 0,
+            risk_adjusted: 0,
             predicted: 0,
         }
     }
@@ -121,8 +133,10 @@ impl<'a> Checker<'a> {
                 checker.step_figures(position);
             }
             checker.setups();
+            checker.carried();
             let values = checker.replay();
             checker.capacity(&values);
+            checker.timeline();
             checker.totals();
         }
         checker.faults
@@ -246,7 +260,7 @@ impl<'a> Checker<'a> {
             predicted,
         );
         self.predicted += predicted;
-        self.objective += all_executions(candidate.cost.risk_adjusted_ns());
+        self.risk_adjusted += all_executions(candidate.cost.risk_adjusted_ns());
     }
 
     fn share_of_one_call(&self, one_off_ns: u64) -> u128 {
@@ -276,7 +290,7 @@ impl<'a> Checker<'a> {
                 paid.objective_ns,
                 share,
             );
-            self.objective += share;
+            self.one_off += share;
         }
         for (setup, _) in problem
             .setups()
@@ -299,7 +313,11 @@ impl<'a> Checker<'a> {
             stop,
             ..
         } = *self.plan;
-        self.figure(format_args!("objective_ns"), objective_ns, self.objective);
+        self.figure(
+            format_args!("objective_ns"),
+            objective_ns,
+            self.risk_adjusted.saturating_add(self.one_off),
+        );
         self.figure(format_args!("predicted_ns"), predicted_ns, self.predicted);
         if lower_bound_ns > objective_ns {
             let message =

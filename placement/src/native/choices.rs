@@ -1,9 +1,12 @@
 //! Which candidates are worth a label: those that are allowed, and that no other beats outright.
 
+use super::multipliers::Multipliers;
 use super::share;
 use crate::lists::Lists;
 use crate::problem::validate::place;
-use crate::{Candidate, CandidateId, Infeasible, Limit, MemoryId, MemorySet, Pin, Problem, RegionId};
+use crate::{
+    Candidate, CandidateId, Infeasible, Limit, MemoryId, MemorySet, Pin, Problem, RegionId, ValueId,
+};
 
 /// The memories that can be used, and those among them that a plan could overfill.
 #[derive(Clone, Copy, Debug)]
@@ -115,6 +118,24 @@ impl Choice {
         (self.first..self.end).contains(&(region.index() as u32))
     }
 
+    /// Whether it writes a value that only its own regions read.
+    pub fn keeps_inside(&self, problem: &Problem, id: ValueId) -> bool {
+        let is_covered = |region: Option<RegionId>| region.is_some_and(|region| self.covers(region));
+        self.end - self.first > 1
+            && is_covered(problem.producer(id))
+            && is_covered(problem.readers(id).last().copied())
+            && !problem[id].is_output()
+            && problem[id].is_transient()
+    }
+
+    /// The memory that it needs an input in: none if it also writes that value.
+    pub fn need(&self, problem: &Problem, id: ValueId) -> MemorySet {
+        match problem.producer(id) {
+            Some(producer) if self.covers(producer) => MemorySet::EMPTY,
+            _ => self.reads.into(),
+        }
+    }
+
     /// Whether the two look the same to every value.
     pub fn moves_like(&self, other: &Self) -> bool {
         (self.first, self.end, self.reads, self.writes) == (other.first, other.end, other.reads, other.writes)
@@ -130,10 +151,11 @@ pub(crate) enum Prune {
 }
 
 /// The labels of each region.
-pub(super) fn of_regions(
+pub(crate) fn of_regions(
     problem: &Problem,
     memories: Memories,
     prune: Prune,
+    multipliers: Option<&Multipliers<'_>>,
 ) -> Result<Lists<Choice>, Infeasible> {
     let regions = problem.regions().len();
     let mut lists: Lists<Choice> = Lists::with_capacity(regions, 2 * regions);
@@ -144,7 +166,10 @@ pub(super) fn of_regions(
             if problem[id].region != region || obstacle(problem, memories.working, id).is_some() {
                 continue;
             }
-            let choice = Choice::new(problem, id);
+            let mut choice = Choice::new(problem, id);
+            if let Some(multipliers) = multipliers {
+                choice.objective_ns = multipliers.of_step(&problem[id], choice.objective_ns);
+            }
             if prune == Prune::Dominated {
                 if kept.iter().any(|other| beats(problem, memories, other, &choice)) {
                     continue;

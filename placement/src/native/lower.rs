@@ -1,24 +1,35 @@
 //! Lowers regions and set-ups to variables. Region `r` is variable `r`, with a label for each choice.
+//!
+//! The network states a version 1 problem exactly. For any other it is a relaxation: no plan costs less than its
+//! optimum, but its labels may need spills, or more time than they are charged.
 
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
+use super::carried::Home;
 use super::choices::{self, Choice, Memories, Prune};
+use super::multipliers::Multipliers;
+use super::routes::{Arrivals, arrival_times, copies_in_a_call};
 use super::share;
+use super::values::Holders;
 use crate::lists::Lists;
 use crate::network::{Demand, FORBIDDEN, Network, cost};
-use crate::{Lifetime, MemoryId, MemorySet, Problem, RegionId, SetupId, SolveError, ValueId};
+use crate::{MemoryId, Problem, RegionId, SetupId, SolveError, ValueId};
 
 pub(crate) struct Lowering<'p> {
     pub problem: &'p Problem,
     pub memories: Memories,
+    /// With none, the costs are a serial sum.
+    pub multipliers: Option<&'p Multipliers<'p>>,
     pub network: Network,
     /// The labels of each region's variable.
     pub choices: Lists<Choice>,
     /// The variable of each value that has one.
     pub value_variables: Vec<Option<u32>>,
     /// For each value, the sets of memories that its variable's labels stand for.
-    pub holders: Lists<MemorySet>,
+    pub holders: Lists<Holders>,
+    /// The variable of each carried input.
+    pub homes: FxHashMap<ValueId, Home>,
 }
 
 /// A label that needs a set-up.
@@ -39,9 +50,13 @@ struct PrivateNeed {
 }
 
 impl<'p> Lowering<'p> {
-    pub fn with(problem: &'p Problem, prune: Prune) -> Result<Self, SolveError> {
+    pub fn with(
+        problem: &'p Problem,
+        prune: Prune,
+        multipliers: Option<&'p Multipliers<'p>>,
+    ) -> Result<Self, SolveError> {
         let memories = Memories::of(problem);
-        let choices = choices::of_regions(problem, memories, prune)?;
+        let choices = choices::of_regions(problem, memories, prune, multipliers)?;
         let (regions, values) = (problem.regions().len(), problem.values().len());
         let capacities = memories
             .bounded
@@ -61,6 +76,8 @@ impl<'p> Lowering<'p> {
         let mut this = Self {
             problem,
             memories,
+            multipliers,
+            homes: FxHashMap::default(),
             network,
             choices,
             value_variables,
@@ -71,7 +88,9 @@ impl<'p> Lowering<'p> {
         for region in 0..regions {
             this.add_region(region, private.get(region))?;
         }
+        this.add_homes();
         this.add_values()?;
+        this.add_path()?;
         let before_setups = this.network.variables();
         for setup in 0..users.len() {
             this.add_shared_setup(SetupId::new(setup), users.get(setup))?;
@@ -195,8 +214,42 @@ impl<'p> Lowering<'p> {
         Ok(())
     }
 
-    /// A step's scratch. One that covers several regions also has its outputs from its start and its inputs
-    /// to its end, which is longer than the values' own variables hold them.
+    /// What a value's copy takes from a memory at the regions `from..until`, less what it may share with the input
+    /// that it overwrites.
+    pub(super) fn hold(
+        &self,
+        id: ValueId,
+        memory: MemoryId,
+        from: usize,
+        until: usize,
+    ) -> impl Iterator<Item = Demand> {
+        let (problem, bytes) = (self.problem, self.problem[id].bytes);
+        let (shared_bytes, shared_until) = match problem[id].overwrites.zip(problem.producer(id)) {
+            None => (0, 0),
+            Some((input, _)) if !problem[input].is_transient() => (problem[input].bytes, usize::MAX),
+            Some((input, producer)) => {
+                let ends = self
+                    .choices
+                    .get(producer.index())
+                    .iter()
+                    .map(|choice| choice.end as usize);
+                (problem[input].bytes, ends.max().unwrap_or(0))
+            }
+        };
+        let sharing = self.demand(
+            memory,
+            from,
+            until.min(shared_until),
+            bytes.saturating_sub(shared_bytes),
+        );
+        sharing
+            .into_iter()
+            .chain(self.demand(memory, from.max(shared_until), until, bytes))
+    }
+
+    /// A step's scratch, and its evictable operands, which take memory at least while it runs. One that covers several
+    /// regions also has its other outputs from its start and its other inputs to its end, which is longer than the
+    /// values' own variables hold them.
     fn step_demands(&self, choice: &Choice, demands: &mut Vec<Demand>) {
         let problem = self.problem;
         let candidate = &self.problem[choice.id];
@@ -207,45 +260,68 @@ impl<'p> Lowering<'p> {
             end,
             candidate.cost.scratch_bytes,
         ));
-        if candidate.span == 1 {
+        if candidate.span == 1 && problem.is_version_1() {
             return;
         }
-        let is_transient = |id: &&ValueId| problem[**id].lifetime == Lifetime::Transient;
-        for region in candidate.regions().map(RegionId::new) {
-            for &id in problem[region]
-                .outputs
-                .iter()
-                .filter(is_transient)
-                .filter(|&&id| !self.stays_inside(id, choice))
-            {
-                let early = |memory| self.demand(memory, first, region.index(), problem[id].bytes);
-                demands.extend(choice.writes.iter().filter_map(early));
+        let regions = &problem.regions()[first..end];
+        let is_counted = |&id: &ValueId| problem[id].is_transient() && !choice.keeps_inside(problem, id);
+        for (position, region) in (first..).zip(regions) {
+            for id in region.outputs.iter().copied().filter(is_counted) {
+                let until = if problem[id].evictable { end } else { position };
+                demands.extend(
+                    choice
+                        .writes
+                        .iter()
+                        .flat_map(|memory| self.hold(id, memory, first, until)),
+                );
             }
-            let mut inputs: Vec<ValueId> = problem[region]
-                .inputs
-                .iter()
-                .filter(is_transient)
-                .copied()
-                .collect();
-            inputs.sort_unstable();
-            inputs.dedup();
-            for id in inputs {
-                let dies_here = problem.readers(id).last() == Some(&region) && problem[id].ends_in.is_empty();
-                if dies_here && !self.stays_inside(id, choice) {
-                    demands.extend(self.demand(choice.reads, region.index() + 1, end, problem[id].bytes));
-                }
+        }
+        let inputs = regions.iter().flat_map(|region| &region.inputs);
+        let mut inputs: Vec<ValueId> = inputs.copied().filter(is_counted).collect();
+        inputs.sort_unstable();
+        inputs.dedup();
+        for id in inputs {
+            let last_reader = problem.readers(id).last().map_or(0, |region| region.index());
+            if !problem[id].evictable && !problem[id].is_output() {
+                demands.extend(self.hold(id, choice.reads, last_reader + 1, end));
+            } else if problem[id].evictable && !choice.need(problem, id).is_empty() {
+                demands.extend(self.hold(id, choice.reads, first, end));
             }
         }
     }
 
-    /// Whether a choice writes a value that only its own regions read.
-    pub(super) fn stays_inside(&self, id: ValueId, choice: &Choice) -> bool {
-        let is_covered = |region: Option<RegionId>| region.is_some_and(|region| choice.covers(region));
-        choice.end - choice.first > 1
-            && is_covered(self.problem.producer(id))
-            && is_covered(self.problem.readers(id).last().copied())
-            && self.problem[id].ends_in.is_empty()
-            && self.problem[id].lifetime == Lifetime::Transient
+    /// Charges the path's multiplier for the copies between its regions.
+    fn add_path(&mut self) -> Result<(), SolveError> {
+        let Some(multipliers) = self
+            .multipliers
+            .filter(|multipliers| multipliers.of_path(u64::MAX) > 0)
+        else {
+            return Ok(());
+        };
+        for &(id, reader) in &multipliers.path.edges {
+            let Some(producer) = self.problem.producer(id) else {
+                continue;
+            };
+            let (writers, readers) = (
+                self.choices.get(producer.index()),
+                self.choices.get(reader.index()),
+            );
+            let delays: Vec<_> = writers.iter().map(|writer| self.delays(id, writer)).collect();
+            self.network
+                .add_pair(producer.index(), reader.index(), |row, column| {
+                    let delay = (!readers[column].covers(producer))
+                        .then(|| delays[row][readers[column].reads.index()]);
+                    cost(multipliers.of_path(delay.flatten().unwrap_or(0)))
+                })?;
+        }
+        Ok(())
+    }
+
+    /// The least time from a writer's end until each memory has its value.
+    pub(crate) fn delays(&self, id: ValueId, writer: &Choice) -> Arrivals {
+        let count = copies_in_a_call(self.problem, id, false);
+        arrival_times(self.problem, self.memories.working, id, writer.writes)
+            .map(|once| once.map(|once| once.saturating_mul(count)))
     }
 
     /// A set-up that several regions can need is a variable: paid or not.

@@ -1,8 +1,9 @@
 //! The cheapest copies that spread one value from some memories to others.
 
+use super::multipliers::Multipliers;
 use super::share;
 use crate::network::{FORBIDDEN, cost};
-use crate::{Lifetime, LinkId, MemoryId, MemorySet, Problem, ValueId};
+use crate::{Link, LinkId, MemoryId, MemorySet, Problem, Value, ValueId};
 
 /// One copy of a value over one link.
 #[derive(Clone, Copy)]
@@ -18,6 +19,7 @@ pub(crate) struct Hop {
 pub(crate) struct Routes<'p> {
     problem: &'p Problem,
     working: MemorySet,
+    multipliers: Option<&'p Multipliers<'p>>,
     /// The cheapest link between each two memories that have one.
     hops: Vec<Hop>,
     /// How often a warm call makes each copy.
@@ -27,10 +29,11 @@ pub(crate) struct Routes<'p> {
 }
 
 impl<'p> Routes<'p> {
-    pub fn new(problem: &'p Problem, working: MemorySet) -> Self {
+    pub fn new(problem: &'p Problem, working: MemorySet, multipliers: Option<&'p Multipliers<'p>>) -> Self {
         Self {
             problem,
             working,
+            multipliers,
             hops: Vec::new(),
             count: 1,
             costs: vec![FORBIDDEN; 1 << problem.memories().len()],
@@ -42,37 +45,22 @@ impl<'p> Routes<'p> {
         self.costs.len() * self.hops.len()
     }
 
-    /// Prices the links for a value. It is copied as often as it is both written and read.
-    pub fn price(&mut self, id: ValueId) {
+    /// Prices the links for a value.
+    pub fn price(&mut self, id: ValueId, is_streamed: bool) {
         let problem = self.problem;
         let value = &self.problem[id];
-        let is_weight = value.lifetime == Lifetime::Weight;
-        self.count = match problem
-            .producer(id)
-            .map_or(1, |region| problem[region].executions)
-        {
-            _ if is_weight => 0,
-            1 => 1,
-            writes => writes.min(
-                problem
-                    .readers(id)
-                    .iter()
-                    .map(|&region| problem[region].executions)
-                    .max()
-                    .unwrap_or(1),
-            ),
-        };
+        self.count = copies_in_a_call(problem, id, is_streamed);
         self.hops.clear();
         for (position, link) in problem.links().iter().enumerate() {
-            if !self.working.includes([link.from, link.to].into()) {
+            if !can_carry(link, value, self.working) {
                 continue;
             }
             let once = link.transfer_ns(value.bytes);
             let predicted_ns = once.unwrap_or(u64::MAX).saturating_mul(self.count);
-            let objective_ns = if is_weight {
-                once.map_or(u64::MAX, |once| share(problem, once))
-            } else {
-                predicted_ns
+            let objective_ns = match self.multipliers {
+                _ if self.count == 0 => once.map_or(u64::MAX, |once| share(problem, once)),
+                Some(multipliers) => multipliers.of_copy(problem, link, predicted_ns),
+                None => predicted_ns,
             };
             let hop = Hop {
                 link: LinkId::new(position),
@@ -136,6 +124,63 @@ impl<'p> Routes<'p> {
         })
     }
 }
+
+pub(crate) fn can_carry(link: &Link, value: &Value, working: MemorySet) -> bool {
+    working.includes([link.from, link.to].into()) && (value.is_weight() || !link.weights_only)
+}
+
+/// How often a warm call makes each of a value's copies: as often as the value is both written and read, or for one
+/// that is dropped after use, as often as it is read.
+pub(crate) fn copies_in_a_call(problem: &Problem, id: ValueId, is_streamed: bool) -> u64 {
+    let executions = problem
+        .readers(id)
+        .iter()
+        .map(|&region| problem[region].executions);
+    let reads = || executions.max().unwrap_or(1);
+    match problem
+        .producer(id)
+        .map_or(1, |region| problem[region].executions)
+    {
+        _ if problem[id].is_weight() && !is_streamed => 0,
+        _ if problem[id].evictable => reads(),
+        1 => 1,
+        writes => writes.min(reads()),
+    }
+}
+
+/// The time of the quickest chain of single copies from any of `sources` to each memory.
+pub(crate) fn arrival_times(
+    problem: &Problem,
+    working: MemorySet,
+    id: ValueId,
+    sources: MemorySet,
+) -> Arrivals {
+    let mut times = [None; Problem::MAX_MEMORIES];
+    for memory in sources.iter() {
+        times[memory.index()] = Some(0u64);
+    }
+    let mut is_changing = true;
+    while std::mem::take(&mut is_changing) {
+        for link in problem
+            .links()
+            .iter()
+            .filter(|link| can_carry(link, &problem[id], working))
+        {
+            let Some(before) = times[link.from.index()] else {
+                continue;
+            };
+            let after = before.saturating_add(link.transfer_ns(problem[id].bytes).unwrap_or(u64::MAX));
+            if times[link.to.index()].is_none_or(|known| after < known) {
+                times[link.to.index()] = Some(after);
+                is_changing = true;
+            }
+        }
+    }
+    times
+}
+
+/// A time for each memory, or `None` where no links lead.
+pub(crate) type Arrivals = [Option<u64>; Problem::MAX_MEMORIES];
 
 /// Every set from `least` to `most`, each after all its subsets. There is none unless `most` includes `least`.
 pub(super) fn supersets(least: MemorySet, most: MemorySet) -> impl Iterator<Item = MemorySet> {

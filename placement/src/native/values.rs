@@ -6,28 +6,39 @@ use smallvec::SmallVec;
 use super::choices::Choice;
 use super::lower::Lowering;
 use super::routes::{Routes, supersets};
-use crate::network::{FORBIDDEN, admit};
+use crate::network::{Demand, FORBIDDEN, admit};
 use crate::problem::validate::place;
-use crate::{Infeasible, Lifetime, Limit, MemoryId, MemorySet, RegionId, SolveError, ValueId};
+use crate::{Infeasible, Limit, MemoryId, MemorySet, RegionId, SolveError, ValueId};
 
 /// For each label of a value's producer, the memories that get the value without a copy. `None` stands for
-/// a label that keeps it inside. An input has one entry.
+/// a label that keeps it inside. An input has one entry, or if it is carried, one for each home.
 type Origins = SmallVec<[Option<MemorySet>; 8]>;
 type Table = SmallVec<[f64; 32]>;
+
+/// A label of a value's variable.
+#[derive(Clone, Copy)]
+pub(crate) struct Holders {
+    pub memories: MemorySet,
+    /// Whether it is a weight that is copied on every call.
+    pub is_streamed: bool,
+}
 
 impl Lowering<'_> {
     pub(super) fn add_values(&mut self) -> Result<(), SolveError> {
         let problem = self.problem;
-        let mut routes = Routes::new(problem, self.memories.working);
+        let mut routes = Routes::new(problem, self.memories.working, self.multipliers);
         let mut work = 0;
         for id in (0..problem.values().len()).map(ValueId::new) {
-            routes.price(id);
+            routes.price(id, false);
             let origins = self.origins(id);
             // Routing over many memories takes time as tables do, so it counts towards the same limit.
             work += origins.len() * routes.work() / 64;
             admit(work)?;
-            let takes_room = !self.memories.bounded.is_empty() && problem[id].bytes > 0;
-            if takes_room || problem.readers(id).len() > 1 {
+            let value = &problem[id];
+            let is_counted_by_steps = value.evictable && value.is_transient();
+            let takes_room = !self.memories.bounded.is_empty() && value.bytes > 0 && !is_counted_by_steps;
+            let is_carried = value.carried_to.is_some() || self.homes.contains_key(&id);
+            if takes_room || is_carried || value.can_stream() || problem.readers(id).len() > 1 {
                 self.add_value_variable(id, &origins, &mut routes)?;
             } else {
                 self.add_direct_cost(id, &origins, &mut routes)?;
@@ -40,27 +51,18 @@ impl Lowering<'_> {
 
     fn origins(&self, id: ValueId) -> Origins {
         match self.problem.producer(id) {
+            None if let Some(home) = self.homes.get(&id) => {
+                home.memories.iter().map(|&memory| Some(memory.into())).collect()
+            }
             None => Origins::from_elem(
                 Some(self.problem[id].starts_in.intersection(self.memories.working)),
                 1,
             ),
             Some(region) => {
-                let origin = |choice: &Choice| (!self.stays_inside(id, choice)).then_some(choice.writes);
+                let origin =
+                    |choice: &Choice| (!choice.keeps_inside(self.problem, id)).then_some(choice.writes);
                 self.choices.get(region.index()).iter().map(origin).collect()
             }
-        }
-    }
-
-    /// The memory that a reader's choice needs the value in: none if that choice also writes it.
-    pub(crate) fn need(&self, id: ValueId, choice: &Choice) -> MemorySet {
-        let writes_it = self
-            .problem
-            .producer(id)
-            .is_some_and(|producer| choice.covers(producer));
-        if writes_it {
-            MemorySet::EMPTY
-        } else {
-            choice.reads.into()
         }
     }
 
@@ -77,7 +79,7 @@ impl Lowering<'_> {
                 .choices
                 .get(region.index())
                 .iter()
-                .map(|choice| self.need(id, choice).union(ends_in))
+                .map(|choice| choice.need(self.problem, id).union(ends_in))
                 .collect(),
             None => SmallVec::from_elem(ends_in, 1),
         };
@@ -131,7 +133,13 @@ impl Lowering<'_> {
             .readers(id)
             .iter()
             .flat_map(|region| self.choices.get(region.index()));
-        let wanted = readers.fold(ends_in, |wanted, choice| wanted.with(choice.reads));
+        let mut wanted = readers.fold(ends_in, |wanted, choice| wanted.with(choice.reads));
+        // Each reader wants it in one memory, and so does the next call.
+        let mut most_wanted = self.problem.readers(id).len();
+        if self.problem[id].carried_to.is_some() {
+            wanted = self.memories.working;
+            most_wanted += 1;
+        }
         let mut sets = SmallVec::<[MemorySet; 8]>::new();
         for (position, origin) in origins.iter().enumerate() {
             match *origin {
@@ -142,9 +150,13 @@ impl Lowering<'_> {
                     let cost = |held: MemorySet| costs[held.0 as usize];
                     sets.extend(
                         supersets(sources.union(ends_in), self.memories.working).filter(|&held| {
-                            let mut relays = held.minus(sources.union(wanted)).iter();
+                            let is_no_relay =
+                                |&member: &MemoryId| cost(held) >= cost(held.minus(member.into()));
+                            let members = held.minus(sources.union(ends_in)).iter();
+                            let mut others = members.filter(is_no_relay).enumerate();
                             cost(held) < FORBIDDEN
-                                && relays.all(|relay| cost(held) < cost(held.minus(relay.into())))
+                                && others
+                                    .all(|(count, member)| count < most_wanted && wanted.contains(member))
                         }),
                     );
                 }
@@ -163,38 +175,63 @@ impl Lowering<'_> {
         routes: &mut Routes<'_>,
     ) -> Result<(), SolveError> {
         let problem = self.problem;
-        let sets = self.useful_holders(id, origins, routes);
-        if sets.is_empty() {
-            return Err(self.no_route(id, None).into());
-        }
-        let mut table = Table::new();
-        for origin in origins {
-            match *origin {
-                None => table.extend(
-                    sets.iter()
-                        .map(|held| if held.is_empty() { 0.0 } else { FORBIDDEN }),
-                ),
-                Some(sources) => {
-                    let costs = routes.spread(sources);
-                    table.extend(sets.iter().map(|held| costs[held.0 as usize]));
+        let mut labels = SmallVec::<[Holders; 8]>::new();
+        // For each label, a cost for each origin.
+        let mut columns = Table::new();
+        for is_streamed in [false, true] {
+            if is_streamed && !problem[id].can_stream() {
+                break;
+            } else if is_streamed {
+                routes.price(id, true);
+            }
+            let mut sets = self.useful_holders(id, origins, routes);
+            sets.retain(|held| !is_streamed || Some(*held) != origins[0]);
+            let first = columns.len();
+            columns.resize(first + sets.len() * origins.len(), FORBIDDEN);
+            for (row, origin) in origins.iter().enumerate() {
+                let costs = origin.map(|sources| routes.spread(sources));
+                for (column, held) in sets.iter().enumerate() {
+                    columns[first + column * origins.len() + row] = match costs {
+                        Some(costs) => costs[held.0 as usize],
+                        None if held.is_empty() => 0.0,
+                        None => FORBIDDEN,
+                    };
                 }
             }
+            labels.extend(sets.iter().map(|&memories| Holders {
+                memories,
+                is_streamed,
+            }));
+        }
+        if labels.is_empty() {
+            return Err(self.no_route(id, None).into());
         }
         let variable = self.network.variables();
-        if let Some(producer) = problem.producer(id) {
-            self.network.add_variable(sets.iter().map(|_| 0.0));
-            self.network.add_pair(producer.index(), variable, |row, column| {
-                table[row * sets.len() + column]
+        let home = self.homes.get(&id).map(|home| home.variable);
+        if let Some(origin) = problem.producer(id).map(RegionId::index).or(home) {
+            self.network.add_variable(labels.iter().map(|_| 0.0));
+            self.network.add_pair(origin, variable, |row, column| {
+                columns[column * origins.len() + row]
             })?;
         } else {
-            self.network.add_variable(table);
+            self.network.add_variable(columns);
+        }
+        let sets: SmallVec<[MemorySet; 8]> = labels.iter().map(|held| held.memories).collect();
+        if let Some(home) = problem[id].carried_to.and_then(|input| self.homes.get(&input)) {
+            self.network.add_pair(home.variable, variable, |row, column| {
+                if sets[column].contains(home.memories[row]) {
+                    0.0
+                } else {
+                    FORBIDDEN
+                }
+            })?;
         }
         for &reader in problem.readers(id) {
             let needs: SmallVec<[MemorySet; 8]> = self
                 .choices
                 .get(reader.index())
                 .iter()
-                .map(|choice| self.need(id, choice))
+                .map(|choice| choice.need(self.problem, id))
                 .collect();
             if !needs
                 .iter()
@@ -212,37 +249,48 @@ impl Lowering<'_> {
             self.network.add_pair(reader.index(), variable, finds_it)?;
         }
         if !self.memories.bounded.is_empty() {
-            let (from, until) = self.lifetime(id);
-            for held in &sets {
-                let demands: SmallVec<[_; 2]> = held
-                    .iter()
-                    .filter_map(|memory| self.demand(memory, from, until, problem[id].bytes))
-                    .collect();
+            for &held in &labels {
+                let demands = self.demands(id, held);
                 self.network.demands.push(demands);
             }
         }
         self.value_variables.push(Some(variable as u32));
-        self.holders.push(sets);
+        self.holders.push(labels);
         Ok(())
+    }
+
+    /// The memory that a value's copies take. For an evictable one it is the least that they can take.
+    fn demands(&self, id: ValueId, held: Holders) -> SmallVec<[Demand; 2]> {
+        let (problem, value) = (self.problem, &self.problem[id]);
+        let fetched = held.memories.minus(value.starts_in);
+        let mut demands = SmallVec::new();
+        for memory in held.memories.iter() {
+            let stays =
+                !value.is_transient() && value.starts_in.contains(memory) && !self.homes.contains_key(&id);
+            let (from, until) = match problem.readers(id) {
+                _ if !value.evictable || stays || (value.is_weight() && !held.is_streamed) => {
+                    self.lifetime(id)
+                }
+                [reader] if held.is_streamed && fetched == memory.into() && !value.is_output() => {
+                    (reader.index(), reader.index() + 1)
+                }
+                _ => continue,
+            };
+            demands.extend(self.hold(id, memory, from, until));
+        }
+        demands
     }
 
     /// The regions during which a value's copies take memory.
     fn lifetime(&self, id: ValueId) -> (usize, usize) {
         let problem = self.problem;
         let value = &self.problem[id];
-        if value.lifetime != Lifetime::Transient {
+        if !value.is_transient() {
             return (0, usize::MAX);
         }
         let from = problem.producer(id).map_or(0, RegionId::index);
         let last = problem.readers(id).last().map_or(from, |reader| reader.index());
-        (
-            from,
-            if value.ends_in.is_empty() {
-                last + 1
-            } else {
-                usize::MAX
-            },
-        )
+        (from, if value.is_output() { usize::MAX } else { last + 1 })
     }
 
     fn no_route(&self, id: ValueId, reader: Option<RegionId>) -> Infeasible {

@@ -14,10 +14,13 @@ use crate::json::Version;
 #[schemars(rename = "Problem")]
 pub(crate) struct Parts {
     /// The version of this format.
-    pub version: Version<1>,
+    pub version: Version<2>,
     /// The number of calls that one-off costs are spread over. Without one they cost nothing.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub expected_calls: Option<u64>,
+    /// Whether devices and links work at once, so that a call takes as long as its schedule, and not as its sum.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub concurrent: bool,
     /// The memories, the host's first.
     pub memories: Vec<Memory>,
     /// The devices, the host first.
@@ -35,6 +38,17 @@ pub(crate) struct Parts {
     pub regions: Vec<Region>,
     /// The ways to run the regions.
     pub candidates: Vec<Candidate>,
+}
+
+impl Parts {
+    fn lowest_version(&self) -> Version<2> {
+        let is_new_value =
+            |value: &Value| value.evictable || value.carried_to.is_some() || value.overwrites.is_some();
+        let is_new_link = |link: &Link| link.weights_only || !link.occupies.is_empty();
+        let is_new =
+            self.concurrent || self.values.iter().any(is_new_value) || self.links.iter().any(is_new_link);
+        Version(if is_new { 2 } else { 1 })
+    }
 }
 
 /// Collects the parts of a [`Problem`]. Nothing is checked until [`build`](Self::build).
@@ -64,8 +78,9 @@ pub struct ProblemBuilder(pub(crate) Parts);
 impl Default for ProblemBuilder {
     fn default() -> Self {
         Self(Parts {
-            version: Version,
+            version: Version(1),
             expected_calls: None,
+            concurrent: false,
             memories: vec![Memory::new("host")],
             devices: vec![Device::new("cpu", MemoryId::HOST)],
             links: Vec::new(),
@@ -133,13 +148,20 @@ impl ProblemBuilder {
         self.0.expected_calls = calls.into();
     }
 
+    /// Lets devices and links work at once, so that the objective is the length of the plan's schedule. By default
+    /// one thing happens at a time, and the objective is a sum.
+    pub fn set_concurrent(&mut self, concurrent: bool) {
+        self.0.concurrent = concurrent;
+    }
+
     /// Makes a region run on one device, or as one candidate.
     pub fn pin(&mut self, region: RegionId, pin: Pin) {
         self.region_mut(region).pin = Some(pin);
     }
 
     /// Checks that the parts are consistent. Whether a plan exists is for the solver to say.
-    pub fn build(self) -> Result<Problem, ProblemError> {
+    pub fn build(mut self) -> Result<Problem, ProblemError> {
+        self.0.version = self.0.lowest_version();
         validate::parts(&self.0)?;
         let index = index::Index::new(&self.0)?;
         Ok(Problem(Arc::new(Validated { parts: self.0, index })))

@@ -1,13 +1,17 @@
 //! Who writes and reads each value, and which candidates cover each region.
 
-use super::validate::place;
-use super::{CandidateId, Lifetime, Parts, ProblemError, RegionId};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::validate::{Verdict, place, require};
+use super::{CandidateId, Lifetime, Parts, ProblemError, RegionId, ValueId};
 use crate::lists::Lists;
 
 pub(super) struct Index {
     pub producers: Vec<Option<RegionId>>,
     pub readers: Lists<RegionId>,
     pub candidates: Lists<CandidateId>,
+    /// For each carried input, its output.
+    pub carried_from: FxHashMap<ValueId, ValueId>,
 }
 
 impl Index {
@@ -40,11 +44,55 @@ impl Index {
                     .regions()
                     .map(move |region| (region, CandidateId::new(position)))
             });
-        Ok(Self {
+        let mut index = Self {
             producers,
             readers: Lists::grouped(parts.values.len(), reads.iter().copied()),
             candidates: Lists::grouped(parts.regions.len(), covers),
-        })
+            carried_from: FxHashMap::default(),
+        };
+        let mut overwritten = FxHashSet::default();
+        for (id, value) in (0..).map(ValueId::new).zip(&parts.values) {
+            let refuse = |cause| ProblemError::new(place("value", id.index(), &value.name), cause);
+            if let Some(input) = value.carried_to {
+                index.add_carry(parts, id, input).map_err(refuse)?;
+            }
+            if let Some(input) = value.overwrites {
+                index.check_overwrite(parts, id, input).map_err(refuse)?;
+                require(
+                    overwritten.insert(input),
+                    "overwrites a value that another does too",
+                )
+                .map_err(refuse)?;
+            }
+        }
+        Ok(index)
+    }
+
+    fn add_carry(&mut self, parts: &Parts, output: ValueId, input: ValueId) -> Verdict {
+        require(
+            self.producers[output.index()].is_some(),
+            "is carried, but no region writes it",
+        )?;
+        require(
+            self.producers[input.index()].is_none() && !parts.values[input.index()].is_weight(),
+            "is carried to a value that is no input, or is a weight",
+        )?;
+        require(
+            self.carried_from.insert(input, output).is_none(),
+            "is carried to an input that another value is carried to",
+        )
+    }
+
+    fn check_overwrite(&self, parts: &Parts, output: ValueId, input: ValueId) -> Verdict {
+        let (producer, value) = (self.producers[output.index()], &parts.values[input.index()]);
+        require(
+            producer.is_some() && producer == self.readers.get(input.index()).last().copied(),
+            "overwrites a value that its producer is not the last to read",
+        )?;
+        require(
+            !value.is_output() && !value.is_weight(),
+            "overwrites an output or a weight",
+        )
     }
 }
 

@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{MemoryId, Name, is_default};
+use super::{MemoryId, MemorySet, Name, is_default};
 
 /// A place that holds values. Several devices may share one.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
@@ -74,6 +74,13 @@ pub struct Link {
     pub latency_ns: u64,
     /// Its bandwidth, above zero.
     pub bytes_per_second: u64,
+    /// The memories whose devices take part in a copy, and so run nothing else meanwhile, as a host does that stages
+    /// pageable memory. It matters only in a concurrent problem.
+    #[serde(default, skip_serializing_if = "MemorySet::is_empty")]
+    pub occupies: MemorySet,
+    /// Whether it carries nothing but weights, as when only they can be pinned before the call.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub weights_only: bool,
 }
 
 impl Link {
@@ -84,6 +91,26 @@ impl Link {
             to,
             latency_ns,
             bytes_per_second,
+            occupies: MemorySet::EMPTY,
+            weights_only: false,
+        }
+    }
+
+    /// The same link, keeping the devices of these memories busy while it copies.
+    #[must_use]
+    pub fn occupying(self, memories: impl Into<MemorySet>) -> Self {
+        Self {
+            occupies: memories.into(),
+            ..self
+        }
+    }
+
+    /// The same link, for weights alone.
+    #[must_use]
+    pub fn for_weights_only(self) -> Self {
+        Self {
+            weights_only: true,
+            ..self
         }
     }
 

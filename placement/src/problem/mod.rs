@@ -58,6 +58,16 @@ impl Problem {
         self.parts().expected_calls
     }
 
+    /// Whether devices and links work at once.
+    pub fn is_concurrent(&self) -> bool {
+        self.parts().concurrent
+    }
+
+    /// The output that is carried to an input, which then starts each call where the last call left that output.
+    pub fn carried_from(&self, input: ValueId) -> Option<ValueId> {
+        self.0.index.carried_from.get(&input).copied()
+    }
+
     /// The candidates that cover a region, in the order of their ids.
     pub fn candidates_of(&self, region: RegionId) -> &[CandidateId] {
         self.0.index.candidates.get(region.index())
@@ -75,7 +85,7 @@ impl Problem {
 
     /// Reads a problem in the native JSON format.
     pub fn from_json(json: impl AsRef<[u8]>) -> Result<Self, FormatError> {
-        Ok(ProblemBuilder(json::read_versioned(json.as_ref(), "problem", 1)?).build()?)
+        Ok(ProblemBuilder(json::read_versioned(json.as_ref(), "problem", 2)?).build()?)
     }
 
     /// Writes the problem in the native JSON format.
@@ -86,6 +96,11 @@ impl Problem {
     /// The JSON Schema of the native format.
     pub fn json_schema() -> String {
         json::schema::<Self>()
+    }
+
+    /// Whether it uses nothing that came with version 2, so that one cost function network states it exactly.
+    pub(crate) fn is_version_1(&self) -> bool {
+        self.parts().version.0 == 1
     }
 
     pub(crate) fn parts(&self) -> &Parts {

@@ -23,6 +23,18 @@ pub struct Value {
     /// How long its copies are kept.
     #[serde(default, skip_serializing_if = "is_default")]
     pub lifetime: Lifetime,
+    /// Whether a copy takes memory only from its arrival to its last use there, and may be fetched again later. Such
+    /// a weight may be streamed: fetched on every call, and then dropped.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub evictable: bool,
+    /// For an output, the input that it is in the next call, as round a loop. The plan chooses the memory that the
+    /// two meet in.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub carried_to: Option<ValueId>,
+    /// The value whose buffer it takes over, where its producer reads and writes one memory. That producer must be
+    /// the other value's last reader.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub overwrites: Option<ValueId>,
 }
 
 /// How long the copies of a value take memory, and how often they are made.
@@ -49,6 +61,9 @@ impl Value {
             starts_in: nowhere,
             ends_in: nowhere,
             lifetime: Lifetime::Transient,
+            evictable: false,
+            carried_to: None,
+            overwrites: None,
         }
     }
 
@@ -74,6 +89,51 @@ impl Value {
     #[must_use]
     pub fn with_lifetime(self, lifetime: Lifetime) -> Self {
         Self { lifetime, ..self }
+    }
+
+    /// Lets its copies be dropped and fetched again, so that it can be streamed or spilled.
+    #[must_use]
+    pub fn evictable(self) -> Self {
+        Self {
+            evictable: true,
+            ..self
+        }
+    }
+
+    /// Makes it an output that the next call takes as this input.
+    #[must_use]
+    pub fn carried_to(self, input: ValueId) -> Self {
+        Self {
+            carried_to: Some(input),
+            ..self
+        }
+    }
+
+    /// Lets it be made in the buffer of a value that its producer is the last to read.
+    #[must_use]
+    pub fn overwriting(self, input: ValueId) -> Self {
+        Self {
+            overwrites: Some(input),
+            ..self
+        }
+    }
+
+    /// Whether it outlives the call.
+    pub(crate) fn is_output(&self) -> bool {
+        !self.ends_in.is_empty() || self.carried_to.is_some()
+    }
+
+    pub(crate) fn is_weight(&self) -> bool {
+        self.lifetime == Lifetime::Weight
+    }
+
+    pub(crate) fn is_transient(&self) -> bool {
+        self.lifetime == Lifetime::Transient
+    }
+
+    /// Whether a plan chooses between keeping it resident and streaming it.
+    pub(crate) fn can_stream(&self) -> bool {
+        self.evictable && self.is_weight()
     }
 }
 

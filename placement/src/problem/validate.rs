@@ -1,6 +1,6 @@
 //! The rules that each part of a problem must keep.
 
-use super::{Candidate, DeviceId, Link, MemoryId, MemorySet, Parts, Pin, Region};
+use super::{Candidate, DeviceId, Link, MemoryId, MemorySet, Parts, Pin, Region, Value};
 
 const MAX_DEVICES: usize = 256;
 const MAX_LINKS: usize = 1024;
@@ -87,7 +87,7 @@ pub(super) fn parts(parts: &Parts) -> Result<(), ProblemError> {
         "value",
         &parts.values,
         |value| &value.name,
-        |_, value| memories(parts, value.starts_in.union(value.ends_in)),
+        |_, item| value(parts, item),
     )?;
     each(
         "candidate",
@@ -175,8 +175,16 @@ fn memories(parts: &Parts, set: MemorySet) -> Verdict {
 fn link(parts: &Parts, link: &Link) -> Verdict {
     memory(parts, link.from)?;
     memory(parts, link.to)?;
+    memories(parts, link.occupies)?;
     require(link.from != link.to, "joins a memory to itself")?;
     require(link.bytes_per_second > 0, "has no bandwidth")
+}
+
+fn value(parts: &Parts, value: &Value) -> Verdict {
+    for other in value.carried_to.into_iter().chain(value.overwrites) {
+        exists("value", other.index(), parts.values.len())?;
+    }
+    memories(parts, value.starts_in.union(value.ends_in))
 }
 
 fn region(parts: &Parts, position: usize, region: &Region) -> Verdict {

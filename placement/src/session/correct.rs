@@ -2,11 +2,12 @@
 
 use placewise_cost_model::feedback::{plausible_error, rescaled};
 
-use super::learned::{Learned, Subject};
-use crate::native::choices::{Memories, obstacle};
+use super::learned::{Learned, Subject, selection_of};
+use crate::native::choices::{Choice, Memories, obstacle};
+use crate::schedule::{Assignment, Scheduler};
 use crate::{
-    Candidate, CandidateId, Cost, DeviceId, Link, Pin, Plan, Problem, ProblemBuilder, RegionId, Solver,
-    StopReason,
+    Candidate, CandidateId, Cost, DeviceId, Link, MemoryId, Pin, Plan, Problem, ProblemBuilder, RegionId,
+    Solver, StopReason,
 };
 
 /// Links' timings are kept in these parts of their estimates.
@@ -150,15 +151,24 @@ pub(super) fn replay(selection: &[Subject], best: &Plan, solver: &Solver<'_>) ->
             .filter(is_it)
             .find(|&id| obstacle(problem, working, id).is_none())
     };
-    let chosen: Vec<CandidateId> = selection.iter().map(find).collect::<Option<_>>()?;
-    if chosen.iter().eq(best.steps.iter().map(|step| &step.candidate)) {
+    let (about_values, candidates): (Vec<_>, Vec<_>) =
+        selection.iter().partition(|subject| subject.is_about_a_value());
+    let chosen: Vec<CandidateId> = candidates.into_iter().map(find).collect::<Option<_>>()?;
+    if selection == selection_of(best) {
         return Some(best.clone());
     }
-    let mut builder = problem.clone().into_builder();
-    for &id in &chosen {
-        builder.pin(problem[id].region, Pin::Candidate(id));
-    }
-    let mut plan = solver.solve(&rebuilt(builder)).ok()?;
+    let mut plan = if problem.is_version_1() {
+        let mut builder = problem.clone().into_builder();
+        for &id in &chosen {
+            builder.pin(problem[id].region, Pin::Candidate(id));
+        }
+        solver.solve(&rebuilt(builder)).ok()?
+    } else {
+        Scheduler::new(problem)
+            .ok()?
+            .plan(&assignment(best, &chosen, &about_values)?)?
+            .ok()?
+    };
     plan.problem = problem.clone();
     plan.lower_bound_ns = best.lower_bound_ns;
     plan.stop = if plan.objective_ns == plan.lower_bound_ns {
@@ -167,4 +177,33 @@ pub(super) fn replay(selection: &[Subject], best: &Plan, solver: &Solver<'_>) ->
         StopReason::Session
     };
     crate::check(&plan).is_ok().then_some(plan)
+}
+
+/// A selection as an assignment of `best`'s problem, if its candidates cover the regions in order.
+fn assignment(best: &Plan, chosen: &[CandidateId], about_values: &[&Subject]) -> Option<Assignment> {
+    let problem = &best.problem;
+    let mut assignment = Assignment::of_plan(best);
+    assignment.choices.clear();
+    for &id in chosen {
+        let regions = problem[id].regions();
+        (regions.start == assignment.choices.len()).then_some(())?;
+        assignment.choices.resize(regions.end, Choice::new(problem, id));
+    }
+    assignment.streamed.fill(false);
+    for &subject in about_values {
+        match subject {
+            Subject::Streamed { value } => {
+                assignment.streamed[*value] = problem.values().get(*value)?.can_stream()
+            }
+            Subject::Carried { value, memory } => {
+                let memory = problem
+                    .memories()
+                    .iter()
+                    .position(|listed| listed.name == *memory)?;
+                *assignment.homes.get_mut(*value)? = MemoryId::new(memory);
+            }
+            _ => {}
+        }
+    }
+    (assignment.choices.len() == problem.regions().len()).then_some(assignment)
 }

@@ -1,6 +1,6 @@
 //! What timings have taught about one key. This is the part of a session that is saved.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use placewise_cost_model::feedback::Samples;
 use serde::{Deserialize, Serialize};
@@ -34,6 +34,10 @@ pub(crate) enum Subject {
     Link { from: Name, to: Name },
     /// One execution of every candidate with this identity, as RunMat reports it, in nanoseconds.
     Identity(Name),
+    /// A weight that a plan streams. This and the next are only parts of a selection, and have no timings.
+    Streamed { value: usize },
+    /// The memory that a plan keeps a carried input in.
+    Carried { value: usize, memory: Name },
 }
 
 impl Subject {
@@ -44,6 +48,10 @@ impl Subject {
             device: problem[candidate.device].name.clone(),
             identity: candidate.identity.clone(),
         }
+    }
+
+    pub fn is_about_a_value(&self) -> bool {
+        matches!(self, Self::Streamed { .. } | Self::Carried { .. })
     }
 
     pub fn link(problem: &Problem, link: &Link) -> Self {
@@ -67,6 +75,9 @@ impl Subject {
                 hash.update(part);
             }
         }
+        for choice in choices_about_values(plan) {
+            hash.update(crate::json::write_compact(&choice));
+        }
         // Six bytes stay exact in any JSON reader.
         Self::Plan(
             hash.finalize()[..6]
@@ -76,14 +87,26 @@ impl Subject {
     }
 }
 
-/// A plan's candidates, in order.
+/// A plan's candidates, in order, and then its choices about values.
 pub(crate) type Selection = Vec<Subject>;
 
 pub(super) fn selection_of(plan: &Plan) -> Selection {
-    plan.steps
-        .iter()
-        .map(|step| Subject::candidate(&plan.problem, &plan.problem[step.candidate]))
-        .collect()
+    let steps = plan.steps.iter();
+    let candidates = steps.map(|step| Subject::candidate(&plan.problem, &plan.problem[step.candidate]));
+    candidates.chain(choices_about_values(plan)).collect()
+}
+
+fn choices_about_values(plan: &Plan) -> impl Iterator<Item = Subject> {
+    let streamed = plan.transfers.iter().filter(|transfer| plan.streams(transfer));
+    let streamed: BTreeSet<_> = streamed.map(|transfer| transfer.value.index()).collect();
+    let carried = plan.carried.iter().map(|carried| Subject::Carried {
+        value: carried.value.index(),
+        memory: plan.problem[carried.memory].name.clone(),
+    });
+    streamed
+        .into_iter()
+        .map(|value| Subject::Streamed { value })
+        .chain(carried)
 }
 
 /// All that a call of a plan times: its candidates, its links and itself.

@@ -104,7 +104,7 @@ impl<'a> Observation<'a> {
         let copies = untimed_copies.iter().map(|copy| copy.predicted_ns);
         // A part that is predicted to be free still takes a share, or it could never be corrected.
         let untimed: f64 = steps.chain(copies).map(|predicted| predicted.max(1) as f64).sum();
-        let left = (elapsed_ns as f64 - timed).max(0.0);
+        let left = (elapsed_ns as f64 * plan.overlap() - timed).max(0.0);
         let time_of = |times: &[u64], position: usize, predicted_ns: u64| {
             times.get(position).map_or_else(
                 || predicted_ns.max(1) as f64 * left / untimed,
@@ -150,7 +150,8 @@ pub(super) fn implied_call_ns(plan: &Plan, learned: &Learned) -> u64 {
             once.saturating_mul(problem[step.region].executions)
         })
     });
-    steps
+    let sum_ns = steps
         .chain(plan.transfers.iter().map(|transfer| transfer.predicted_ns))
-        .fold(0, u64::saturating_add)
+        .fold(0, u64::saturating_add);
+    (sum_ns as f64 / plan.overlap()) as u64
 }

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::decision::Decision;
-use super::learned::{Learned, Selection};
+use super::learned::{Learned, Selection, Subject};
 use super::{PlanKey, Session};
 use crate::json::{self, FormatError, Version};
 use crate::runmat::session::Entry;
@@ -11,7 +11,7 @@ use crate::runmat::session::Entry;
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Saved {
-    version: Version<1>,
+    version: Version<2>,
     /// Least recently used first.
     decisions: Vec<SavedDecision>,
     #[serde(default)]
@@ -34,9 +34,18 @@ impl Session {
             selection: decision.selection(),
             learned: decision.learned.clone(),
         };
+        let decisions: Vec<_> = self.decisions.iter().rev().map(saved).collect();
+        let mut selected = decisions
+            .iter()
+            .filter_map(|decision| decision.selection.as_ref())
+            .flatten();
         json::write_compact(&Saved {
-            version: Version,
-            decisions: self.decisions.iter().rev().map(saved).collect(),
+            version: Version(if selected.any(Subject::is_about_a_value) {
+                2
+            } else {
+                1
+            }),
+            decisions,
             runmat: self.runmat.iter().rev().map(|(_, entry)| entry.clone()).collect(),
         })
     }
@@ -44,7 +53,7 @@ impl Session {
     /// Takes in what [`save`](Self::save) wrote, in place of what is known about the same keys. On an error
     /// nothing changes.
     pub fn restore(&mut self, json: impl AsRef<[u8]>) -> Result<(), FormatError> {
-        let saved: Saved = json::read_versioned(json.as_ref(), "session", 1)?;
+        let saved: Saved = json::read_versioned(json.as_ref(), "session", 2)?;
         for SavedDecision {
             key,
             selection,

@@ -15,7 +15,7 @@ mod neighbourhood;
 mod order;
 mod part;
 mod prices;
-mod random;
+pub(crate) mod random;
 mod reduce;
 mod rows;
 mod search;

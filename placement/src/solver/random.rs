@@ -1,6 +1,6 @@
 //! A seeded generator (SplitMix64). It lives here so that plans do not change with a dependency's version.
 
-pub(super) struct Random(u64);
+pub(crate) struct Random(u64);
 
 impl Random {
     pub fn new(seed: u64) -> Self {

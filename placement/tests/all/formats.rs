@@ -10,7 +10,12 @@ use crate::{fixture, in_project};
 /// Reads a document and does all that can be done with it.
 type Reader = fn(&str) -> Result<String, Box<dyn std::error::Error>>;
 
-const DOCUMENTS: [(&str, Reader); 5] = [
+const DOCUMENTS: [(&str, Reader); 6] = [
+    ("plans/decoder_v2.json", |json| {
+        let plan = Plan::from_json(json)?;
+        Ok(format!("{:?}", Analysis::new(&plan)?.loads())
+            + &Solver::new().with_work_limit(0).solve(&plan.problem)?.to_json())
+    }),
     ("problems/recommender.json", |json| {
         Ok(solve(&Problem::from_json(json)?)?.to_json())
     }),
@@ -75,6 +80,30 @@ fn a_version_1_problem_gives_the_version_1_plan() {
         .map(|step| (step.device.as_str(), step.span))
         .collect();
     assert_eq!(steps, [("cpu", 1), ("cuda:0", 2)]);
+}
+
+#[test]
+fn the_version_2_samples_open_whole() {
+    let plan = Plan::from_json(fixture("plans/decoder_v2.json")).unwrap();
+    check(&plan).unwrap();
+    assert_eq!(
+        Problem::from_json(fixture("problems/decoder_v2.json")).unwrap(),
+        plan.problem
+    );
+    let mut session = Session::new();
+    session.restore(fixture("sessions/decoder_v2.json")).unwrap();
+    let streamed = |plan: &Plan| {
+        plan.transfers
+            .iter()
+            .filter(|copy| plan.streams(copy))
+            .map(|copy| copy.value)
+            .collect::<Vec<_>>()
+    };
+    assert_eq!(
+        streamed(&session.plan(PlanKey::new(1, 0), &plan.problem).unwrap()),
+        streamed(&plan)
+    );
+    assert!(!streamed(&plan).is_empty() && plan.carried.len() == 1);
 }
 
 #[test]

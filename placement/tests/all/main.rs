@@ -2,6 +2,7 @@
 
 mod analysis;
 mod damage;
+mod decoder;
 mod formats;
 mod oracle;
 mod properties;
@@ -9,6 +10,8 @@ mod random;
 mod refusals;
 mod runmat;
 mod scale;
+mod schedule_oracle;
+mod schedules;
 mod session;
 mod transformer;
 

@@ -74,7 +74,7 @@ fn runs_alike(a: &Plan, b: &Plan) -> bool {
     let copies = |plan: &Plan| {
         plan.transfers
             .iter()
-            .map(|copy| (copy.value, copy.link))
+            .map(|copy| (copy.value, copy.link, copy.count))
             .collect::<Vec<_>>()
     };
     std::ptr::eq(a, b) || steps(a) == steps(b) && copies(a) == copies(b)

@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use rustc_hash::FxHashSet;
+
 use super::{Decision, Live, runs_alike};
 use crate::session::SessionOptions;
 use crate::session::correct::{Outlook, corrected, replay};
@@ -135,7 +137,12 @@ fn one_off_ns(plan: &Plan, kept: &Plan, stated: &Problem) -> f64 {
         .iter()
         .filter(|paid| !is_paid(paid.setup))
         .map(|paid| stated[paid.setup].cost_ns as f64);
-    let weights = plan.transfers.iter().filter(|copy| copy.count == 0);
+    let resident = kept.transfers.iter().filter(|copy| copy.count == 0);
+    let resident: FxHashSet<_> = resident.map(|copy| (copy.value, copy.to)).collect();
+    let weights = plan
+        .transfers
+        .iter()
+        .filter(|copy| copy.count == 0 && !resident.contains(&(copy.value, copy.to)));
     let uploads = weights.map(|copy| stated[copy.link].transfer_ns(copy.bytes).unwrap_or(u64::MAX) as f64);
     setups.chain(uploads).sum()
 }
@@ -150,5 +157,5 @@ fn stated_ns(plan: &Plan, stated: &Problem) -> f64 {
         .transfers
         .iter()
         .map(|copy| stated[copy.link].transfer_ns(copy.bytes).unwrap_or(u64::MAX) as f64 * copy.count as f64);
-    steps.chain(copies).sum()
+    steps.chain(copies).sum::<f64>() / plan.overlap()
 }
