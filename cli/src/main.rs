@@ -1,6 +1,6 @@
 //! The placewise command line: arguments, files, tables and reports.
 
-#![forbid(unsafe_code)]
+#![deny(unsafe_code)]
 
 mod arguments;
 mod arrays;

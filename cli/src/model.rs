@@ -34,11 +34,24 @@ pub struct Model {
     engine: Engine,
 }
 
+#[allow(
+    unsafe_code,
+    reason = "only the user can promise that a mapped file stays as it is"
+)]
+fn load(engine: &Engine, request: &Request<'_>) -> placewise::Result<placewise::Program> {
+    if request.placement.map_weights {
+        // SAFETY: the flag's help asks that of the user.
+        unsafe { engine.load_mapped(request.path) }
+    } else {
+        engine.load(request.path)
+    }
+}
+
 impl Model {
     pub fn open(request: &Request<'_>) -> Result<Self> {
         let started = Instant::now();
         let engine = engine_for(request)?.build()?;
-        let program = inputs::with_given_defaults(engine.load(request.path)?, request.inputs)?;
+        let program = inputs::with_given_defaults(load(&engine, request)?, request.inputs)?;
         let function = engine.compile_with(&program, compile_options(request)?);
         report_warnings(&engine);
         let function = function.map_err(|error| Failure::from(error).in_file(request.path))?;

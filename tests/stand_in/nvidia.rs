@@ -64,6 +64,8 @@ macro_rules! export {
 export! {
     cuInit | cuDevicePrimaryCtxRetain | cuDevicePrimaryCtxRelease_v2 | cuCtxSetCurrent | cuStreamCreate
     | cuStreamDestroy_v2 | cuStreamSynchronize | cuEventCreate | cuEventDestroy_v2 | cuEventRecord | cuEventQuery
+    | cuStreamWaitEvent | cuMemHostRegister_v2 | cuMemHostUnregister | cuDeviceCanAccessPeer | cuCtxEnablePeerAccess
+    | cuPointerGetAttribute | cuMemcpyPeerAsync
     | cuEventSynchronize | cuMemsetD8Async | cuModuleLoadData | cuModuleUnload | cuModuleGetFunction
     | cuFuncSetAttribute | cuTensorMapEncodeTiled | cuTensorMapEncodeIm2col | cuStreamBeginCapture_v2 | cuGraphDestroy
     | cuGraphInstantiateWithFlags | cuGraphExecDestroy | cuGraphLaunch | cuGetErrorString | nvrtcCreateProgram

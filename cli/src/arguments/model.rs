@@ -39,6 +39,9 @@ pub struct PlacementArguments {
     /// Let NVIDIA GPUs multiply f32 matrices in TF32: faster, with a 10-bit mantissa
     #[arg(long)]
     pub tf32: bool,
+    /// Map the model's external weights in place of reading them; their files must not change meanwhile
+    #[arg(long)]
+    pub map_weights: bool,
     /// Take costs from this profile; `plan` then plans for the machine that it describes
     #[arg(long, value_name = "PROFILE.json")]
     pub profile: Option<PathBuf>,

@@ -5,6 +5,7 @@ mod detail;
 mod fold;
 pub mod page;
 mod reasons;
+mod schedule;
 pub mod screen;
 mod verdict;
 

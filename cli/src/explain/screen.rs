@@ -6,7 +6,7 @@ use placewise_placement::{RegionId, Transfer};
 
 use super::fold::{Fold, Member, fold};
 use super::verdict::{self, Totals};
-use super::{Account, choices, detail, reasons, total};
+use super::{Account, choices, detail, reasons, schedule, total};
 use crate::text::{self, Table};
 
 const SHOWN_REGIONS: usize = 8;
@@ -22,6 +22,11 @@ pub fn render(accounts: &[Account<'_>]) -> String {
     let sections = [
         verdict_lines.iter().map(|line| text::wrapped("", line)).collect(),
         placements(accounts) + &peak_memory(accounts),
+        accounts
+            .iter()
+            .flat_map(schedule::remarks)
+            .map(|remark| text::wrapped("", &remark))
+            .collect(),
         region_table(&regions, whole_ns),
         transfer_table(accounts, whole_ns) + &one_off_costs(accounts),
         why(&regions),
@@ -123,7 +128,7 @@ fn region_table(folds: &[RegionFold<'_>], whole_ns: u64) -> String {
     })
 }
 
-/// Copies of weights are made once, and so are left to [`one_off_costs`].
+/// Copies of resident weights are made once, and so are left to [`one_off_costs`].
 fn transfer_table(accounts: &[Account<'_>], whole_ns: u64) -> String {
     let transfers = accounts.iter().flat_map(|account| {
         account

@@ -154,3 +154,9 @@ fn a_damaged_plan_is_not_explained() {
         "{text}"
     );
 }
+
+#[test]
+fn a_plan_that_streams_its_weights() {
+    let folder = Folder::new().with("plans/decoder_v2.json");
+    insta::assert_snapshot!(folder.transcript(&["check decoder_v2.json", "explain decoder_v2.json"]));
+}

@@ -124,3 +124,22 @@ fn devices_lists_the_host_and_gives_a_cause_for_whatever_is_missing() {
         );
     }
 }
+
+#[test]
+fn mapped_weights_give_what_read_ones_do() {
+    let folder = Folder::new();
+    let weights: Vec<u8> = (0..40_001)
+        .flat_map(|index| (index as f32).to_le_bytes())
+        .collect();
+    folder.write("external.bin", &weights);
+    folder.succeed("run external.onnx --dim n=1 --output read.npz");
+    folder.succeed("run external.onnx --dim n=1 --output mapped.npz --map-weights");
+    let mapped = folder.arrays("mapped.npz");
+    assert_eq!((&mapped, mapped[0].2[0]), (&folder.arrays("read.npz"), 20_001.0));
+    folder.write("external.bin", &weights[..70_000]);
+    let refusal = folder.run("run external.onnx --dim n=1 --map-weights").stderr;
+    assert!(
+        refusal.contains("takes 80000 bytes, and it holds 70000"),
+        "{refusal}"
+    );
+}

@@ -39,6 +39,17 @@ def save_models() -> None:
     default = helper.make_tensor("y", TensorProto.FLOAT, [2], [10, 20])
     save_model("default", [helper.make_node("Add", ["x", "y"], ["z"], "add")], vector[:2], vector[2:], default)
     save_model("unsupported", [helper.make_node("Frobnicate", ["x"], ["y"], "odd")], vector[:1], vector[1:2])
+    rows = [value(name, TensorProto.FLOAT, ["n", 20_000]) for name in "xy"]
+    affine = [helper.make_node("Mul", ["x", "aligned"], ["p"]), helper.make_node("Add", ["p", "unaligned"], ["y"])]
+    save_model("external", affine, rows[:1], rows[1:], external("aligned", 0), external("unaligned", 80_004))
+
+
+def external(name: str, offset: int) -> Any:
+    """A weight in `external.bin`, which the tests write."""
+    weight = TensorProto(name=name, data_type=TensorProto.FLOAT, dims=[20_000], data_location=TensorProto.EXTERNAL)
+    for key, text in {"location": "external.bin", "offset": str(offset), "length": "80000"}.items():
+        weight.external_data.add(key=key, value=text)
+    return weight
 
 
 def save_arrays() -> None:

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 use smallvec::{SmallVec, smallvec};
 
+use super::folding::FoldKey;
 use super::{
     FoldCache, Graph, MapOp, Node, NodeId, Operand, Origin, Primitive, Source, SourceId, Value, ValueId,
 };
@@ -17,6 +18,8 @@ use crate::{ProgramError, reference};
 pub struct GraphBuilder<'a> {
     pub(super) graph: Graph,
     pub(super) folds: &'a FoldCache,
+    /// What has been folded for this graph, so that layers which fold the same thing share one constant.
+    pub(super) folded: FxHashMap<FoldKey, Operand>,
     pub(super) source: SourceId,
     /// Off while building work that must not leave a new constant in memory.
     pub(crate) folds_constants: bool,
@@ -40,6 +43,7 @@ impl<'a> GraphBuilder<'a> {
         Self {
             graph,
             folds,
+            folded: FxHashMap::default(),
             source: SourceId::default(),
             folds_constants: true,
             unrounded: FxHashMap::default(),

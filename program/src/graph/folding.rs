@@ -17,15 +17,15 @@ const FREE_GROWTH: usize = 1 << 16;
 /// The reference is slow, so matmuls with more multiplications than this are left to a provider.
 const MOST_MULTIPLICATIONS: usize = 1 << 22;
 
-type Key = (Primitive, DType, SmallVec<[(TensorId, View); 2]>);
+pub(super) type FoldKey = (Primitive, DType, SmallVec<[(TensorId, View); 2]>);
 
 /// What has been folded from a program's weights, so that every shape's plan shares one result, and with it the
 /// packed and uploaded copies. A result lives only as long as a plan holds it.
 #[derive(Clone, Debug, Default)]
-pub struct FoldCache(Arc<Mutex<FxHashMap<Key, WeakTensor>>>);
+pub struct FoldCache(Arc<Mutex<FxHashMap<FoldKey, WeakTensor>>>);
 
 impl FoldCache {
-    fn get(&self, key: &Key) -> Option<Tensor> {
+    fn get(&self, key: &FoldKey) -> Option<Tensor> {
         self.0
             .lock()
             .unwrap_or_else(PoisonError::into_inner)
@@ -33,7 +33,7 @@ impl FoldCache {
             .upgrade()
     }
 
-    fn insert(&self, key: Key, tensor: &Tensor) {
+    fn insert(&self, key: FoldKey, tensor: &Tensor) {
         let mut entries = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         if entries.len() == entries.capacity() {
             entries.retain(|_, folded| folded.upgrade().is_some());
@@ -65,14 +65,23 @@ impl GraphBuilder<'_> {
         if !self.folds_constants || !is_worth_folding(primitive, operands, len, held) {
             return Ok(None);
         }
-        let key = (!any_varies && held.max(len) >= CACHED_FROM).then(|| {
+        let key = (held.max(len) >= CACHED_FROM).then(|| {
             let read = tensors
                 .iter()
                 .zip(operands)
                 .map(|(tensor, operand)| (tensor.id(), operand.view.clone()));
             (primitive.clone(), dtype, read.collect())
         });
-        let tensor = match key.as_ref().and_then(|key| self.folds.get(key)) {
+        if let Some(known) = key
+            .as_ref()
+            .and_then(|key| self.folded.get(key))
+            .filter(|known| known.shape() == shape)
+        {
+            return Ok(Some(known.clone()));
+        }
+        // What came from the inputs' sizes is of no use to another shape's plan.
+        let shared_key = key.as_ref().filter(|_| !any_varies);
+        let tensor = match shared_key.and_then(|key| self.folds.get(key)) {
             Some(tensor) => tensor,
             None => {
                 let inputs: SmallVec<[Input<'_>; 3]> = tensors
@@ -83,14 +92,16 @@ impl GraphBuilder<'_> {
                 let tensor = Tensor::build(dtype, shape, |bytes| {
                     reference::evaluate(primitive, &inputs, dtype, shape, bytes)
                 })?;
-                if let Some(key) = key {
-                    self.folds.insert(key, &tensor);
+                if let Some(key) = shared_key {
+                    self.folds.insert(key.clone(), &tensor);
                 }
                 tensor
             }
         };
         drop(tensors);
-        Ok(Some(self.add_constant(tensor, any_varies)))
+        let result = self.add_constant(tensor, any_varies);
+        self.folded.extend(key.map(|key| (key, result.clone())));
+        Ok(Some(result))
     }
 }
 

@@ -1,8 +1,8 @@
 //! A node's attributes, as an operator reads them at load.
 
 use std::cell::Cell;
-use std::path::Path;
 
+use super::Folder;
 use super::error::Refusal;
 use super::schema::{self, Attribute};
 use super::{tensors, types};
@@ -18,12 +18,12 @@ pub(super) struct Attributes<'a> {
     pub opset: i64,
     /// Whether its first input is a 4-bit weight, which has been given a byte for each element.
     pub reads_int4: bool,
-    folder: Option<&'a Path>,
+    folder: Option<Folder<'a>>,
     is_read: Vec<Cell<bool>>,
 }
 
 impl<'a> Attributes<'a> {
-    pub fn new(node: &'a schema::Node, opset: i64, folder: Option<&'a Path>) -> Self {
+    pub fn new(node: &'a schema::Node, opset: i64, folder: Option<Folder<'a>>) -> Self {
         Self {
             node,
             opset,

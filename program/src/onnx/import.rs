@@ -1,12 +1,12 @@
 //! Walks a model's graph and writes its program.
 
 use std::collections::BTreeMap;
-use std::path::Path;
 use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::{SmallVec, smallvec};
 
+use super::Folder;
 use super::attributes::Attributes;
 use super::error::Refusal;
 use super::limits::{MOST_NODES, NEWEST_OPSET};
@@ -23,7 +23,7 @@ pub(super) type Vars = SmallVec<[Option<VarId>; 3]>;
 
 pub(super) struct Importer<'a> {
     pub model: &'a Model,
-    pub folder: Option<&'a Path>,
+    pub folder: Option<Folder<'a>>,
     pub scopes: Scopes,
     /// The operator sets of the graph or function that is being read.
     pub opsets: &'a [Opset],
@@ -60,7 +60,7 @@ impl Missing {
 pub(super) fn model(
     model: Model,
     weights: Weights,
-    folder: Option<&Path>,
+    folder: Option<Folder<'_>>,
     options: &ImportOptions,
 ) -> Imported<Program> {
     let Some(graph) = &model.graph else {

@@ -1,10 +1,9 @@
 //! `int4` and `uint4` weights. They have no element type here, so each is loaded with a byte for each element, and only
 //! if every reader dequantises it. A matmul packs them again.
 
-use std::path::Path;
-
 use rustc_hash::FxHashSet;
 
+use super::Folder;
 use super::error::Refusal;
 use super::schema::{self, Graph};
 use super::types::{check_rank, code_of};
@@ -38,7 +37,7 @@ pub(super) fn dequantized_weights(graph: &Graph) -> FxHashSet<String> {
     names
 }
 
-pub(super) fn load(stored: &schema::Tensor, folder: Option<&Path>) -> Result<Tensor, Refusal> {
+pub(super) fn load(stored: &schema::Tensor, folder: Option<Folder<'_>>) -> Result<Tensor, Refusal> {
     check_rank(stored.dims.len())?;
     let shape = to_sizes(&stored.dims)?;
     let count =

@@ -17,6 +17,7 @@ mod tensors;
 mod types;
 mod weights;
 
+use std::fs::File;
 use std::path::Path;
 
 pub use error::LoadError;
@@ -30,6 +31,18 @@ use crate::source::Program;
 pub struct ImportOptions {
     /// Keeps the operators that placewise lacks, for another runtime to run, instead of refusing the model.
     pub keep_foreign: bool,
+    /// Maps large external weights, in place of reading them.
+    pub map: Option<MapFile>,
+}
+
+/// Maps the bytes of a file at an offset, and of a length.
+pub type MapFile = fn(&File, u64, usize) -> std::io::Result<Box<dyn AsRef<[u8]> + Send>>;
+
+/// Where a model's external data is, and how it is read.
+#[derive(Clone, Copy)]
+struct Folder<'a> {
+    path: &'a Path,
+    map: Option<MapFile>,
 }
 
 impl Program {
@@ -40,7 +53,15 @@ impl Program {
             .filter(|folder| !folder.as_os_str().is_empty())
             .unwrap_or(Path::new("."));
         let (model, weights) = file::read(path)?;
-        import::model(model, weights, Some(folder), options)
+        import::model(
+            model,
+            weights,
+            Some(Folder {
+                path: folder,
+                map: options.map,
+            }),
+            options,
+        )
     }
 
     /// Loads a model that holds all its weights.

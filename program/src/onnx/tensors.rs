@@ -4,18 +4,46 @@ use std::fs::File;
 use std::io::{Read, Seek, SeekFrom};
 use std::path::{Component, Path};
 
+use prost::bytes::Bytes;
+
+use super::Folder;
 use super::error::Refusal;
 use super::types::{check_rank, dtype_of};
 use super::{LoadError, schema};
 use crate::lower::to_sizes;
 use crate::tensor::{DType, Scalar, Shape, Tensor, element_count};
 
+/// A smaller weight is not worth a mapping, of which a process may have only so many.
+const LEAST_MAPPED_BYTES: u64 = 1 << 16;
+
+struct Mapped(Box<dyn AsRef<[u8]> + Send>);
+
+impl AsRef<[u8]> for Mapped {
+    fn as_ref(&self) -> &[u8] {
+        (*self.0).as_ref()
+    }
+}
+
 /// `folder` is the model's, which external data must be in.
-pub(super) fn load(stored: &schema::Tensor, folder: Option<&Path>) -> Result<Tensor, Refusal> {
+pub(super) fn load(stored: &schema::Tensor, folder: Option<Folder<'_>>) -> Result<Tensor, Refusal> {
     if stored.is_external {
         let (dtype, shape) = layout(stored)?;
         let (mut file, available) = open_external(stored, folder)?;
-        return read(stored, &mut file, available.min(byte_count(dtype, &shape)));
+        let len = available.min(byte_count(dtype, &shape));
+        check_held(dtype, &shape, len)?;
+        if let Some(map) = folder.and_then(|folder| folder.map)
+            && len >= LEAST_MAPPED_BYTES
+            && dtype != DType::Bool
+        {
+            let mapped = file
+                .stream_position()
+                .and_then(|offset| map(&file, offset, len as usize));
+            let mapped = Bytes::from_owner(Mapped(mapped.map_err(Refusal::invalid)?));
+            if let Some(tensor) = Tensor::from_mapped(dtype, &shape, mapped) {
+                return Ok(tensor);
+            }
+        }
+        return read(stored, &mut file, len);
     }
     if !stored.raw.is_empty() {
         return read(stored, &mut &stored.raw[..], stored.raw.len() as u64);
@@ -86,7 +114,7 @@ fn listed(stored: &schema::Tensor, dtype: DType, at: usize) -> Scalar {
 }
 
 /// The tensor's file, at its first byte, and how many bytes it may take from there.
-fn open_external(stored: &schema::Tensor, folder: Option<&Path>) -> Result<(File, u64), Refusal> {
+fn open_external(stored: &schema::Tensor, folder: Option<Folder<'_>>) -> Result<(File, u64), Refusal> {
     let entry = |key: &str| {
         stored
             .external
@@ -102,7 +130,7 @@ fn open_external(stored: &schema::Tensor, folder: Option<&Path>) -> Result<(File
         entry(key).as_deref().map(parse).transpose()
     };
     let location = entry("location").ok_or_else(|| Refusal::invalid("its external data has no location"))?;
-    let Some(folder) = folder else {
+    let Some(Folder { path: folder, .. }) = folder else {
         let cause = format!(
             "its elements are in `{location}`, so the model must be loaded from a path, not from bytes"
         );

@@ -3,6 +3,7 @@
 mod joined;
 mod kernel;
 mod parts;
+mod rows;
 
 use std::sync::Arc;
 
@@ -11,6 +12,7 @@ use smallvec::SmallVec;
 pub use kernel::{Code, Instruction, Kernel, Level, Op, Pass, Register, Schedule};
 
 pub use parts::{Location, Part, Parts};
+pub use rows::{FewerRows, Rows};
 
 use crate::graph::{
     Graph, Layout, NodeId, Primitive, Quantization, Softmax, SourceId, Value, ValueId, Window,

@@ -104,6 +104,23 @@ impl<'a> Masks<'a> {
                 self.of_comparison(low, high, (op == BinaryOp::Less) == shown)
                     .unwrap_or(Visible::UNKNOWN)
             }
+            (MapOp::Binary(BinaryOp::Equal), _) if let Some(number) = self.graph.number(&parts[1]) => {
+                self.of_numbers(&parts[0], number, shown, depth - 1)
+            }
+            (MapOp::Cast, _) => self.of_numbers(&parts[0], 0.0, !shown, depth - 1),
+            _ => Visible::UNKNOWN,
+        }
+    }
+
+    /// For a choice between two numbers, as a triangle of ones is, that shows the keys where being `number` is `shown`.
+    fn of_numbers(&mut self, numbers: &Operand, number: f64, shown: bool, depth: usize) -> Visible {
+        let Some((MapOp::Select, parts)) = self.graph.map_behind(numbers) else {
+            return Visible::UNKNOWN;
+        };
+        match [&parts[1], &parts[2]].map(|part| self.graph.number(part).map(|own| own == number)) {
+            [Some(first), Some(second)] if first != second => {
+                self.of_condition(&parts[0], first == shown, depth)
+            }
             _ => Visible::UNKNOWN,
         }
     }

@@ -177,13 +177,16 @@ impl Simplifier {
         let (Some(left), right) = (self.half_of(&node.operands[0]), &node.operands[1]) else {
             return Ok(None);
         };
-        let is_exact = |element: Scalar| element.cast(left.dtype).cast(DType::F32) == element;
-        if !rewriter.old[right.value]
+        let Some(weight) = rewriter.old[right.value]
             .constant()
-            .is_some_and(|weight| weight.scalars().all(is_exact))
-        {
+            .filter(|_| right.dtype == DType::F32)
+        else {
+            return Ok(None);
+        };
+        if weight.exactly_as(left.dtype)?.is_none() {
             return Ok(None);
         }
+        // Folding the conversion lets every shape's plan share its result.
         let whole = rewriter.value(right.value);
         let right = rewriter
             .new

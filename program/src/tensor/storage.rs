@@ -4,6 +4,9 @@ use std::fmt;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
 
+use half::{bf16, f16};
+use prost::bytes::Bytes;
+
 use super::{DType, Element, Scalar, Shape, element_count};
 use crate::ProgramError;
 
@@ -24,11 +27,35 @@ struct Contents {
     dtype: DType,
     shape: Shape,
     bytes: usize,
+    storage: Storage,
+}
+
+enum Storage {
     /// Words, so that every element type is aligned.
-    words: Vec<u64>,
+    Owned(Vec<u64>),
+    /// Part of a file, aligned as words are.
+    Mapped(Bytes),
 }
 
 impl Tensor {
+    /// An `F32` tensor in a half type, or `None` if that type cannot hold every element.
+    pub(crate) fn exactly_as(&self, half: DType) -> Result<Option<Self>, ProgramError> {
+        let mut is_exact = true;
+        let halves = Self::build(half, self.shape(), |bytes| {
+            let singles: &[f32] = bytemuck::cast_slice(self.bytes());
+            for (bits, &single) in bytemuck::cast_slice_mut(bytes).iter_mut().zip(singles) {
+                let rounded;
+                (*bits, rounded) = match half {
+                    DType::F16 => (f16::from_f32(single).to_bits(), f16::from_f32(single).to_f32()),
+                    _ => (bf16::from_f32(single).to_bits(), bf16::from_f32(single).to_f32()),
+                };
+                is_exact &= rounded == single;
+            }
+            Ok::<_, ProgramError>(())
+        })?;
+        Ok(is_exact.then_some(halves))
+    }
+
     /// Allocates zeros and lets `fill` write the elements. Fails, rather than aborts, without the memory.
     pub fn build<E: From<ProgramError>>(
         dtype: DType,
@@ -68,7 +95,17 @@ impl Tensor {
         Self::from_words(value.dtype(), &[], value.dtype().size(), words)
     }
 
+    /// `mapped` holds exactly the elements, and any bytes are valid for their type. `None` if it is not aligned.
+    pub(crate) fn from_mapped(dtype: DType, shape: &[usize], mapped: Bytes) -> Option<Self> {
+        let is_aligned = mapped.as_ptr().cast::<u64>().is_aligned();
+        is_aligned.then(|| Self::new(dtype, shape, mapped.len(), Storage::Mapped(mapped)))
+    }
+
     fn from_words(dtype: DType, shape: &[usize], bytes: usize, words: Vec<u64>) -> Self {
+        Self::new(dtype, shape, bytes, Storage::Owned(words))
+    }
+
+    fn new(dtype: DType, shape: &[usize], bytes: usize, storage: Storage) -> Self {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
         let id = TensorId(NEXT_ID.fetch_add(1, Ordering::Relaxed));
         Self(Arc::new(Contents {
@@ -76,7 +113,7 @@ impl Tensor {
             dtype,
             shape: shape.into(),
             bytes,
-            words,
+            storage,
         }))
     }
 
@@ -102,7 +139,10 @@ impl Tensor {
 
     /// The elements' bytes, aligned to 8.
     pub fn bytes(&self) -> &[u8] {
-        &bytemuck::cast_slice(&self.0.words)[..self.0.bytes]
+        match &self.0.storage {
+            Storage::Owned(words) => &bytemuck::cast_slice(words)[..self.0.bytes],
+            Storage::Mapped(bytes) => bytes,
+        }
     }
 
     /// The elements, if they have the type `T`.

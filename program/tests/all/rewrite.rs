@@ -114,8 +114,19 @@ fn attention_is_found_with_its_mask() {
 
 #[test]
 fn a_causal_mask_too_large_to_fold_is_found_and_never_computed() {
-    for (masked, causal) in [("LessOrEqual : columns rows", 7), ("Greater : rows columns", 6)] {
-        let masked = format!("c = {masked} \n b = Where : c zero hidden \n m = Add : b s");
+    let triangle =
+        "one = f32[1] 1 \n size = i64[2] 300 307 \n ones = Expand : one size \n t = Trilu upper=0 : ones";
+    let cases = [
+        ("c = LessOrEqual : columns rows".into(), 7),
+        ("c = Greater : rows columns".into(), 6),
+        (format!("{triangle} \n c = Cast to=9 : t"), 0),
+        (
+            format!("{triangle} \n nil = f32[1] 0 \n is_nil = Equal : t nil \n c = Not : is_nil"),
+            0,
+        ),
+    ];
+    for (masked, causal) in cases {
+        let masked = format!("{masked} \n b = Where : c zero hidden \n m = Add : b s");
         let graph = exported_attention(F16, [300, 307], &masked).lower();
         assert!(
             graph

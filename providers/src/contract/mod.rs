@@ -23,7 +23,7 @@ mod span;
 use std::any::Any;
 use std::sync::Arc;
 
-use placewise_cost_model::{Cost, DeviceProfile, Work};
+use placewise_cost_model::{Cost, Curve, DeviceProfile, Work};
 use placewise_program::region::Region;
 
 pub use fault::{Fault, Unsupported};
@@ -76,6 +76,17 @@ pub unsafe trait Provider: Send + Sync {
         None
     }
 
+    /// Whether its queues start work as it is queued and do it while the host goes on. Any other device needs a thread
+    /// in order to work beside another.
+    fn runs_ahead(&self) -> bool {
+        false
+    }
+
+    /// Whether [`Queue::prefetch`] copies on a queue of its own, while the device computes.
+    fn has_copy_queue(&self) -> bool {
+        false
+    }
+
     /// Whether it fuses by itself, and so is also asked about each longest run of regions that it supports, as one
     /// [`Region::joined`].
     fn joins_regions(&self) -> bool {
@@ -125,7 +136,21 @@ pub struct DeviceProperties {
     pub watchdog_ns: Option<u64>,
     /// The set-ups that stand for something that its hardware lacks, and why. Offers that name one are dropped.
     pub unsupported: Vec<(SetupKey, String)>,
+    /// The devices whose memories [`Queue::copy_to_peer`] reaches.
+    pub peers: Vec<Peer>,
 }
+
+/// A link from one device's memory to another's that does not pass through the host's.
+#[derive(Clone, Debug)]
+pub struct Peer {
+    /// The other device's, as in [`DeviceInfo::name`].
+    pub name: String,
+    pub curve: Curve,
+}
+
+/// One of a queue's events, which marks the end of a prefetch. The numbers are small, and are used again in each call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct EventId(pub usize);
 
 /// A loaded library whose version decides how quick some offers are.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -184,6 +209,16 @@ pub unsafe trait Device: Any + Send + Sync {
         None
     }
 
+    /// Pins host memory where it lies, until the result is dropped. `None` if the device cannot, in which case copies
+    /// from that memory are only slower.
+    ///
+    /// # Safety
+    ///
+    /// The span is host memory that stays valid until the result is dropped.
+    unsafe fn pin(&self, _span: Span) -> Option<Box<dyn Allocation>> {
+        None
+    }
+
     /// A queue for one caller at a time. Callers keep and reuse them.
     fn queue(&self) -> Result<Box<dyn Queue>, Fault>;
 }
@@ -202,7 +237,8 @@ pub unsafe trait Allocation: Send + Sync {
 ///
 /// # Safety
 ///
-/// To implement: a copy writes every byte of its target and nothing else, and no queued work outlasts `wait`.
+/// To implement: a copy writes every byte of its target and nothing else. No queued work outlasts `drain`, and none
+/// outlasts `wait` but a prefetch whose event has not been waited for.
 ///
 /// To call a copy: both spans have the same length, lie in the memories that the method names, and stay valid until `wait` returns.
 /// Until then nothing but this queue's work may write the source or touch the target.
@@ -217,6 +253,28 @@ pub unsafe trait Queue: Any + Send {
     /// Within the device's memory.
     unsafe fn copy(&mut self, from: Span, to: Span) -> Result<(), Fault>;
 
+    /// From the device's memory to a peer's. It is done when this queue's `wait` returns.
+    unsafe fn copy_to_peer(&mut self, _from: Span, _to: Span) -> Result<(), Fault> {
+        Err(Fault::Failed("this device has no peers".into()))
+    }
+
+    /// An upload on the copy queue. It begins after the work that has been queued so far, and runs beside later work,
+    /// none of which may touch its target before [`Queue::wait_for`] its event. Nothing writes its source.
+    unsafe fn prefetch(&mut self, from: Span, to: Span, _event: EventId) -> Result<(), Fault> {
+        // SAFETY: the caller's promise.
+        unsafe { self.upload(from, to) }
+    }
+
+    /// Makes the work that is queued from now on wait for a prefetch. The host does not wait.
+    fn wait_for(&mut self, _event: EventId) -> Result<(), Fault> {
+        Ok(())
+    }
+
+    /// Waits for all queued work and all prefetches, and ignores their faults.
+    fn drain(&mut self) {
+        _ = self.wait();
+    }
+
     /// Waits for all queued work, and reports the first fault in it, an index out of range included. Even on a
     /// fault, no queued work touches memory afterwards.
     fn wait(&mut self) -> Result<(), Fault>;
@@ -224,8 +282,9 @@ pub unsafe trait Queue: Any + Send {
     /// Ends a call: lets go of threads that were kept awake for it.
     fn end_call(&mut self) {}
 
-    /// Records, without running, the capturable executables that `record` runs on this queue. The result replays
-    /// them on this queue, on the very spans that were recorded; it ignores the buffers that it is given.
+    /// Records, without running, the capturable executables that `record` runs on this queue, and the prefetches that
+    /// it both starts and waits for. The result replays them on this queue, on the very spans that were recorded; it
+    /// ignores the buffers that it is given.
     fn capture(
         &mut self,
         _record: &mut dyn FnMut(&mut dyn Queue) -> Result<(), Fault>,

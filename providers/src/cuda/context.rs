@@ -162,6 +162,27 @@ impl Context {
         })
     }
 
+    /// # Safety
+    ///
+    /// `from` is this device's memory and `to` a peer's, of one length, and they stay valid until the copy is done.
+    pub unsafe fn copy_to_peer(&self, from: Span, to: Span) -> Result<(), Fault> {
+        let (api, target, source) = (self.api(), to.address() as u64, from.address() as u64);
+        let (mut peer, attribute): (CUcontext, _) =
+            (null_mut(), sys::CUpointer_attribute::CU_POINTER_ATTRIBUTE_CONTEXT);
+        // SAFETY: the caller's promise, and the pointer is to a live handle.
+        unsafe {
+            self.check(
+                "find a peer",
+                (api.cuPointerGetAttribute)((&raw mut peer).cast(), attribute, target),
+            )?;
+            // It fails if access is enabled already, or cannot be. The driver then stages the copy if it must.
+            (api.cuCtxEnablePeerAccess)(peer, 0);
+            let status =
+                (api.cuMemcpyPeerAsync)(target, peer, source, self.raw(), from.bytes, self.stream.raw());
+            self.check("copy to a peer", status)
+        }
+    }
+
     /// Whether a span of the host's memory lies in a [`PinnedMemory`].
     pub fn is_pinned(&self, span: Span) -> bool {
         let pinned = self.pinned.read().unwrap_or_else(PoisonError::into_inner);

@@ -13,6 +13,7 @@ use super::api::{Optional, Search};
 use super::context::{Context, DeviceMemory, PinnedMemory};
 use super::executable::Steps;
 use super::kernels::{Kernels, NEEDS_AMPERE};
+use super::prefetch::PinnedInPlace;
 use super::prior::{self, ampere_setup};
 use super::queue::CudaQueue;
 use super::recipe::MOST_SPLIT_TILES;
@@ -21,8 +22,8 @@ use super::streamed::OnHostMemory;
 use super::weights::PackedWeights;
 use super::{CudaOptions, recipe_of};
 use crate::contract::{
-    Allocation, Device, DeviceInfo, DeviceProperties, Executable, Fault, LibraryVersion, Offer, Precision,
-    Queue, SetupKey,
+    Allocation, Device, DeviceInfo, DeviceProperties, Executable, Fault, LibraryVersion, Offer, Peer,
+    Precision, Queue, SetupKey, Span,
 };
 
 /// The shortest wait of any system's watchdog, which is Windows's.
@@ -183,8 +184,15 @@ unsafe impl Device for CudaDevice {
             outcome => outcome.ok(),
         };
         let lacks_ampere = self.gpu.architecture < AMPERE;
+        let prior = prior::profile_of(&self.gpu);
+        // The bus that they share with the host is the slowest link that peers can have.
+        let peer = |ordinal| Peer {
+            name: format!("cuda:{ordinal}"),
+            curve: prior.pinned_download.clone(),
+        };
         Ok(DeviceProperties {
-            prior: Some(prior::profile_of(&self.gpu)),
+            peers: self.driver.peers_of(&self.gpu)?.into_iter().map(peer).collect(),
+            prior: Some(prior),
             free_bytes,
             shares_host_memory: self.gpu.is_integrated,
             watchdog_ns: self.gpu.has_watchdog.then_some(WATCHDOG_NS),
@@ -255,6 +263,12 @@ unsafe impl Device for CudaDevice {
             .enter()
             .and_then(|started| PinnedMemory::new(&started.context, bytes));
         Some(memory.map(|memory| Box::new(memory) as _))
+    }
+
+    unsafe fn pin(&self, span: Span) -> Option<Box<dyn Allocation>> {
+        // SAFETY: the caller's promise, and entering makes the context current.
+        let pinned = unsafe { PinnedInPlace::new(&self.enter().ok()?.context, span) };
+        Some(Box::new(pinned?))
     }
 
     fn queue(&self) -> Result<Box<dyn Queue>, Fault> {

@@ -9,6 +9,7 @@ mod context;
 mod device;
 mod executable;
 mod kernels;
+mod prefetch;
 mod prior;
 mod queue;
 mod recipe;
@@ -154,6 +155,14 @@ unsafe impl Provider for CudaProvider {
 
     fn replay(&self, launches: u32) -> Option<Replay> {
         Some(prior::replay(launches))
+    }
+
+    fn runs_ahead(&self) -> bool {
+        true
+    }
+
+    fn has_copy_queue(&self) -> bool {
+        true
     }
 
     fn devices(&self) -> Result<Vec<Arc<dyn Device>>, Fault> {

@@ -10,9 +10,10 @@ use super::api::Owned;
 use super::context::{Context, DeviceMemory, PinnedMemory, Stream};
 use super::device::Started;
 use super::executable::Steps;
+use super::prefetch::CopyStream;
 use super::recipe::{Buffer, MAPPED_BYTES};
 use super::staging::{Direction, Transfer, copy_on_host};
-use crate::contract::{Allocation, Buffers, Executable, Fault, Queue, Span, own_queue};
+use crate::contract::{Allocation, Buffers, EventId, Executable, Fault, Queue, Span, own_queue};
 
 /// The driver puts an upload this small into the stream itself, which is quicker than any staging.
 const INLINE_BYTES: usize = 32 << 10;
@@ -27,6 +28,8 @@ pub struct CudaQueue {
     /// Whether the stream may still be writing the caller's pinned memory, or reading it.
     uses_host_memory: bool,
     recording: Option<Recording>,
+    /// Made for the first prefetch.
+    copies: Option<CopyStream>,
     memory: Arc<QueueMemory>,
     pub started: Arc<Started>,
 }
@@ -41,6 +44,7 @@ struct QueueMemory {
 /// Work is recorded on a stream of its own, so that other threads can go on using the device's.
 struct Recording {
     stream: Stream,
+    copies: Option<CopyStream>,
     steps: Vec<Steps>,
 }
 
@@ -107,6 +111,7 @@ impl CudaQueue {
             staged,
             uses_host_memory: false,
             recording: None,
+            copies: None,
             memory,
             started,
         })
@@ -122,6 +127,12 @@ impl CudaQueue {
             .as_ref()
             .map_or(&self.context().stream, |recording| &recording.stream)
             .raw()
+    }
+
+    fn copies(&mut self) -> &mut Option<CopyStream> {
+        self.recording
+            .as_mut()
+            .map_or(&mut self.copies, |recording| &mut recording.copies)
     }
 
     pub fn addresses<'a>(&self, buffers: Buffers<'a>) -> Addresses<'a> {
@@ -248,6 +259,43 @@ unsafe impl Queue for CudaQueue {
         })
     }
 
+    unsafe fn copy_to_peer(&mut self, from: Span, to: Span) -> Result<(), Fault> {
+        self.enter_to_copy()?;
+        // SAFETY: the caller's promise.
+        unsafe { self.context().copy_to_peer(from, to) }
+    }
+
+    unsafe fn prefetch(&mut self, from: Span, to: Span, event: EventId) -> Result<(), Fault> {
+        let (context, kernels) = (self.started.context.clone(), self.stream());
+        context.enter()?;
+        let copies = match self.copies() {
+            Some(copies) => copies,
+            missing => missing.insert(CopyStream::new(&context)?),
+        };
+        // SAFETY: the caller's promise, and the stream is this queue's.
+        unsafe { copies.upload(&context, kernels, [from, to], event) }
+    }
+
+    fn wait_for(&mut self, event: EventId) -> Result<(), Fault> {
+        let event = self.copies().as_ref().and_then(|copies| copies.event(event));
+        let event = event
+            .ok_or_else(|| Fault::Failed("no prefetch has that event".into()))?
+            .raw();
+        let context = self.context();
+        context.enter()?;
+        // SAFETY: the stream and the event are live.
+        context.check("wait for a prefetch", unsafe {
+            (context.api().cuStreamWaitEvent)(self.stream(), event, 0)
+        })
+    }
+
+    fn drain(&mut self) {
+        _ = self.wait();
+        if let Some(copies) = &self.copies {
+            _ = copies.synchronize(self.context());
+        }
+    }
+
     fn wait(&mut self) -> Result<(), Fault> {
         let entered = self.context().enter();
         entered.and(self.finish_copies())?;
@@ -292,6 +340,7 @@ impl CudaQueue {
             check((api.cuStreamBeginCapture_v2)(raw, mode))?;
             self.recording = Some(Recording {
                 stream,
+                copies: None,
                 steps: Vec::new(),
             });
             let recorded = record(self);

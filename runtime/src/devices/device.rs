@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, OnceLock};
 
 use placewise_cost_model::DeviceProfile;
-use placewise_providers::contract::{Device, Fault, MemorySpace, Provider, SetupKey};
+use placewise_providers::contract::{Device, Fault, MemorySpace, Peer, Provider, SetupKey};
 use rustc_hash::FxHashMap;
 
 use super::health::{FailureCounts, Probation};
@@ -49,6 +49,7 @@ pub(super) struct DeviceState {
     /// Why its hardware cannot run the offers that need a set-up.
     pub unsupported: Arc<[(SetupKey, String)]>,
     pub watchdog_ns: Option<u64>,
+    pub peers: Arc<[Peer]>,
     pub timings: Arc<Timings>,
     pub probation: Probation,
     /// How often a probation has ended.

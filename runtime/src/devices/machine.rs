@@ -6,7 +6,7 @@ use std::ops::{Deref, Index};
 use std::sync::Arc;
 
 use placewise_cost_model::{Curve, DeviceProfile};
-use placewise_providers::contract::SetupKey;
+use placewise_providers::contract::{Peer, SetupKey};
 use rustc_hash::FxHashMap;
 
 use super::timings::Timings;
@@ -39,6 +39,7 @@ pub(crate) struct DeviceSnapshot {
     pub unsupported: Arc<[(SetupKey, String)]>,
     /// How long a kernel may run before the system resets the device.
     pub watchdog_ns: Option<u64>,
+    peers: Arc<[Peer]>,
     pub timings: Arc<Timings>,
 }
 
@@ -65,10 +66,11 @@ pub(crate) struct Link {
 }
 
 /// Which of a queue's methods copies over a link.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Direction {
     Upload,
     Download,
+    ToPeer,
 }
 
 impl Devices {
@@ -100,6 +102,7 @@ impl Devices {
                 bans: state.bans,
                 unsupported: state.unsupported,
                 watchdog_ns: state.watchdog_ns,
+                peers: state.peers,
                 timings: state.timings,
             });
         }
@@ -116,29 +119,37 @@ impl Machine {
         &self[self[memory].owner]
     }
 
-    /// Each device that has a memory of its own copies to and from the host's.
     pub fn links(&self) -> impl Iterator<Item = Link> {
-        self.memories[1..].iter().flat_map(|memory| {
-            let (host, device) = (MemoryId::HOST, memory.owner);
-            [
-                Link {
-                    from: host,
-                    to: memory.id,
-                    device,
-                    direction: Direction::Upload,
-                },
-                Link {
-                    from: memory.id,
-                    to: host,
-                    device,
-                    direction: Direction::Download,
-                },
-            ]
+        let pairs = self
+            .memories
+            .iter()
+            .flat_map(|to| self.memories.iter().map(|from| (from.id, to.id)));
+        let mut links: Vec<_> = pairs.filter_map(|(from, to)| self.link(from, to)).collect();
+        links.sort_by_key(|link| (link.device, link.direction));
+        links.into_iter()
+    }
+
+    /// Each device that has a memory of its own copies to and from the host's, and to its peers'.
+    pub fn link(&self, from: MemoryId, to: MemoryId) -> Option<Link> {
+        let (device, direction) = match (from, to) {
+            _ if from == to => return None,
+            (MemoryId::HOST, _) => (self[to].owner, Direction::Upload),
+            (_, MemoryId::HOST) => (self[from].owner, Direction::Download),
+            _ => (self.peer(from, to).map(|_| self[from].owner)?, Direction::ToPeer),
+        };
+        Some(Link {
+            from,
+            to,
+            device,
+            direction,
         })
     }
 
-    pub fn link(&self, from: MemoryId, to: MemoryId) -> Option<Link> {
-        self.links().find(|link| link.from == from && link.to == to)
+    fn peer(&self, from: MemoryId, to: MemoryId) -> Option<&Peer> {
+        self.owner_of(from)
+            .peers
+            .iter()
+            .find(|peer| *peer.name == *self.owner_of(to).name)
     }
 
     /// A link's time against bytes. `is_pinned` says whether uploads start in pinned memory.
@@ -147,7 +158,8 @@ impl Machine {
         match link.direction {
             Direction::Upload if is_pinned && !rates.pinned_upload.0.is_empty() => &rates.pinned_upload,
             Direction::Upload => &rates.upload,
-            Direction::Download => &rates.download,
+            Direction::ToPeer if let Some(peer) = self.peer(link.from, link.to) => &peer.curve,
+            Direction::Download | Direction::ToPeer => &rates.download,
         }
     }
 }

@@ -271,6 +271,7 @@ impl Devices {
         state.installed_bytes = bytes;
         state.unsupported = properties.unsupported.into();
         state.watchdog_ns = properties.watchdog_ns;
+        state.peers = properties.peers.into();
     }
 
     /// The device that a user's name means.

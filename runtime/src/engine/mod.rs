@@ -72,6 +72,18 @@ impl Engine {
         load::from_path(Some(self.device_table()), path.as_ref())
     }
 
+    /// As [`Engine::load`], but maps the model's large external weights in place of reading them. Loading is then
+    /// quick, processes share one copy, and the system reads each page when it is first used.
+    ///
+    /// # Safety
+    ///
+    /// Nothing may change or shorten the model's external data files while the program, a clone of it or a function
+    /// compiled from it is alive.
+    pub unsafe fn load_mapped(&self, path: impl AsRef<Path>) -> Result<Program> {
+        // SAFETY: the caller's promise.
+        unsafe { load::from_path_mapped(self.device_table(), path.as_ref()) }
+    }
+
     /// The same for a model that holds all its weights.
     pub fn load_bytes(&self, bytes: &[u8]) -> Result<Program> {
         load::from_slice(self.device_table(), bytes)

@@ -4,11 +4,11 @@ use placewise_providers::contract::Fault;
 
 use super::frame::Lane;
 use super::{
-    Executor, Frame, Interrupts, OutputBuffer, PreparedRivals, PreparedSchedule, Tensors, binding, replay,
-    verify,
+    Executor, Frame, Interrupts, OutputBuffer, PreparedRivals, PreparedSchedule, Tensors, binding, ops,
+    replay, verify,
 };
-use crate::devices::{DeviceId, Direction, Failure};
-use crate::schedule::{CopyOp, Op};
+use crate::devices::{DeviceId, Failure};
+use crate::schedule::Op;
 use crate::tensor::Input;
 
 /// How closely a run is watched.
@@ -134,19 +134,22 @@ impl<'a> Execution<'a> {
             let device = schedule.device_of(op);
             let outcome = match op {
                 Op::Wait(_) => return Ok(self.suspend(device)),
-                Op::Copy(copy) => self.copy(copy),
-                _ if profiling == ProfilingLevel::Verified => Ok(self.launch_and_verify(op, device)?),
-                _ if !self.invocation.rivals.is_empty() => self.tune_and_launch(op, device),
-                _ if self.invocation.traces_faults => self.launch_one_by_one(op, device),
-                Op::Launch(launch) => self.launch(*launch, device),
-                Op::Concurrent(launches) => self.launch_concurrently(launches),
-                // SAFETY: see `launch`.
-                Op::Replay(launches) => unsafe {
-                    replay::run(self.executor, self.prepared, self.frame, launches.clone())
+                _ if profiling == ProfilingLevel::Verified => Ok(self.perform_and_verify(op)?),
+                _ if !self.invocation.rivals.is_empty() => Ok(self.one_by_one(op, Self::tune)?),
+                _ if self.invocation.traces_faults => Ok(self.one_by_one(op, Self::trace_faults)?),
+                Op::Concurrent(launches) => Ok(self.launch_concurrently(launches)?),
+                // SAFETY: see `enqueue`.
+                Op::Replay(graph) => unsafe {
+                    replay::run(self.executor, self.prepared, self.frame, self.next_op, graph)
                 },
+                _ => self.enqueue(op, device),
             };
             outcome.map_err(|fault| self.prepared.failure(device, fault))?;
             if profiling >= ProfilingLevel::Recorded {
+                if let Op::Prefetch(copy) = op {
+                    let awaited = self.enqueue(&Op::WaitForEvent(device, copy.event()), device);
+                    awaited.map_err(|fault| self.prepared.failure(device, fault))?;
+                }
                 return Ok(self.suspend(device));
             }
         }
@@ -184,30 +187,14 @@ impl<'a> Execution<'a> {
     }
 
     #[inline]
-    fn launch(&mut self, launch: usize, device: DeviceId) -> Result<(), Fault> {
+    fn enqueue(&mut self, op: &Op, device: DeviceId) -> Result<(), Fault> {
         let queue = self.frame.queues.get(&self.executor.devices, device)?;
-        let buffers = self.prepared.buffers(launch, &self.frame.slot_spans);
-        // SAFETY: the spans are bound, and stay valid until the queues have been waited for, since dropping `self`
-        // waits. The ops are performed in order, so the checker has proved the rest of what the contract asks.
-        unsafe { self.prepared.kernels[launch].executable.run(queue, buffers) }
+        // SAFETY: the spans are bound, and stay valid until the queues have been drained, since dropping `self` does
+        // that. The ops are performed in order.
+        unsafe { ops::enqueue(self.prepared, op, &self.frame.slot_spans, queue) }
     }
 
-    fn copy(&mut self, copy: &CopyOp) -> Result<(), Fault> {
-        let (from, to) = (self.frame.slot_spans[copy.from], self.frame.slot_spans[copy.to]);
-        if from.bytes == 0 {
-            return Ok(());
-        }
-        let queue = self.frame.queues.get(&self.executor.devices, copy.link.device)?;
-        // SAFETY: see `launch`.
-        unsafe {
-            match copy.link.direction {
-                Direction::Upload => queue.upload(from, to),
-                Direction::Download => queue.download(from, to),
-            }
-        }
-    }
-
-    fn launch_concurrently(&mut self, launches: &[usize]) -> Result<(), Fault> {
+    fn launch_concurrently(&mut self, launches: &[usize]) -> Result<(), Failure> {
         let (devices, prepared) = (&self.executor.devices, self.prepared);
         let Frame {
             lanes,
@@ -216,65 +203,103 @@ impl<'a> Execution<'a> {
             ..
         } = &mut *self.frame;
         // The host's own queue must exist, since it puts the pool's workers to sleep when the call ends.
-        queues.get(devices, DeviceId::HOST)?;
-        while lanes.len() < launches.len() {
-            lanes.push(Lane {
-                queue: devices.start(DeviceId::HOST)?.queue()?,
-                outcome: Ok(()),
-            });
+        queues
+            .get(devices, DeviceId::HOST)
+            .map_err(|fault| prepared.failure(DeviceId::HOST, fault))?;
+        for (position, &launch) in launches.iter().enumerate() {
+            let device = prepared.schedule.launches[launch].device;
+            let idle = lanes[position..].iter().position(|lane| lane.device == device);
+            if idle.is_none() {
+                let queue = devices.start(device).and_then(|started| started.queue());
+                lanes.push(Lane {
+                    device,
+                    queue: queue.map_err(|fault| prepared.failure(device, fault))?,
+                    outcome: Ok(()),
+                });
+            }
+            let found = idle.map_or(lanes.len() - 1, |offset| position + offset);
+            lanes.swap(position, found);
         }
         let lanes = &mut lanes[..launches.len()];
         devices.thread_pool().for_each_mut(lanes, |position, lane| {
-            let (kernel, buffers) = (
-                &prepared.kernels[launches[position]],
-                prepared.buffers(launches[position], slot_spans),
-            );
-            // SAFETY: see `launch`. The checker takes the launches of this op to run all at once.
-            lane.outcome = unsafe { kernel.executable.run(lane.queue.as_mut(), buffers) };
+            let queue = lane.queue.as_mut();
+            // SAFETY: see `enqueue`. The checker takes the launches of this op to run all at once, on idle devices.
+            let queued =
+                unsafe { ops::enqueue(prepared, &Op::Launch(launches[position]), slot_spans, queue) };
+            lane.outcome = queued.and(queue.wait());
         });
-        lanes.iter().try_for_each(|lane| lane.outcome.clone())
+        lanes.iter().try_for_each(|lane| {
+            lane.outcome
+                .clone()
+                .map_err(|fault| prepared.failure(lane.device, fault))
+        })
     }
 
-    /// Runs an op's launches one by one, each after the timing of its rivals.
+    /// Performs an op's parts in turn, each launch by `launch`.
     #[cold]
-    fn tune_and_launch(&mut self, op: &Op, device: DeviceId) -> Result<(), Fault> {
+    fn one_by_one(
+        &mut self,
+        op: &Op,
+        mut launch: impl FnMut(&mut Self, usize, DeviceId) -> Result<(), Fault>,
+    ) -> Result<(), Failure> {
+        let (prepared, schedule) = (self.prepared, &self.prepared.schedule);
+        for part in op.parts() {
+            if part.launches().next().is_none() {
+                let device = schedule.device_of(part);
+                self.enqueue(part, device)
+                    .map_err(|fault| prepared.failure(device, fault))?;
+            }
+            for index in part.launches() {
+                let device = schedule.launches[index].device;
+                launch(self, index, device).map_err(|fault| prepared.failure(device, fault))?;
+                // No later wait is for the launches of a concurrent op.
+                if matches!(part, Op::Concurrent(_)) {
+                    self.wait(device)?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Runs a launch after the timing of its rivals.
+    fn tune(&mut self, launch: usize, device: DeviceId) -> Result<(), Fault> {
         let rivals = self.invocation.rivals;
         self.frame.rival_times.resize_with(rivals.len(), Vec::new);
-        for launch in op.launches() {
-            if let Ok(position) = rivals.binary_search_by_key(&launch, |prepared| prepared.rivals.launch) {
-                let queue = self.frame.queues.get(&self.executor.devices, device)?;
-                let own = self.prepared.kernels[launch].executable.as_ref();
-                let buffers = self.prepared.buffers(launch, &self.frame.slot_spans);
-                // SAFETY: the rivals are this launch's, and it is due. See `launch` for the rest.
-                self.frame.rival_times[position] =
-                    unsafe { rivals[position].time(self.executor, queue, own, buffers) }?;
-            }
-            self.launch(launch, device)?;
+        if let Ok(position) = rivals.binary_search_by_key(&launch, |prepared| prepared.rivals.launch) {
+            let queue = self.frame.queues.get(&self.executor.devices, device)?;
+            let own = self.prepared.kernels[launch].executable.as_ref();
+            let buffers = self.prepared.buffers(launch, &self.frame.slot_spans);
+            // SAFETY: the rivals are this launch's, and it is due. See `enqueue` for the rest.
+            self.frame.rival_times[position] =
+                unsafe { rivals[position].time(self.executor, queue, own, buffers) }?;
         }
+        self.enqueue(&Op::Launch(launch), device)
+    }
+
+    fn trace_faults(&mut self, launch: usize, device: DeviceId) -> Result<(), Fault> {
+        self.frame.queues.get(&self.executor.devices, device)?.wait()?;
+        self.frame.failed_launch = Some(launch);
+        self.enqueue(&Op::Launch(launch), device)?;
+        self.frame.queues.get(&self.executor.devices, device)?.wait()?;
+        self.frame.failed_launch = None;
         Ok(())
     }
 
     #[cold]
-    fn launch_one_by_one(&mut self, op: &Op, device: DeviceId) -> Result<(), Fault> {
-        self.frame.queues.get(&self.executor.devices, device)?.wait()?;
-        for launch in op.launches() {
-            self.frame.failed_launch = Some(launch);
-            self.launch(launch, device)?;
-            self.frame.queues.get(&self.executor.devices, device)?.wait()?;
-            self.frame.failed_launch = None;
-        }
-        Ok(())
-    }
-
-    fn launch_and_verify(&mut self, op: &Op, device: DeviceId) -> Result<(), Failure> {
-        for launch in op.launches() {
-            self.launch(launch, device)
-                .map_err(|fault| self.prepared.failure(device, fault))?;
-            self.wait(device)?;
-            // SAFETY: the launch has just finished, and no op has run since.
-            unsafe { verify::compare_with_reference(self.executor, self.prepared, self.frame, launch) }?;
-        }
-        Ok(())
+    fn perform_and_verify(&mut self, op: &Op) -> Result<(), Failure> {
+        let mut verdict = Ok(());
+        self.one_by_one(op, |this, launch, device| {
+            this.enqueue(&Op::Launch(launch), device)?;
+            this.frame.queues.get(&this.executor.devices, device)?.wait()?;
+            if verdict.is_ok() {
+                // SAFETY: the launch has just finished, and no op has run since.
+                verdict = unsafe {
+                    verify::compare_with_reference(this.executor, this.prepared, this.frame, launch)
+                };
+            }
+            Ok(())
+        })?;
+        verdict
     }
 }
 

@@ -42,6 +42,7 @@ pub(super) struct Allocation {
 }
 
 pub(super) struct Lane {
+    pub device: DeviceId,
     pub queue: Box<dyn Queue>,
     pub outcome: Result<(), Fault>,
 }
@@ -75,7 +76,7 @@ impl Queues {
     /// Waits until no queued work can touch memory. Faults are ignored, since one has already ended the run.
     pub fn drain(&mut self) {
         for queue in self.0.values_mut().flatten() {
-            _ = queue.wait();
+            queue.drain();
         }
     }
 }

@@ -2,11 +2,14 @@
 
 mod binding;
 mod counters;
+mod divided;
 mod execution;
 mod frame;
 mod interrupts;
+mod ops;
 mod prepare;
 mod replay;
+mod successor;
 mod timing;
 mod tune;
 mod verify;
@@ -23,6 +26,7 @@ pub(crate) use frame::Frame;
 pub use interrupts::Cancellation;
 pub(crate) use interrupts::Interrupts;
 pub(crate) use prepare::{PrepareError, PreparedSchedule};
+pub(crate) use successor::Successor;
 pub use timing::{Event, EventKind};
 pub(crate) use timing::{attribute_times, events};
 pub(crate) use tune::{PreparedRivals, RivalTimes};

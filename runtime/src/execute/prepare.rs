@@ -5,16 +5,18 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use placewise_program::graph::Primitive;
 use placewise_program::region::Region;
+use placewise_program::tensor::Tensor;
 use placewise_providers::contract::{Buffers, Executable, Fault, Span};
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
 use super::Executor;
+use super::divided::Divided;
 use crate::devices::{DeviceId, DeviceSet, Direction, Failure, Machine, MemoryId, PerMemory};
 use crate::error::Error;
 use crate::memory::{Resident, Traffic};
 use crate::planning::{LoweredStage, PricedOffer, region_name};
-use crate::schedule::{BufferKind, CheckedSchedule, Op};
+use crate::schedule::{BufferKind, CheckedSchedule, Op, Schedule};
 
 /// A schedule that is ready to run. Many threads may run it at once, each with a [`Frame`](super::Frame).
 pub(crate) struct PreparedSchedule {
@@ -85,14 +87,27 @@ impl PreparedSchedule {
                 *span = residents.push_mut(memory.weight(weight).map_err(failed)?).span();
             }
         }
-        let devices: DeviceSet = schedule.ops.iter().map(|op| schedule.device_of(op)).collect();
+        for (memory, weight) in streamed_weights(stage, &schedule) {
+            let memory = executor.memory(memory);
+            residents.push(memory.pin(weight).map_err(|fault| PrepareError {
+                device: memory.owner,
+                launch: None,
+                fault,
+            })?);
+        }
+        let running_devices: DeviceSet = offers.iter().map(|priced| priced.device).collect();
+        let sharing = offers
+            .iter()
+            .filter_map(|priced| priced.division.as_ref())
+            .any(|division| division.on_host.is_some());
+        let devices = running_devices | schedule.copies().map(|copy| copy.link.device).collect();
         Ok(Self {
             id: NEXT_ID.fetch_add(1, Relaxed),
             stage: stage.clone(),
             kernels,
             weights,
             devices,
-            running_devices: offers.iter().map(|priced| priced.device).collect(),
+            running_devices: running_devices | sharing.then_some(DeviceId::HOST).into_iter().collect(),
             is_infallible: devices.without(DeviceId::HOST).is_empty() && is_infallible_on_host(stage, offers),
             traffic: traffic(machine, offers, &schedule),
             schedule,
@@ -137,8 +152,21 @@ impl PreparedSchedule {
 
     /// About what it costs to time a run and learn from it.
     pub fn sampling_ns(&self) -> u64 {
-        2_000 + 400 * self.schedule.ops.len() as u64
+        // A concurrent plan has a step for each launch of a graph.
+        let steps = self.schedule.launches.last().map_or(0, |last| last.step + 1);
+        2_000 + 400 * self.schedule.ops.len().max(steps) as u64
     }
+}
+
+/// Each weight that a schedule prefetches, with the memory that it goes to.
+pub(super) fn streamed_weights<'a>(
+    stage: &'a LoweredStage,
+    schedule: &'a Schedule,
+) -> impl Iterator<Item = (MemoryId, &'a Tensor)> {
+    let uploads = schedule
+        .copies()
+        .filter(|copy| copy.link.direction == Direction::Upload);
+    uploads.filter_map(|copy| Some((copy.link.to, stage.graph[copy.value].constant()?)))
 }
 
 fn is_infallible_on_host(stage: &LoweredStage, offers: &[PricedOffer]) -> bool {
@@ -168,12 +196,12 @@ fn traffic(
     schedule: &CheckedSchedule,
 ) -> SmallVec<[(MemoryId, Traffic); 1]> {
     let mut totals = PerMemory::<Traffic>::default();
-    for op in &schedule.ops {
-        let Op::Copy(copy) = op else { continue };
+    for copy in schedule.copies() {
         let bytes = schedule.slots[copy.from].bytes as u64;
         match copy.link.direction {
             Direction::Upload => totals[copy.link.to].uploaded_bytes += bytes,
             Direction::Download => totals[copy.link.from].downloaded_bytes += bytes,
+            Direction::ToPeer => {}
         }
     }
     // A launch that works on the host's memory makes its own copies.
@@ -217,23 +245,29 @@ fn reserve_for_setups(
     Ok(residents)
 }
 
+pub(super) fn prepare_kernel(
+    executor: &Executor,
+    stage: &LoweredStage,
+    priced: &PricedOffer,
+) -> Result<Box<dyn Executable>, Fault> {
+    let region = priced.region(stage);
+    match (&priced.custom, &priced.division) {
+        (Some(custom), _) => Ok(custom.prepare(region, region_name(region))),
+        (_, Some(division)) => Ok(Box::new(Divided::prepare(executor, priced.device, division)?)),
+        _ => executor
+            .devices
+            .start(priced.device)?
+            .prepare(region, &priced.offer),
+    }
+}
+
 fn prepare_kernels(
     executor: &Executor,
     machine: &Machine,
     stage: &LoweredStage,
     offers: &[PricedOffer],
 ) -> Result<Vec<Kernel>, PrepareError> {
-    let prepare = |launch: usize| -> Result<Box<dyn Executable>, Fault> {
-        let priced = &offers[launch];
-        let region = priced.region(stage);
-        match &priced.custom {
-            Some(custom) => Ok(custom.prepare(region, region_name(region))),
-            None => executor
-                .devices
-                .start(priced.device)?
-                .prepare(region, &priced.offer),
-        }
-    };
+    let prepare = |launch: usize| prepare_kernel(executor, stage, &offers[launch]);
     let pending = PendingSetups::find(executor, machine, offers);
     let pool = executor.devices.thread_pool();
     let mut prepared_early = FxHashMap::default();

@@ -5,20 +5,20 @@
 
 use std::collections::VecDeque;
 use std::num::NonZeroUsize;
-use std::ops::Range;
 
 use lru::LruCache;
 use placewise_providers::contract::{Buffers, Executable, Fault, Queue, Span};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
-use super::{Executor, Frame, PreparedSchedule};
+use super::{Executor, Frame, PreparedSchedule, ops};
+use crate::schedule::GraphOp;
 
 const MAX_SCHEDULES: NonZeroUsize = NonZeroUsize::new(32).unwrap();
 const MAX_BINDINGS: usize = 8;
 /// Another thread can spoil a capture, so one that fails is tried again at later calls.
 const MAX_REFUSALS: u32 = 8;
 
-/// One frame's graphs, by the id of their schedule and then by their first launch.
+/// One frame's graphs, by the id of their schedule and then by the position of their op.
 pub(super) struct CapturedGraphs(LruCache<u64, FxHashMap<usize, Graphs>, FxBuildHasher>);
 
 /// The graphs of one replay op.
@@ -44,14 +44,15 @@ impl Default for CapturedGraphs {
 
 impl Graphs {
     /// Evicts the oldest binding if there are too many, and reuses its allocation.
-    fn remember(&mut self, spans: &[Span]) {
+    fn remember(&mut self, spans: impl Iterator<Item = Span>) {
         let evicted = if self.bindings.len() == MAX_BINDINGS {
             self.bindings.pop_front()
         } else {
             None
         };
         let mut kept = evicted.map(|evicted| evicted.spans).unwrap_or_default();
-        spans.clone_into(&mut kept);
+        kept.clear();
+        kept.extend(spans);
         self.bindings.push_back(Binding {
             spans: kept,
             graph: None,
@@ -61,47 +62,44 @@ impl Graphs {
 
 /// # Safety
 ///
-/// The frame's spans are bound for this schedule and stay valid until the queue has been waited for. The launches are
-/// those of one of its replay ops, and the ops before that one have been performed.
+/// The frame's spans are bound for this schedule and stay valid until the queue has been waited for. The graph is
+/// one of its ops, which `position` tells from the others, and the ops before that one have been performed.
 pub(super) unsafe fn run(
     executor: &Executor,
     prepared: &PreparedSchedule,
     frame: &mut Frame,
-    launches: Range<usize>,
+    position: usize,
+    op: &GraphOp,
 ) -> Result<(), Fault> {
     let Frame {
+        buffer_spans,
         slot_spans,
         graphs,
         queues,
         ..
     } = frame;
-    let (first, last) = (
-        &prepared.schedule.launches[launches.start],
-        &prepared.schedule.launches[launches.end - 1],
-    );
-    let queue = queues.get(&executor.devices, first.device)?;
+    let queue = queues.get(&executor.devices, op.device)?;
     let mut launch_each = |queue: &mut dyn Queue| {
-        for launch in launches.clone() {
-            // SAFETY: the caller's promise.
-            unsafe {
-                prepared.kernels[launch]
-                    .executable
-                    .run(queue, prepared.buffers(launch, slot_spans))
-            }?;
-        }
-        Ok(())
+        // SAFETY: the caller's promise.
+        op.ops
+            .iter()
+            .try_for_each(|op| unsafe { ops::enqueue(prepared, op, slot_spans, queue) })
     };
     let graphs = graphs
         .0
         .get_or_insert_mut(prepared.id, FxHashMap::default)
-        .entry(launches.start)
+        .entry(position)
         .or_default();
     if graphs.refusals >= MAX_REFUSALS {
         return launch_each(queue);
     }
-    let spans = &slot_spans[first.slots.start..last.slots.end];
-    let Some(binding) = graphs.bindings.iter_mut().find(|binding| binding.spans == spans) else {
-        graphs.remember(spans);
+    let spans = || op.buffers.iter().map(|&buffer| buffer_spans[buffer]);
+    let Some(binding) = graphs
+        .bindings
+        .iter_mut()
+        .find(|binding| spans().eq(binding.spans.iter().copied()))
+    else {
+        graphs.remember(spans());
         return launch_each(queue);
     };
     let graph = match &mut binding.graph {

@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use placewise_placement::Plan;
+use rustc_hash::FxHashMap;
 
 use super::{Frame, ProfilingLevel};
 use crate::devices::{DeviceId, Devices, Direction, PerDevice};
@@ -64,7 +65,8 @@ struct Times {
 /// Fills the frame's times of steps and transfers from a run at this level, and returns the whole run's time.
 ///
 /// Unless each op was waited for, a device's time shows up wherever the host happened to wait. It is then divided
-/// among that device's ops in proportion to the plan's predictions.
+/// among that device's ops in proportion to the plan's predictions. If the plan overlaps its work, that time is only
+/// compared with what the host was expected to wait.
 pub(crate) fn attribute_times(
     schedule: &Schedule,
     frame: &mut Frame,
@@ -82,10 +84,19 @@ pub(crate) fn attribute_times(
     let transfer_prediction = |transfer: usize| plan.transfers[transfer].predicted_ns.max(1) as f64;
     let times_of = |position: usize| Times {
         measured_ns: timestamps[position + 1].saturating_sub(timestamps[position]) as f64,
-        predicted_ns: match &schedule.ops[position] {
-            Op::Copy(copy) => transfer_prediction(copy.transfer),
-            op => steps_of(schedule, op).map(step_prediction).sum(),
+        predicted_ns: {
+            let op = &schedule.ops[position];
+            let copies = op.copies().map(|copy| transfer_prediction(copy.transfer));
+            let (steps_ns, copies_ns): (f64, f64) =
+                (steps_of(schedule, op).map(step_prediction).sum(), copies.sum());
+            // A graph's prefetches run beside its launches.
+            steps_ns.max(copies_ns)
         },
+    };
+    let is_the_hosts = |op: &Op| {
+        op.launches()
+            .all(|launch| schedule.launches[launch].device == DeviceId::HOST)
+            && schedule.device_of(op) == DeviceId::HOST
     };
     let mut totals = PerDevice::<Times>::default();
     for (position, op) in schedule.ops.iter().enumerate() {
@@ -93,13 +104,31 @@ pub(crate) fn attribute_times(
         total.measured_ns += times.measured_ns;
         total.predicted_ns += times.predicted_ns;
     }
+    if plan.problem.is_concurrent() {
+        let (mut waited, mut hosts) = (Times::default(), Times::default());
+        for (position, op) in schedule.ops.iter().enumerate() {
+            let (total, times) = (
+                if is_the_hosts(op) { &mut hosts } else { &mut waited },
+                times_of(position),
+            );
+            total.measured_ns += times.measured_ns;
+            total.predicted_ns += times.predicted_ns;
+        }
+        // What ends while the host is still at its own work is not seen, and is taken to have been as predicted.
+        let visible_ns = (plan.predicted_ns as f64 - hosts.predicted_ns).max(0.0);
+        let hidden_ns = (busiest_ns(plan) - visible_ns).max(0.0);
+        for total in totals.values_mut() {
+            total.measured_ns = waited.measured_ns + hidden_ns;
+            total.predicted_ns = (visible_ns + hidden_ns).max(1.0);
+        }
+    }
     step_ns.clear();
     step_ns.resize(plan.steps.len(), 0);
     transfer_ns.clear();
     transfer_ns.resize(plan.transfers.len(), 0);
     for (position, op) in schedule.ops.iter().enumerate() {
         let device = schedule.device_of(op);
-        let has_own_time = level >= ProfilingLevel::Recorded || device == DeviceId::HOST;
+        let has_own_time = level >= ProfilingLevel::Recorded || is_the_hosts(op);
         let times = if has_own_time {
             times_of(position)
         } else {
@@ -107,7 +136,7 @@ pub(crate) fn attribute_times(
         };
         let scale =
             |predicted_ns: f64| (predicted_ns * times.measured_ns / times.predicted_ns).round() as u64;
-        if let Op::Copy(copy) = op {
+        for copy in op.copies() {
             transfer_ns[copy.transfer] = scale(transfer_prediction(copy.transfer));
         }
         for step in steps_of(schedule, op) {
@@ -117,16 +146,27 @@ pub(crate) fn attribute_times(
     timestamps[schedule.ops.len()].saturating_sub(timestamps[0])
 }
 
-/// The plan's steps that an op runs. All the launches of a graph are one step.
+/// The predicted time of the busiest link, or device other than the host.
+fn busiest_ns(plan: &Plan) -> f64 {
+    let (mut devices, mut links) = (FxHashMap::<_, u64>::default(), FxHashMap::<_, u64>::default());
+    for step in plan.steps.iter().filter(|step| step.kind.is_provider()) {
+        *devices.entry(plan.problem[step.candidate].device).or_default() += step.predicted_ns;
+    }
+    for transfer in &plan.transfers {
+        *links.entry((transfer.from, transfer.to)).or_default() += transfer.predicted_ns;
+    }
+    devices
+        .into_values()
+        .chain(links.into_values())
+        .max()
+        .unwrap_or(0) as f64
+}
+
+/// The plan's steps that an op runs. All the launches of a graph candidate are one step.
 fn steps_of(schedule: &Schedule, op: &Op) -> impl Iterator<Item = usize> {
-    let count = if matches!(op, Op::Replay(_)) {
-        1
-    } else {
-        usize::MAX
-    };
-    op.launches()
-        .take(count)
-        .map(|launch| schedule.launches[launch].step)
+    let mut previous = None;
+    let steps = op.launches().map(|launch| schedule.launches[launch].step);
+    steps.filter(move |&step| previous.replace(step) != Some(step))
 }
 
 /// The steps and transfers of a recorded run, in the engine's time.
@@ -135,11 +175,12 @@ pub(crate) fn events(devices: &Devices, schedule: &Schedule, frame: &Frame, plan
     for (op, timestamps) in schedule.ops.iter().zip(frame.timestamps.windows(2)) {
         let device = &devices[schedule.device_of(op)].name;
         let event = |kind, name| Event::new(kind, name, device, timestamps[0]..timestamps[1]);
-        if let Op::Copy(copy) = op {
+        if let Op::Copy(copy) | Op::Prefetch(copy) = op {
             let transfer = &plan.transfers[copy.transfer];
             let verb = match copy.link.direction {
                 Direction::Upload => "upload",
                 Direction::Download => "download",
+                Direction::ToPeer => "copy",
             };
             let name = format!("{verb} {}", plan.problem[transfer.value].name);
             events.push(Event {
@@ -147,14 +188,26 @@ pub(crate) fn events(devices: &Devices, schedule: &Schedule, frame: &Frame, plan
                 ..event(EventKind::Transfer, name)
             });
         }
+        let name = |first: usize, regions: usize| match regions {
+            1 => plan.problem[plan.steps[first].region].name.to_string(),
+            _ => format!(
+                "{} and {} more",
+                plan.problem[plan.steps[first].region].name,
+                regions - 1
+            ),
+        };
+        if let (Op::Replay(_), Some(first)) = (op, steps_of(schedule, op).next()) {
+            events.push(event(EventKind::Step, name(first, op.launches().count())));
+            continue;
+        }
         for step in steps_of(schedule, op) {
-            let step = &plan.steps[step];
-            let region = &plan.problem[step.region].name;
-            let name = match step.span {
-                1 => region.to_string(),
-                span => format!("{region} and {} more", span - 1),
-            };
-            events.push(event(EventKind::Step, name));
+            let name = name(step, plan.steps[step].span as usize);
+            events.push(Event::new(
+                EventKind::Step,
+                name,
+                &plan.steps[step].device,
+                timestamps[0]..timestamps[1],
+            ));
         }
     }
     events

@@ -5,9 +5,10 @@
 
 use std::sync::Arc;
 
-use placewise_providers::contract::{Buffers, Executable, Fault, Queue, Span};
+use placewise_providers::contract::{Buffers, Executable, Fault, Queue};
 
 use super::Executor;
+use super::prepare::prepare_kernel;
 use crate::devices::DeviceId;
 use crate::memory::{Buffer, Resident};
 use crate::planning::{LoweredStage, PricedOffer, Rivals};
@@ -81,9 +82,13 @@ impl PreparedRivals {
         let mut times = vec![Ok(unsafe { stopwatch.time(own, &offers[0], buffers) }?)];
         for (priced, kernel) in offers[1..].iter().zip(&self.kernels) {
             let time = kernel.as_ref().map_err(Fault::clone).and_then(|kernel| {
-                let scratch = allocate_scratch(executor, priced.device, priced.offer.scratch_bytes)?;
+                let lacks_room = priced.offer.scratch_bytes > buffers.scratch.bytes;
+                let memory = executor.memory(executor.devices[priced.device].memory);
+                let scratch = lacks_room
+                    .then(|| memory.allocate(priced.offer.scratch_bytes))
+                    .transpose()?;
                 let buffers = Buffers {
-                    scratch: scratch.as_ref().map_or(Span::default(), |buffer| buffer.span()),
+                    scratch: scratch.as_ref().map_or(buffers.scratch, Buffer::span),
                     ..buffers
                 };
                 // SAFETY: a rival has the launch's region and memories, and its scratch outlives the waits.
@@ -100,7 +105,7 @@ impl PreparedRivals {
 
 impl Rival {
     fn prepare(executor: &Executor, stage: &LoweredStage, priced: &PricedOffer) -> Result<Self, Fault> {
-        let device = executor.devices.start(priced.device)?;
+        executor.devices.start(priced.device)?;
         let memory = executor.memory(executor.devices[priced.device].memory);
         let mut residents = Vec::new();
         for setup in priced
@@ -112,15 +117,10 @@ impl Rival {
             residents.push(memory.reserve_for(setup.key, setup.resident_bytes as usize)?);
         }
         Ok(Self {
-            executable: device.prepare(priced.region(stage), &priced.offer)?,
+            executable: prepare_kernel(executor, stage, priced)?,
             _residents: residents,
         })
     }
-}
-
-fn allocate_scratch(executor: &Executor, device: DeviceId, bytes: usize) -> Result<Option<Buffer>, Fault> {
-    let memory = executor.memory(executor.devices[device].memory);
-    (bytes > 0).then(|| memory.allocate(bytes)).transpose()
 }
 
 struct Stopwatch<'a> {

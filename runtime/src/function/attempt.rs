@@ -188,12 +188,17 @@ impl<'a> Attempt<'a> {
                 miss::make_plan(function, call, key, Purpose::RecordedCall(events))?
             }
         };
-        if plan.placement.solution.is_none()
-            && let Replanned::Ready(solved) = feedback::replan(function, &plan, Patience::Unlimited)?
-        {
-            return Ok(solved);
+        if plan.placement.solution.is_some() {
+            return Ok(plan);
         }
-        Ok(plan)
+        match feedback::replan(function, &plan, Patience::Unlimited)? {
+            Replanned::Ready(solved) => Ok(solved),
+            Replanned::Deferred => Ok(plan),
+            Replanned::MadeWay => {
+                drop(plan);
+                self.plan_for_recording(call)
+            }
+        }
     }
 
     /// Brings state to the memory that the plan keeps it in.

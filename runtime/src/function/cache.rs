@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use lru::LruCache;
+use placewise_placement::PlanKey;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use smallvec::SmallVec;
 
@@ -11,9 +12,10 @@ use super::lifecycle::{Action, Lifecycle, PlanEvent, PlanState};
 use super::sessions::Sessions;
 use super::stage::Stage;
 use super::tuning::Tuning;
-use crate::devices::{DeviceId, Machine};
-use crate::execute::PreparedSchedule;
+use crate::devices::{DeviceId, Machine, PerMemory};
+use crate::execute::{PreparedSchedule, Successor};
 use crate::planning::{Placement, Solution};
+use crate::sync::lock;
 use crate::tensor::Input;
 
 /// One plan for one stage. Planning again makes another.
@@ -40,10 +42,13 @@ pub(super) struct PlanCache {
     pub last_miss: Option<String>,
     /// Why plans were last evicted all at once, until a miss has reported it.
     eviction_reason: Option<String>,
-    /// The schedules from before a parameter was replaced. They keep the other weights on their devices until there
-    /// is a new plan.
-    inherited: Vec<Arc<PreparedSchedule>>,
+    /// It keeps weights on their devices until there is a new plan.
+    inherited: Vec<Inherited>,
+    margins: Option<(PlanKey, PerMemory<u64>)>,
 }
+
+/// A schedule from before a parameter was replaced, or the successor of a plan that has made way for it.
+pub(super) type Inherited = Arc<dyn Send + Sync>;
 
 pub(super) enum Lookup<'a> {
     Hit(&'a mut CacheEntry),
@@ -57,7 +62,7 @@ pub(super) enum Lookup<'a> {
 #[derive(Default)]
 pub(super) struct Evicted {
     plans: Vec<Arc<CachedPlan>>,
-    _schedules: Vec<Arc<PreparedSchedule>>,
+    _inherited: Vec<Inherited>,
 }
 
 impl CachedPlan {
@@ -108,6 +113,7 @@ impl PlanCache {
             last_miss: None,
             eviction_reason: None,
             inherited: Vec::new(),
+            margins: None,
         }
     }
 
@@ -134,6 +140,14 @@ impl PlanCache {
         self.entries.peek_mut(&stage.id)
     }
 
+    /// The state of the plan that was used last, unless one has made way for a plan that is still to be prepared.
+    pub fn last_state(&self) -> Option<PlanState> {
+        self.entries()
+            .next()
+            .filter(|_| self.margins.is_none())
+            .map(CacheEntry::state)
+    }
+
     /// The most recently used first.
     pub fn entries(&self) -> impl Iterator<Item = &CacheEntry> {
         self.entries.iter().map(|(_, entry)| entry)
@@ -142,6 +156,7 @@ impl PlanCache {
     /// Adds a plan that was made because no other's guards held, for the reason `miss`.
     pub fn insert(&mut self, plan: Arc<CachedPlan>, state: PlanState, miss: String) -> Evicted {
         let mut evicted = self.take_inherited();
+        self.margins = None;
         if self.len() == self.capacity
             && let Some((&oldest, _)) = self.entries.peek_lru()
         {
@@ -174,6 +189,23 @@ impl PlanCache {
         evicted
     }
 
+    /// Evicts a stage's plan, so that the next call can prepare a better one in its memory.
+    pub fn make_way(&mut self, stage: &Stage, successor: Successor) -> Evicted {
+        let mut evicted = self.take_inherited();
+        self.evict(stage.id, &mut evicted);
+        self.inherited.push(Arc::new(successor));
+        self.margins = Some((stage.lowered.spec.key, lock(&stage.margins).clone()));
+        self.eviction_reason = Some("a better plan needed the last one's memory".into());
+        evicted
+    }
+
+    /// The margins of the stage with this key, if it has just made way. The session knows its problem with those.
+    pub fn take_margins(&mut self, key: PlanKey) -> Option<PerMemory<u64>> {
+        self.margins
+            .take_if(|(known, _)| *known == key)
+            .map(|(_, margins)| margins)
+    }
+
     fn evict(&mut self, id: u64, evicted: &mut Evicted) {
         let Some(CacheEntry { plan, .. }) = self.entries.pop(&id) else {
             return;
@@ -191,17 +223,19 @@ impl PlanCache {
     fn take_inherited(&mut self) -> Evicted {
         Evicted {
             plans: Vec::new(),
-            _schedules: std::mem::take(&mut self.inherited),
+            _inherited: std::mem::take(&mut self.inherited),
         }
     }
 
     /// Every schedule that it keeps alive.
-    pub fn schedules(&self) -> Vec<Arc<PreparedSchedule>> {
-        let own = self.entries().map(|entry| &entry.plan.prepared);
-        own.chain(&self.inherited).cloned().collect()
+    pub fn schedules(&self) -> Vec<Inherited> {
+        let own = self
+            .entries()
+            .map(|entry| entry.plan.prepared.clone() as Inherited);
+        own.chain(self.inherited.iter().cloned()).collect()
     }
 
-    pub fn inherit(&mut self, schedules: Vec<Arc<PreparedSchedule>>) {
+    pub fn inherit(&mut self, schedules: Vec<Inherited>) {
         self.inherited = schedules;
         self.eviction_reason = Some("a parameter was replaced".into());
     }

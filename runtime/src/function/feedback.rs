@@ -11,9 +11,10 @@ use super::compiled::CompiledFunction;
 use super::lifecycle::{Action, PlanEvent, Sample};
 use super::pipeline::{self, Preparation};
 use super::sessions::Verdict;
+use super::stage::Stage;
 use super::tuning;
-use crate::devices::{Failure, Mode, WarningKind};
-use crate::execute::{Frame, PreparedRivals, ProfilingLevel, attribute_times};
+use crate::devices::{Failure, MemoryId, Mode, WarningKind};
+use crate::execute::{Frame, PreparedRivals, ProfilingLevel, Successor, attribute_times};
 use crate::planning::{CALL_NS, Policy};
 use crate::sync::lock;
 
@@ -33,6 +34,8 @@ pub(super) enum Replanned {
     Ready(Arc<CachedPlan>),
     /// The best plan is too slow to prepare in a call.
     Deferred,
+    /// There is no room for both plans. The old one has been evicted, and the next call prepares the new.
+    MadeWay,
 }
 
 /// Tells a plan's lifecycle about an event, unless the plan has been evicted.
@@ -112,7 +115,7 @@ pub(super) fn improve(function: &Arc<CompiledFunction>, plan: &Arc<CachedPlan>, 
     let devices = &function.engine.executor.devices;
     for _ in 0..MAX_ATTEMPTS {
         let (device, fault) = match replan(function, plan, patience) {
-            Ok(Replanned::Ready(_)) => return,
+            Ok(Replanned::Ready(_) | Replanned::MadeWay) => return,
             Ok(Replanned::Deferred) => return background::start(function, plan, Job::Replan),
             Err(Failure::Device { device, fault }) => (device, fault),
             Err(Failure::Final(error)) => {
@@ -135,6 +138,22 @@ pub(super) fn improve(function: &Arc<CompiledFunction>, plan: &Arc<CachedPlan>, 
     report(function, plan, PlanEvent::ReplanFailed);
 }
 
+pub(super) fn policy_for_replanning(
+    function: &CompiledFunction,
+    stage: &Stage,
+    state_memory: Option<MemoryId>,
+) -> Policy {
+    Policy {
+        takes_feedback: true,
+        prices_every_device: true,
+        state_memory,
+        ..function
+            .engine
+            .options
+            .policy(function.expected_calls(&stage.point, stage.trips))
+    }
+}
+
 /// Solves a plan's stage again, and puts the result in the plan's place.
 pub(super) fn replan(
     function: &CompiledFunction,
@@ -143,19 +162,13 @@ pub(super) fn replan(
 ) -> Result<Replanned, Failure> {
     let (engine, stage) = (&*function.engine, &old.stage);
     let (new, event) = loop {
-        let expected_calls = function.expected_calls(&stage.point, stage.trips);
-        let policy = Policy {
-            takes_feedback: true,
-            prices_every_device: true,
-            state_memory: Some(old.placement.decision.state_memory),
-            ..engine.options.policy(expected_calls)
-        };
+        let policy = policy_for_replanning(function, stage, Some(old.placement.decision.state_memory));
         let scheduled = pipeline::plan(engine, stage, &policy)?;
         let is_same = scheduled.proposal.placement.decision == old.placement.decision;
         if !is_same && patience == Patience::InCall && scheduled.is_worth_deferring(engine) {
             return Ok(Replanned::Deferred);
         }
-        lock(&function.buckets).insert(&stage.lowered, &scheduled.proposal, expected_calls);
+        lock(&function.buckets).insert(&stage.lowered, &scheduled.proposal, policy.expected_calls);
         if is_same {
             let new = CachedPlan::new(
                 stage,
@@ -164,6 +177,18 @@ pub(super) fn replan(
                 scheduled.machine,
             );
             break (new, PlanEvent::Confirmed);
+        }
+        let (machine, offers) = (&scheduled.machine, &scheduled.proposal.offers);
+        if let Some(successor) = Successor::if_crowded(
+            &engine.executor,
+            machine,
+            &old.prepared,
+            offers,
+            &scheduled.schedule,
+        ) {
+            let evicted = lock(&function.cache).make_way(stage, successor);
+            drop(evicted);
+            return Ok(Replanned::MadeWay);
         }
         if let Preparation::Ready(new) = scheduled.prepare(engine, stage)? {
             let warm_up_calls = new.prepared.warm_up_calls();

@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::background::{self, Job};
 use super::cache::{CacheEntry, CachedPlan, Lookup, PlanCache};
 use super::compiled::CompiledFunction;
+use super::feedback;
 use super::guards::{StageCall, contents};
 use super::lifecycle::PlanState;
 use super::pipeline::{self, Preparation, Scheduled};
@@ -78,11 +79,23 @@ pub(super) fn make_plan(
         }
     };
     let stage = Arc::new(stage::lower(function, call, key)?);
+    // The session chose the successor of a plan that has made way, so no nearby shape's decision is looked for.
+    let margins = lock(&function.cache).take_margins(stage.lowered.spec.key);
+    let is_successor = margins.is_some();
+    *lock(&stage.margins) = margins.unwrap_or_default();
     let (plan, is_baseline) = loop {
         let FirstPlan {
             scheduled,
             is_baseline,
-        } = first_plan(function, &stage, &purpose)?;
+        } = if is_successor {
+            let policy = feedback::policy_for_replanning(function, &stage, None);
+            FirstPlan {
+                scheduled: pipeline::plan(engine, &stage, &policy)?,
+                is_baseline: false,
+            }
+        } else {
+            first_plan(function, &stage, &purpose)?
+        };
         end_phase(&mut purpose, EventKind::Plan, "plan");
         let preparation = scheduled.prepare(engine, &stage)?;
         end_phase(&mut purpose, EventKind::Prepare, "prepare");

@@ -147,7 +147,7 @@ impl Function {
     /// no trial of another is near.
     pub fn is_settled(&self) -> bool {
         let function = self.compiled();
-        let last_state = lock(&function.cache).entries().next().map(|entry| entry.state());
+        let last_state = lock(&function.cache).last_state();
         matches!(last_state, Some(PlanState::Fixed | PlanState::Settled { .. }))
             && function.background.is_idle()
     }

@@ -10,7 +10,7 @@ use super::EngineInner;
 use super::cache::CachedPlan;
 use super::measure::{MeasuredKernel, measure_offers};
 use super::stage::Stage;
-use crate::devices::{DeviceSet, Failure, Machine, PerMemory, WarningKind};
+use crate::devices::{DeviceSet, Failure, Machine, WarningKind};
 use crate::error::{Error, ErrorKind, Result};
 use crate::execute::{PrepareError, PreparedSchedule};
 use crate::memory::ResidentKey;
@@ -19,6 +19,7 @@ use crate::planning::{
     PricedOffer, Proposal,
 };
 use crate::schedule::{self, Schedule};
+use crate::sync::lock;
 
 /// A proposal whose schedule fits in memory. Nothing has been prepared for it.
 pub(super) struct Scheduled {
@@ -55,8 +56,9 @@ pub(super) fn plan(engine: &EngineInner, stage: &Stage, policy: &Policy) -> Resu
     };
     let done = done_setups(engine, lowered, &candidates.offers);
     // The planner counts exact bytes, while an arena also has padding and holes. Where those overflow a memory, the
-    // problem is solved again with a margin there, which more than doubles each time.
-    let mut margins = PerMemory::<u64>::default();
+    // problem is solved again with a margin there, which more than doubles each time. The stage keeps the margins, so
+    // that planning again states the same problem to the session.
+    let mut margins = lock(&stage.margins).clone();
     loop {
         let formulation = planning::formulate(input, &candidates, &done, &margins)?;
         let plan = if policy.takes_feedback {
@@ -67,6 +69,7 @@ pub(super) fn plan(engine: &EngineInner, stage: &Stage, policy: &Policy) -> Resu
         let proposal = formulation.read(plan.map_err(planning::no_plan)?);
         let schedule = schedule::build(input, &proposal, engine.options.concurrent_regions);
         let Some(overflow) = schedule.overflow(&machine) else {
+            *lock(&stage.margins) = margins;
             warn_if_adapted(engine, &proposal.placement);
             measured.retain(|kernel| kernel.is_among(&proposal.offers));
             return Ok(Scheduled {
@@ -143,7 +146,7 @@ pub(super) fn done_setups(engine: &EngineInner, stage: &LoweredStage, offers: &[
                 .iter()
                 .filter_map(|&input| stage.graph[input].constant());
             for key in weights
-                .map(|weight| ResidentKey::Weight(weight.id()))
+                .flat_map(|weight| [ResidentKey::Weight(weight.id()), ResidentKey::Pinned(weight.id())])
                 .filter(|&key| memory.holds(key))
             {
                 done.insert(entry.id, key);
@@ -237,11 +240,16 @@ impl Scheduled {
     /// The devices that it uses and that its snapshot only assumed to exist.
     fn unstarted_devices(&self) -> DeviceSet {
         let state_device = self.machine[self.proposal.placement.decision.state_memory].owner;
-        let used = self
+        let copying = self
             .schedule
-            .ops
+            .copies()
+            .flat_map(|copy| [copy.link.device, self.machine[copy.link.to].owner]);
+        let used = self
+            .proposal
+            .offers
             .iter()
-            .map(|op| self.schedule.device_of(op))
+            .map(|priced| priced.device)
+            .chain(copying)
             .chain([state_device]);
         used.filter(|&device| !self.machine[device].is_started).collect()
     }

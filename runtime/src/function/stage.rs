@@ -1,7 +1,7 @@
 //! Lowers the stage that a call has come to, for that call's guards.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
 
 use placewise_placement::{Name, PlanKey};
 use placewise_program::ProgramError;
@@ -12,7 +12,7 @@ use super::foreign::ForeignStep;
 use super::guards::{Guards, StageCall, contents};
 use super::measure::Measurements;
 use super::points::{ProgramPoint, hash_of};
-use crate::devices::{Devices, Failure};
+use crate::devices::{Devices, Failure, PerMemory};
 use crate::error::{Error, Result};
 use crate::execute::Executor;
 use crate::extend::{FactRevision, Operator};
@@ -36,6 +36,8 @@ pub(super) struct Stage {
     /// Whether the graph's outputs, in order, are all that the program gives.
     pub is_whole_program: bool,
     pub measurements: Measurements,
+    /// The bytes that its plans have been found to need in each memory, beyond what the planner counts.
+    pub margins: Mutex<PerMemory<u64>>,
 }
 
 pub(super) enum Next {
@@ -130,6 +132,7 @@ pub(super) fn lower(
         point: point.clone(),
         guards,
         trips: call.trips,
+        margins: Mutex::default(),
         migrating: (0..layouts.len())
             .filter(|&position| lowered.spec.arguments[position].migrates())
             .collect(),

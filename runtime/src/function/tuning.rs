@@ -168,8 +168,7 @@ pub(super) fn finish(
                 devices.ban(priced.device, priced.key_to_ban(stage, fault), fault);
             }
         }
-        let times: Vec<_> = times.into_iter().map(Result::ok).collect();
-        let own_ns = times[0].unwrap_or(u64::MAX) as f64;
+        let own_ns = *times[0].as_ref().unwrap_or(&u64::MAX) as f64;
         has_winner |= times
             .iter()
             .flatten()

@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex, Weak};
 
 use placewise_program::tensor::{Tensor, TensorId};
-use placewise_providers::contract::{Fault, SetupKey, Span};
+use placewise_providers::contract::{Allocation, Fault, SetupKey, Span};
 use rustc_hash::FxHashMap;
 
 use super::{Buffer, Memory};
@@ -12,12 +12,18 @@ use crate::sync::{SingleFlight, lock};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum ResidentKey {
     Weight(TensorId),
+    Pinned(TensorId),
     Setup(SetupKey),
 }
 
 /// It lives as long as a plan holds it.
 pub(crate) enum Resident {
     Weight(Buffer),
+    /// A weight on the host that this memory's device streams. It is unpinned before it is freed.
+    Pinned {
+        _pin: Option<Box<dyn Allocation>>,
+        _weight: Tensor,
+    },
     /// Bytes that a provider allocated for itself, which count against the limit too.
     Reserved {
         memory: Arc<Memory>,
@@ -36,7 +42,7 @@ impl Resident {
     pub fn span(&self) -> Span {
         match self {
             Self::Weight(buffer) => buffer.span(),
-            Self::Reserved { .. } => Span::default(),
+            Self::Pinned { .. } | Self::Reserved { .. } => Span::default(),
         }
     }
 }
@@ -74,6 +80,22 @@ impl Memory {
         lock(&self.residents.known)
             .get(&key)
             .is_some_and(|resident| resident.strong_count() > 0)
+    }
+
+    /// Keeps what is here already from being freed.
+    pub fn keep(&self, key: ResidentKey) -> Option<Arc<Resident>> {
+        lock(&self.residents.known).get(&key)?.upgrade()
+    }
+
+    /// Pins a weight where it lies on the host, if this memory's device can.
+    pub fn pin(&self, tensor: &Tensor) -> Result<Arc<Resident>, Fault> {
+        self.residents.get_or_make(ResidentKey::Pinned(tensor.id()), || {
+            Ok(Resident::Pinned {
+                // SAFETY: the next field keeps the bytes alive, and is dropped later.
+                _pin: unsafe { self.device.pin(Span::of(tensor.bytes())) },
+                _weight: tensor.clone(),
+            })
+        })
     }
 
     /// The weight's copy in this memory, uploaded now if there is none.

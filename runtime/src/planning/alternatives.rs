@@ -57,8 +57,10 @@ pub(super) fn forms(graph: Graph, options: FusionOptions<'_>, machine: &Machine)
     }
     priced.sort_by_key(|priced| priced.nanoseconds);
     // Merging saves launches and fills a GPU better. It also keeps a second copy of the weights on the host.
-    if devices.iter().any(|device| device.has_own_memory()) && machine[MemoryId::HOST].limit.is_none() {
-        let base = priced[0].form.graph.clone();
+    let base = priced[0].form.graph.clone();
+    if devices.iter().any(|device| holds_weights(machine, device, &base))
+        && machine[MemoryId::HOST].limit.is_none()
+    {
         // Pairs are priced apart, since merging a gate with its projection loses the epilogue that joins them.
         let mut node_counts = Vec::new();
         for merged in [3, 2]
@@ -73,6 +75,17 @@ pub(super) fn forms(graph: Graph, options: FusionOptions<'_>, machine: &Machine)
         priced.sort_by_key(|priced| priced.nanoseconds);
     }
     priced.into_iter().map(|priced| priced.form).collect()
+}
+
+/// Whether a graph's weights fit well in a device's own memory. A model that may not is large enough to fill a GPU
+/// unmerged, and too large for the host to hold twice.
+fn holds_weights(machine: &Machine, device: &DeviceSnapshot, graph: &Graph) -> bool {
+    /// What any GPU has room for, if this one has not been started.
+    const LEAST_CAPACITY: u64 = 2 << 30;
+    let weights = graph.values.iter().filter_map(|value| value.constant());
+    let capacity = machine[device.memory].capacity().unwrap_or(LEAST_CAPACITY);
+    device.has_own_memory()
+        && saturating_sum(weights.map(|weight| weight.bytes().len() as u64)) <= capacity / 4 * 3
 }
 
 struct Priced {

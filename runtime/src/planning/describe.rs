@@ -71,7 +71,11 @@ pub(crate) fn describe(
     described.stage = stage.spec.label.clone();
     described.notes.extend(solution.notes.iter().cloned());
     let weights = stage.graph.values.iter().filter_map(|value| value.constant());
-    let weight_mib = weights.map(|weight| weight.bytes().len()).sum::<usize>() >> 20;
+    let listed = plan.problem.values()[stage.values.len()..]
+        .iter()
+        .map(|weight| weight.bytes);
+    let weight_mib =
+        (weights.map(|weight| weight.bytes().len() as u64).sum::<u64>() - listed.sum::<u64>()) >> 20;
     if weight_mib > 0 {
         described.notes.push(
             format!("the host's memory leaves out the program's own {weight_mib} MiB of weights").into(),

@@ -3,7 +3,10 @@
 //! There are too many such runs to list. So the problem is first solved as if every launch were replayed, and the
 //! longest runs of that plan become candidates of the real problem.
 
-use placewise_placement::{Candidate, CandidateId, CandidateKind, Cost, Preparation, RegionId, Setup, solve};
+use placewise_placement::{
+    Candidate, CandidateId, CandidateKind, Cost, CostSource, Preparation, ProblemBuilder, RegionId, Setup,
+    solve,
+};
 use placewise_providers::contract::MemorySpace;
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -19,8 +22,7 @@ const GRAPH: &str = "graph";
 
 pub(super) fn offer(problem: &mut StageProblem<'_>) -> Result<()> {
     let (input, candidates) = (problem.input, problem.candidates);
-    let may_pay = input.stage.regions.len() > 1 && input.policy.optimization == Optimization::Full;
-    if !may_pay
+    if !may_pay(input)
         || !candidates
             .offers
             .iter()
@@ -29,11 +31,7 @@ pub(super) fn offer(problem: &mut StageProblem<'_>) -> Result<()> {
         return Ok(());
     }
     let mut all_replayed = problem.builder.clone();
-    for (index, priced) in candidates.offers.iter().enumerate() {
-        if is_capturable(input, priced) {
-            all_replayed.candidate_mut(CandidateId::new(index)).cost = replayed_cost(input, priced);
-        }
-    }
+    set_replayed_costs(input, &candidates.offers, &mut all_replayed);
     // If there is no plan, solving the real problem says why.
     let Ok(plan) = solve(&build(all_replayed)?) else {
         return Ok(());
@@ -52,6 +50,28 @@ pub(super) fn offer(problem: &mut StageProblem<'_>) -> Result<()> {
     Ok(())
 }
 
+/// For a concurrent problem. A graph candidate would hold all its weights from its start, so none could stream.
+pub(super) fn price_as_replayed(problem: &mut StageProblem<'_>) {
+    if may_pay(problem.input) {
+        set_replayed_costs(problem.input, &problem.candidates.offers, &mut problem.builder);
+    }
+}
+
+fn may_pay(input: PlanningInput<'_>) -> bool {
+    input.stage.regions.len() > 1 && input.policy.optimization == Optimization::Full
+}
+
+fn set_replayed_costs(input: PlanningInput<'_>, offers: &[PricedOffer], builder: &mut ProblemBuilder) {
+    for (index, priced) in offers
+        .iter()
+        .enumerate()
+        .filter(|(_, priced)| is_capturable(input, priced))
+    {
+        builder.candidate_mut(CandidateId::new(index)).cost =
+            with_call(replayed_cost(input, priced), priced.regions.start);
+    }
+}
+
 fn is_capturable(input: PlanningInput<'_>, priced: &PricedOffer) -> bool {
     let offer = &priced.offer;
     offer.is_capturable
@@ -61,8 +81,12 @@ fn is_capturable(input: PlanningInput<'_>, priced: &PricedOffer) -> bool {
         && input.stage.may_run_on(priced.regions.start, priced.device)
 }
 
+/// The launches to charge for. A tuned offer was timed in a graph, so its time has the gaps between its own.
 fn launches(priced: &PricedOffer) -> u32 {
-    priced.offer.work.iter().map(|work| work.launches).sum()
+    match priced.cost.source {
+        CostSource::Observation => 1,
+        _ => priced.offer.work.iter().map(|work| work.launches).sum(),
+    }
 }
 
 /// An offer's cost as one of many in a graph.

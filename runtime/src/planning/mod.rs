@@ -16,11 +16,13 @@ mod alternatives;
 mod bucketing;
 mod candidates;
 mod describe;
+mod division;
 mod graphs;
 mod host;
 mod joined;
 mod links;
 mod offers;
+mod overlap;
 mod pins;
 mod placement;
 mod policy;
@@ -37,10 +39,12 @@ use placewise_placement::{Limit, SolveError};
 pub(crate) use bucketing::{Bucket, Buckets};
 pub(crate) use candidates::Candidates;
 pub(crate) use describe::{describe, region_name};
+pub(crate) use division::{Division, Part};
 pub(crate) use joined::{offers_to_measure, repays_measuring};
 pub(crate) use offers::{PricedOffer, fingerprint_of};
+pub(crate) use overlap::headroom;
 pub(crate) use pins::{Constraints, Pin};
-pub(crate) use placement::{Decision, Formulation, Placement, Proposal, Solution, Transfer};
+pub(crate) use placement::{Decision, Formulation, Placement, Proposal, Solution, Transfer, Transferred};
 pub(crate) use policy::Policy;
 pub(crate) use saved::{Adherence, SavedPlan};
 pub(crate) use setups::DoneSetups;
@@ -78,7 +82,9 @@ pub(crate) fn formulate<'a>(
     }
     state::choose_memory(&mut problem)?;
     let adherence = saved::follow(&mut problem)?;
-    if adherence != Adherence::Exact {
+    if problem.is_concurrent {
+        graphs::price_as_replayed(&mut problem);
+    } else if adherence != Adherence::Exact {
         graphs::offer(&mut problem)?;
     }
     Formulation::new(problem, adherence)

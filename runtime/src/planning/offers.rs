@@ -9,7 +9,7 @@ use placewise_program::region::Region;
 use placewise_providers::contract::{Fault, Offer, SetupKey};
 
 use super::placement::Choice;
-use super::{LoweredStage, PlanningInput, tuning};
+use super::{Division, LoweredStage, PlanningInput, division, tuning};
 use crate::devices::{DeviceId, DeviceSnapshot, MemoryId, RegionTiming};
 use crate::extend::Implementation;
 use crate::optimization::Optimization;
@@ -25,6 +25,8 @@ pub(crate) struct PricedOffer {
     pub offer: Offer,
     /// The embedder's code, if that is what runs.
     pub custom: Option<Implementation>,
+    /// Its parts, if it runs the region by rows.
+    pub division: Option<Arc<Division>>,
     pub cost: Cost,
     pub ruled_out: Option<Name>,
 }
@@ -37,6 +39,7 @@ impl PricedOffer {
             regions,
             joined: None,
             custom: None,
+            division: None,
             cost: device
                 .rates
                 .price(&offer.work)
@@ -94,6 +97,7 @@ pub(super) fn ask(
             joined: None,
             offer: custom.offer,
             custom: Some(custom.implementation),
+            division: None,
             cost: custom.cost,
             ruled_out: custom.failed_guard,
         }));
@@ -134,6 +138,10 @@ pub(super) fn ask(
             .into_iter()
             .map(|offer| PricedOffer::new(device, index..index + 1, region, offer)),
     );
+    if input.policy.optimization == Optimization::Full {
+        let by_rows = division::offers(input, device, index, &priced[first..]);
+        priced.extend(by_rows);
+    }
     if let Some(timing) = timing {
         tuning::correct_prices(timing, &mut priced[first..]);
     }

@@ -7,9 +7,10 @@ use placewise_placement::{Name, Plan, Problem, SetupId};
 
 use super::problem::{StageProblem, build};
 use super::setups::saturating_sum;
-use super::{Adherence, PricedOffer};
+use super::{Adherence, PlanningInput, PricedOffer};
 use crate::devices::{DeviceId, MemoryId};
 use crate::error::Result;
+use crate::memory::ResidentKey;
 
 /// What a plan chose. It has no size in it, so it can serve other shapes.
 #[derive(Debug, PartialEq, Eq)]
@@ -21,6 +22,8 @@ pub(crate) struct Decision {
     pub transfers: Vec<Transfer>,
     /// The memory that state is kept in.
     pub state_memory: MemoryId,
+    /// Whether devices and links are to work at once.
+    pub is_concurrent: bool,
 }
 
 /// One chosen offer.
@@ -34,11 +37,20 @@ pub(crate) struct Choice {
 /// A copy of a value between two memories.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Transfer {
-    /// A position among the stage's values.
-    pub value: usize,
+    pub value: Transferred,
     pub from: MemoryId,
     pub to: MemoryId,
     pub before_step: usize,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Transferred {
+    /// This position among the stage's values.
+    Value(usize),
+    /// This position among the stage's weights.
+    StreamedWeight(usize),
+    /// It is uploaded when the plan is prepared, as any weight is that a launch finds no copy of.
+    ResidentWeight,
 }
 
 /// A decision for one stage, with what it is expected to cost.
@@ -87,7 +99,7 @@ impl Solution {
             let copies: Vec<_> = plan
                 .transfers
                 .iter()
-                .map(|copy| (copy.value, copy.to, copy.before_step))
+                .map(|copy| (copy.value, copy.to, copy.before_step, copy.count))
                 .collect();
             (
                 plan.problem.candidates().len(),
@@ -148,7 +160,15 @@ impl<'a> Formulation<'a> {
         }
         let offers: Vec<_> = chosen.iter().map(|&index| offered[index].clone()).collect();
         let transfers = plan.transfers.iter().map(|transfer| Transfer {
-            value: transfer.value.index(),
+            value: match transfer
+                .value
+                .index()
+                .checked_sub(source.input.stage.values.len())
+            {
+                None => Transferred::Value(transfer.value.index()),
+                Some(weight) if transfer.count > 0 => Transferred::StreamedWeight(source.streamable[weight]),
+                Some(_) => Transferred::ResidentWeight,
+            },
             from: source.memories[transfer.from.index()],
             to: source.memories[transfer.to.index()],
             before_step: transfer.before_step,
@@ -158,18 +178,11 @@ impl<'a> Formulation<'a> {
             steps,
             transfers: transfers.collect(),
             state_memory: source.state_memory,
+            is_concurrent: source.is_concurrent,
         };
-        let unpaid_ns = saturating_sum(plan.setups.iter().map(|paid| plan.problem[paid.setup].cost_ns));
-        let predicted_ns = plan.predicted_ns;
-        let steps = plan
-            .steps
-            .iter()
-            .map(|step| self.problem[step.candidate].cost.total_ns());
-        let copies = plan
-            .transfers
-            .iter()
-            .map(|copy| self.problem[copy.link].transfer_ns(copy.bytes));
-        let estimated_ns = saturating_sum(steps.chain(copies).flatten());
+        let (predicted_ns, estimated_ns) = (plan.predicted_ns, self.estimated_ns(&plan));
+        let setups_ns = plan.setups.iter().map(|paid| plan.problem[paid.setup].cost_ns);
+        let unpaid_ns = saturating_sum(setups_ns.chain([self.unpaid_weights_ns(&plan)]));
         let paddings = source
             .memories
             .iter()
@@ -192,6 +205,38 @@ impl<'a> Formulation<'a> {
             offers,
             unpaid_ns,
         }
+    }
+
+    /// A plan's time by the stated costs, if its parts overlap as much as they do by its own.
+    fn estimated_ns(&self, plan: &Plan) -> u64 {
+        let warm_copies = || plan.transfers.iter().filter(|copy| copy.count > 0);
+        let steps = plan
+            .steps
+            .iter()
+            .map(|step| self.problem[step.candidate].cost.total_ns());
+        let copies = warm_copies().map(|copy| self.problem[copy.link].transfer_ns(copy.bytes));
+        let stated_ns = saturating_sum(steps.chain(copies).flatten());
+        let steps = plan.steps.iter().map(|step| step.predicted_ns);
+        let corrected_ns = saturating_sum(steps.chain(warm_copies().map(|copy| copy.predicted_ns)));
+        (stated_ns as f64 * (plan.predicted_ns.max(1) as f64 / corrected_ns.max(1) as f64)) as u64
+    }
+
+    /// Uploading or pinning the weights that are values of the problem. The two take about as long.
+    fn unpaid_weights_ns(&self, plan: &Plan) -> u64 {
+        let source = &self.source;
+        let PlanningInput { stage, machine, .. } = source.input;
+        let unpaid_ns = |transfer: &placewise_placement::Transfer| {
+            let position = source.streamable[transfer.value.index().checked_sub(stage.values.len())?];
+            let weight = stage.graph[stage.weights()[position]].constant()?.id();
+            let key = if transfer.count > 0 {
+                ResidentKey::Pinned(weight)
+            } else {
+                ResidentKey::Weight(weight)
+            };
+            let device = machine.owner_of(source.memories[transfer.to.index()]);
+            (!source.done.has(device.id, key)).then(|| device.rates.upload.nanoseconds(transfer.bytes) as u64)
+        };
+        saturating_sum(plan.transfers.iter().filter_map(unpaid_ns))
     }
 
     fn skipped_setup_ns(&self, plan: &Plan, chosen: &[usize]) -> Option<u64> {

@@ -4,12 +4,15 @@ use placewise_placement::{
     self as planner, Candidate, CandidateId, Cost, Guard, Lifetime, Name, Preparation, Problem,
     ProblemBuilder, RegionId, SetupId, ValueId,
 };
-use placewise_providers::contract::{Assumption, Precision};
+use placewise_program::graph;
+use placewise_providers::contract::{Assumption, MemorySpace, Precision};
+use rustc_hash::FxHashMap;
 
 use super::links::straight_links;
+use super::overlap::{has_branches_to_overlap, headroom, is_too_small, may_bind, streamable_weights};
 use super::setups::{SetupTarget, SharedSetups};
 use super::{CALL_NS, Candidates, DoneSetups, Goal, PlanningInput, PricedOffer, region_name};
-use crate::devices::{DeviceId, MemoryId, MemorySet, MemorySnapshot, PerDevice, PerMemory};
+use crate::devices::{DeviceId, Direction, MemoryId, MemorySet, MemorySnapshot, PerDevice, PerMemory};
 use crate::error::{Error, ErrorKind, Result};
 use crate::tensor::Role;
 
@@ -21,6 +24,7 @@ const IS_LISTED: &str = "a device that made an offer is in the problem, with its
 pub(super) struct StageProblem<'a> {
     pub input: PlanningInput<'a>,
     pub candidates: &'a Candidates,
+    pub done: &'a DoneSetups,
     pub builder: ProblemBuilder,
     device_ids: PerDevice<Option<planner::DeviceId>>,
     /// The engine's id for each of the problem's memories.
@@ -32,6 +36,13 @@ pub(super) struct StageProblem<'a> {
     pub unpaid_ns: Vec<u64>,
     /// Whether any memory may be too small.
     pub has_capacity: bool,
+    /// The devices' memories that are too small for the whole stage. If there is one, values can be evicted.
+    too_small: MemorySet,
+    /// Whether devices and links work at once. Such a problem has no graph candidates: the schedule captures what it can.
+    pub is_concurrent: bool,
+    /// The weights that can stream, as positions among the stage's. They are the problem's last values.
+    pub streamable: Vec<usize>,
+    weight_ids: FxHashMap<graph::ValueId, ValueId>,
     /// For each memory, a set-up whose resident bytes stand for the alignment and holes of its arena, which the
     /// planner does not count.
     pub paddings: PerMemory<Option<SetupId>>,
@@ -41,7 +52,7 @@ impl<'a> StageProblem<'a> {
     pub fn new(
         input: PlanningInput<'a>,
         candidates: &'a Candidates,
-        done: &DoneSetups,
+        done: &'a DoneSetups,
         margins: &PerMemory<u64>,
     ) -> Result<Self> {
         let mut builder = Problem::builder();
@@ -51,9 +62,23 @@ impl<'a> StageProblem<'a> {
             candidates.offers.len(),
         );
         builder.set_expected_calls(input.policy.expected_calls);
+        let memories = candidates
+            .devices
+            .iter()
+            .map(|&device| &input.machine[input.machine[device].memory]);
+        let too_small: MemorySet = memories
+            .filter(|memory| memory.id != MemoryId::HOST && may_bind(input, memory))
+            .filter(|memory| is_too_small(input.stage, candidates, memory, margins[memory.id]))
+            .map(|memory| memory.id)
+            .collect();
+        let saved = input.stage.saved.as_ref().and_then(|saved| saved.is_concurrent());
+        let is_concurrent =
+            !too_small.is_empty() || saved.unwrap_or_else(|| has_branches_to_overlap(input, candidates));
+        builder.set_concurrent(is_concurrent);
         let mut problem = Self {
             input,
             candidates,
+            done,
             builder,
             device_ids: PerDevice::default(),
             memories: vec![MemoryId::HOST],
@@ -61,6 +86,10 @@ impl<'a> StageProblem<'a> {
             graphs: Vec::new(),
             unpaid_ns: Vec::with_capacity(candidates.offers.len()),
             has_capacity: false,
+            too_small,
+            is_concurrent,
+            streamable: streamable_weights(input, too_small),
+            weight_ids: FxHashMap::default(),
             paddings: PerMemory::default(),
         };
         problem.add_machine(margins);
@@ -120,11 +149,30 @@ impl<'a> StageProblem<'a> {
                 .add_device(planner::Device::new(device.name.clone(), memory));
             self.device_ids[device.id] = Some(added);
         }
-        let is_pinned = self.is_mostly_pinned();
+        self.add_links();
+    }
+
+    fn add_links(&mut self) {
+        let (machine, is_pinned) = (self.input.machine, self.is_mostly_pinned());
         for link in machine.links() {
-            if let (Some(from), Some(to)) = (self.memory_id(link.from), self.memory_id(link.to)) {
-                for straight in straight_links(machine.curve(link, is_pinned), from, to) {
-                    self.builder.add_link(straight);
+            let (Some(from), Some(to)) = (self.memory_id(link.from), self.memory_id(link.to)) else {
+                continue;
+            };
+            // A copy takes its turn in its device's queue, and the host stages an upload.
+            let occupied: planner::MemorySet = match link.direction {
+                _ if !self.is_concurrent => planner::MemorySet::EMPTY,
+                Direction::Upload | Direction::ToPeer => [from, to].into(),
+                Direction::Download => from.into(),
+            };
+            for straight in straight_links(machine.curve(link, is_pinned), from, to) {
+                self.builder.add_link(straight.occupying(occupied));
+            }
+            if self.too_small.contains(link.to)
+                && link.direction == Direction::Upload
+                && machine[link.device].provider.has_copy_queue()
+            {
+                for straight in straight_links(machine.curve(link, true), from, to) {
+                    self.builder.add_link(straight.for_weights_only());
                 }
             }
         }
@@ -149,27 +197,33 @@ impl<'a> StageProblem<'a> {
     }
 
     fn add_capacity(&mut self, memory: &MemorySnapshot, id: planner::MemoryId, margins: &PerMemory<u64>) {
-        let graph = &self.input.stage.graph;
+        let (stage, graph) = (self.input.stage, &self.input.stage.graph);
         let capacity = if memory.id == MemoryId::HOST {
             let Some(limit) = memory.limit else { return };
-            // The planner counts the caller's inputs, which the engine does not allocate.
-            let inputs: usize = graph.inputs.iter().map(|&input| graph[input].bytes()).sum();
+            // The planner counts the caller's inputs and the weights that can stream, which the engine does not allocate.
+            let weights = self.streamable.iter().map(|&position| &stage.weights()[position]);
+            let inputs: usize = graph
+                .inputs
+                .iter()
+                .chain(weights)
+                .map(|&input| graph[input].bytes())
+                .sum();
             Some(limit.saturating_add(inputs as u64))
         } else {
             // A capacity makes the problem harder, so one that is far from binding is left out.
-            let everything = graph
-                .values
-                .iter()
-                .map(|value| value.bytes() as u64)
-                .fold(0, u64::saturating_add);
-            let may_bind = memory
-                .usable_bytes()
-                .is_some_and(|usable| usable / 2 < everything);
-            if may_bind { memory.capacity() } else { memory.limit }
+            if may_bind(self.input, memory) {
+                memory.capacity()
+            } else {
+                memory.limit
+            }
         };
         self.builder.memory_mut(id).capacity_bytes = capacity;
         self.has_capacity |= capacity.is_some();
-        let padding = planner::Setup::new("padding between values", 0).with_resident(id, margins[memory.id]);
+        let spare = capacity
+            .filter(|_| self.too_small.contains(memory.id))
+            .map_or(0, |capacity| 2 * headroom(capacity));
+        let padding = planner::Setup::new("padding between values", 0);
+        let padding = padding.with_resident(id, margins[memory.id].saturating_add(spare));
         self.paddings[memory.id] = Some(self.builder.add_setup(padding));
     }
 
@@ -198,18 +252,29 @@ impl<'a> StageProblem<'a> {
     fn add_program(&mut self) {
         let stage = self.input.stage;
         for &value in &stage.values {
-            self.builder.add_value(planner::Value::new(
-                stage.graph.name_of(value),
-                stage.bytes(value),
-            ));
+            let mut value = planner::Value::new(stage.graph.name_of(value), stage.bytes(value));
+            value.evictable = !self.too_small.is_empty();
+            self.builder.add_value(value);
         }
         for (&output, name) in stage.graph.outputs.iter().zip(&stage.spec.output_names) {
             if let (Some(position), Some(name)) = (stage.position(output), name) {
                 self.builder.value_mut(ValueId::new(position)).name = name.clone().into();
             }
         }
+        for weight in self.streamable.iter().map(|&position| stage.weights()[position]) {
+            let value = planner::Value::new(stage.graph.name_of(weight), stage.bytes(weight));
+            let value = value
+                .starting_in(planner::MemoryId::HOST)
+                .with_lifetime(Lifetime::Weight);
+            self.weight_ids
+                .insert(weight, self.builder.add_value(value.evictable()));
+        }
         for region in &stage.regions {
-            let reads = stage.reads(region).map(ValueId::new);
+            let weights = region
+                .inputs
+                .iter()
+                .filter_map(|input| self.weight_ids.get(input).copied());
+            let reads = stage.reads(region).map(ValueId::new).chain(weights);
             let writes = region
                 .outputs
                 .iter()
@@ -245,6 +310,7 @@ impl<'a> StageProblem<'a> {
             } else {
                 Lifetime::State
             };
+            value.evictable &= argument.role == Role::Borrowed;
         }
         for (&output, goal) in stage.graph.outputs.iter().zip(&stage.spec.goals) {
             let Some(position) = stage.position(output) else {
@@ -260,6 +326,7 @@ impl<'a> StageProblem<'a> {
             } else {
                 Lifetime::Transient
             };
+            value.evictable &= *goal == Goal::HOST;
         }
     }
 
@@ -282,7 +349,9 @@ impl<'a> StageProblem<'a> {
             memory,
         };
         let code_ns = setups.add_code(priced, &mut target);
-        let weights_ns = setups.add_weights(priced, &mut target);
+        // An offer that reads the host's memory still finds its weights in its device's.
+        let is_a_value = |weight| offer.reads == MemorySpace::Device && self.weight_ids.contains_key(&weight);
+        let weights_ns = setups.add_weights(priced, &mut target, is_a_value);
         self.unpaid_ns.push(code_ns.saturating_add(weights_ns));
         let being_prepared = self.input.policy.being_prepared.as_ref();
         candidate.preparation = match (code_ns, weights_ns) {

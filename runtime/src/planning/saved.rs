@@ -7,7 +7,7 @@ use std::cell::RefCell;
 use std::fmt::Display;
 use std::sync::Arc;
 
-use placewise_placement::{CandidateId, CandidateKind, Pin, Plan, RegionId, Step, check};
+use placewise_placement::{CandidateId, CandidateKind, Lifetime, Pin, Plan, RegionId, Step, Value, check};
 use placewise_program::graph::SourceId;
 use placewise_program::source;
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -46,6 +46,11 @@ pub(crate) enum Adherence {
 }
 
 impl SavedStage {
+    pub(super) fn is_concurrent(&self) -> Option<bool> {
+        let Self::Plan(plan) = self else { return None };
+        Some(plan.problem.is_concurrent())
+    }
+
     /// The name of the candidate that starts at a region.
     pub(super) fn offer_for(&self, region: usize) -> Option<&str> {
         let Self::Plan(plan) = self else { return None };
@@ -119,7 +124,7 @@ impl SavedPlan {
 
 /// The first way in which a plan's regions and values are not a stage's.
 fn difference(plan: &Plan, stage: &LoweredStage) -> Option<String> {
-    let (regions, values) = (plan.problem.regions(), plan.problem.values());
+    let (regions, values) = (plan.problem.regions(), without_weights(plan));
     if regions.len() != stage.regions.len() || values.len() != stage.values.len() {
         return Some(format!(
             "it has {} regions and {} values, and the program {} and {}",
@@ -150,6 +155,12 @@ fn difference(plan: &Plan, stage: &LoweredStage) -> Option<String> {
     None
 }
 
+/// A plan's values, less the weights that can stream, which come last.
+fn without_weights(plan: &Plan) -> &[Value] {
+    let values = plan.problem.values();
+    &values[..values.partition_point(|value| value.lifetime != Lifetime::Weight)]
+}
+
 /// For each operator, the last step that runs a part of it.
 fn steps_of_operators(plan: &Plan) -> FxHashMap<&str, &Step> {
     let mut steps = FxHashMap::default();
@@ -162,9 +173,7 @@ fn steps_of_operators(plan: &Plan) -> FxHashMap<&str, &Step> {
 }
 
 fn has_same_arguments(plan: &Plan, stage: &LoweredStage) -> bool {
-    let saved = plan
-        .problem
-        .values()
+    let saved = without_weights(plan)
         .iter()
         .filter(|value| !value.starts_in.is_empty());
     saved
@@ -237,7 +246,8 @@ fn follow_steps(problem: &mut StageProblem<'_>, plan: &Plan) -> Result<Adherence
         let candidate = if saved.kind == CandidateKind::ProviderGraph {
             let members = graphs::cheapest_capturable(problem, device)
                 .drain(saved.regions())
-                .collect::<Option<_>>();
+                .collect::<Option<_>>()
+                .filter(|_| !problem.is_concurrent);
             members.and_then(|members| graphs::add_graph(problem, members))
         } else {
             let same = offers_of[saved.regions().start].iter().copied().find(|&index| {

@@ -2,6 +2,7 @@
 
 use placewise_cost_model::Work;
 use placewise_placement::{self as planner, Candidate, Name, ProblemBuilder, SetupId};
+use placewise_program::graph::ValueId;
 use placewise_program::tensor::Tensor;
 use placewise_providers::contract::Setup;
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -20,8 +21,12 @@ impl DoneSetups {
         self.0.insert((device, key));
     }
 
+    pub(super) fn has(&self, device: DeviceId, key: ResidentKey) -> bool {
+        self.0.contains(&(device, key))
+    }
+
     pub fn setup_ns(&self, device: &DeviceSnapshot, setup: &Setup) -> u64 {
-        if self.0.contains(&(device.id, ResidentKey::Setup(setup.key))) {
+        if self.has(device.id, ResidentKey::Setup(setup.key)) {
             0
         } else {
             price(device, setup.work)
@@ -29,7 +34,7 @@ impl DoneSetups {
     }
 
     fn upload_ns(&self, device: &DeviceSnapshot, weight: &Tensor) -> u64 {
-        if self.0.contains(&(device.id, ResidentKey::Weight(weight.id()))) {
+        if self.has(device.id, ResidentKey::Weight(weight.id())) {
             return 0;
         }
         device.rates.upload.nanoseconds(weight.bytes().len() as u64) as u64
@@ -99,8 +104,14 @@ impl<'a> SharedSetups<'a> {
         unpaid_ns
     }
 
-    /// Gives a candidate the uploads of its weights, and returns what is left to pay for them.
-    pub fn add_weights(&mut self, priced: &PricedOffer, target: &mut SetupTarget<'_>) -> u64 {
+    /// Gives a candidate the uploads of its weights, but for those that are values of the problem, and returns what is
+    /// left to pay for them all.
+    pub fn add_weights(
+        &mut self,
+        priced: &PricedOffer,
+        target: &mut SetupTarget<'_>,
+        is_a_value: impl Fn(ValueId) -> bool,
+    ) -> u64 {
         let (stage, done) = (self.input.stage, self.done);
         let device = &self.input.machine[priced.device];
         if !device.has_own_memory() {
@@ -111,6 +122,10 @@ impl<'a> SharedSetups<'a> {
             let Some(weight) = stage.graph[value].constant() else {
                 continue;
             };
+            if is_a_value(value) {
+                unpaid_ns = unpaid_ns.saturating_add(done.upload_ns(device, weight));
+                continue;
+            }
             let cost_ns = self.add(device.id, Some(ResidentKey::Weight(weight.id())), target, || {
                 OneOff {
                     name: format!("upload of {}", stage.graph.name_of(value)).into(),

@@ -1,11 +1,12 @@
 //! One stage, lowered for one set of guards and divided into regions, with where its values start and must end.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use placewise_placement::{Name, PlanKey};
 use placewise_program::fuse::{self, FusionOptions};
 use placewise_program::graph::{Graph, Primitive, SourceId, ValueId};
 use placewise_program::region::{Body, Region};
+use rustc_hash::FxHashSet;
 
 use super::Constraints;
 use super::alternatives::{self, Form};
@@ -43,6 +44,7 @@ pub(crate) struct LoweredStage {
     pub values: Vec<ValueId>,
     /// For each value of the graph, its position among those.
     positions: Vec<Option<u32>>,
+    weights: OnceLock<Vec<ValueId>>,
     /// For each region, the device that the caller pinned it to. Empty if there are no pins.
     pub(super) pins: Vec<Option<DeviceId>>,
     pub(super) saved: Option<SavedStage>,
@@ -176,6 +178,7 @@ impl LoweredStage {
             regions,
             values,
             positions,
+            weights: OnceLock::new(),
             pins,
             saved: None,
         }
@@ -204,6 +207,17 @@ impl LoweredStage {
 
     pub fn position(&self, value: ValueId) -> Option<usize> {
         self.positions[value.index()].map(|position| position as usize)
+    }
+
+    /// The constants that regions read, each once, in the order of their first readers.
+    pub fn weights(&self) -> &[ValueId] {
+        self.weights.get_or_init(|| {
+            let mut seen = FxHashSet::default();
+            let inputs = self.regions.iter().flat_map(|region| &region.inputs).copied();
+            inputs
+                .filter(|&input| self.graph[input].constant().is_some() && seen.insert(input))
+                .collect()
+        })
     }
 
     pub fn bytes(&self, value: ValueId) -> u64 {

@@ -9,7 +9,7 @@ use placewise_cost_model::feedback::rescaled;
 use placewise_placement::{Confidence, Cost, CostSource};
 use placewise_program::graph::{Primitive, ValueId, Window};
 use placewise_program::region::Region;
-use placewise_providers::contract::Setup;
+use placewise_providers::contract::{Fault, Setup};
 use rustc_hash::{FxHashSet, FxHasher};
 
 use super::setups::saturating_sum;
@@ -181,18 +181,17 @@ impl Rivals {
         saturating_sum(self.setups().map(|setup| setup.resident_bytes))
     }
 
-    /// `measured_ns` has a time for each offer that could be run. One that could not is noted as no better than the
-    /// slowest, so that it is neither chosen nor tried again.
-    pub fn timing(&self, measured_ns: &[Option<u64>]) -> RegionTiming {
-        let slowest_ns = measured_ns.iter().flatten().max();
-        let offers = self
-            .offers
-            .iter()
-            .zip(measured_ns)
-            .map(|(priced, measured_ns)| OfferTiming {
+    /// `times` has an entry for each offer. One that failed is noted as no better than the slowest, so that it is
+    /// neither chosen nor tried again. One that found no room is left out, since another plan may have some.
+    pub fn timing(&self, times: &[Result<u64, Fault>]) -> RegionTiming {
+        let slowest_ns = times.iter().flatten().max();
+        let outcomes = self.offers.iter().zip(times);
+        let offers = outcomes
+            .filter(|(_, time)| !matches!(time, Err(Fault::OutOfMemory { .. })))
+            .map(|(priced, time)| OfferTiming {
                 name: priced.offer.name.into(),
                 estimated_ns: timed_ns(priced),
-                measured_ns: measured_ns
+                measured_ns: (time.as_ref().ok().copied())
                     .or(slowest_ns.map(|ns| ns.saturating_mul(2)))
                     .unwrap_or(timed_ns(priced)),
             });

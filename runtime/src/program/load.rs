@@ -1,8 +1,9 @@
 //! Reads ONNX models, keeping the operators that placewise lacks where an engine can run them.
 
+use std::fs::File;
 use std::path::Path;
 
-use placewise_program::onnx::{ImportOptions, LoadError};
+use placewise_program::onnx::{ImportOptions, LoadError, MapFile};
 use placewise_program::source;
 
 use super::Program;
@@ -13,8 +14,24 @@ type Import<'a> = &'a dyn Fn(&ImportOptions) -> Result<source::Program, LoadErro
 
 /// With `devices`, operators that placewise lacks are left to one of them that knows ONNX.
 pub(crate) fn from_path(devices: Option<&Devices>, path: &Path) -> Result<Program> {
+    from_path_with(devices, path, None)
+}
+
+/// # Safety
+///
+/// The model's external data files do not change while their weights are in use.
+pub(crate) unsafe fn from_path_mapped(devices: &Devices, path: &Path) -> Result<Program> {
+    let map: MapFile = |file: &File, offset, len| {
+        // SAFETY: the caller's promise.
+        let mapped = unsafe { memmap2::MmapOptions::new().offset(offset).len(len).map(file) }?;
+        Ok(Box::new(mapped))
+    };
+    from_path_with(Some(devices), path, Some(map))
+}
+
+fn from_path_with(devices: Option<&Devices>, path: &Path, map: Option<MapFile>) -> Result<Program> {
     load(devices, Some(path), &|options| {
-        source::Program::from_onnx_path(path, options)
+        source::Program::from_onnx_path(path, &ImportOptions { map, ..*options })
     })
 }
 
@@ -44,7 +61,10 @@ fn load(devices: Option<&Devices>, path: Option<&Path>, import: Import<'_>) -> R
                 first_fault.get_or_insert(fault);
                 continue;
             }
-            let loaded = import(&ImportOptions { keep_foreign: true });
+            let loaded = import(&ImportOptions {
+                keep_foreign: true,
+                map: None,
+            });
             let advice = "ONNX Runtime can take over only where a model's inputs and outputs have types that placewise has";
             return loaded
                 .map(Program::plain)

@@ -11,6 +11,8 @@ pub(super) struct LiveInterval {
     pub bytes: usize,
     pub first: usize,
     pub last: usize,
+    /// For a prefetch, the time at which it is waited for. Until then it may start later than `first`.
+    pub needed: Option<usize>,
 }
 
 #[derive(Debug, Default)]
@@ -37,21 +39,24 @@ impl LiveInterval {
     }
 }
 
-/// One block if it is no larger than `largest_block`, and otherwise blocks that each hold one value at a time.
-pub(super) fn pack(intervals: &[LiveInterval], largest_block: usize) -> Layout {
-    // Placing the largest first packs best, but takes time in the square of the count.
-    const MAX_PACKED_BY_SIZE: usize = 256;
+/// One block if it is no larger than `largest_block`, and otherwise blocks that each hold one value at a time. A
+/// prefetch's interval is shortened if that keeps the block within `room`.
+pub(super) fn pack(intervals: &mut [LiveInterval], room: usize, largest_block: usize) -> Layout {
     if let [only] = intervals {
         return Layout {
             blocks: vec![only.aligned_bytes()],
             places: vec![Place::default()],
         };
     }
-    let offsets = if intervals.len() <= MAX_PACKED_BY_SIZE {
-        largest_first(intervals)
-    } else {
-        best_fit(intervals)
-    };
+    let others: Vec<_> = intervals
+        .iter()
+        .copied()
+        .filter(|interval| interval.needed.is_none())
+        .collect();
+    let mut offsets = tight_offsets(&others, others.len() < intervals.len(), room);
+    if others.len() < intervals.len() {
+        offsets = with_prefetches(intervals, &offsets, room);
+    }
     let ends = intervals
         .iter()
         .zip(&offsets)
@@ -67,6 +72,76 @@ pub(super) fn pack(intervals: &[LiveInterval], largest_block: usize) -> Layout {
                 .collect(),
         },
     }
+}
+
+fn tight_offsets(intervals: &[LiveInterval], is_room_scarce: bool, room: usize) -> Vec<usize> {
+    // Placing the largest first packs best, but takes time in the square of the count.
+    const MAX_PACKED_BY_SIZE: usize = 256;
+    const MAX_PACKED_WHEN_SCARCE: usize = 8192;
+    if intervals.len() <= MAX_PACKED_BY_SIZE {
+        return largest_first(intervals);
+    }
+    let offsets = best_fit(intervals);
+    let overflows =
+        |(interval, offset): (&LiveInterval, &usize)| offset.saturating_add(interval.aligned_bytes()) > room;
+    if intervals.len() <= MAX_PACKED_WHEN_SCARCE
+        && (is_room_scarce || intervals.iter().zip(&offsets).any(overflows))
+    {
+        return largest_first(intervals);
+    }
+    offsets
+}
+
+/// Gives each prefetch, in order, the offset within `room` that is free soonest and then stays free. `others` has the
+/// offsets of the remaining intervals.
+fn with_prefetches(intervals: &mut [LiveInterval], others: &[usize], room: usize) -> Vec<usize> {
+    let mut others = others.iter();
+    let mut offsets: Vec<_> = (intervals.iter())
+        .map(|interval| {
+            interval
+                .needed
+                .is_none()
+                .then(|| others.next().copied())
+                .flatten()
+        })
+        .collect();
+    let mut prefetches: Vec<_> = (0..intervals.len())
+        .filter(|&index| offsets[index].is_none())
+        .collect();
+    prefetches.sort_by_key(|&index| intervals[index].first);
+    let mut previous_start = 0;
+    for index in prefetches {
+        let (own, bytes) = (intervals[index], intervals[index].aligned_bytes());
+        let needed = own.needed.unwrap_or(own.first);
+        // It keeps its turn on the link.
+        let earliest = own.first.max(previous_start.min(needed));
+        let placed = intervals
+            .iter()
+            .zip(&offsets)
+            .filter(|(other, _)| other.overlaps(own));
+        let placed: Vec<_> = placed
+            .filter_map(|(other, &offset)| {
+                Some((offset?..offset?.saturating_add(other.aligned_bytes()), other.last))
+            })
+            .collect();
+        let start_at = |offset: usize| {
+            let in_the_way = placed
+                .iter()
+                .filter(|(other, _)| other.start < offset.saturating_add(bytes) && offset < other.end);
+            in_the_way.map(|(_, last)| last + 1).fold(earliest, usize::max)
+        };
+        let spots = placed.iter().map(|(other, _)| other.end).chain([0]);
+        let spots = spots
+            .map(|offset| (offset, start_at(offset)))
+            .filter(|&(_, start)| start <= needed);
+        let (offset, start) = spots
+            .min_by_key(|&(offset, start)| (offset.saturating_add(bytes).saturating_sub(room), start, offset))
+            .unwrap_or((usize::MAX, needed));
+        offsets[index] = Some(offset);
+        intervals[index].first = start;
+        previous_start = start;
+    }
+    offsets.into_iter().flatten().collect()
 }
 
 /// Gives each value, from the largest down, the lowest offset that is free throughout its interval.
@@ -228,9 +303,15 @@ mod tests {
                     bytes,
                     first: index / 2,
                     last: index / 2 + length,
+                    needed: (bytes % 3 == 0).then_some(index / 2 + length / 2),
                 };
-                let intervals: Vec<_> = values.iter().enumerate().map(interval).collect();
-                let layout = pack(&intervals, largest_block);
+                let mut intervals: Vec<_> = values.iter().enumerate().map(interval).collect();
+                let layout = pack(&mut intervals, 20_000, largest_block);
+                assert!(
+                    intervals
+                        .iter()
+                        .all(|interval| interval.first <= interval.needed.unwrap_or(interval.last))
+                );
                 for (index, (a, here)) in intervals.iter().zip(&layout.places).enumerate() {
                     assert!(
                         here.offset + a.bytes <= layout.blocks[here.block]
@@ -254,15 +335,16 @@ mod tests {
     #[test]
     fn a_chain_needs_room_for_two_values() {
         for count in [10, 1000] {
-            let chain: Vec<_> = (0..count)
+            let mut chain: Vec<_> = (0..count)
                 .map(|first| LiveInterval {
                     bytes: 1024,
                     first,
                     last: first + 1,
+                    needed: None,
                 })
                 .collect();
-            assert_eq!(pack(&chain, usize::MAX).blocks, [2048]);
-            assert_eq!(pack(&chain, 0).blocks, [1024, 1024]);
+            assert_eq!(pack(&mut chain, usize::MAX, usize::MAX).blocks, [2048]);
+            assert_eq!(pack(&mut chain, usize::MAX, 0).blocks, [1024, 1024]);
         }
     }
 }

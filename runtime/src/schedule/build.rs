@@ -1,13 +1,13 @@
-//! Writes a decision's ops in order, with a wait wherever the host needs what a device is still sending.
+//! Writes a decision's launches and copies in the plan's order, and takes them through the passes that finish a schedule.
 
 use placewise_program::graph::{Origin, ValueId};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::buffers::{self, Location};
-use super::{BufferKind, CopyOp, Launch, Op, Schedule, concurrent};
-use crate::devices::{DeviceId, DeviceSet, MemoryId};
-use crate::planning::{Decision, PlanningInput, PricedOffer, Proposal, Transfer};
+use super::{BufferKind, CopyOp, Launch, Op, Schedule, concurrent, graphs, interleave, waits};
+use crate::devices::MemoryId;
+use crate::planning::{Decision, PlanningInput, PricedOffer, Proposal, Transfer, Transferred};
 use crate::tensor::Role;
 
 /// The location that every launch without scratch is given.
@@ -28,8 +28,6 @@ pub(crate) fn build(input: PlanningInput<'_>, proposal: &Proposal, concurrent_re
         locations_of: vec![SmallVec::new(); graph.values.len()],
         slots: Vec::new(),
         output_positions: graph.outputs.iter().copied().zip(0..).collect(),
-        downloads: Vec::new(),
-        busy: DeviceSet::EMPTY,
     };
     builder.write_ops(&proposal.offers);
     let Builder {
@@ -38,12 +36,17 @@ pub(crate) fn build(input: PlanningInput<'_>, proposal: &Proposal, concurrent_re
         slots,
         ..
     } = builder;
+    if proposal.placement.decision.is_concurrent {
+        interleave::devices(&mut schedule, &slots, &proposal.offers, input.machine);
+    }
+    waits::insert(&mut schedule, &slots, input.machine);
     // Concurrent launches need their buffers at once, which the plan has not counted against a limit.
     if concurrent_regions > 1 && input.machine[MemoryId::HOST].limit.is_none() {
         concurrent::group(&mut schedule, &slots, &proposal.offers, concurrent_regions);
     }
-    buffers::assign(&mut schedule, &locations, &slots, input.machine);
     buffers::count_setups(&mut schedule, &proposal.offers, input.machine);
+    buffers::assign(&mut schedule, &locations, &slots, input.machine);
+    graphs::group(&mut schedule, input, proposal);
     schedule
 }
 
@@ -53,20 +56,11 @@ struct Builder<'a> {
     /// Its buffers and slots are assigned later.
     schedule: Schedule,
     locations: Vec<Location>,
-    /// For each value of the graph, its locations: one in each memory that it is ever in.
+    /// For each value of the graph, its locations. A value that is evicted and comes back has a new one.
     locations_of: Vec<SmallVec<[usize; 2]>>,
     /// The location behind each slot.
     slots: Vec<usize>,
     output_positions: FxHashMap<ValueId, usize>,
-    downloads: Vec<Download>,
-    /// The devices with work that has not been waited for.
-    busy: DeviceSet,
-}
-
-/// A copy whose target cannot be read until its device has been waited for.
-struct Download {
-    target: usize,
-    device: DeviceId,
 }
 
 impl Builder<'_> {
@@ -76,20 +70,13 @@ impl Builder<'_> {
             while let Some((position, transfer)) = transfers.next_if(|(_, next)| next.before_step <= step) {
                 self.copy(position, transfer);
             }
-            for priced in &offers[launches.clone()] {
-                self.add_launch(step, priced);
+            for launch in launches.clone() {
+                self.add_launch(step, &offers[launch]);
+                self.schedule.ops.push(Op::Launch(launch));
             }
-            self.busy.insert(offers[launches.start].device);
-            self.schedule.ops.push(match launches.len() {
-                1 => Op::Launch(launches.start),
-                _ => Op::Replay(launches.clone()),
-            });
         }
         for (position, transfer) in transfers {
             self.copy(position, transfer);
-        }
-        for device in self.busy.without(DeviceId::HOST).iter() {
-            self.wait(device);
         }
         // An output that is a constant has no elements, so no op writes it.
         let graph = &self.input.stage.graph;
@@ -105,29 +92,40 @@ impl Builder<'_> {
     }
 
     fn copy(&mut self, position: usize, transfer: &Transfer) {
-        let value = self.input.stage.values[transfer.value];
-        let link = self
-            .input
-            .machine
+        let PlanningInput { stage, machine, .. } = self.input;
+        let link = machine
             .link(transfer.from, transfer.to)
             .expect("a plan copies only over links");
-        let source = self.read(value, transfer.from);
-        let target = self.location(value, transfer.to);
-        let (from, to) = (self.add_slot(source), self.add_slot(target));
-        self.schedule.ops.push(Op::Copy(CopyOp {
+        let value = match transfer.value {
+            Transferred::Value(position) => stage.values[position],
+            // A nearby shape may have fewer weights.
+            Transferred::StreamedWeight(position) if position < stage.weights().len() => {
+                stage.weights()[position]
+            }
+            Transferred::StreamedWeight(_) | Transferred::ResidentWeight => return,
+        };
+        let is_weight = stage.graph[value].constant().is_some();
+        let source = self.location(value, transfer.from);
+        let is_back = self.latest(value, transfer.to).is_some();
+        let kind = if is_weight || is_back {
+            BufferKind::Arena
+        } else {
+            self.kind_of(value, transfer.to)
+        };
+        let target = self.add_location(value, transfer.to, kind);
+        let copy = CopyOp {
             transfer: position,
             value,
             link,
-            from,
-            to,
-        }));
-        self.busy.insert(link.device);
-        if transfer.to != self.input.machine[link.device].memory {
-            self.downloads.push(Download {
-                target,
-                device: link.device,
-            });
-        }
+            from: self.add_slot(source),
+            to: self.add_slot(target),
+        };
+        let is_prefetch = is_weight && transfer.from == MemoryId::HOST && stage.bytes(value) > 0;
+        self.schedule.ops.push(if is_prefetch {
+            Op::Prefetch(copy)
+        } else {
+            Op::Copy(copy)
+        });
     }
 
     fn add_launch(&mut self, step: usize, priced: &PricedOffer) {
@@ -136,7 +134,7 @@ impl Builder<'_> {
         let first = self.slots.len();
         for &input in &region.inputs {
             let is_weight = stage.graph[input].constant().is_some();
-            let location = self.read(
+            let location = self.location(
                 input,
                 if is_weight {
                     device.memory
@@ -174,33 +172,20 @@ impl Builder<'_> {
         self.slots.len() - 1
     }
 
-    /// A value's location, once it has arrived. The host waits for a device only here and at the end.
-    fn read(&mut self, value: ValueId, memory: MemoryId) -> usize {
-        let location = self.location(value, memory);
-        if let Some(download) = self.downloads.iter().find(|download| download.target == location) {
-            self.wait(download.device);
-        }
-        location
-    }
-
-    fn wait(&mut self, device: DeviceId) {
-        self.schedule.ops.push(Op::Wait(device));
-        self.downloads.retain(|download| download.device != device);
-        self.busy = self.busy.without(device);
+    fn latest(&self, value: ValueId, memory: MemoryId) -> Option<usize> {
+        let mut known = self.locations_of[value.index()].iter().copied();
+        known.rfind(|&location| self.locations[location].memory == memory)
     }
 
     fn location(&mut self, value: ValueId, memory: MemoryId) -> usize {
-        let mut known = self.locations_of[value.index()].iter().copied();
-        if let Some(location) = known.find(|&location| self.locations[location].memory == memory) {
-            return location;
-        }
+        self.latest(value, memory)
+            .unwrap_or_else(|| self.add_location(value, memory, self.kind_of(value, memory)))
+    }
+
+    fn add_location(&mut self, value: ValueId, memory: MemoryId, kind: BufferKind) -> usize {
         let location = self.locations.len();
         let bytes = self.input.stage.graph[value].bytes();
-        self.locations.push(Location {
-            kind: self.kind_of(value, memory),
-            memory,
-            bytes,
-        });
+        self.locations.push(Location { kind, memory, bytes });
         self.locations_of[value.index()].push(location);
         location
     }

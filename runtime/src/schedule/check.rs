@@ -7,21 +7,23 @@
 //!    aligned, and is at offset 0 in a memory whose allocations cannot be divided.
 //! 2. Each read finds the value that it wants, so no two live values overlap.
 //! 3. A write overlaps no other operand of its op, and never touches a weight or the caller's argument.
-//! 4. Nothing conflicts with the host's end of a copy until that copy's device has been waited for.
-//! 5. At the end each device has been waited for, and each buffer that outlives the call holds its value.
+//! 4. Nothing conflicts with the far end of a copy until that copy's device has been waited for, nor with the target of
+//!    a prefetch until its event has. A peer is idle when a copy to it starts.
+//! 5. A graph waits for the events of its own prefetches, and for no other.
+//! 6. At the end each device and event has been waited for, and each buffer that outlives the call holds its value.
 //!
-//! It takes from the provider contract that a queue works in order, and that a launch is done with the host's memory
-//! when it returns.
+//! It takes from the provider contract that a queue works in order, that a prefetch starts after its queue's earlier
+//! work, and that a launch is done with the host's memory when it returns.
 
 use std::collections::BTreeMap;
 use std::ops::{Deref, Range};
 
 use placewise_program::graph::ValueId;
-use placewise_providers::contract::{MemorySpace, Span};
+use placewise_providers::contract::{EventId, MemorySpace, Span};
 use smallvec::SmallVec;
 
-use super::{BufferKind, CopyOp, Op, Schedule, Slot};
-use crate::devices::{DeviceId, DeviceSet, Machine, MemoryId};
+use super::{BufferKind, CopyOp, GraphOp, Op, Schedule, Slot};
+use crate::devices::{DeviceId, DeviceSet, Direction, Machine, MemoryId};
 use crate::planning::{LoweredStage, Proposal};
 
 /// A schedule that has passed [`check`].
@@ -52,6 +54,8 @@ pub(crate) enum Problem {
     StaleRead(Slot),
     #[error("{0:?} has work that has not been waited for")]
     MissingWait(DeviceId),
+    #[error("the prefetch with {0:?} has not been waited for")]
+    MissingEvent(EventId),
     #[error("{0:?} has an offset in a memory that takes none")]
     ForbiddenOffset(Slot),
     #[error("{0:?} is misaligned, outside its buffer, in the wrong memory or of the wrong size")]
@@ -111,9 +115,11 @@ struct Stored {
     value: ValueId,
 }
 
-/// The end of a queued copy that lies outside its device's own memory.
+/// The end of a queued copy that lies outside its device's own memory, or the target of a prefetch.
 struct InFlight {
     device: DeviceId,
+    /// A prefetch ends with its event, and any other copy with a wait for its device.
+    event: Option<EventId>,
     slot: Slot,
     is_written: bool,
 }
@@ -169,39 +175,116 @@ impl Checker<'_> {
 
     fn step(&mut self, op: &Op) -> Result<(), Problem> {
         let device = self.schedule.device_of(op);
-        self.busy.insert(device);
+        let was_busy = self.busy.without(DeviceId::HOST);
+        if !matches!(op, Op::Concurrent(_)) {
+            self.busy.insert(device);
+        }
         match op {
             Op::Launch(launch) => self.launch_together(&[*launch]),
             Op::Concurrent(launches) => {
-                let is_on_host = |&launch: &usize| self.schedule.launches[launch].device == DeviceId::HOST;
-                require(
-                    launches.iter().all(is_on_host),
-                    Problem::Malformed("only the host's launches are concurrent"),
-                )?;
-                self.launch_together(launches)
-            }
-            Op::Replay(launches) => {
-                for launch in launches.clone() {
-                    let priced = &self.proposal.offers[launch];
-                    let stays_on_device =
-                        [priced.offer.reads, priced.offer.writes] == [MemorySpace::Device; 2];
-                    let is_capturable =
-                        priced.device == device && priced.offer.is_capturable && stays_on_device;
-                    require(
-                        is_capturable,
-                        Problem::Malformed("a graph has a launch that cannot be captured"),
-                    )?;
-                    self.launch_together(&[launch])?;
+                let mut devices = launches
+                    .iter()
+                    .map(|&launch| self.schedule.launches[launch].device);
+                match devices.find(|&device| was_busy.contains(device)) {
+                    Some(busy) => Err(Problem::MissingWait(busy)),
+                    None => self.launch_together(launches),
                 }
+            }
+            Op::Replay(graph) => self.replay(graph),
+            Op::Copy(copy) => {
+                let peer = self.machine[copy.link.to].owner;
+                require(
+                    copy.link.direction != Direction::ToPeer || !was_busy.contains(peer),
+                    Problem::MissingWait(peer),
+                )?;
+                self.copy(copy)
+            }
+            Op::Prefetch(copy) => self.prefetch(copy),
+            Op::WaitForEvent(_, event) => {
+                let position = self.prefetch_with(device, *event);
+                self.in_flight
+                    .remove(position.ok_or(Problem::Malformed("an event has no prefetch"))?);
                 Ok(())
             }
-            Op::Copy(copy) => self.copy(copy),
             Op::Wait(_) => {
-                self.in_flight.retain(|access| access.device != device);
+                self.in_flight
+                    .retain(|access| access.device != device || access.event.is_some());
                 self.busy = self.busy.without(device);
                 Ok(())
             }
         }
+    }
+
+    fn replay(&mut self, graph: &GraphOp) -> Result<(), Problem> {
+        let mut own_events = Vec::new();
+        for op in &graph.ops {
+            let is_capturable = match op {
+                Op::Launch(launch) => {
+                    let offer = &self.proposal.offers[*launch].offer;
+                    offer.is_capturable && [offer.reads, offer.writes] == [MemorySpace::Device; 2]
+                }
+                Op::Prefetch(copy) => {
+                    own_events.push(copy.event());
+                    true
+                }
+                Op::WaitForEvent(_, event) => own_events.contains(event),
+                _ => false,
+            };
+            let is_own = is_capturable && self.schedule.device_of(op) == graph.device;
+            require(
+                is_own,
+                Problem::Malformed("a graph has an op that cannot be captured"),
+            )?;
+            // A graph is replayed if the buffers that it lists are where they were.
+            let launches = op
+                .launches()
+                .flat_map(|launch| self.schedule.launches[launch].slots.clone());
+            for slot in launches.chain(op.copies().flat_map(|copy| [copy.from, copy.to])) {
+                let buffer = self.schedule.slots[slot].buffer;
+                let never_moves = matches!(self.schedule.buffers[buffer].kind, BufferKind::Weight(_));
+                require(
+                    never_moves || graph.buffers.contains(&buffer),
+                    Problem::Malformed("a graph leaves out a buffer"),
+                )?;
+            }
+            self.step(op)?;
+        }
+        match own_events
+            .into_iter()
+            .find(|&event| self.prefetch_with(graph.device, event).is_some())
+        {
+            Some(event) => Err(Problem::MissingEvent(event)),
+            None => Ok(()),
+        }
+    }
+
+    fn prefetch_with(&self, device: DeviceId, event: EventId) -> Option<usize> {
+        self.in_flight
+            .iter()
+            .position(|access| access.device == device && access.event == Some(event))
+    }
+
+    fn prefetch(&mut self, copy: &CopyOp) -> Result<(), Problem> {
+        let device = copy.link.device;
+        let source = self.schedule.buffers[self.schedule.slots[copy.from].buffer].kind;
+        let is_of_a_weight =
+            copy.link.direction == Direction::Upload && matches!(source, BufferKind::Weight(_));
+        require(
+            is_of_a_weight,
+            Problem::Malformed("a prefetch is no upload of a weight"),
+        )?;
+        require(
+            self.prefetch_with(device, copy.event()).is_none(),
+            Problem::MissingEvent(copy.event()),
+        )?;
+        self.copy(copy)?;
+        self.in_flight.push(InFlight {
+            device,
+            event: Some(copy.event()),
+            slot: self.schedule.slots[copy.to],
+            is_written: true,
+        });
+        Ok(())
     }
 
     fn launch_together(&mut self, launches: &[usize]) -> Result<(), Problem> {
@@ -264,6 +347,7 @@ impl Checker<'_> {
         if link.from != own_memory && !self.is_read_only(from) {
             self.in_flight.push(InFlight {
                 device: link.device,
+                event: None,
                 slot: from,
                 is_written: false,
             });
@@ -271,6 +355,7 @@ impl Checker<'_> {
         if link.to != own_memory {
             self.in_flight.push(InFlight {
                 device: link.device,
+                event: None,
                 slot: to,
                 is_written: true,
             });
@@ -327,7 +412,9 @@ impl Checker<'_> {
     fn check_not_in_flight(&self, slot: Slot, is_written: bool) -> Result<(), Problem> {
         let conflicts = |access: &&InFlight| (is_written || access.is_written) && overlap(access.slot, slot);
         match self.in_flight.iter().find(conflicts) {
-            Some(access) => Err(Problem::MissingWait(access.device)),
+            Some(access) => Err(access
+                .event
+                .map_or(Problem::MissingWait(access.device), Problem::MissingEvent)),
             None => Ok(()),
         }
     }
@@ -357,6 +444,9 @@ impl Checker<'_> {
     }
 
     fn finish(&self) -> Result<(), Problem> {
+        if let Some(event) = self.in_flight.iter().find_map(|access| access.event) {
+            return Err(Problem::MissingEvent(event));
+        }
         if let Some(device) = self.busy.without(DeviceId::HOST).iter().next() {
             return Err(Problem::MissingWait(device));
         }

@@ -8,19 +8,17 @@ use super::{Launch, Op, Schedule};
 use crate::devices::DeviceId;
 use crate::planning::PricedOffer;
 
-/// A shorter launch does not repay waking a thread for it.
-const MIN_CONCURRENT_NS: u64 = 20_000;
+/// A short launch does not repay waking a thread for it.
+pub(super) fn is_worth_a_thread(priced: &PricedOffer) -> bool {
+    const MIN_CONCURRENT_NS: u64 = 20_000;
+    priced.cost.total_ns().is_none_or(|ns| ns >= MIN_CONCURRENT_NS)
+}
 
 /// Sorts each stretch of the host's launches by depth in their dependency graph, and groups up to `max_group` of one
 /// depth into one op. `slots` has the location behind each slot.
 pub(super) fn group(schedule: &mut Schedule, slots: &[usize], offers: &[PricedOffer], max_group: usize) {
     let is_on_host = |op: &Op| matches!(op, Op::Launch(_)) && schedule.device_of(op) == DeviceId::HOST;
-    let is_long = |&launch: &usize| {
-        offers[launch]
-            .cost
-            .total_ns()
-            .is_none_or(|ns| ns >= MIN_CONCURRENT_NS)
-    };
+    let is_long = |&launch: &usize| is_worth_a_thread(&offers[launch]);
     let mut ops = Vec::with_capacity(schedule.ops.len());
     for stretch in schedule.ops.chunk_by(|a, b| is_on_host(a) && is_on_host(b)) {
         if let [op] = stretch {

@@ -8,10 +8,15 @@ mod buffers;
 mod build;
 mod check;
 mod concurrent;
+mod graphs;
+mod interleave;
+mod waits;
 
 use std::ops::Range;
 
 use placewise_program::graph::ValueId;
+use placewise_providers::contract::EventId;
+use smallvec::SmallVec;
 
 pub(crate) use build::build;
 #[cfg(test)]
@@ -36,13 +41,26 @@ pub(crate) struct Schedule {
 #[derive(Clone, Debug)]
 pub(crate) enum Op {
     Launch(usize),
-    /// Independent launches of the host, on several threads at once.
+    /// Independent launches, on several threads at once. All are done when it ends.
     Concurrent(Vec<usize>),
-    /// Consecutive launches of one device, as a captured graph if their buffers are where they were before.
-    Replay(Range<usize>),
+    /// Consecutive ops of one device, as a captured graph if their buffers are where they were before.
+    Replay(Box<GraphOp>),
     Copy(CopyOp),
+    /// A weight's upload on its device's copy queue. It starts after the device's earlier ops.
+    Prefetch(CopyOp),
+    /// The device's later ops wait for a prefetch. The host does not.
+    WaitForEvent(DeviceId, EventId),
     /// Until the device's queue is idle.
     Wait(DeviceId),
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct GraphOp {
+    pub device: DeviceId,
+    /// Launches, and prefetches with the waits for their events.
+    pub ops: Vec<Op>,
+    /// The buffers that they touch, but for the weights, which never move.
+    pub buffers: Vec<usize>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -110,10 +128,28 @@ impl Schedule {
         match op {
             Op::Launch(launch) => self.launches[*launch].device,
             Op::Concurrent(launches) => self.launches[launches[0]].device,
-            Op::Replay(launches) => self.launches[launches.start].device,
-            Op::Copy(copy) => copy.link.device,
-            Op::Wait(device) => *device,
+            Op::Replay(graph) => graph.device,
+            Op::Copy(copy) | Op::Prefetch(copy) => copy.link.device,
+            Op::WaitForEvent(device, _) | Op::Wait(device) => *device,
         }
+    }
+
+    /// The slots that an op reads.
+    fn reads(&self, op: &Op) -> SmallVec<[usize; 8]> {
+        let launches = op.launches().flat_map(|launch| self.launches[launch].inputs());
+        launches.chain(op.copies().map(|copy| copy.from)).collect()
+    }
+
+    /// The slots that an op writes, scratch included.
+    fn writes(&self, op: &Op) -> SmallVec<[usize; 8]> {
+        let launches = op.launches().map(|launch| &self.launches[launch]);
+        let written = launches.flat_map(|launch| launch.outputs().start..launch.slots.end);
+        written.chain(op.copies().map(|copy| copy.to)).collect()
+    }
+
+    /// Every copy, those in graphs included.
+    pub fn copies(&self) -> impl Iterator<Item = &CopyOp> {
+        self.ops.iter().flat_map(Op::copies)
     }
 
     pub fn memory_of(&self, slot: usize) -> MemoryId {
@@ -133,14 +169,36 @@ impl Schedule {
 }
 
 impl Op {
-    pub fn launches(&self) -> impl DoubleEndedIterator<Item = usize> {
-        let (range, list) = match self {
-            Self::Launch(launch) => (*launch..launch + 1, &[][..]),
-            Self::Concurrent(launches) => (0..0, &launches[..]),
-            Self::Replay(launches) => (launches.clone(), &[][..]),
-            Self::Copy(_) | Self::Wait(_) => (0..0, &[][..]),
+    /// A graph's ops, or else this one alone.
+    #[inline]
+    pub fn parts(&self) -> &[Self] {
+        match self {
+            Self::Replay(graph) => &graph.ops,
+            op => std::slice::from_ref(op),
+        }
+    }
+
+    pub fn launches(&self) -> impl Iterator<Item = usize> {
+        let own = |op| match op {
+            &Self::Launch(ref launch) => std::slice::from_ref(launch),
+            Self::Concurrent(launches) => &launches[..],
+            _ => &[],
         };
-        range.chain(list.iter().copied())
+        self.parts().iter().flat_map(own).copied()
+    }
+
+    pub fn copies(&self) -> impl Iterator<Item = &CopyOp> {
+        self.parts().iter().filter_map(|op| match op {
+            Self::Copy(copy) | Self::Prefetch(copy) => Some(copy),
+            _ => None,
+        })
+    }
+}
+
+impl CopyOp {
+    /// The event that marks its end, if it is a prefetch.
+    pub fn event(&self) -> EventId {
+        EventId(self.transfer)
     }
 }
 

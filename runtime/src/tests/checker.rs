@@ -5,7 +5,7 @@ use placewise_providers::contract::Span;
 use placewise_tests::random::{for_all, graphs, programs};
 use proptest::prelude::*;
 
-use super::{graph_of, propose, stage_of, two_devices};
+use super::{WEIGHT_BYTES, graph_of, layers, limited_device, propose, stage_of, two_devices};
 use crate::devices::{Machine, MemoryId, MemorySet};
 use crate::planning::{
     Argument, Buckets, DoneSetups, Goal, LoweredStage, Placement, PlanningInput, Policy, Proposal,
@@ -199,6 +199,58 @@ fn a_missing_wait_is_caught() {
         }
     });
     assert!(caught >= 200, "only {caught} waits were removed");
+}
+
+/// Chains of layers on a device that has room for only some of their weights.
+#[test]
+fn a_prefetch_that_is_not_ordered_is_caught() {
+    let (mut awaited, mut overtaken) = (0, 0);
+    for captures in [false, true] {
+        let machine = &limited_device(captures, 5 * WEIGHT_BYTES).snapshot();
+        let stage = &stage_of(layers(10), &[Argument::borrowed()], &[Goal::HOST], machine);
+        let input = PlanningInput {
+            stage,
+            machine,
+            policy: &Policy::default(),
+        };
+        let proposal = &propose(input);
+        let subject = Subject {
+            schedule: schedule::build(input, proposal, 1),
+            stage,
+            proposal,
+            machine,
+        };
+        assert_eq!(subject.problem_after(|_| ()), None);
+        fn flat(schedule: &mut Schedule) -> &mut Vec<Op> {
+            match schedule.ops.iter().position(|op| matches!(op, Op::Replay(_))) {
+                Some(position) => match &mut schedule.ops[position] {
+                    Op::Replay(graph) => &mut graph.ops,
+                    _ => unreachable!(),
+                },
+                None => &mut schedule.ops,
+            }
+        }
+        let ops = flat(&mut subject.schedule.clone()).clone();
+        for (position, op) in ops.iter().enumerate() {
+            if let Op::WaitForEvent(_, event) = *op {
+                let problem = subject.problem_after(|schedule| drop(flat(schedule).remove(position)));
+                assert_eq!(problem, Some(Problem::MissingEvent(event)));
+                awaited += 1;
+            }
+            // The last prefetch has the room of an earlier one, which it must not overtake.
+            if matches!(op, Op::Prefetch(_))
+                && !ops[position + 1..].iter().any(|op| matches!(op, Op::Prefetch(_)))
+            {
+                let problem = subject.problem_after(|schedule| flat(schedule)[..=position].rotate_right(1));
+                assert!(
+                    matches!(problem, Some(Problem::MissingEvent(_) | Problem::Overlap(_))),
+                    "{problem:?}"
+                );
+                overtaken += 1;
+            }
+        }
+    }
+    assert!(awaited >= 10 && overtaken == 2, "{awaited}, {overtaken}");
 }
 
 #[test]

@@ -13,7 +13,7 @@ use placewise_program::source::{Cursor, InputLayout, LowerError};
 use placewise_tests::random::{ProgramRecipe, WIDTH};
 use placewise_tests::simulated::{Settings, Simulated};
 
-use crate::devices::{DeviceOptions, DeviceSet, Devices, Machine, PerMemory};
+use crate::devices::{DeviceOptions, DeviceSet, Devices, Machine, MemoryLimit, PerMemory};
 use crate::optimization::Optimization;
 use crate::planning::{
     self, Argument, Candidates, Constraints, DoneSetups, Goal, LoweredStage, PlanningInput, Proposal,
@@ -53,6 +53,49 @@ fn two_devices(seed: u64) -> (Devices, [Simulated; 2]) {
         .map(|device| Arc::new(device.clone()) as _)
         .collect();
     (Devices::new(options, Optimization::Full).unwrap(), simulated)
+}
+
+const WIDE: usize = 32;
+const WEIGHT_BYTES: usize = WIDE * WIDE * 4;
+
+/// The host, and a simulated device with this limit.
+fn limited_device(captures: bool, limit: usize) -> Devices {
+    let mut options = DeviceOptions {
+        names: "cpu,sim".into(),
+        limits: vec![MemoryLimit {
+            device: "sim".into(),
+            bytes: limit as u64,
+        }],
+        ..DeviceOptions::default()
+    };
+    options.providers.custom = vec![Arc::new(Simulated::new(Settings {
+        captures,
+        ..Settings::default()
+    }))];
+    Devices::new(options, Optimization::Full).unwrap()
+}
+
+/// A chain of matmuls, each with a weight of its own.
+fn layers(count: usize) -> Graph {
+    let mut builder = crate::Program::builder();
+    let mut x = builder.input("x", DType::F32, &[2.into(), WIDE.into()]).unwrap();
+    for layer in 0..count {
+        let weight = crate::Tensor::new(&[layer as f32; WIDE * WIDE], &[WIDE, WIDE]).unwrap();
+        let weight = builder
+            .parameter(&format!("w{layer}"), &weight.view().unwrap())
+            .unwrap();
+        x = builder.matmul(x, weight).unwrap();
+    }
+    builder.output("y", x).unwrap();
+    let layouts = [InputLayout::dense(DType::F32, &[2, WIDE])];
+    let mut read = |_| -> Result<_, LowerError> { unreachable!("no shape depends on an input") };
+    builder
+        .finish()
+        .unwrap()
+        .source()
+        .lower(&Cursor::default(), &layouts, &mut read)
+        .unwrap()
+        .graph
 }
 
 /// A random program's one stage, for inputs of this many rows.

@@ -1,6 +1,7 @@
 //! The simulated device's memory.
 
 use std::collections::HashMap;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
 use placewise_providers::contract::{Allocation, Fault, Span};
@@ -10,6 +11,9 @@ use crate::harness::POISON;
 
 /// No process has memory here, so using a handle as an address crashes at once.
 const FIRST_HANDLE: usize = 1 << (usize::BITS - 2);
+
+/// Devices count together, so that a handle says whose memory it is.
+static NEXT_HANDLE: AtomicUsize = AtomicUsize::new(0);
 
 type Block = Arc<Mutex<Vec<u8>>>;
 
@@ -37,7 +41,7 @@ pub(super) fn allocate(device: &Simulated, bytes: usize) -> Result<Box<dyn Alloc
     counters.live_bytes += bytes;
     counters.peak_bytes = counters.peak_bytes.max(counters.live_bytes);
     let span = Span {
-        base: FIRST_HANDLE + counters.allocations * Span::ALIGNMENT,
+        base: FIRST_HANDLE + NEXT_HANDLE.fetch_add(1, Relaxed) * Span::ALIGNMENT,
         offset: 0,
         bytes,
     };
@@ -65,7 +69,39 @@ impl Drop for Owned {
     }
 }
 
+struct Pinned {
+    device: Simulated,
+    span: Span,
+}
+
+pub(super) fn pin(device: &Simulated, span: Span) -> Box<dyn Allocation> {
+    device.state().counters.pinned_bytes += span.bytes;
+    Box::new(Pinned {
+        device: device.clone(),
+        span,
+    })
+}
+
+// SAFETY: the span never changes, and whoever pinned it keeps it valid.
+unsafe impl Allocation for Pinned {
+    fn span(&self) -> Span {
+        self.span
+    }
+}
+
+impl Drop for Pinned {
+    fn drop(&mut self) {
+        self.device.state().counters.pinned_bytes -= self.span.bytes;
+    }
+}
+
 impl Place {
+    pub fn on_peer(device: &Simulated, span: Span) -> Self {
+        let mut peers = device.0.settings.peers.iter();
+        let peer = peers.find(|peer| peer.state().blocks.contains_key(&span.base));
+        Self::on_device(peer.expect("the span is not a peer's memory"), span)
+    }
+
     pub fn on_host(span: Span) -> Self {
         assert!(
             span.base < FIRST_HANDLE,

@@ -14,8 +14,8 @@ use placewise_placement::CandidateKind;
 use placewise_program::graph::Primitive;
 use placewise_program::region::{Body, Region};
 use placewise_providers::contract::{
-    Allocation, Device, DeviceInfo, Executable, Fault, LibraryVersion, MemorySpace, Offer, Precision,
-    Provider, Queue, Replay, Setup, SetupKey, Unsupported,
+    Allocation, Device, DeviceInfo, DeviceProperties, Executable, Fault, LibraryVersion, MemorySpace, Offer,
+    Peer, Precision, Provider, Queue, Replay, Setup, SetupKey, Span, Unsupported,
 };
 
 /// Decides which regions a simulated device takes.
@@ -36,6 +36,10 @@ pub struct Settings {
     /// Whether it also offers to work straight on the host's memory.
     pub maps_host_memory: bool,
     pub captures: bool,
+    /// Whether it claims to work while the host goes on, and to have a copy queue.
+    pub runs_ahead: bool,
+    /// The devices whose memories it can copy to.
+    pub peers: Vec<Simulated>,
     pub largest_arena_bytes: usize,
     /// The names of the variants of `fused`, each of which claims twice the work of the one before.
     pub rivals: &'static [&'static str],
@@ -57,6 +61,9 @@ pub struct Counters {
     pub uploaded_bytes: usize,
     pub downloads: usize,
     pub downloaded_bytes: usize,
+    pub prefetches: usize,
+    pub pinned_bytes: usize,
+    pub copies_to_peers: usize,
     pub launches: usize,
     pub captures: usize,
     pub replays: usize,
@@ -103,6 +110,8 @@ impl Default for Settings {
             supports: Arc::new(|_| true),
             maps_host_memory: false,
             captures: true,
+            runs_ahead: true,
+            peers: Vec::new(),
             largest_arena_bytes: usize::MAX,
             rivals: &[],
             on_run: Arc::new(|_, _| Ok(())),
@@ -275,6 +284,14 @@ unsafe impl Provider for Simulated {
         self.0.settings.captures.then_some(replay)
     }
 
+    fn runs_ahead(&self) -> bool {
+        self.0.settings.runs_ahead
+    }
+
+    fn has_copy_queue(&self) -> bool {
+        self.0.settings.runs_ahead
+    }
+
     fn devices(&self) -> Result<Vec<Arc<dyn Device>>, Fault> {
         self.fault_point()?.counters.starts += 1;
         Ok(vec![Arc::new(self.clone())])
@@ -285,6 +302,17 @@ unsafe impl Provider for Simulated {
 unsafe impl Device for Simulated {
     fn info(&self) -> &DeviceInfo {
         &self.0.info
+    }
+
+    fn properties(&self) -> Result<DeviceProperties, Fault> {
+        let peer = |peer: &Self| Peer {
+            name: peer.0.info.name.clone(),
+            curve: self.0.settings.profile.download.clone(),
+        };
+        Ok(DeviceProperties {
+            peers: self.0.settings.peers.iter().map(peer).collect(),
+            ..DeviceProperties::default()
+        })
     }
 
     fn loaded_libraries(&self) -> Vec<LibraryVersion> {
@@ -313,6 +341,10 @@ unsafe impl Device for Simulated {
 
     fn allocate(&self, bytes: usize) -> Result<Box<dyn Allocation>, Fault> {
         memory::allocate(self, bytes)
+    }
+
+    unsafe fn pin(&self, span: Span) -> Option<Box<dyn Allocation>> {
+        Some(memory::pin(self, span))
     }
 
     fn queue(&self) -> Result<Box<dyn Queue>, Fault> {

@@ -1,21 +1,35 @@
 //! The simulated device's queue, which does nothing until it is waited for.
+//!
+//! A prefetch spoils its target as early as it may, and fills it as late as it may, so any missing order shows.
 
 use std::sync::Arc;
 
 use placewise_program::reference;
 use placewise_program::region::Region;
-use placewise_providers::contract::{Buffers, Executable, Fault, MemorySpace, Queue, Span, own_queue};
+use placewise_providers::contract::{
+    Buffers, EventId, Executable, Fault, MemorySpace, Queue, Span, own_queue,
+};
 
 use super::Simulated;
 use super::memory::Place;
+use crate::harness::POISON;
 
 pub(super) struct Deferred {
     device: Simulated,
     queued: Vec<Task>,
-    recording: Option<Vec<Launch>>,
+    /// The copies whose events have not been waited for.
+    prefetches: Vec<(EventId, Task)>,
+    recording: Option<Vec<Recorded>>,
+}
+
+enum Recorded {
+    Launch(Launch),
+    Prefetch(Span, Span, EventId),
+    WaitFor(EventId),
 }
 
 enum Task {
+    Spoil(Place),
     Copy {
         from: Place,
         to: Place,
@@ -43,13 +57,14 @@ struct Launch {
     outputs: Vec<Span>,
 }
 
-struct Recording(Vec<Launch>);
+struct Recording(Vec<Recorded>);
 
 impl Deferred {
     pub fn new(device: Simulated) -> Self {
         Self {
             device,
             queued: Vec::new(),
+            prefetches: Vec::new(),
             recording: None,
         }
     }
@@ -57,6 +72,32 @@ impl Deferred {
     fn queue_copy(&mut self, from: Place, to: Place) {
         assert!(self.recording.is_none(), "only executables can be captured");
         self.queued.push(Task::Copy { from, to });
+    }
+
+    fn record_or_queue(&mut self, work: Recorded) {
+        match &mut self.recording {
+            Some(recording) => recording.push(work),
+            None => self.queue(&work),
+        }
+    }
+
+    fn queue(&mut self, work: &Recorded) {
+        match *work {
+            Recorded::Launch(ref launch) => self.queue_launch(launch),
+            Recorded::Prefetch(from, to, event) => {
+                let mut state = self.device.state();
+                state.counters.prefetches += 1;
+                state.counters.uploaded_bytes += from.bytes;
+                drop(state);
+                self.queued.push(Task::Spoil(Place::on_device(&self.device, to)));
+                let (from, to) = (Place::on_host(from), Place::on_device(&self.device, to));
+                self.prefetches.push((event, Task::Copy { from, to }));
+            }
+            Recorded::WaitFor(event) => {
+                let copies = self.prefetches.extract_if(.., |(own, _)| *own == event);
+                self.queued.extend(copies.map(|(_, copy)| copy));
+            }
+        }
     }
 
     fn queue_launch(
@@ -104,6 +145,7 @@ impl Deferred {
 impl Task {
     fn run(&self, device: &Simulated) -> Result<(), Fault> {
         match self {
+            Self::Spoil(place) => place.write(&vec![POISON; place.read().len()]),
             Self::Copy { from, to } => to.write(&from.read()),
             Self::Evaluate {
                 name,
@@ -166,6 +208,33 @@ unsafe impl Queue for Deferred {
         Ok(())
     }
 
+    unsafe fn copy_to_peer(&mut self, from: Span, to: Span) -> Result<(), Fault> {
+        self.device.fault_point()?.counters.copies_to_peers += 1;
+        self.queue_copy(
+            Place::on_device(&self.device, from),
+            Place::on_peer(&self.device, to),
+        );
+        Ok(())
+    }
+
+    unsafe fn prefetch(&mut self, from: Span, to: Span, event: EventId) -> Result<(), Fault> {
+        drop(self.device.fault_point()?);
+        self.record_or_queue(Recorded::Prefetch(from, to, event));
+        Ok(())
+    }
+
+    fn wait_for(&mut self, event: EventId) -> Result<(), Fault> {
+        drop(self.device.fault_point()?);
+        self.record_or_queue(Recorded::WaitFor(event));
+        Ok(())
+    }
+
+    fn drain(&mut self) {
+        self.queued
+            .extend(self.prefetches.drain(..).map(|(_, copy)| copy));
+        _ = self.wait();
+    }
+
     /// A wait that fails has done half of the work, so that its targets are neither old nor new.
     fn wait(&mut self) -> Result<(), Fault> {
         let mut queued = std::mem::take(&mut self.queued);
@@ -198,10 +267,7 @@ unsafe impl Executable for Launcher {
             inputs: buffers.inputs.to_vec(),
             outputs: buffers.outputs.to_vec(),
         };
-        match &mut queue.recording {
-            Some(launches) => launches.push(launch),
-            None => queue.queue_launch(&launch),
-        }
+        queue.record_or_queue(Recorded::Launch(launch));
         if self.memory == MemorySpace::Host {
             queue.wait()
         } else {
@@ -215,7 +281,7 @@ unsafe impl Executable for Recording {
     unsafe fn run(&self, queue: &mut dyn Queue, _: Buffers<'_>) -> Result<(), Fault> {
         let queue = own_queue::<Deferred>(queue)?;
         queue.device.fault_point()?.counters.replays += 1;
-        self.0.iter().for_each(|launch| queue.queue_launch(launch));
+        self.0.iter().for_each(|work| queue.queue(work));
         Ok(())
     }
 }

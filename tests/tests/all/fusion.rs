@@ -3,9 +3,10 @@
 use std::collections::HashSet;
 
 use placewise_program::fuse::{FusionOptions, partition, partition_with};
-use placewise_program::graph::{BinaryOp, UnaryOp};
+use placewise_program::graph::{BinaryOp, NodeId, UnaryOp};
+use placewise_program::reference::evaluate_nodes;
 use placewise_program::region::{Kernel, Level, Op, Region, Slot};
-use placewise_program::tensor::DType;
+use placewise_program::tensor::{DType, Tensor};
 use placewise_tests::patterns;
 use placewise_tests::random::{Case, CaseBuilder, random_case};
 
@@ -165,5 +166,59 @@ fn check_kernel(name: &str, region: &Region, kernel: &Kernel) {
             };
             assert_eq!(access.view.distinct_len(), count, "{name}");
         }
+    }
+}
+
+#[test]
+fn a_region_s_rows_can_be_worked_out_apart() {
+    let mut divided = HashSet::new();
+    let models = [
+        patterns::layers(6, 8, 16),
+        patterns::normalisation(6, 100),
+        patterns::convolution(3, 4, 5, 3, 1),
+    ];
+    for case in (0..300).map(random_case).chain(models) {
+        let graph = &case.graph;
+        let input =
+            |value| case.inputs[graph.inputs.iter().position(|&input| input == value).unwrap()].bytes();
+        let Ok(results) = evaluate_nodes(graph, (0..graph.nodes.len() as u32).map(NodeId), input) else {
+            continue;
+        };
+        let whole = |value| results.get(&value).map_or_else(|| input(value), Tensor::bytes);
+        for region in partition(graph.clone()) {
+            let Some((rows, part)) = region
+                .rows()
+                .and_then(|rows| rows.fewer(rows.count - 1).map(|part| (rows, part)))
+            else {
+                continue;
+            };
+            let all_but_the_first = |value| {
+                let bytes = whole(value);
+                if rows.divides(value) {
+                    &bytes[bytes.len() / rows.count..]
+                } else {
+                    bytes
+                }
+            };
+            let own = &part.region;
+            let given = |value| {
+                all_but_the_first(
+                    region.inputs[part.inputs[own.inputs.iter().position(|&input| input == value).unwrap()]],
+                )
+            };
+            let found = evaluate_nodes(&own.graph, own.nodes.iter().copied(), given).unwrap();
+            assert_eq!(own.outputs.len(), region.outputs.len());
+            for (output, &position) in own.outputs.iter().zip(&part.outputs) {
+                assert!(
+                    found[output].bytes() == all_but_the_first(region.outputs[position]),
+                    "{}",
+                    case.name
+                );
+            }
+            divided.insert(region.body.name());
+        }
+    }
+    for body in ["elementwise", "reduction", "matmul", "convolution"] {
+        assert!(divided.contains(body), "no {body} was divided");
     }
 }

@@ -3,12 +3,9 @@
 //! It writes an attention mask as `F32`, and then promotes every later value and weight to match, but for the
 //! parameters of `LayerNormalization`. ONNX forbids that mix of types, so no valid model is taken for such a one.
 
-use half::{bf16, f16};
-
-use crate::ProgramError;
 use crate::graph::Operand;
 use crate::lower::{Context, Lowered, Memo};
-use crate::tensor::{DType, Tensor};
+use crate::tensor::DType;
 
 /// Notes a `LayerNormalization` whose input is `F32` and whose scale is not.
 pub(super) fn detect(cx: &Context<'_>, x: &Operand, scale: &Operand) {
@@ -35,7 +32,7 @@ pub(super) fn original_operands(
     let right = match cx.buffer_of(right) {
         None => cx.cast(right, half)?,
         Some(weight) => cx.remembered(memo, &[Some(right)], &|| {
-            let Some(halves) = exactly_as(&weight, half)? else {
+            let Some(halves) = weight.exactly_as(half)? else {
                 return Ok(right.clone());
             };
             Ok(cx.constant(halves).with_view(right.view.clone()))
@@ -45,22 +42,4 @@ pub(super) fn original_operands(
         return Ok(None);
     }
     Ok(Some([cx.cast(left, half)?, right]))
-}
-
-/// `None` if a half type cannot hold every element, which means that the weight never was one.
-fn exactly_as(weight: &Tensor, half: DType) -> Result<Option<Tensor>, ProgramError> {
-    let mut is_exact = true;
-    let halves = Tensor::build(half, weight.shape(), |bytes| {
-        let singles: &[f32] = bytemuck::cast_slice(weight.bytes());
-        for (bits, &single) in bytemuck::cast_slice_mut(bytes).iter_mut().zip(singles) {
-            let rounded;
-            (*bits, rounded) = match half {
-                DType::F16 => (f16::from_f32(single).to_bits(), f16::from_f32(single).to_f32()),
-                _ => (bf16::from_f32(single).to_bits(), bf16::from_f32(single).to_f32()),
-            };
-            is_exact &= rounded == single;
-        }
-        Ok::<_, ProgramError>(())
-    })?;
-    Ok(is_exact.then_some(halves))
 }

@@ -5,9 +5,9 @@ use std::path::PathBuf;
 
 use cudarc::driver::sys::{
     self, CUcontext, CUdevice, CUdevice_attribute, CUdeviceptr, CUevent, CUfunction, CUfunction_attribute,
-    CUgraph, CUgraphExec, CUlaunchConfig, CUmodule, CUresult, CUstream, CUstreamCaptureMode, CUtensorMap,
-    CUtensorMapDataType, CUtensorMapFloatOOBfill, CUtensorMapInterleave, CUtensorMapL2promotion,
-    CUtensorMapSwizzle,
+    CUgraph, CUgraphExec, CUlaunchConfig, CUmodule, CUpointer_attribute, CUresult, CUstream,
+    CUstreamCaptureMode, CUtensorMap, CUtensorMapDataType, CUtensorMapFloatOOBfill, CUtensorMapInterleave,
+    CUtensorMapL2promotion, CUtensorMapSwizzle,
 };
 
 use crate::contract::Fault;
@@ -35,6 +35,7 @@ super::functions! {
     cuStreamCreate(*mut CUstream, c_uint);
     cuStreamDestroy_v2(CUstream);
     cuStreamSynchronize(CUstream);
+    cuStreamWaitEvent(CUstream, CUevent, c_uint);
     cuEventCreate(*mut CUevent, c_uint);
     cuEventDestroy_v2(CUevent);
     cuEventRecord(CUevent, CUstream);
@@ -45,6 +46,12 @@ super::functions! {
     cuMemFree_v2(CUdeviceptr);
     cuMemHostAlloc(*mut *mut c_void, usize, c_uint);
     cuMemFreeHost(*mut c_void);
+    cuMemHostRegister_v2(*mut c_void, usize, c_uint);
+    cuMemHostUnregister(*mut c_void);
+    cuDeviceCanAccessPeer(*mut c_int, CUdevice, CUdevice);
+    cuCtxEnablePeerAccess(CUcontext, c_uint);
+    cuPointerGetAttribute(*mut c_void, CUpointer_attribute, CUdeviceptr);
+    cuMemcpyPeerAsync(CUdeviceptr, CUcontext, CUdeviceptr, CUcontext, usize, CUstream);
     cuMemsetD8Async(CUdeviceptr, u8, usize, CUstream);
     cuMemcpyHtoDAsync_v2(CUdeviceptr, *const c_void, usize, CUstream);
     cuMemcpyDtoHAsync_v2(*mut c_void, CUdeviceptr, usize, CUstream);
@@ -186,6 +193,25 @@ impl Driver {
             has_watchdog: read(CU_DEVICE_ATTRIBUTE_KERNEL_EXEC_TIMEOUT)? != 0,
             is_integrated: read(CU_DEVICE_ATTRIBUTE_INTEGRATED)? != 0,
         })
+    }
+
+    /// The ordinals of the GPUs whose memories this one can write.
+    pub fn peers_of(&self, gpu: &Gpu) -> Result<Vec<usize>, Fault> {
+        let mut peers = Vec::new();
+        for (ordinal, other) in self
+            .gpus()?
+            .iter()
+            .enumerate()
+            .filter(|(_, other)| other.handle != gpu.handle)
+        {
+            let mut can_access = 0;
+            // SAFETY: the handles are the driver's own, and the pointer is to a live integer.
+            let status =
+                unsafe { (self.api.cuDeviceCanAccessPeer)(&raw mut can_access, gpu.handle, other.handle) };
+            self.check("find a GPU's peers", status)?;
+            peers.extend((can_access != 0).then_some(ordinal));
+        }
+        Ok(peers)
     }
 
     /// The newest CUDA whose libraries work on a GPU. Those of CUDA 13 start at Turing.

@@ -174,10 +174,58 @@ fn handles_are_lent_and_a_failed_write_loses_the_tensor() {
 
 #[test]
 #[ignore = "needs a CUDA device"]
-fn large_a_model_over_the_limit_is_split_and_keeps_its_predicted_peak() {
+fn offloaded_random_programs_and_pieces_are_right() {
+    programs::for_all_random(0..12, |program, seed| {
+        let engine = on_cuda()
+            .memory_limit("cuda", 2_000 + 500 * seed)
+            .frozen(true)
+            .build()
+            .unwrap();
+        let function = engine.compile(&program).unwrap();
+        for call in 0..3 {
+            run_and_compare(&function, &programs::random_inputs(seed + call, 30));
+        }
+    });
+    let engine = on_cuda()
+        .memory_limit("cuda", 3 << 20)
+        .frozen(true)
+        .build()
+        .unwrap();
+    let function = engine.compile(&programs::layers(2, 256)).unwrap();
+    assert_eq!(
+        devices(&assert_matches_host(&function, &[floats(0, &[4099, 256])])),
+        ["cuda:0"]
+    );
+}
+
+#[test]
+#[ignore = "needs a CUDA device"]
+fn offloaded_weights_are_shared_by_two_engines_and_by_threads() {
+    let program = programs::layers(12, 256);
+    let [first, second] = [(); 2].map(|()| {
+        let engine = on_cuda()
+            .memory_limit("cuda", 3 << 19)
+            .frozen(true)
+            .build()
+            .unwrap();
+        engine.compile(&program).unwrap()
+    });
+    let run = |function: &Function| {
+        (0..4).for_each(|seed| _ = assert_matches_host(function, &[floats(seed, &[16, 256])]))
+    };
+    std::thread::scope(|scope| {
+        scope.spawn(|| run(&first));
+        run(&second);
+    });
+    drop(first);
+    run(&second);
+}
+
+#[test]
+#[ignore = "needs a CUDA device"]
+fn large_a_model_over_the_limit_streams_and_keeps_its_predicted_peak() {
     let limit = 60 << 20;
     let engine = on_cuda()
-        .devices("cuda,cpu")
         .memory_limit("cuda", limit)
         .frozen(true)
         .build()
@@ -186,9 +234,18 @@ fn large_a_model_over_the_limit_is_split_and_keeps_its_predicted_peak() {
         engine.compile(&programs::layers(20, 1024)).unwrap(),
         [floats(0, &[512, 1024])],
     );
+    for seed in 0..4 {
+        assert_eq!(
+            devices(&assert_matches_host(&function, &[floats(seed, &[512, 1024])])),
+            ["cuda:0"]
+        );
+    }
     assert_eq!(
-        devices(&assert_matches_host(&function, &inputs)),
-        ["cpu", "cuda:0"]
+        (
+            engine.counters().graphs_captured,
+            engine.counters().graphs_replayed
+        ),
+        (1, 3)
     );
     let plan = function
         .call()

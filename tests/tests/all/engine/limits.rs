@@ -11,7 +11,7 @@ const WIDE: usize = 32;
 const WEIGHT_BYTES: usize = WIDE * WIDE * 4;
 
 #[test]
-fn a_model_larger_than_the_limit_is_split_and_stays_within_it() {
+fn a_model_larger_than_the_limit_stays_within_it() {
     for (names, limit) in [("cpu,sim", 3 * WEIGHT_BYTES + 900), ("sim", 4 * WEIGHT_BYTES)] {
         let device = Simulated::default();
         let engine = beside(&device)
@@ -22,7 +22,7 @@ fn a_model_larger_than_the_limit_is_split_and_stays_within_it() {
         let function = engine.compile(&programs::layers(6, WIDE)).unwrap();
         assert_eq!(
             devices(&run_and_compare(&function, &[floats(0, &[3, WIDE])])),
-            ["cpu", "sim:0"]
+            ["sim:0"]
         );
         for n in [5, 1, 9, 3, 20, 2] {
             run_and_compare(&function, &[floats(0, &[n, WIDE])]);
@@ -118,7 +118,8 @@ fn a_device_that_stays_short_of_memory_is_given_what_fits() {
         .map(|seed| run_and_compare(&function, &[floats(seed, &[2, WIDE])]))
         .collect();
     assert!(calls[0].fell_back() && calls[5..].iter().all(|outputs| !outputs.fell_back()));
-    assert_eq!(devices(&calls[7]), ["cpu", "sim:0"]);
+    assert_eq!(devices(&calls[7]), ["sim:0"]);
+    assert!(device.counters().prefetches > 0);
 }
 
 #[test]

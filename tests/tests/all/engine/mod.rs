@@ -11,6 +11,8 @@ mod feedback;
 mod gpu;
 mod inspecting;
 mod limits;
+mod offload;
+mod overlap;
 mod programs;
 mod recovery;
 mod resident;
