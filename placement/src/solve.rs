@@ -57,7 +57,7 @@ impl<'a> Solver<'a> {
 
     /// Returns the best valid plan found, which the checker has passed.
     pub fn solve(&self, problem: &Problem) -> Result<Plan, SolveError> {
-        native::solve(problem, self)
+        Ok(native::solve(problem, self)?.plan)
     }
 
     /// The default budget of a search in a network with this many costs in it.

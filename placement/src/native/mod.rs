@@ -28,7 +28,13 @@ pub(crate) struct Progress {
     pub bound: f64,
 }
 
-pub(crate) fn solve(problem: &Problem, solver: &Solver<'_>) -> Result<Plan, SolveError> {
+pub(crate) struct Solved {
+    pub plan: Plan,
+    /// What finding it took, in the budget's units.
+    pub work: u64,
+}
+
+pub(crate) fn solve(problem: &Problem, solver: &Solver<'_>) -> Result<Solved, SolveError> {
     let lowering = Lowering::with(problem, Prune::Dominated, None)?;
     let network = &lowering.network;
     let usual_work = Solver::usual_work(network.size());
@@ -87,7 +93,10 @@ pub(crate) fn solve(problem: &Problem, solver: &Solver<'_>) -> Result<Plan, Solv
         budget.reason()
     };
     check(&plan)?;
-    Ok(plan)
+    Ok(Solved {
+        plan,
+        work: budget.spent(),
+    })
 }
 
 impl Progress {
@@ -102,13 +111,8 @@ impl Progress {
     pub fn offer(&mut self, found: Option<Result<Plan, SolveError>>) {
         match found {
             Some(Ok(plan)) if plan.objective_ns < MAX_COST => {
-                if self
-                    .plan
-                    .as_ref()
-                    .is_none_or(|best| plan.objective_ns < best.objective_ns)
-                {
-                    self.plan = Some(plan);
-                }
+                let plans = self.plan.take().into_iter().chain([plan]);
+                self.plan = plans.min_by_key(|plan| plan.objective_ns);
             }
             Some(_) => self.has_overflowed = true,
             None => {}

@@ -43,6 +43,10 @@ impl<'a> Budget<'a> {
         self.is_interrupted() || self.spent >= self.limit
     }
 
+    pub fn spent(&self) -> u64 {
+        self.spent
+    }
+
     pub fn left(&self) -> u64 {
         self.limit.saturating_sub(self.spent)
     }

@@ -259,7 +259,8 @@ fn state_is_carried_in_the_memory_that_updates_it_once_the_trips_repay_the_move(
 #[test]
 fn a_carry_or_an_overwrite_that_cannot_be_is_refused() {
     let (input, early, late) = (ValueId::new(0), ValueId::new(1), ValueId::new(2));
-    let cases: [(ValueId, &dyn Fn(Value) -> Value, &str); 4] = [
+    type Change<'a> = &'a dyn Fn(Value) -> Value;
+    let cases: [(ValueId, Change<'_>, &str); 4] = [
         (input, &|value| value.carried_to(input), "no region writes it"),
         (late, &|value| value.carried_to(early), "no input"),
         (early, &|value| value.overwriting(input), "not the last to read"),
@@ -343,4 +344,23 @@ fn a_session_keeps_the_weights_that_it_streams_through_feedback_and_saving() {
     let mut restored = Session::with_options(options);
     restored.restore(session.save()).unwrap();
     assert_eq!(streamed(&restored.plan(key, &problem).unwrap()), streamed(&first));
+}
+
+#[test]
+fn a_session_makes_no_trial_whose_searches_its_calls_have_not_repaid() {
+    let mut builder = decoder(4, 64);
+    for candidate in 0..decoder(4, 64).build().unwrap().candidates().len() {
+        builder.candidate_mut(CandidateId::new(candidate)).cost.confidence = Confidence::Prior;
+    }
+    let (problem, key) = (builder.build().unwrap(), PlanKey::new(1, 0));
+    let mut options = SessionOptions::default();
+    options.work_limit = Some(10_000_000);
+    let mut session = Session::with_options(options);
+    let call_ns = session.plan(key, &problem).unwrap().predicted_ns;
+    for _ in 0..5 {
+        assert_eq!(session.observe(key, Observation::call(call_ns)), Advice::Keep);
+    }
+    assert!(session.is_settled(key));
+    let is_tried = |_| session.observe(key, Observation::call(call_ns).standing_for(100)) == Advice::Replan;
+    assert!((0..5).any(is_tried));
 }

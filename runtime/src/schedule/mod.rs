@@ -179,12 +179,12 @@ impl Op {
     }
 
     pub fn launches(&self) -> impl Iterator<Item = usize> {
-        let own = |op| match op {
-            &Self::Launch(ref launch) => std::slice::from_ref(launch),
+        let launches = self.parts().iter().flat_map(|op| match op {
+            Self::Launch(launch) => std::slice::from_ref(launch),
             Self::Concurrent(launches) => &launches[..],
             _ => &[],
-        };
-        self.parts().iter().flat_map(own).copied()
+        });
+        launches.copied()
     }
 
     pub fn copies(&self) -> impl Iterator<Item = &CopyOp> {

@@ -5,17 +5,21 @@ use std::sync::Arc;
 use rustc_hash::FxHashSet;
 
 use super::{Decision, Live, runs_alike};
+use crate::native::{self, Solved};
 use crate::session::SessionOptions;
 use crate::session::correct::{Outlook, corrected, replay};
 use crate::session::learned::{Subject, selection_of, subjects_of};
 use crate::session::retry::{Evidence, Retry, SPELL};
-use crate::{Plan, Problem, Solver};
+use crate::{Plan, Problem, Solver, StopReason};
+
+/// A review solves twice, and a trial brings one as it starts and one as it ends.
+const SOLVES_PER_TRIAL: f64 = 4.0;
 
 /// The next plan to try.
 #[derive(Clone, Debug)]
 pub(super) struct Prospect {
     plan: Arc<Plan>,
-    /// The credit that its trial needs: one call, and the one-off work that the kept plan has not done.
+    /// The credit that its trial needs: one call, the one-off work that the kept plan has not done, and any long search.
     pub needed_ns: f64,
 }
 
@@ -109,17 +113,23 @@ impl Decision {
             return None;
         }
         let solver: Solver<'_> = options.solver();
-        let optimistic = solver
-            .solve(&corrected(stated, &self.learned, Outlook::Optimistic))
-            .ok()?;
+        let Solved {
+            plan: optimistic,
+            work,
+        } = native::solve(&corrected(stated, &self.learned, Outlook::Optimistic), &solver).ok()?;
         let is_promising =
             (optimistic.objective_ns as f64) < kept.objective_ns as f64 * (1.0 - options.clear_gain);
         if !is_promising || self.measured_ns(&optimistic).is_some() {
             return None;
         }
         let plan = replay(&selection_of(&optimistic), best, &solver)?;
+        // An unproved search can take many calls' time, and finds a new plan to try whenever a cost changes.
+        let search_ns = match optimistic.stop {
+            StopReason::Optimal => 0.0,
+            _ => SOLVES_PER_TRIAL * work as f64,
+        };
         Some(Prospect {
-            needed_ns: call_ns as f64 + one_off_ns(&plan, kept, stated),
+            needed_ns: call_ns as f64 + one_off_ns(&plan, kept, stated) + search_ns,
             plan: Arc::new(plan),
         })
     }

@@ -147,7 +147,7 @@ fn a_value_goes_straight_to_a_peer() {
             .clone()
     };
     let function = engine
-        .compile_with(&program, CompileOptions::new().pin(&*first, "left"))
+        .compile_with(&program, CompileOptions::new().pin(&first, "left"))
         .unwrap();
     assert_eq!(
         devices(&run_and_compare(&function, &[floats(0, &[4, WIDE])])),
