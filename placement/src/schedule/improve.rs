@@ -16,8 +16,6 @@ const CHANGES: usize = 700;
 const POLISHING_CHANGES: usize = 20;
 /// With fewer changes for each than this, only those that lose nothing are accepted.
 const CHANGES_TO_ANNEAL: usize = 100;
-/// Such polishing gains little in a large problem, so it gets no more work than this.
-const MAX_POLISHING_WORK: usize = 30_000_000;
 /// The temperature falls this many times, between these parts of a region's mean cost.
 const COOLINGS: f64 = 3.0;
 const HOTTEST: f64 = 0.6;
@@ -43,9 +41,9 @@ pub(super) fn anneal(
     let wanted = choices * if is_polishing { POLISHING_CHANGES } else { CHANGES };
     let mut changes = (budget.left() / (scheduler.work + CHANGE_WORK) as u64).min(wanted as u64) as usize;
     if changes < CHANGES_TO_ANNEAL * choices {
-        changes = changes
-            .min(POLISHING_CHANGES * choices)
-            .min(MAX_POLISHING_WORK / scheduler.work);
+        // Such polishing gains little in a large problem, so it takes only half of the work that is left.
+        let affordable = budget.left() / 2 / scheduler.work as u64;
+        changes = (changes.min(POLISHING_CHANGES * choices) as u64).min(affordable) as usize;
     }
     let scale_ns = start.0.objective_ns.clamp(1, MAX_COST) as f64;
     let region_ns = if changes < CHANGES_TO_ANNEAL * choices {

@@ -14,17 +14,27 @@ pub(super) struct Mix {
     pub shares: Vec<f64>,
 }
 
-/// A region that the columns put on different devices.
+/// The regions that take turns.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Scope {
+    /// Those that the columns put on different devices.
+    Disputed,
+    /// All that could move. Where measured costs make alike regions differ a little, the columns agree on most of
+    /// them, and scatter each device's work through the call.
+    Movable,
+}
+
+/// A region that takes turns.
 struct Contested {
-    /// For each device, its choice in some column.
+    /// For each device, its choice in some column, or else its quickest.
     choices: Vec<Option<Choice>>,
     /// Their times added up.
     size: f64,
 }
 
 impl Mix {
-    /// `None` if the columns agree on every region that they run by itself.
-    pub fn of(scheduler: &Scheduler<'_>, columns: &[Column]) -> Option<Self> {
+    /// `None` if no region that the columns run by itself is in the scope.
+    pub fn of(scheduler: &Scheduler<'_>, columns: &[Column], scope: Scope) -> Option<Self> {
         let (problem, devices) = (scheduler.problem, scheduler.problem.devices().len());
         let mut mix = Self {
             base: columns
@@ -35,11 +45,24 @@ impl Mix {
             regions: Vec::new(),
             shares: vec![0.0; devices],
         };
+        let mut is_used = vec![false; devices];
+        for choice in columns.iter().flat_map(|column| &column.assignment.choices) {
+            is_used[problem[choice.id].device.index()] = true;
+        }
         for region in 0..mix.base.choices.len() {
             let chosen = columns
                 .iter()
                 .map(|column| (column.assignment.choices[region], column.part));
-            let mut choices = vec![None; devices];
+            let mut choices: Vec<Option<Choice>> = vec![None; devices];
+            for option in scheduler.options.get(region) {
+                let device = problem[option.id].device.index();
+                let is_quickest =
+                    choices[device].is_none_or(|known| option.objective_ns < known.objective_ns);
+                if scope == Scope::Movable && is_used[device] && option.end - option.first == 1 && is_quickest
+                {
+                    choices[device] = Some(*option);
+                }
+            }
             for (choice, _) in chosen.clone() {
                 choices[problem[choice.id].device.index()] = Some(choice);
             }

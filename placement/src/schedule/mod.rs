@@ -17,7 +17,7 @@ mod streaming;
 mod timeline;
 
 pub(crate) use assignment::Assignment;
-use mix::Mix;
+use mix::{Mix, Scope};
 use relax::Column;
 pub(crate) use scheduler::Scheduler;
 use scheduler::Score;
@@ -143,15 +143,20 @@ impl Ranking<'_> {
     /// A relaxation prices alike layers alike, so each of its columns sends them all the same way. Letting the devices
     /// take turns, with the shares that they have in the best mix, keeps each resource busy all through the call.
     fn add_mixes(&mut self, mut columns: Vec<Column>, budget: &mut Budget<'_>) {
-        /// The mix leaves no room for values on their way, so a little more for each device is tried too.
-        const MORE: f64 = 0.05;
         columns.retain(|column| column.part > 0.001);
         for column in &columns {
             self.add(column.assignment.clone(), budget);
         }
-        let Some(mix) = Mix::of(self.scheduler, &columns) else {
-            return;
-        };
+        for scope in [Scope::Disputed, Scope::Movable] {
+            if let Some(mix) = Mix::of(self.scheduler, &columns, scope) {
+                self.add_turns(&mix, budget);
+            }
+        }
+    }
+
+    fn add_turns(&mut self, mix: &Mix, budget: &mut Budget<'_>) {
+        /// The mix leaves no room for values on their way, so a little more for each device is tried too.
+        const MORE: f64 = 0.05;
         for favoured in (0..=mix.shares.len()).rev() {
             let mut shares = mix.shares.clone();
             shares

@@ -35,7 +35,8 @@ struct Policy {
     buffers: f64,
 }
 
-/// Double buffering, unless the assignment's own choice is better, or nothing fits otherwise.
+/// Double buffering, or deeper for the sake of the host's long turns, unless the assignment's own choice is better, or
+/// nothing fits otherwise.
 pub(super) fn choose_quickly(
     scheduler: &Scheduler<'_>,
     assignment: Assignment,
@@ -46,7 +47,7 @@ pub(super) fn choose_quickly(
         size_limit: 1.0,
         buffers,
     };
-    let best = best_of(scheduler, own, [policy(2.0)], budget);
+    let best = best_of(scheduler, own, [2.0, 3.0, 5.0].map(policy), budget);
     if best.0.fits() {
         best
     } else {
