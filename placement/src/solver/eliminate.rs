@@ -141,14 +141,24 @@ impl<'a> Elimination<'a> {
 
     /// Writes the labels with the least total, except those of variables that have only one.
     pub fn minimise(&mut self, labels: &mut [u32]) {
-        let mut sweep = Sweep::default();
-        for position in 0..self.order.sequence.len() {
+        self.minimise_unless(labels, |_| false);
+    }
+
+    /// The same, but gives up and returns false if `stop` says so. It is told each variable's share of the work.
+    pub fn minimise_unless(&mut self, labels: &mut [u32], mut stop: impl FnMut(usize) -> bool) -> bool {
+        let (mut sweep, count) = (Sweep::default(), self.order.sequence.len());
+        let share = self.work() / count.max(1);
+        for position in 0..count {
+            if stop(share) {
+                return false;
+            }
             self.eliminate(position, &mut sweep);
         }
         for &variable in self.order.sequence.iter().rev() {
             self.sum_row(variable, labels, &mut sweep.rows);
             labels[variable as usize] = position_of_least(&sweep.rows) as u32;
         }
+        true
     }
 
     /// After [`Self::minimise`]: for each label, its min-marginal less the optimum.

@@ -47,7 +47,7 @@ pub(crate) struct Outcome {
 /// of the search are run, since they take time in proportion to the network.
 pub(crate) fn minimise(network: &Network, budget: &mut Budget<'_>) -> Outcome {
     let mut bound = 0.0;
-    if let Some(labels) = eliminate_within(network, 32 * network.size() as u64, budget) {
+    if let Some(labels) = eliminate_within(network, quick_combinations(network), budget) {
         bound = network.cost_of(&labels);
         if bound == FORBIDDEN || network.fits(&labels) {
             return Outcome {
@@ -74,7 +74,12 @@ fn find_any(network: &Network, budget: &mut Budget<'_>) -> Outcome {
     minimise(&free, budget)
 }
 
-/// The best labels, ignoring capacity, if eliminating visits no more than `combinations`.
+fn quick_combinations(network: &Network) -> u64 {
+    32 * network.size() as u64
+}
+
+/// The best labels, ignoring capacity, if eliminating visits no more than `combinations`. The caller may interrupt any
+/// but a quick elimination.
 fn eliminate_within(network: &Network, combinations: u64, budget: &mut Budget<'_>) -> Option<Vec<u32>> {
     let mut graph = Graph::of(network);
     let order = graph.order(combinations.min(MOST_COMBINATIONS));
@@ -82,9 +87,12 @@ fn eliminate_within(network: &Network, combinations: u64, budget: &mut Budget<'_
     drop(graph);
     let mut labels = vec![0; network.variables()];
     let mut elimination = Elimination::of_network(network, order?);
-    elimination.minimise(&mut labels);
-    budget.spend(elimination.work());
-    Some(labels)
+    let is_quick = combinations <= quick_combinations(network);
+    let stop = |work| {
+        budget.spend(work);
+        !is_quick && budget.is_interrupted()
+    };
+    elimination.minimise_unless(&mut labels, stop).then_some(labels)
 }
 
 /// Valid labels, with exact figures.

@@ -207,3 +207,19 @@ fn min_marginals_bound_every_label() {
         }
     }
 }
+
+#[test]
+fn only_a_long_elimination_can_be_interrupted() {
+    let mut network = Network::default();
+    for variable in 0..3 {
+        network.add_variable([0.0, 1.0].into_iter());
+        for earlier in 0..variable {
+            network
+                .add_pair(earlier, variable, |a, b| f64::from(a == b))
+                .unwrap();
+        }
+    }
+    let stopped = || Budget::new(u64::MAX, Some(&|| true));
+    assert!(eliminate_within(&network, quick_combinations(&network), &mut stopped()).is_some());
+    assert!(eliminate_within(&network, u64::MAX, &mut stopped()).is_none());
+}
