@@ -212,7 +212,7 @@ fn min_marginals_bound_every_label() {
 fn only_a_long_elimination_can_be_interrupted() {
     let mut network = Network::default();
     for variable in 0..3 {
-        network.add_variable([0.0, 1.0].into_iter());
+        network.add_variable([0.0, 1.0]);
         for earlier in 0..variable {
             network
                 .add_pair(earlier, variable, |a, b| f64::from(a == b))
