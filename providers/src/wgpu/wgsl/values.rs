@@ -60,6 +60,7 @@ fn cast(value: &str, from: DType, to: DType) -> String {
         _ if from == to => value.into(),
         (F16, _) => cast(&format!("f16_to_f32({value})"), F32, to),
         (BF16, _) => cast(&format!("bitcast<f32>({value} << 16u)"), F32, to),
+        (F64, F16 | BF16) => cast(&format!("f64_to_odd_f32({value})"), F32, to),
         (_, BF16) => format!("f32_to_bf16({})", cast(value, from, F32)),
         (_, F16) => format!("f32_to_f16({})", cast(value, from, F32)),
         (F32 | F64, Bool) => format!("u32(!is_zero_{from}({value}))"),

@@ -50,14 +50,15 @@ fn a_kept_output_is_awaited_and_a_write_makes_its_copy_stale() {
 }
 
 #[test]
-fn a_model_over_the_limit_is_split_and_stays_within_it() {
+fn a_model_over_the_limit_streams_its_weights_and_stays_within_it() {
     let limit = 20_000;
     let engine = on_wgpu().memory_limit("wgpu", limit).build().unwrap();
     let outputs = run_and_compare(
         &engine.compile(&programs::layers(8, 32)).unwrap(),
         &[floats(0, &[3, 32])],
     );
-    assert_eq!(devices(&outputs), ["cpu", "wgpu:0"]);
+    assert_eq!(devices(&outputs), ["wgpu:0"]);
+    assert!(engine.counters().uploaded_bytes > limit);
     assert!(engine.counters().memory[1].peak_bytes <= limit);
 }
 

@@ -4,7 +4,7 @@ use placewise::{Engine, ErrorKind, Function, Program, TensorView};
 use placewise_program::onnx::schema;
 
 use super::engine;
-use super::models::{INT4, floats, model, node, weight, with_int};
+use super::models::{FLOAT8_E4M3, floats, model, node, weight, with_int};
 
 fn compile(model: &[u8]) -> Function {
     let engine = engine("cpu,ort").expected_calls(1).build().unwrap();
@@ -91,7 +91,10 @@ fn a_weight_of_a_type_that_we_lack_stays_with_its_reader() {
         node("DequantizeLinear", &["w", "scale"], "d"),
         node("Mul", &["d", "x"], "y"),
     ];
-    let weights = vec![weight("w", INT4, &[2], &[0xf3]), floats("scale", &[], &[0.5])];
+    let weights = vec![
+        weight("w", FLOAT8_E4M3, &[2], &[0x44, 0xb8]),
+        floats("scale", &[], &[0.5]),
+    ];
     let (y, devices) = run(&compile(&model(nodes, weights)), row(&[2.0, 4.0]));
     assert_eq!(y, [3.0, -2.0]);
     assert_eq!(devices, ["ort:cpu", "cpu"]);

@@ -3,7 +3,7 @@
 use placewise_program::onnx::schema::{self, Message};
 
 const FLOAT: i32 = 1;
-pub const INT4: i32 = 22;
+pub const FLOAT8_E4M3: i32 = 17;
 
 /// A node that is named after its output.
 pub fn node(operator: &str, inputs: &[&str], output: &str) -> schema::Node {

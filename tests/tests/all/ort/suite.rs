@@ -176,10 +176,12 @@ fn cpu_agrees_on_the_parts_of_models() {
 #[test]
 #[ignore = "needs ONNX Runtime"]
 fn cpu_agrees_at_the_edges_of_every_type() {
-    assert_covers(
-        &Suite::new(provider(ExecutionProvider::Cpu)).check(patterns::edges()),
-        88,
-    );
+    let suite = Suite::new(provider(ExecutionProvider::Cpu));
+    // ONNX Runtime has few kernels for `bf16`, so the provider declines the type.
+    let is_bf16 = |case: &Case| case.inputs[0].dtype() == DType::BF16;
+    let (declined, others): (Vec<_>, Vec<_>) = patterns::edges().into_iter().partition(is_bf16);
+    suite.check(declined);
+    assert_covers(&suite.check(others), 88);
 }
 
 #[test]

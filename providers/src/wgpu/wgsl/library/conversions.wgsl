@@ -22,6 +22,14 @@ fn f32_to_bf16(x: f32) -> u32 {
     return select((bits + 0x7fffu + ((bits >> 16u) & 1u)) >> 16u, 0x7fc0u, is_nan_f32(x));
 }
 
+// Rounds to odd, so that rounding the result to a half gives what one rounding of `x` would.
+fn f64_to_odd_f32(x: f64) -> f32 {
+    let nearest = keep_f32(f32(x));
+    let bits = bitcast<u32>(nearest);
+    if is_nan_f32(nearest) || f64(nearest) == x { return nearest; }
+    return bitcast<f32>((bits - u32(abs_f64(f64(nearest)) > abs_f64(x))) | 1u);
+}
+
 fn u64_to_f32(x: vec2<u32>) -> f32 {
     if x.y == 0u { return f32(x.x); }
     let zeros = 31u - firstLeadingBit(x.y);
