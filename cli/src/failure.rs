@@ -2,7 +2,6 @@
 
 use std::fmt;
 use std::path::Path;
-use std::process::ExitCode;
 
 pub type Result<T, E = Failure> = std::result::Result<T, E>;
 
@@ -35,10 +34,10 @@ impl Failure {
         self
     }
 
-    pub fn exit_code(&self) -> ExitCode {
+    pub fn exit_status(&self) -> u8 {
         match self {
-            Self::Failed(_) => ExitCode::from(1),
-            Self::Refused(_) => ExitCode::from(2),
+            Self::Failed(_) => 1,
+            Self::Refused(_) => 2,
         }
     }
 }

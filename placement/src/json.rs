@@ -80,18 +80,28 @@ impl<const N: u64> JsonSchema for Version<N> {
 pub(crate) fn read<T: DeserializeOwned>(json: &[u8], document: &'static str) -> Result<T, FormatError> {
     crate::problem::validate::at_most(json.len(), MAX_JSON_BYTES, "bytes")
         .map_err(|cause| ProblemError::new(format!("the {document}"), cause))?;
-    serde_json::from_slice(json.strip_prefix("\u{feff}".as_bytes()).unwrap_or(json)).map_err(|error| {
-        let cut_short = if error.is_eof() {
-            "the text is cut short: "
+    let json = json.strip_prefix("\u{feff}".as_bytes()).unwrap_or(json);
+    serde_json::from_slice(json).map_err(|error| {
+        let place = if error.is_eof() {
+            "the text is cut short: ".into()
         } else {
-            ""
+            path_to_error::<T>(json)
+                .map(|path| format!("{path}: "))
+                .unwrap_or_default()
         };
         // The message may quote a key, which must not reach a terminal as an escape sequence.
         FormatError::Syntax {
             document,
-            cause: format!("{cut_short}{error}").replace(char::is_control, "\u{fffd}"),
+            cause: format!("{place}{error}").replace(char::is_control, "\u{fffd}"),
         }
     })
+}
+
+/// The field at fault, such as `candidates[3].cost`. Tracking it is slow, so the document is only read again for it.
+fn path_to_error<T: DeserializeOwned>(json: &[u8]) -> Option<String> {
+    let error =
+        serde_path_to_error::deserialize::<_, T>(&mut serde_json::Deserializer::from_slice(json)).err()?;
+    error.path().iter().next().map(|_| error.path().to_string())
 }
 
 /// Reads a document of our own. If that fails, a version from the future is the likelier cause.

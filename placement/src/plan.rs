@@ -156,6 +156,12 @@ impl Plan {
         json::write(self)
     }
 
+    /// This plan, and the plans of its program's other stages.
+    pub fn stages(&self) -> Vec<&Self> {
+        let others = self.other_stages.iter().flat_map(Self::stages);
+        std::iter::once(self).chain(others).collect()
+    }
+
     /// The JSON Schema of a plan.
     pub fn json_schema() -> String {
         json::schema::<Self>()

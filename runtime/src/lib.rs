@@ -25,7 +25,7 @@
 //! | --- | --- |
 //! | Choose devices, threads and memory limits | [`EngineBuilder`] |
 //! | Keep values on a device between calls | [`Call::keep`], [`Call::state`], [`Tensor`] |
-//! | See what runs where, and why | [`Call::plan`], [`Call::record`], [`Function::last_miss`] |
+//! | See what runs where, and why | [`Call::plan`], [`Explanation`], [`Call::record`], [`Function::last_miss`] |
 //! | Plan your own code beside ours | [`Operator`], [`Provider`] |
 //!
 //! The crate reads no environment variable and prints nothing: it reports through [`Error`], [`Warning`] and `tracing`.
@@ -36,6 +36,11 @@
 mod error;
 
 mod sync;
+
+#[doc(hidden)]
+pub mod text;
+
+mod explain;
 
 mod optimization;
 
@@ -71,6 +76,7 @@ pub use devices::{DeviceInfo, DeviceStatus, Missing, Warning, WarningKind};
 pub use engine::{Cuda, Engine, EngineBuilder};
 pub use error::{Error, ErrorKind, Result};
 pub use execute::{Cancellation, Counters, Event, EventKind};
+pub use explain::Explanation;
 pub use extend::{
     BoxError, DeviceOperands, Fact, HostOperands, Implementation, Kernel, Link, NodeView, OperandView,
     Operands, Operator, Provider, ProviderError, RegionView, ValueView,
@@ -82,5 +88,5 @@ pub use placewise_cost_model::FitQuality;
 pub use placewise_placement::{self as placement, Cost, Plan};
 pub use planning::Blocker;
 pub use profile::{Profile, ProfiledDevice};
-pub use program::{Dim, Port, Program, ProgramBuilder, Var};
+pub use program::{Dim, Header, Port, Program, ProgramBuilder, Var};
 pub use tensor::{DType, Element, Input, Tensor, TensorView};

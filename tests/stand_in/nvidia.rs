@@ -1,4 +1,4 @@
-//! A stand-in for NVIDIA's driver and for NVRTC, built as one shared library by `tests/all/cuda/other_gpus.rs`.
+//! A stand-in for NVIDIA's driver and for NVRTC, built as one shared library by the tests that use it.
 //!
 //! It reports several kinds of GPU, keeps their memory on the host, and runs no kernel. `NVRTC_VERSION` is set when
 //! it is built. C lets a callee ignore trailing arguments, so each function declares only those that it uses.
@@ -65,7 +65,7 @@ export! {
     cuInit | cuDevicePrimaryCtxRetain | cuDevicePrimaryCtxRelease_v2 | cuCtxSetCurrent | cuStreamCreate
     | cuStreamDestroy_v2 | cuStreamSynchronize | cuEventCreate | cuEventDestroy_v2 | cuEventRecord | cuEventQuery
     | cuStreamWaitEvent | cuMemHostRegister_v2 | cuMemHostUnregister | cuDeviceCanAccessPeer | cuCtxEnablePeerAccess
-    | cuPointerGetAttribute | cuMemcpyPeerAsync
+    | cuPointerGetAttribute | cuMemcpyPeerAsync | cuCtxSynchronize | cuStreamIsCapturing
     | cuEventSynchronize | cuMemsetD8Async | cuModuleLoadData | cuModuleUnload | cuModuleGetFunction
     | cuFuncSetAttribute | cuTensorMapEncodeTiled | cuTensorMapEncodeIm2col | cuStreamBeginCapture_v2 | cuGraphDestroy
     | cuGraphInstantiateWithFlags | cuGraphExecDestroy | cuGraphLaunch | cuGetErrorString | nvrtcCreateProgram

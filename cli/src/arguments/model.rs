@@ -71,6 +71,14 @@ pub struct MachineArguments {
         hide_env_values = true
     )]
     pub ort_library: Option<PathBuf>,
+    /// The same, but only for the operators that placewise lacks, whatever --device says
+    #[arg(
+        long,
+        value_name = "PATH",
+        env = "PLACEWISE_ORT_FALLBACK",
+        hide_env_values = true
+    )]
+    pub ort_fallback: Option<PathBuf>,
     /// Where profiles and compiled kernels are kept [default: placewise in the user's cache folder]
     #[arg(long, value_name = "FOLDER", env = "PLACEWISE_CACHE", hide_env_values = true)]
     pub cache: Option<PathBuf>,

@@ -45,7 +45,7 @@ fn whole<T: FromStr>(text: &str) -> Option<T> {
 }
 
 /// `kB` and `k` count in thousands, and `KiB` in 1,024s.
-fn byte_size(text: &str) -> Option<u64> {
+pub fn byte_size(text: &str) -> Option<u64> {
     let text = text.to_ascii_lowercase();
     let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
     let unit = unit.strip_suffix('b').unwrap_or(unit);

@@ -70,10 +70,7 @@ pub fn execute(
         p99_ns: timed.percentile(99),
         min_ns: timed.percentile(0),
         first_run_ns: timed.first_ns,
-        predicted_ns: crate::report::stages(&plan)
-            .iter()
-            .map(|stage| stage.predicted_ns)
-            .sum(),
+        predicted_ns: plan.stages().iter().map(|stage| stage.predicted_ns).sum(),
         calls: timed.calls,
         settled: timed.settled,
         devices: devices.iter().map(|device| device.name.to_string()).collect(),

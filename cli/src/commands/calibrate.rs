@@ -1,6 +1,5 @@
 //! `placewise calibrate`: measures this machine, and keeps its profile for later commands.
 
-use std::fs;
 use std::time::Instant;
 
 use placewise::{Profile, Progress};
@@ -20,8 +19,8 @@ pub fn execute(
     files::check_destinations(&[], &[output.as_deref()])?;
     // With no kernels from the cache, compiling is measured too.
     let engine = machine::uncached_engine(machine)?.devices(device).build()?;
-    let cached = machine::profile_path(machine, &engine);
-    if output.is_none() && cached.is_none() {
+    let cache = machine::cache(machine);
+    if output.is_none() && cache.is_none() {
         return Err(Failure::refused(
             "there is no cache to keep the profile in: name a file with --output",
         ));
@@ -40,16 +39,11 @@ pub fn execute(
         files::write_text(path, &profile.to_json())?;
         report += &format!("Wrote {}.\n", path.display());
     }
-    if let Some(path) = cached {
-        // If the folder cannot be made, the write says so.
-        let _ = path.parent().map(fs::create_dir_all);
-        // A cached profile that is missing or damaged has nothing to keep.
-        let whole =
-            machine::read_profile(&path).map_or(profile.clone(), |earlier| profile.completed_from(&earlier));
-        match files::write_text(&path, &whole.to_json()) {
-            Ok(()) => report += &format!("Later commands on this machine use {}.\n", path.display()),
-            Err(failure) if output.is_some() => terminal::warn(failure),
-            Err(failure) => return Err(failure),
+    if let Some(cache) = cache {
+        match cache.keep_profile(&engine, &profile) {
+            Ok(path) => report += &format!("Later commands on this machine use {}.\n", path.display()),
+            Err(problem) if output.is_some() => terminal::warn(problem),
+            Err(problem) => return Err(Failure::refused(problem)),
         }
     }
     terminal::print(&report)

@@ -1,9 +1,10 @@
 //! `placewise explain`: why each region of a plan runs where it does.
 
+use placewise::Explanation;
+
 use crate::arguments::ExplainArguments;
-use crate::explain::{self, Account, page, screen};
 use crate::failure::{Refuse, Result};
-use crate::{files, model, report, terminal};
+use crate::{files, model, terminal};
 
 pub fn execute(
     ExplainArguments {
@@ -14,18 +15,14 @@ pub fn execute(
 ) -> Result<()> {
     files::check_destinations(&[path], &[html.as_deref()])?;
     let plan = model::read_plan(path)?;
-    let accounts = report::stages(&plan)
-        .into_iter()
-        .map(Account::new)
-        .collect::<Result<Vec<_>, _>>()
-        .or_refuse(path)?;
+    let explanation = Explanation::new(&plan).or_refuse(path)?;
     let report = match region {
-        Some(name) => explain::region(&accounts, name).map_err(|failure| failure.in_file(path))?,
-        None => screen::render(&accounts),
+        Some(name) => explanation.region(name).or_refuse(path)?,
+        None => explanation.text(),
     };
     if let Some(destination) = html {
         let title = path.file_name().unwrap_or_default().to_string_lossy();
-        files::write_text(destination, &page::render(&title, &accounts))?;
+        files::write_text(destination, &explanation.html(&title))?;
     }
     terminal::print(&report)
 }

@@ -5,7 +5,6 @@ use std::collections::BTreeMap;
 use placewise::{DeviceInfo, Event, EventKind};
 use placewise_placement::{Plan, Step};
 
-use super::stages;
 use crate::arrays::ArrayRef;
 use crate::text::{self, Table};
 
@@ -41,7 +40,7 @@ pub fn phases(timeline: &[Event]) -> String {
 
 /// The steps by device and kind, and the copies by direction.
 pub fn placement(plan: &Plan) -> String {
-    let stages = stages(plan);
+    let stages = plan.stages();
     format!("{}\n{}", steps(&stages), transfers(&stages))
 }
 

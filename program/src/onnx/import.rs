@@ -111,39 +111,10 @@ pub(super) fn model(
             .flatten();
         body = whole.ok_or(LoadError::Unsupported { operators, types })?;
     }
-    body.metadata = metadata(&model, graph);
-    Ok(Program::new(body))
-}
-
-fn metadata(model: &Model, graph: &Graph) -> BTreeMap<String, String> {
-    let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
     let opset = model.opsets.iter().find(|opset| is_standard(&opset.domain));
-    let standard = [
-        (
-            "producer",
-            format!("{} {}", model.producer_name, model.producer_version)
-                .trim()
-                .into(),
-        ),
-        ("graph", graph.name.clone()),
-        ("description", text(&model.description)),
-        (
-            "opset",
-            opset.map(|opset| opset.version.to_string()).unwrap_or_default(),
-        ),
-    ];
-    let standard = standard
-        .into_iter()
-        .filter(|(_, value)| !value.is_empty())
-        .map(|(key, value)| (key.into(), value));
-    standard
-        .chain(
-            model
-                .metadata
-                .iter()
-                .map(|entry| (entry.key.clone(), text(&entry.value))),
-        )
-        .collect()
+    body.header = super::header::read(&model, graph);
+    body.metadata = super::header::metadata(&body.header, opset.map(|opset| opset.version));
+    Ok(Program::new(body))
 }
 
 impl<'a> Importer<'a> {

@@ -5,6 +5,7 @@ mod control;
 mod error;
 mod file;
 mod foreign;
+mod header;
 mod import;
 mod int4;
 pub mod limits;

@@ -11,6 +11,10 @@ pub struct Model {
     pub producer_name: String,
     #[prost(string, tag = "3")]
     pub producer_version: String,
+    #[prost(bytes = "vec", tag = "4")]
+    pub domain: Vec<u8>,
+    #[prost(int64, tag = "5")]
+    pub version: i64,
     #[prost(bytes = "vec", tag = "6")]
     pub description: Vec<u8>,
     #[prost(message, optional, tag = "7")]
@@ -47,6 +51,8 @@ pub struct Graph {
     pub name: String,
     #[prost(message, repeated, tag = "5")]
     pub initializers: Vec<Tensor>,
+    #[prost(bytes = "vec", tag = "10")]
+    pub description: Vec<u8>,
     #[prost(message, repeated, tag = "11")]
     pub inputs: Vec<ValueInfo>,
     #[prost(message, repeated, tag = "12")]

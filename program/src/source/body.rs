@@ -67,6 +67,7 @@ pub(crate) struct Body {
     pub inputs: Ports,
     pub optional_inputs: Ports,
     pub outputs: Ports,
+    pub header: super::Header,
     pub metadata: BTreeMap<String, String>,
 }
 

@@ -7,6 +7,7 @@ mod check;
 mod evaluate;
 mod fingerprint;
 mod handover;
+mod header;
 mod signature;
 mod stage;
 mod staging;
@@ -19,6 +20,7 @@ pub(crate) use body::{Action, Body, Step, VarId};
 pub use check::InputError;
 pub use evaluate::EvaluateError;
 pub(crate) use fingerprint::Fingerprint;
+pub use header::Header;
 pub(crate) use signature::describe_dims;
 pub use signature::{Dim, ValueInfo};
 pub use stage::{Cursor, End, ForeignCall, InputLayout, Loop, LowerError, Place, Stage};
@@ -80,6 +82,10 @@ impl Program {
     /// The model's own entries, and its `producer`, `graph`, `description` and `opset` where it has them.
     pub fn metadata(&self) -> &BTreeMap<String, String> {
         &self.0.body.metadata
+    }
+
+    pub fn header(&self) -> &Header {
+        &self.0.body.header
     }
 
     pub fn operator_count(&self) -> usize {

@@ -121,6 +121,35 @@ impl Context {
         })
     }
 
+    /// Waits for every stream of the context, other libraries' included.
+    pub fn synchronize_all(&self) -> Result<(), Fault> {
+        // SAFETY: it takes no argument.
+        self.check("finish the device's work", unsafe {
+            (self.api().cuCtxSynchronize)()
+        })
+    }
+
+    /// Orders the context's stream after the work that is queued on another.
+    ///
+    /// # Safety
+    ///
+    /// `other` is a live stream of this context, or a default stream.
+    pub unsafe fn wait_for_stream(&self, other: CUstream) -> Result<(), Fault> {
+        let (api, check) = (self.api(), |status| self.check("wait for another stream", status));
+        let mut capture = sys::CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE;
+        // SAFETY: the caller's promise, and an event may be destroyed while a stream waits for it.
+        unsafe {
+            check((api.cuStreamIsCapturing)(other, &raw mut capture))?;
+            // A stream that is being captured runs nothing, and waiting for it would draw ours into its graph.
+            if capture != sys::CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE {
+                return Ok(());
+            }
+            let event = self.new_event()?;
+            check((api.cuEventRecord)(event.raw(), other))?;
+            check((api.cuStreamWaitEvent)(self.stream.raw(), event.raw(), 0))
+        }
+    }
+
     /// Waits before something that queued work may use is freed. A fault is left for a queue to report.
     pub fn settle(&self) {
         let _ = self.enter().and_then(|()| self.synchronize());

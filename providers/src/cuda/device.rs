@@ -111,6 +111,26 @@ impl CudaDevice {
         Ok(self.enter()?.context.stream.raw().cast())
     }
 
+    /// Orders the device's stream after the work that is queued on another.
+    ///
+    /// # Safety
+    ///
+    /// `stream` is a live `CUstream` of the primary context, or a default stream.
+    pub unsafe fn wait_for_stream(&self, stream: *mut c_void) -> Result<(), Fault> {
+        // SAFETY: the caller's promise.
+        unsafe { self.enter()?.context.wait_for_stream(stream.cast()) }
+    }
+
+    /// Waits for the device's stream.
+    pub fn synchronize_stream(&self) -> Result<(), Fault> {
+        self.enter()?.context.synchronize()
+    }
+
+    /// Waits for every stream of the primary context.
+    pub fn synchronize_all(&self) -> Result<(), Fault> {
+        self.enter()?.context.synchronize_all()
+    }
+
     /// Starts the device if need be, and makes its context current.
     fn enter(&self) -> Result<&Arc<Started>, Fault> {
         let started = self.started.get().map_or_else(|| self.start(), Ok)?;

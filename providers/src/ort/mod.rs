@@ -33,6 +33,8 @@ pub struct OrtOptions {
     pub library: PathBuf,
     /// The most host threads that share one operator.
     pub threads: usize,
+    /// Whether sessions share a pool that lives as long as the process. A forked child would hang on it while exiting.
+    pub shares_threads: bool,
     pub optimization: Optimization,
 }
 
@@ -64,7 +66,8 @@ impl OrtProvider {
 
     fn start(&self) -> Result<Arc<OrtDevice>, Fault> {
         let (target, threads) = (self.target, self.options.threads.max(1));
-        let library = library::load(&self.options.library, threads).map_err(Fault::Failed)?;
+        let shared_threads = if self.options.shares_threads { threads } else { 1 };
+        let library = library::load(&self.options.library, shared_threads).map_err(Fault::Failed)?;
         OrtDevice::start(session::Settings {
             library,
             target,

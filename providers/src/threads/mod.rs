@@ -22,7 +22,11 @@ use workers::{WhenIdle, Workers};
 
 /// A handle to a pool. The workers exit when the last handle is dropped.
 #[derive(Clone)]
-pub struct ThreadPool(Arc<Inner>);
+pub struct ThreadPool {
+    shared: Arc<Inner>,
+    /// The most threads that share one of this handle's jobs.
+    threads: usize,
+}
 
 struct Inner {
     threads: usize,
@@ -38,13 +42,23 @@ impl ThreadPool {
         let threads = match (threads, &embedders_pool) {
             (Some(threads), _) => threads,
             (None, Some(pool)) => pool.current_num_threads(),
-            (None, None) => std::thread::available_parallelism().map_or(1, usize::from),
+            (None, None) => processors(),
         };
-        Self(Arc::new(Inner {
-            threads: threads.clamp(1, MAX_THREADS),
+        let threads = threads.clamp(1, MAX_THREADS);
+        let shared = Arc::new(Inner {
+            threads,
             embedders_pool,
             workers: OnceLock::new(),
-        }))
+        });
+        Self { shared, threads }
+    }
+
+    /// A handle to the same workers, whose jobs take at most `threads` threads, by default one for each processor.
+    pub fn shared(&self, threads: Option<usize>) -> Self {
+        Self {
+            shared: self.shared.clone(),
+            threads: threads.unwrap_or_else(processors).clamp(1, self.shared.threads),
+        }
     }
 
     /// A pool of its own threads, the caller included.
@@ -54,11 +68,11 @@ impl ThreadPool {
 
     /// The most threads that share one job, the caller included.
     pub fn threads(&self) -> usize {
-        self.0.threads
+        self.threads
     }
 
     pub fn has_started(&self) -> bool {
-        self.0.workers.get().is_some()
+        self.shared.workers.get().is_some()
     }
 
     /// Runs one region: calls `task(index, thread)` for each index below `tasks`. No two running tasks have the same
@@ -74,7 +88,7 @@ impl ThreadPool {
 
     /// Tells the workers that no more regions are coming for now.
     pub fn end_call(&self) {
-        if let Some(Some(workers)) = self.0.workers.get() {
+        if let Some(Some(workers)) = self.shared.workers.get() {
             workers.end_call();
         }
     }
@@ -131,8 +145,12 @@ impl ThreadPool {
         if threads <= 1 {
             return None;
         }
-        self.0.workers.get_or_init(|| self.0.start()).as_ref()
+        self.shared.workers.get_or_init(|| self.shared.start()).as_ref()
     }
+}
+
+fn processors() -> usize {
+    std::thread::available_parallelism().map_or(1, usize::from)
 }
 
 impl Default for ThreadPool {

@@ -26,6 +26,7 @@ pub(super) fn providers(
     let options = OrtOptions {
         library: library.clone(),
         threads,
+        shares_threads: !options.ort_is_fallback,
         optimization,
     };
     let targets = ExecutionProvider::ALL

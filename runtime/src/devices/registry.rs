@@ -23,11 +23,15 @@ pub(super) const GPUS: [&str; 2] = ["cuda", "wgpu"];
 pub(crate) struct ProviderOptions {
     pub threads: Option<usize>,
     pub rayon_pool: Option<Arc<rayon::ThreadPool>>,
+    /// Another engine's.
+    pub shared_pool: Option<ThreadPool>,
     pub tf32: bool,
     pub cache_folder: Option<PathBuf>,
     pub library_folders: Vec<PathBuf>,
     #[cfg(feature = "ort")]
     pub ort_library: Option<PathBuf>,
+    /// Whether ONNX Runtime runs the operators that placewise lacks without being among the engine's devices.
+    pub ort_is_fallback: bool,
     #[cfg(feature = "wgpu")]
     pub wgpu: wgpu::WgpuOptions,
     /// The embedder's own providers.
@@ -47,7 +51,10 @@ impl Registry {
         expect(unused_variables, reason = "only ONNX Runtime optimises by itself")
     )]
     pub fn new(options: &ProviderOptions, optimization: Optimization) -> Result<Self> {
-        let thread_pool = ThreadPool::new(options.threads, options.rayon_pool.clone());
+        let thread_pool = match &options.shared_pool {
+            Some(pool) => pool.shared(options.threads),
+            None => ThreadPool::new(options.threads, options.rayon_pool.clone()),
+        };
         let cpu = CpuProvider::new(CpuOptions {
             pool: thread_pool.clone(),
             ..CpuOptions::default()

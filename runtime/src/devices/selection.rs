@@ -44,7 +44,7 @@ pub(super) struct Selection {
 }
 
 impl Choice {
-    fn first_of(provider: &Arc<dyn Provider>) -> Self {
+    pub fn first_of(provider: &Arc<dyn Provider>) -> Self {
         Self {
             provider: provider.clone(),
             ordinal: 0,
@@ -91,9 +91,13 @@ pub(super) fn select(options: &DeviceOptions, registry: &Registry) -> Result<Sel
 
 /// Each provider's first device, and for another machine, the later ones that its profile describes.
 fn every_device(options: &DeviceOptions, registry: &Registry) -> Vec<Choice> {
-    let mut devices: Vec<_> = registry.providers.iter().map(Choice::first_of).collect();
+    let competes = |provider: &&Arc<dyn Provider>| {
+        !(options.providers.ort_is_fallback && provider.name().starts_with("ort:"))
+    };
+    let providers = || registry.providers.iter().filter(competes);
+    let mut devices: Vec<_> = providers().map(Choice::first_of).collect();
     if options.is_offline {
-        for provider in &registry.providers {
+        for provider in providers() {
             for ordinal in 1.. {
                 let choice = Choice {
                     provider: provider.clone(),

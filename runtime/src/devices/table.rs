@@ -1,7 +1,7 @@
 //! An engine's live table of devices, and how each is started.
 
 use std::ops::Index;
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, Mutex, Once, OnceLock};
 
 use placewise_providers::contract::{Device, DeviceInfo, DeviceProperties, Fault, MemorySpace, Provider};
 use placewise_providers::threads::ThreadPool;
@@ -30,6 +30,7 @@ pub(crate) struct Devices {
     memories: PerMemory<OnceLock<MemoryEntry>>,
     /// Held while a device is added, so that devices and memories are numbered in the same order.
     adding: Mutex<()>,
+    fallback_added: Once,
 }
 
 struct MemoryEntry {
@@ -48,11 +49,12 @@ impl Devices {
             entries: PerDevice::default(),
             memories: PerMemory::default(),
             adding: Mutex::default(),
+            fallback_added: Once::new(),
             options,
             registry,
         };
         for choice in selection.devices {
-            if !devices.add(choice) {
+            if !devices.add(choice, None) {
                 return Err(Error::options(format_args!(
                     "an engine has at most {MAX_DEVICES} devices"
                 )));
@@ -76,8 +78,8 @@ impl Devices {
         Ok(devices)
     }
 
-    /// Returns `false` if the table is full.
-    fn add(&self, Choice { provider, ordinal }: Choice) -> bool {
+    /// Returns `false` if the table is full. `disabled` says why plans may not use the device.
+    fn add(&self, Choice { provider, ordinal }: Choice, disabled: Option<&str>) -> bool {
         let name = device_name(provider.name(), ordinal);
         let state = match self.options.profiled(&name) {
             Some(profiled) => DeviceState {
@@ -109,7 +111,11 @@ impl Devices {
             ordinal,
             memory,
         };
-        self.entries[id].get_or_init(|| DeviceEntry::new(spec, state));
+        let entry = DeviceEntry::new(spec, state);
+        if let Some(cause) = disabled {
+            entry.disable(cause);
+        }
+        self.entries[id].get_or_init(|| entry);
         true
     }
 
@@ -234,10 +240,8 @@ impl Devices {
         }
         if self.mode == Mode::Auto && entry.ordinal == 0 {
             for ordinal in 1..entry.provider.devices()?.len() {
-                self.add(Choice {
-                    provider: entry.provider.clone(),
-                    ordinal,
-                });
+                let provider = entry.provider.clone();
+                self.add(Choice { provider, ordinal }, None);
             }
         }
         self.take_properties(entry, device.info(), device.properties()?);
@@ -298,8 +302,38 @@ impl Devices {
 
     /// The devices that may run an operator that placewise lacks.
     pub fn for_foreign_operators(&self) -> impl Iterator<Item = &DeviceEntry> {
-        self.iter()
-            .filter(|device| device.provider.runs_foreign_operators())
+        let able = || {
+            self.iter()
+                .filter(|device| device.provider.runs_foreign_operators())
+        };
+        // It joins the table only now, so that the plans of other models do not mention it.
+        self.fallback_added.call_once(|| {
+            if self.options.providers.ort_is_fallback
+                && able().next().is_none()
+                && let Some(provider) = self.registry.find("ort:cpu")
+            {
+                self.add(
+                    Choice::first_of(provider),
+                    Some("it only runs the operators that placewise lacks"),
+                );
+            }
+        });
+        able()
+    }
+
+    /// A device's description, whether or not it is among this engine's. It loads the driver, and starts nothing.
+    pub fn describe(&self, name: &str) -> Result<super::DeviceInfo> {
+        let Choice { provider, ordinal } =
+            selection::resolve(&standard_name(name), &self.options, &self.registry)?;
+        let missing = |fault| {
+            Error::new(
+                ErrorKind::DeviceMissing,
+                format_args!("{name} is not available: {fault}"),
+            )
+        };
+        Ok(super::DeviceInfo::of(
+            nth_device(provider.as_ref(), ordinal).map_err(missing)?.info(),
+        ))
     }
 
     pub fn take_warnings(&self) -> Vec<Warning> {

@@ -59,6 +59,13 @@ impl EngineBuilder {
         self
     }
 
+    /// Takes worker threads from another engine's pool, so that the two do not compete for cores. A region then takes
+    /// no more threads than that pool has, whatever [`threads`](Self::threads) says.
+    pub fn share_threads(mut self, other: &Engine) -> Self {
+        self.devices.providers.shared_pool = Some(other.device_table().thread_pool().clone());
+        self
+    }
+
     /// How much work goes into making regions fast.
     pub fn optimization(mut self, level: Optimization) -> Self {
         self.plans.optimization = level;
@@ -146,6 +153,16 @@ impl EngineBuilder {
     #[cfg(feature = "ort")]
     pub fn ort_library(mut self, path: impl Into<PathBuf>) -> Self {
         self.devices.providers.ort_library = Some(path.into());
+        self.devices.providers.ort_is_fallback = false;
+        self
+    }
+
+    /// As [`ort_library`](Self::ort_library), but only for the operators that placewise lacks, whatever
+    /// [`devices`](Self::devices) says. ONNX Runtime competes for other regions only if that names it.
+    #[cfg(feature = "ort")]
+    pub fn ort_fallback(mut self, path: impl Into<PathBuf>) -> Self {
+        self.devices.providers.ort_library = Some(path.into());
+        self.devices.providers.ort_is_fallback = true;
         self
     }
 

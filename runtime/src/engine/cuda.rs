@@ -1,14 +1,17 @@
-//! Lends the engine's CUDA context, stream and buffers to the caller's own kernels.
+//! Lends the engine's CUDA context, stream and buffers to the caller's own kernels, and borrows the caller's buffers.
 
 use std::ffi::c_void;
 use std::fmt;
 use std::sync::Arc;
 
+use placewise_providers::contract::{Fault, Span};
+use placewise_providers::cuda::CudaDevice;
+
 use super::Engine;
 use crate::devices::{as_cuda, device_error};
 use crate::error::{Error, ErrorKind, Result};
-use crate::memory::Memory;
-use crate::tensor::Tensor;
+use crate::memory::{Buffer, Memory};
+use crate::tensor::{DType, Tensor, byte_count};
 
 /// One of an engine's CUDA devices, as the driver API sees it. The handles are valid while this lives.
 ///
@@ -72,6 +75,81 @@ impl Cuda {
                 format_args!("a write in place failed, so the tensor is lost: {cause}"),
             )
         })
+    }
+
+    /// A tensor whose elements are the caller's, on this device. `owner` is dropped when they are no longer needed.
+    /// They are read where they lie if `address` is a multiple of 256, and otherwise copied within the device now.
+    ///
+    /// # Safety
+    ///
+    /// `address` is the `CUdeviceptr` of valid row-major elements, which stay valid and unchanged for as long as `owner`
+    /// lives. The work that writes them has finished, or [comes before](Self::wait_for_stream) the engine's stream.
+    pub unsafe fn borrow(
+        &self,
+        dtype: DType,
+        shape: &[usize],
+        address: u64,
+        owner: impl Send + Sync + 'static,
+    ) -> Result<Tensor> {
+        let span = span_at(address, byte_count(dtype, shape)?);
+        let mut tensor = Tensor::without_copies(dtype, shape);
+        if span.bytes > 0 && span.address().is_multiple_of(Span::ALIGNMENT) {
+            // SAFETY: the caller's promise.
+            tensor.adopt(unsafe { Buffer::borrowed(self.memory.clone(), span, Box::new(owner)) });
+        } else {
+            let copy = self.checked(self.memory.allocate(span.bytes))?;
+            // SAFETY: the caller's promise, and the target is new.
+            self.checked(unsafe { self.memory.copy_within(span, copy.span()) })?;
+            tensor.adopt(copy);
+        }
+        Ok(tensor)
+    }
+
+    /// Copies a tensor's elements into the caller's memory on this device, and waits for the copy.
+    ///
+    /// # Safety
+    ///
+    /// `address` is a `CUdeviceptr` with room for them, which nothing else uses meanwhile.
+    pub unsafe fn copy_to_address(&self, tensor: &Tensor, address: u64) -> Result<()> {
+        let from = tensor.copy_to(&self.memory)?;
+        // SAFETY: the caller's promise, and the tensor's copy lives while it is borrowed.
+        self.checked(unsafe { self.memory.copy_within(from, span_at(address, from.bytes)) })
+    }
+
+    /// Orders the engine's later work after what is queued on another stream now. It does not block.
+    ///
+    /// # Safety
+    ///
+    /// `stream` is a live `CUstream` of this device's primary context, or a default stream.
+    pub unsafe fn wait_for_stream(&self, stream: *mut c_void) -> Result<()> {
+        // SAFETY: the caller's promise.
+        self.checked(unsafe { self.device().wait_for_stream(stream) })
+    }
+
+    /// Blocks until the engine's stream is idle. A call has done so when it returns.
+    pub fn synchronize_stream(&self) -> Result<()> {
+        self.checked(self.device().synchronize_stream())
+    }
+
+    /// Blocks until all the work on the device has finished, whichever library queued it.
+    pub fn synchronize_device(&self) -> Result<()> {
+        self.checked(self.device().synchronize_all())
+    }
+
+    fn device(&self) -> &CudaDevice {
+        as_cuda(self.memory.device.as_ref()).expect("`Engine::cuda` has checked it")
+    }
+
+    fn checked<T>(&self, outcome: Result<T, Fault>) -> Result<T> {
+        outcome.map_err(|fault| device_error(self.memory.name(), &fault))
+    }
+}
+
+fn span_at(address: u64, bytes: usize) -> Span {
+    Span {
+        base: address as usize,
+        offset: 0,
+        bytes,
     }
 }
 

@@ -13,7 +13,7 @@ pub use builder::EngineBuilder;
 pub use cuda::Cuda;
 
 use crate::calibrate::{self, Progress};
-use crate::devices::{DeviceStatus, Devices, Warning, device_error};
+use crate::devices::{DeviceInfo, DeviceStatus, Devices, Warning, device_error};
 use crate::error::Result;
 use crate::execute::Counters;
 use crate::function::{CompileOptions, EngineInner, Function};
@@ -92,6 +92,16 @@ impl Engine {
     /// Every device of every provider, and for a provider with none, why. It loads the drivers and libraries.
     pub fn devices(&self) -> Vec<DeviceStatus> {
         self.device_table().statuses()
+    }
+
+    /// One device, such as `cuda` or `gpu`, or why it is missing. It loads that device's driver, and nothing more.
+    pub fn device(&self, name: &str) -> Result<DeviceInfo> {
+        self.device_table().describe(name)
+    }
+
+    /// The most host threads that share one region.
+    pub fn threads(&self) -> usize {
+        self.device_table().thread_pool().threads()
     }
 
     /// Makes sure that a device's memory holds a current copy of a tensor. Its other copies stay.

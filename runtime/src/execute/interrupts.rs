@@ -29,21 +29,24 @@ impl Cancellation {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Default)]
 pub(crate) struct Interrupts<'a> {
     pub cancellation: Option<&'a Cancellation>,
+    pub should_cancel: Option<&'a (dyn Fn() -> bool + Sync)>,
     pub deadline: Option<Instant>,
 }
 
 impl Interrupts<'_> {
     #[inline]
     pub fn is_empty(&self) -> bool {
-        self.cancellation.is_none() && self.deadline.is_none()
+        self.cancellation.is_none() && self.should_cancel.is_none() && self.deadline.is_none()
     }
 
     #[inline]
     pub fn check(&self) -> Result<()> {
-        if self.cancellation.is_some_and(Cancellation::is_cancelled) {
+        if self.cancellation.is_some_and(Cancellation::is_cancelled)
+            || self.should_cancel.is_some_and(|asked| asked())
+        {
             return Err(Error::new(ErrorKind::Cancelled, "the call was cancelled"));
         }
         if self.deadline.is_some_and(|deadline| Instant::now() >= deadline) {

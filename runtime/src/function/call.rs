@@ -23,6 +23,8 @@ enum Target<'a> {
     Buffer(DType, &'a mut [u8]),
     /// It replaces the tensor that is given for this input.
     State(usize, &'a mut Tensor),
+    /// It follows the tensor that is given for this input, which stays as it is.
+    NextState(usize, &'a Tensor),
 }
 
 /// A call on its way to [`run`](Self::run) or [`plan`](Self::plan), which report any mistake in it.
@@ -92,6 +94,20 @@ impl<'a> Call<'a> {
         }
     }
 
+    /// As [`state`](Self::state), for a tensor that others may hold: it stays as it is, and its successor is among the
+    /// [`Outputs`].
+    pub fn next_state<'k>(
+        mut self,
+        input: impl Into<PortKey<'k>>,
+        output: impl Into<PortKey<'k>>,
+        tensor: &'a Tensor,
+    ) -> Self {
+        match self.input_position(input.into()) {
+            Some(position) => self.target(output.into(), Target::NextState(position, tensor)),
+            None => self,
+        }
+    }
+
     /// Leaves an output where it is made, to feed another call or to be read later.
     pub fn keep<'k>(self, output: impl Into<PortKey<'k>>) -> Self {
         self.target(output.into(), Target::Resident(Goal::Anywhere))
@@ -127,6 +143,13 @@ impl<'a> Call<'a> {
     /// Ends the call with [`ErrorKind::Cancelled`](crate::ErrorKind::Cancelled) once the signal is given.
     pub fn cancellation(mut self, cancellation: &'a Cancellation) -> Self {
         self.interrupts.cancellation = Some(cancellation);
+        self
+    }
+
+    /// The same for a signal that must be polled. `should_cancel` is asked on the calling thread, between steps and
+    /// between trips, so it should be quick.
+    pub fn cancel_when(mut self, should_cancel: &'a (dyn Fn() -> bool + Sync)) -> Self {
+        self.interrupts.should_cancel = Some(should_cancel);
         self
     }
 
@@ -214,6 +237,10 @@ impl<'a> Call<'a> {
                     goals[*position] = Goal::WithState;
                     inputs[*input] = Input(Source::Tensor(tensor, Role::State));
                 }
+                Target::NextState(input, tensor) => {
+                    goals[*position] = Goal::WithState;
+                    inputs[*input] = Input(Source::Tensor(tensor, Role::State));
+                }
             }
         }
         let request = Request {
@@ -230,7 +257,7 @@ impl<'a> Call<'a> {
     fn check_each_input_is_given_once(&self) -> Result<()> {
         let program = self.function.program.source();
         let state = self.targets.iter().filter_map(|(_, target)| match target {
-            Target::State(position, _) => Some(*position),
+            Target::State(position, _) | Target::NextState(position, _) => Some(*position),
             _ => None,
         });
         let given = self.inputs.iter().map(|(position, _)| *position).chain(state);

@@ -22,6 +22,11 @@ enum Owner {
     },
     /// Host memory that a device copies from with no staging.
     Pinned { _allocation: Box<dyn Allocation> },
+    /// A device's memory that the embedder allocated, so that it counts against no limit.
+    Borrowed {
+        memory: Arc<Memory>,
+        _owner: Box<dyn Send + Sync>,
+    },
 }
 
 impl Buffer {
@@ -61,6 +66,19 @@ impl Buffer {
         }
     }
 
+    /// # Safety
+    ///
+    /// The span is in a device's `memory`, is aligned, and is valid for as long as `owner` lives.
+    pub unsafe fn borrowed(memory: Arc<Memory>, span: Span, owner: Box<dyn Send + Sync>) -> Self {
+        Self {
+            span,
+            owner: Owner::Borrowed {
+                memory,
+                _owner: owner,
+            },
+        }
+    }
+
     #[inline]
     pub fn span(&self) -> Span {
         self.span
@@ -76,6 +94,7 @@ impl Buffer {
     pub fn device_memory(&self) -> Option<&Arc<Memory>> {
         match &self.owner {
             Owner::Pooled { memory, .. } if !memory.is_host() => Some(memory),
+            Owner::Borrowed { memory, .. } => Some(memory),
             _ => None,
         }
     }

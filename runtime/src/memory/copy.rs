@@ -1,4 +1,4 @@
-//! Blocking copies between a device's memory and the host's, outside a schedule, and the count of all copied bytes.
+//! Blocking copies to, from and within a device's memory, outside a schedule, and the count of all copied bytes.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
@@ -43,6 +43,14 @@ impl Memory {
         self.copy(from.bytes, |queue| unsafe { queue.download(from, buffer.span()) })?;
         self.copies.downloaded_bytes.fetch_add(from.bytes as u64, Relaxed);
         Ok(buffer)
+    }
+
+    /// # Safety
+    ///
+    /// Both are spans of this memory with one length. `from` is written, and nothing else uses `to` meanwhile.
+    pub unsafe fn copy_within(&self, from: Span, to: Span) -> Result<(), Fault> {
+        // SAFETY: the caller's promise.
+        self.copy(from.bytes, |queue| unsafe { queue.copy(from, to) })
     }
 
     /// Queues a copy and waits for it.

@@ -9,8 +9,8 @@ use std::sync::Arc;
 
 pub use builder::ProgramBuilder;
 pub use placewise_program::builder::Var;
-pub use placewise_program::source::Dim;
 use placewise_program::source::{self, ValueInfo};
+pub use placewise_program::source::{Dim, Header};
 
 use crate::{DType, Error, Operator, Result, TensorView};
 
@@ -87,6 +87,11 @@ impl Program {
             .metadata()
             .iter()
             .map(|(key, value)| (key.as_str(), value.as_str()))
+    }
+
+    /// The descriptive fields of its file, each by itself.
+    pub fn header(&self) -> &Header {
+        self.0.header()
     }
 
     /// The named weights.

@@ -39,10 +39,7 @@ impl<'a> TensorView<'a> {
 
     /// A row-major array of elements in the machine's byte order, aligned to their size.
     pub fn from_bytes(dtype: DType, bytes: &'a [u8], shape: &[usize]) -> Result<Self> {
-        let is_aligned = bytes.is_empty() || bytes.as_ptr().addr().is_multiple_of(dtype.size());
-        if !is_aligned || dtype == DType::Bool && bytes.iter().any(|&byte| byte > 1) {
-            return Err(not_elements(dtype));
-        }
+        check_bytes(dtype, bytes)?;
         Self::dense(dtype, bytes, shape)
     }
 
@@ -70,17 +67,45 @@ impl<'a> TensorView<'a> {
         strides: &[isize],
         offset: usize,
     ) -> Result<Self> {
-        let dtype = dtype_of::<T>();
+        Self::with_strides(
+            dtype_of::<T>(),
+            bytemuck::cast_slice(elements),
+            shape,
+            strides,
+            offset,
+        )
+    }
+
+    /// As [`strided`](Self::strided), for bytes such as [`from_bytes`](Self::from_bytes) takes. The strides and the
+    /// offset still count elements.
+    pub fn from_strided_bytes(
+        dtype: DType,
+        bytes: &'a [u8],
+        shape: &[usize],
+        strides: &[isize],
+        offset: usize,
+    ) -> Result<Self> {
+        check_bytes(dtype, bytes)?;
+        Self::with_strides(dtype, bytes, shape, strides, offset)
+    }
+
+    fn with_strides(
+        dtype: DType,
+        bytes: &'a [u8],
+        shape: &[usize],
+        strides: &[isize],
+        offset: usize,
+    ) -> Result<Self> {
         byte_count(dtype, shape)?;
+        let element_count = bytes.len() / dtype.size();
         let view = View {
             shape: shape.into(),
             strides: strides.into(),
             offset,
         };
-        if strides.len() != shape.len() || !view.fits(elements.len()) {
+        if strides.len() != shape.len() || !view.fits(element_count) {
             return Err(Error::input(format_args!(
-                "shape {shape:?} with strides {strides:?} from offset {offset} does not lie within {} elements",
-                elements.len()
+                "shape {shape:?} with strides {strides:?} from offset {offset} does not lie within {element_count} elements"
             )));
         }
         if view.is_empty() {
@@ -96,7 +121,7 @@ impl<'a> TensorView<'a> {
         let view = View::from_axes(offset - lowest, axes);
         Ok(Self {
             dtype,
-            bytes: bytemuck::cast_slice(&elements[lowest..=highest]),
+            bytes: &bytes[lowest * dtype.size()..(highest + 1) * dtype.size()],
             is_row_major: view.is_whole(highest + 1 - lowest),
             view,
         })
@@ -170,6 +195,14 @@ impl<'a> TensorView<'a> {
     pub(crate) fn is_row_major(&self) -> bool {
         self.is_row_major
     }
+}
+
+fn check_bytes(dtype: DType, bytes: &[u8]) -> Result<()> {
+    let is_aligned = bytes.is_empty() || bytes.as_ptr().addr().is_multiple_of(dtype.size());
+    if !is_aligned || dtype == DType::Bool && bytes.iter().any(|&byte| byte > 1) {
+        return Err(not_elements(dtype));
+    }
+    Ok(())
 }
 
 impl fmt::Debug for TensorView<'_> {

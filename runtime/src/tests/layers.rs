@@ -21,9 +21,11 @@ fn identifiers(text: &str) -> impl Iterator<Item = &str> {
 
 /// The position of each layer, and of each name that the crate's root exports from one.
 fn ranks(root: &str) -> HashMap<&str, usize> {
-    let layers = root
-        .lines()
-        .filter_map(|line| line.strip_prefix("mod ")?.strip_suffix(';'));
+    let layers = root.lines().filter_map(|line| {
+        line.trim_start_matches("pub ")
+            .strip_prefix("mod ")?
+            .strip_suffix(';')
+    });
     let mut ranks: HashMap<_, _> = layers.zip(0..).collect();
     for statement in root.split("pub use ").skip(1) {
         let mut names = identifiers(statement.split(';').next().unwrap());

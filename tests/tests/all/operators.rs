@@ -137,6 +137,7 @@ fn tables() -> Result<String, std::fmt::Error> {
     }
 
     let options = OrtOptions {
+        shares_threads: true,
         library: "unused".into(),
         threads: 1,
         optimization: Optimization::Full,

@@ -179,3 +179,31 @@ fn a_voided_capture_is_no_failure_and_a_contained_error_loses_the_device() {
             .any(|warning| warning.kind == WarningKind::DeviceSetAside)
     );
 }
+
+#[test]
+fn the_callers_memory_is_read_where_it_lies_if_it_is_aligned() {
+    let installation = Installation::new(&["13.0"]);
+    let engine = installation.engine("cuda").build().unwrap();
+    let cuda = engine.cuda("cuda").unwrap();
+    let whole = std::sync::Arc::new(Tensor::new(&[1.0f32, 2.0, 3.0], &[3]).unwrap());
+    let address = cuda.read(&whole).unwrap();
+    // SAFETY: each is part of `whole`, which is its owner, and the target has room.
+    let (first, last) = unsafe {
+        let borrow = |address| cuda.borrow(DType::F32, &[2], address, whole.clone()).unwrap();
+        (borrow(address), borrow(address + 4))
+    };
+    assert_eq!(cuda.read(&first).unwrap(), address);
+    assert!(cuda.read(&last).unwrap().is_multiple_of(256));
+    assert_eq!(std::sync::Arc::strong_count(&whole), 2);
+
+    let mut target = Tensor::zeros(DType::F32, &[2]).unwrap();
+    // SAFETY: the target is as large, and is borrowed exclusively.
+    cuda.write(&mut target, |address| unsafe {
+        cuda.copy_to_address(&last, address)
+    })
+    .unwrap();
+    assert_eq!(first.as_slice::<f32>().unwrap(), [1.0, 2.0]);
+    assert_eq!(target.as_slice::<f32>().unwrap(), [2.0, 3.0]);
+    drop(first);
+    assert_eq!(std::sync::Arc::strong_count(&whole), 1);
+}

@@ -2,6 +2,7 @@
 
 mod allocations;
 mod awaited;
+mod bindings;
 mod cache;
 mod calls;
 mod concurrency;

@@ -70,6 +70,27 @@ fn an_operator_runs_between_ours_and_its_shape_may_vary() {
 
 #[test]
 #[ignore = "needs ONNX Runtime"]
+fn as_a_fallback_it_runs_only_what_we_lack() {
+    for devices in ["auto", "cpu"] {
+        let engine = Engine::builder()
+            .ort_fallback(super::library())
+            .devices(devices)
+            .build()
+            .unwrap();
+        let function = engine.compile(&engine.load_bytes(&unique()).unwrap()).unwrap();
+        assert_eq!(run(&function, row(&[2.0, -2.0])).1, ["cpu", "ort:cpu", "cpu"]);
+        let plan = function.call().input("x", row(&[1.0])).plan().unwrap();
+        let mut offering = plan
+            .problem
+            .candidates()
+            .iter()
+            .map(|candidate| &plan.problem[candidate.device]);
+        assert!(offering.all(|device| device.name != "ort:cpu" || device.lost));
+    }
+}
+
+#[test]
+#[ignore = "needs ONNX Runtime"]
 fn operators_that_pass_a_sequence_are_one_piece() {
     let nodes = vec![
         node("Neg", &["x"], "a"),

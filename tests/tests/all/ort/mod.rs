@@ -22,6 +22,7 @@ fn provider(target: ExecutionProvider) -> OrtProvider {
     OrtProvider::new(
         target,
         OrtOptions {
+            shares_threads: true,
             library: library(),
             threads: 2,
             optimization: Optimization::Full,

@@ -1,4 +1,6 @@
-//! Names, figures and tables as plain text.
+//! Names, figures and tables as plain text. The command line shares them; they are not part of the API.
+
+#![allow(missing_docs)]
 
 mod names;
 mod table;

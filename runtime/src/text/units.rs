@@ -2,7 +2,7 @@
 
 use std::fmt::Debug;
 
-use placewise::DType;
+use placewise_program::tensor::DType;
 
 pub fn time(nanoseconds: u64) -> String {
     scaled(nanoseconds, &["ns", "µs", "ms", "s"])

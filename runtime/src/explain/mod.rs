@@ -3,24 +3,70 @@
 mod choices;
 mod detail;
 mod fold;
-pub mod page;
+mod page;
 mod reasons;
 mod schedule;
-pub mod screen;
+mod screen;
 mod verdict;
 
-use std::fmt::Write;
+use std::fmt::{self, Write};
 
 use placewise_placement::{
     Analysis, Candidate, CheckError, Device, DeviceId, MemoryId, Plan, Problem, RegionId, Step, Transfer,
 };
 
-use crate::failure::{Failure, Result};
+use crate::error::{Error, Result};
 use crate::text;
 use detail::Detail;
 
+/// Says why a plan is as it is, in the words of `placewise explain`. The wording may change between releases.
+///
+/// ```
+/// use placewise::{DType, Engine, Explanation, Input, Program};
+///
+/// let mut builder = Program::builder();
+/// let x = builder.input("x", DType::F32, &["n".into()])?;
+/// let y = builder.sqrt(x)?;
+/// builder.output("y", y)?;
+/// let function = Engine::cpu().compile(&builder.finish()?)?;
+/// let plan = function.call().input("x", Input::placeholder(DType::F32, &[1000])).plan()?;
+/// assert!(Explanation::new(&plan)?.text().contains("cpu"));
+/// # Ok::<(), placewise::Error>(())
+/// ```
+pub struct Explanation<'a>(Vec<Account<'a>>);
+
+impl<'a> Explanation<'a> {
+    /// Checks the plan and those of its program's other stages.
+    pub fn new(plan: &'a Plan) -> Result<Self> {
+        let accounts: Result<_, CheckError> = plan.stages().into_iter().map(Account::new).collect();
+        accounts.map(Self).map_err(Error::options)
+    }
+
+    /// One screen: the verdict, the costliest regions and copies, and why they are where they are.
+    pub fn text(&self) -> String {
+        text::inert(&screen::render(&self.0)).into_owned()
+    }
+
+    /// Every candidate of the regions that have this name, or an operator of this name, and why each won or lost. Part
+    /// of a name will do if one region has it.
+    pub fn region(&self, name: &str) -> Result<String> {
+        Ok(text::inert(&region(&self.0, name)?).into_owned())
+    }
+
+    /// One HTML page that needs no other file.
+    pub fn html(&self, title: &str) -> String {
+        page::render(title, &self.0)
+    }
+}
+
+impl fmt::Debug for Explanation<'_> {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_struct("Explanation").finish_non_exhaustive()
+    }
+}
+
 /// One stage's plan, which the checker has passed, with what is worked out about it.
-pub struct Account<'a> {
+pub(crate) struct Account<'a> {
     plan: &'a Plan,
     problem: &'a Problem,
     analysis: Analysis<'a>,
@@ -106,9 +152,7 @@ fn total(amounts: impl Iterator<Item = u64>) -> u64 {
     amounts.fold(0, u64::saturating_add)
 }
 
-/// Everything about the regions that have this name or an operator of this name, or about the one region
-/// with a name that holds it.
-pub fn region(accounts: &[Account<'_>], wanted: &str) -> Result<String> {
+fn region(accounts: &[Account<'_>], wanted: &str) -> Result<String> {
     const MOST_SHOWN: usize = 8;
     let regions = || {
         accounts
@@ -143,7 +187,7 @@ pub fn region(accounts: &[Account<'_>], wanted: &str) -> Result<String> {
                 Some(likely) => format!(": did you mean {}?", text::quoted(likely)),
                 None => String::new(),
             };
-            return Err(Failure::refused(format!(
+            return Err(Error::options(format!(
                 "no region or operator is named {}{hint}",
                 text::quoted(wanted)
             )));
@@ -157,7 +201,7 @@ pub fn region(accounts: &[Account<'_>], wanted: &str) -> Result<String> {
     if found.len() > MOST_SHOWN {
         let _ = writeln!(
             report,
-            "\n{} more have that name; --html shows them all.",
+            "\n{} more have that name; the page shows them all.",
             found.len() - MOST_SHOWN
         );
     }
