@@ -1,0 +1,1 @@
+"""The private modules of ONNX Runtime that packages import from."""
