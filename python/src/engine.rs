@@ -238,9 +238,7 @@ impl Engine {
 
     /// Whether a device is present, and is not emulated. It starts none.
     fn has_hardware(&self, py: Python<'_>, device: &str) -> PyResult<bool> {
-        self.detached(py, |engine| {
-            Ok(engine.device(device).is_ok_and(|info| !info.is_software))
-        })
+        self.detached(py, |engine| Ok(engine.device(device).is_ok()))
     }
 
     fn threads(&self) -> PyResult<usize> {

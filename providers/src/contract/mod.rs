@@ -63,6 +63,11 @@ pub unsafe trait Provider: Send + Sync {
         true
     }
 
+    /// Whether the same look shows that any device of its own would be emulated, so that `auto` need not load it.
+    fn is_only_emulated(&self) -> bool {
+        false
+    }
+
     /// Adds its offers for a region, or says why it has none. The same region gets the same offers.
     fn offer(&self, region: &Region, offers: &mut Vec<Offer>) -> Result<(), Unsupported>;
 

@@ -14,13 +14,20 @@ fn unavailable(cause: String) -> Fault {
     }
 }
 
+/// A quick look that loads no driver.
+pub(super) fn may_have_gpu() -> bool {
+    let nodes = ["/dev/dri", "/dev/nvidiactl", "/dev/dxg"];
+    !cfg!(target_os = "linux") || nodes.iter().any(|node| std::path::Path::new(node).exists())
+}
+
 pub(super) fn open() -> Result<Handles, Fault> {
     let mut adapters = adapters_of(Backends::PRIMARY);
-    // GL is slow to start, and shows the same GPUs again.
-    if adapters
+    // GL is the last resort. It is slow to start, and Mesa's puts LLVM among the process's global symbols, which
+    // crashes a library with an LLVM of its own, such as Triton.
+    let has_no_hardware = adapters
         .iter()
-        .all(|adapter| adapter.get_info().device_type == DeviceType::Cpu)
-    {
+        .all(|adapter| adapter.get_info().device_type == DeviceType::Cpu);
+    if adapters.is_empty() || has_no_hardware && may_have_gpu() {
         adapters.extend(adapters_of(Backends::GL));
     }
     adapters.sort_by_key(|adapter| match adapter.get_info().device_type {

@@ -107,10 +107,11 @@ unsafe impl Provider for WgpuProvider {
     }
 
     fn may_be_present(&self) -> bool {
-        let nodes = ["/dev/dri", "/dev/nvidiactl", "/dev/dxg"];
-        self.options.device.is_some()
-            || !cfg!(target_os = "linux")
-            || nodes.iter().any(|node| std::path::Path::new(node).exists())
+        self.options.device.is_some() || adapter::may_have_gpu()
+    }
+
+    fn is_only_emulated(&self) -> bool {
+        !self.may_be_present()
     }
 
     fn offer(&self, region: &Region, offers: &mut Vec<Offer>) -> Result<(), Unsupported> {

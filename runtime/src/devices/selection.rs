@@ -8,7 +8,7 @@ use super::DeviceOptions;
 use super::device::device_name;
 use super::ids::MAX_DEVICES;
 use super::registry::{self, GPUS, Registry, standard_name};
-use super::table::nth_device;
+use super::table::real_device;
 use crate::error::{Error, ErrorKind, Result};
 
 /// How the devices were chosen, which says what happens when one is missing or fails.
@@ -174,5 +174,5 @@ fn has_real_device(provider: &dyn Provider, options: &DeviceOptions) -> bool {
     if options.is_offline {
         return options.profiled(&device_name(provider.name(), 0)).is_some();
     }
-    nth_device(provider, 0).is_ok_and(|device| !device.info().is_software)
+    real_device(provider, 0).is_ok()
 }

@@ -229,15 +229,10 @@ impl Devices {
     }
 
     fn open(&self, entry: &DeviceEntry) -> Result<Arc<dyn Device>, Fault> {
-        let device = nth_device(entry.provider.as_ref(), entry.ordinal)?;
-        if self.mode == Mode::Auto && device.info().is_software {
-            let remedy = format!("ask for {} by name to use it", entry.provider.name());
-            return Err(Fault::Unavailable {
-                setup: None,
-                cause: "it is an emulated GPU".into(),
-                remedy,
-            });
-        }
+        let device = match self.mode {
+            Mode::Auto => real_device(entry.provider.as_ref(), entry.ordinal)?,
+            _ => nth_device(entry.provider.as_ref(), entry.ordinal)?,
+        };
         if self.mode == Mode::Auto && entry.ordinal == 0 {
             for ordinal in 1..entry.provider.devices()?.len() {
                 let provider = entry.provider.clone();
@@ -332,7 +327,7 @@ impl Devices {
             )
         };
         Ok(super::DeviceInfo::of(
-            nth_device(provider.as_ref(), ordinal).map_err(missing)?.info(),
+            real_device(provider.as_ref(), ordinal).map_err(missing)?.info(),
         ))
     }
 
@@ -353,6 +348,20 @@ impl Index<DeviceId> for Devices {
     fn index(&self, device: DeviceId) -> &DeviceEntry {
         self.entries[device].get().expect("ids come from the table")
     }
+}
+
+/// As [`nth_device`], unless it is emulated.
+pub(super) fn real_device(provider: &dyn Provider, ordinal: usize) -> Result<Arc<dyn Device>, Fault> {
+    let device = (!provider.is_only_emulated())
+        .then(|| nth_device(provider, ordinal))
+        .transpose()?;
+    device
+        .filter(|device| !device.info().is_software)
+        .ok_or_else(|| Fault::Unavailable {
+            setup: None,
+            cause: "it has no GPU, or only an emulated one".into(),
+            remedy: format!("ask for {} by name to use that", provider.name()),
+        })
 }
 
 pub(super) fn nth_device(provider: &dyn Provider, ordinal: usize) -> Result<Arc<dyn Device>, Fault> {

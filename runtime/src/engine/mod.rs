@@ -94,7 +94,8 @@ impl Engine {
         self.device_table().statuses()
     }
 
-    /// One device, such as `cuda` or `gpu`, or why it is missing. It loads that device's driver, and nothing more.
+    /// One device, such as `cuda` or `gpu`, or why it is missing. An emulated GPU counts as missing. It loads that
+    /// device's driver, and nothing more.
     pub fn device(&self, name: &str) -> Result<DeviceInfo> {
         self.device_table().describe(name)
     }
