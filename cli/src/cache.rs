@@ -3,6 +3,7 @@
 use std::fs;
 use std::path::PathBuf;
 
+use atomic_write_file::AtomicWriteFile;
 use placewise::{Engine, Profile};
 
 use crate::{files, machine};
@@ -29,6 +30,16 @@ impl Cache {
         profile.map_err(|failure| {
             format!("{failure}\n  using priors; `placewise calibrate` rebuilds the profile")
         })
+    }
+
+    /// Finds out whether a profile could be kept, before time is spent on measuring.
+    pub fn check_is_writable(&self, engine: &Engine) -> Result<(), String> {
+        let path = self.profile_path(engine);
+        let opened = path
+            .parent()
+            .map_or(Ok(()), fs::create_dir_all)
+            .and_then(|()| AtomicWriteFile::open(&path)?.discard());
+        opened.map_err(|error| format!("cannot write {}: {error}", path.display()))
     }
 
     /// Keeps a new profile, with the devices that only the old one has, and says where.

@@ -4,6 +4,8 @@ use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 
+use atomic_write_file::AtomicWriteFile;
+
 use crate::failure::{Failure, Refuse, Result};
 use crate::limits::MAX_JSON_BYTES;
 
@@ -61,6 +63,8 @@ pub fn check_destinations(sources: &[&Path], destinations: &[Option<&Path>]) -> 
             "it is a folder"
         } else if !folder_of(&target).is_dir() {
             "its folder does not exist"
+        } else if fs::metadata(&target).is_ok_and(|metadata| metadata.permissions().readonly()) {
+            "it is read-only"
         } else if taken.contains(&target) {
             "this command already reads or writes that file"
         } else {
@@ -93,16 +97,10 @@ pub fn write(path: &Path, fill: &dyn Fn(&mut File) -> io::Result<()>) -> Result<
 }
 
 fn replace(target: &Path, fill: &dyn Fn(&mut File) -> io::Result<()>) -> io::Result<()> {
-    // A plain new file gets the user's usual permissions, which a temporary file would not.
-    let mut draft = tempfile::Builder::new()
-        .prefix(".placewise-")
-        .make_in(folder_of(target), |path| File::create_new(path))?;
-    if let Ok(existing) = fs::metadata(target) {
-        draft.as_file().set_permissions(existing.permissions())?;
-    }
+    // On Linux the draft has no name until it is whole, so a process that is killed leaves nothing behind.
+    let mut draft = AtomicWriteFile::open(target)?;
     fill(draft.as_file_mut())?;
-    draft.persist(target)?;
-    Ok(())
+    draft.commit()
 }
 
 /// A pipe or a device, which must be written to and never replaced.

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use placewise::{Engine, EngineBuilder, Profile};
 
-use crate::arguments::MachineArguments;
+use crate::arguments::{MachineArguments, named};
 use crate::failure::{Refuse, Result};
 use crate::{Cache, files, terminal};
 
@@ -13,7 +13,7 @@ pub fn uncached_engine(machine: &MachineArguments) -> Result<EngineBuilder> {
     if let Some(threads) = machine.threads {
         builder = builder.threads(threads.get());
     }
-    if let Some(folder) = &machine.cuda_libraries {
+    if let Some(folder) = named(&machine.cuda_libraries) {
         folder
             .read_dir()
             .or_refuse(folder)
@@ -21,9 +21,9 @@ pub fn uncached_engine(machine: &MachineArguments) -> Result<EngineBuilder> {
         builder = builder.library_folder(folder);
     }
     #[cfg(feature = "ort")]
-    if let Some(path) = &machine.ort_library {
+    if let Some(path) = named(&machine.ort_library) {
         builder = builder.ort_library(path);
-    } else if let Some(path) = &machine.ort_fallback {
+    } else if let Some(path) = named(&machine.ort_fallback) {
         builder = builder.ort_fallback(path);
     }
     Ok(builder)
@@ -35,7 +35,7 @@ pub fn engine(machine: &MachineArguments) -> Result<EngineBuilder> {
         ("--ort-library", &machine.ort_library),
         ("--ort-fallback", &machine.ort_fallback),
     ] {
-        if path.is_some() && !cfg!(feature = "ort") {
+        if named(path).is_some() && !cfg!(feature = "ort") {
             terminal::warn(format!(
                 "{option} is ignored: this build lacks the cargo feature `ort`"
             ));
@@ -65,5 +65,5 @@ pub fn report_warnings(engine: &Engine) {
 }
 
 pub fn cache(machine: &MachineArguments) -> Option<Cache> {
-    Cache::find(machine.cache.clone()).filter(|_| !machine.no_cache)
+    Cache::find(named(&machine.cache).map(Path::to_path_buf)).filter(|_| !machine.no_cache)
 }

@@ -31,6 +31,7 @@ pub struct Model {
     pub inputs: Inputs,
     /// Reading and compiling the model, without reading its inputs.
     pub load_time: Duration,
+    deadline: Option<Instant>,
     engine: Engine,
 }
 
@@ -56,21 +57,24 @@ impl Model {
         report_warnings(&engine);
         let function = function.map_err(|error| Failure::from(error).in_file(request.path))?;
         let load_time = started.elapsed();
-        let inputs = Inputs::gather(&program.inputs(), request.inputs, request.purpose)?;
+        let inputs = Inputs::gather(&program, request.inputs, request.purpose)?;
         Ok(Self {
             function,
             inputs,
             load_time,
+            deadline: request.placement.timeout.map(|timeout| started + timeout),
             engine,
         })
     }
 
     /// A call that has all its inputs.
     pub fn call(&self) -> Result<Call<'_>> {
-        let inputs = self.inputs.borrowed()?.into_iter().enumerate();
-        Ok(inputs.fold(self.function.call(), |call, (position, input)| {
-            call.input(position, input)
-        }))
+        self.inputs.given_to(self.function.call())
+    }
+
+    /// As [`call`](Self::call), under `--timeout`.
+    pub fn first_call(&self) -> Result<Call<'_>> {
+        Ok(self.deadline.into_iter().fold(self.call()?, Call::deadline))
     }
 
     /// Shows what the engine has warned of, a fallback above all, whether or not the work succeeded.

@@ -19,8 +19,8 @@ from numpy.typing import NDArray
 from onnx.reference import ReferenceEvaluator
 
 DEFAULT_OPSET = 23
-# ONNX Runtime leaves errors near 1e-6 where these have exact zeros.
-INEXACT_IN_RUNTIME = {"STFT"}
+# ONNX Runtime leaves errors near 1e-6 where the transforms have exact zeros, and its Col2Im is wrong along one axis.
+INEXACT_IN_RUNTIME = {"STFT", "DFT", "Col2Im"}
 KINDS = {"f": "float", "i": "int", "u": "uint"}
 
 
@@ -37,7 +37,7 @@ def parse_tensor(line: str) -> NDArray[Any]:
 
 def format_tensor(array: NDArray[Any]) -> str:
     name = "bool" if array.dtype.kind == "b" else f"{array.dtype.kind}{8 * array.itemsize}"
-    digits = 15 if array.dtype == np.float64 else 7
+    digits = 7 if array.dtype in (np.float16, np.float32) else 15
     words = [f"{float(element):.{digits}g}" for element in array.flat]
     return " ".join([f"{name}[{','.join(map(str, array.shape))}]", *words])
 

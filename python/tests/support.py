@@ -62,6 +62,22 @@ def foreign():
     return text_model("(float[n] x) => (float[n] y)", "a = Neg(x)", "y = ai.onnx.ml.Binarizer <threshold = 1.0> (a)")
 
 
+def assert_as_onnxruntime(model, feeds, **options):
+    """Runs each of `feeds` on one session of each runtime. The options go to placewise's."""
+    onnxruntime = pytest.importorskip("onnxruntime")
+    plain = onnxruntime.SessionOptions()
+    plain.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    theirs = onnxruntime.InferenceSession(model.SerializeToString(), plain)
+    ours = placewise.onnxruntime.InferenceSession(model.SerializeToString(), **options)
+    for feed in feeds:
+        for actual, expected in zip(ours.run(None, feed), theirs.run(None, feed), strict=True):
+            message = onnx.printer.to_text(model)
+            if expected.dtype.kind == "f":
+                np.testing.assert_allclose(actual, expected, rtol=1e-4, atol=1e-5, err_msg=message, strict=True)
+            else:
+                np.testing.assert_array_equal(actual, expected, err_msg=message, strict=True)
+
+
 def python(code, *arguments, timeout=120, prefix=()):
     """What a script prints. It can import this module."""
     script = f"import sys; sys.path.insert(0, {str(Path(__file__).parent)!r})\n{textwrap.dedent(code)}"

@@ -16,7 +16,6 @@ EXPECTED_FAILURES = [
     "test_logsoftmax_small_log_probability_.*_cpu",
     "test_sce_small_loss_.*_cpu",
     "test_attention_4d_causal_fp16_expanded_cpu",
-    "test_dft(_axis|_inverse|_rfft|_irfft)?(_opset19)?_cpu",
     # ONNX Runtime and ONNX 1.22's own data agree with us.
     "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True_cpu",
 ]

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use clap::{Args, Parser, ValueEnum};
 
-pub use model::{InputArguments, MachineArguments, PlacementArguments};
+pub use model::{InputArguments, MachineArguments, PlacementArguments, named};
 pub use values::byte_size;
 
 /// Runs ONNX models where they are cheapest, on the CPU or a GPU, and says why.

@@ -1,7 +1,8 @@
 //! The options that every command on a model takes.
 
 use std::num::NonZero;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use clap::Args;
 
@@ -19,6 +20,9 @@ pub struct InputArguments {
     /// Set a symbolic size, and draw seeded random values for the inputs that no file gives
     #[arg(long, value_name = "NAME=SIZE", value_parser = values::dimension)]
     pub dim: Vec<(String, usize)>,
+    /// Plan as if these outputs came back as these inputs, such as 'past_key_values.*=present.*'
+    #[arg(long, value_name = "INPUT=OUTPUT", value_parser = values::state)]
+    pub state: Vec<(String, String)>,
 }
 
 #[derive(Debug, Args)]
@@ -45,6 +49,9 @@ pub struct PlacementArguments {
     /// Take costs from this profile; `plan` then plans for the machine that it describes
     #[arg(long, value_name = "PROFILE.json")]
     pub profile: Option<PathBuf>,
+    /// Give up if the model has not been planned, and run once, in this time
+    #[arg(long, value_name = "SECONDS", value_parser = values::seconds)]
+    pub timeout: Option<Duration>,
     #[command(flatten)]
     pub machine: MachineArguments,
 }
@@ -60,7 +67,7 @@ pub struct MachineArguments {
         long,
         value_name = "FOLDER",
         env = "PLACEWISE_CUDA_LIBRARIES",
-        hide_env_values = true
+        hide_env_values = true, value_parser = values::path()
     )]
     pub cuda_libraries: Option<PathBuf>,
     /// ONNX Runtime's shared library, or its folder, such as site-packages/onnxruntime/capi
@@ -68,7 +75,7 @@ pub struct MachineArguments {
         long,
         value_name = "PATH",
         env = "PLACEWISE_ORT_LIBRARY",
-        hide_env_values = true
+        hide_env_values = true, value_parser = values::path()
     )]
     pub ort_library: Option<PathBuf>,
     /// The same, but only for the operators that placewise lacks, whatever --device says
@@ -76,13 +83,18 @@ pub struct MachineArguments {
         long,
         value_name = "PATH",
         env = "PLACEWISE_ORT_FALLBACK",
-        hide_env_values = true
+        hide_env_values = true, value_parser = values::path()
     )]
     pub ort_fallback: Option<PathBuf>,
     /// Where profiles and compiled kernels are kept [default: placewise in the user's cache folder]
-    #[arg(long, value_name = "FOLDER", env = "PLACEWISE_CACHE", hide_env_values = true)]
+    #[arg(long, value_name = "FOLDER", env = "PLACEWISE_CACHE", hide_env_values = true, value_parser = values::path())]
     pub cache: Option<PathBuf>,
     /// Neither read nor write the cache
     #[arg(long)]
     pub no_cache: bool,
+}
+
+/// A path from an option, unless it is empty, as a variable often is where it is meant to be unset.
+pub fn named(path: &Option<PathBuf>) -> Option<&Path> {
+    path.as_deref().filter(|path| !path.as_os_str().is_empty())
 }

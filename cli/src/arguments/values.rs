@@ -1,7 +1,10 @@
 //! Parsers for the options' values.
 
+use std::path::PathBuf;
 use std::str::FromStr;
 use std::time::Duration;
+
+use clap::builder::{OsStringValueParser, TypedValueParser};
 
 type Parsed<T> = Result<T, &'static str>;
 
@@ -30,6 +33,24 @@ pub fn memory_limit(text: &str) -> Parsed<(String, u64)> {
 pub fn pin(text: &str) -> Parsed<(String, String)> {
     let parsed = pair(text).map(|(pattern, device)| (pattern, device.to_owned()));
     parsed.ok_or("expected a pattern and a device, such as '*/attention/*=cuda'")
+}
+
+pub fn state(text: &str) -> Parsed<(String, String)> {
+    let have_same_stars = |(input, output): &(String, &str)| {
+        let stars = input.matches('*').count();
+        stars <= 1 && stars == output.matches('*').count()
+    };
+    let parsed = pair(text)
+        .filter(have_same_stars)
+        .map(|(input, output)| (input, output.to_owned()));
+    parsed.ok_or(
+        "expected an input and an output, with one * in both or in neither, such as 'past.*=present.*'",
+    )
+}
+
+/// Unlike clap's own parser, it takes an empty path.
+pub fn path() -> impl TypedValueParser<Value = PathBuf> {
+    OsStringValueParser::new().map(PathBuf::from)
 }
 
 /// Splits at the last `=`, since a name from a model may hold one.

@@ -85,7 +85,13 @@ impl Archive {
 }
 
 pub fn write(file: &mut File, arrays: &[(&str, ArrayRef<'_>)]) -> io::Result<()> {
-    let mut zip = ZipWriter::new(BufWriter::new(file));
+    let mut output = UntilError { file, error: None };
+    let written = write_members(&mut output, arrays);
+    output.error.map_or(written, Err)
+}
+
+fn write_members(output: impl Write, arrays: &[(&str, ArrayRef<'_>)]) -> io::Result<()> {
+    let mut zip = ZipWriter::new_stream(BufWriter::new(output));
     let options = SimpleFileOptions::default()
         .compression_method(CompressionMethod::Stored)
         .large_file(true);
@@ -94,4 +100,23 @@ pub fn write(file: &mut File, arrays: &[(&str, ArrayRef<'_>)]) -> io::Result<()>
         npy::write(&mut zip, array)?;
     }
     zip.finish()?.flush()
+}
+
+/// Keeps a failed write from the archive's writer, which would try again when dropped, and print that failure.
+struct UntilError<'a> {
+    file: &'a mut File,
+    error: Option<io::Error>,
+}
+
+impl Write for UntilError<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        if self.error.is_none() {
+            self.error = self.file.write_all(bytes).err();
+        }
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.file.flush()
+    }
 }

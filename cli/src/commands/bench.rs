@@ -2,13 +2,13 @@
 
 use std::time::{Duration, Instant};
 
-use placewise::{Function, Input, Outputs};
+use placewise::Outputs;
 use serde::Serialize;
 
 use super::results;
 use crate::arguments::BenchArguments;
 use crate::failure::Result;
-use crate::model::STEADY_STATE;
+use crate::model::{Model, STEADY_STATE};
 use crate::report::summary;
 use crate::terminal;
 use crate::text::{self, Table};
@@ -47,7 +47,7 @@ pub fn execute(
     }: &BenchArguments,
 ) -> Result<()> {
     let model = results::open_model(arguments, STEADY_STATE)?;
-    let timed = model.checked(time_calls(&model.function, &model.inputs.borrowed()?, *seconds))?;
+    let timed = time_calls(&model, *seconds)?;
     if !timed.settled {
         terminal::warn(format!(
             "the plan had not settled after {} s, so timing began anyway",
@@ -90,19 +90,28 @@ pub fn execute(
     ))
 }
 
-fn time_calls(
-    function: &Function,
-    inputs: &[Input<'_>],
-    duration: Duration,
-) -> Result<Timed, placewise::Error> {
+fn time_calls(model: &Model, duration: Duration) -> Result<Timed> {
+    let (function, inputs, has_state) = (
+        &model.function,
+        model.inputs.borrowed()?,
+        model.inputs.has_state(),
+    );
+    let run = || {
+        let outputs = if has_state {
+            model.call()?.run()
+        } else {
+            function.run(&inputs)
+        };
+        outputs.or_else(|error| model.checked(Err(error)))
+    };
     let started = Instant::now();
-    let mut last = function.run(inputs)?;
+    let mut last = model.checked(model.first_call()?.run())?;
     let first_ns = started.elapsed().as_nanos() as u64;
 
     let (settling, mut warm_calls) = (Instant::now(), 0);
     while (warm_calls < WARM_UP_CALLS || !function.is_settled()) && settling.elapsed() < MAX_SETTLING {
         drop(last);
-        last = function.run(inputs)?;
+        last = run()?;
         warm_calls += 1;
     }
     let settled = function.is_settled();
@@ -113,7 +122,7 @@ fn time_calls(
         // Freeing a call's outputs is part of its cost.
         let before = Instant::now();
         drop(last);
-        last = function.run(inputs)?;
+        last = run()?;
         let after = Instant::now();
         calls += 1;
         let nanoseconds = (after - before).as_nanos() as u64;

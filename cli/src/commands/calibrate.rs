@@ -25,6 +25,9 @@ pub fn execute(
             "there is no cache to keep the profile in: name a file with --output",
         ));
     }
+    if let (None, Some(cache)) = (output, &cache) {
+        cache.check_is_writable(&engine).map_err(Failure::refused)?;
+    }
     let started = Instant::now();
     let profile = engine.calibrate(show_progress);
     machine::report_warnings(&engine);

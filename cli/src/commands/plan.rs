@@ -53,7 +53,7 @@ pub fn execute(arguments: &PlanArguments, started: Instant) -> Result<()> {
         default_runs: STEADY_STATE,
         purpose: Purpose::Planning,
     })?;
-    terminal::print(&model.checked(model.call()?.plan())?.to_json())
+    terminal::print(&model.checked(model.first_call()?.plan())?.to_json())
 }
 
 /// An option that was given, and that a problem file would silently override.
@@ -66,6 +66,8 @@ fn model_option(
         ("--inputs", inputs.inputs.is_some()),
         ("--input", !inputs.input.is_empty()),
         ("--dim", !inputs.dim.is_empty()),
+        ("--state", !inputs.state.is_empty()),
+        ("--timeout", placement.timeout.is_some()),
         ("--device", placement.device.is_some()),
         ("--runs", placement.runs.is_some()),
         ("--memory-limit", !placement.memory_limit.is_empty()),

@@ -15,7 +15,7 @@ pub fn execute(
     }: &RunArguments,
 ) -> Result<()> {
     let model = results::open_model(arguments, 1)?;
-    let call = model.call()?.record();
+    let call = model.first_call()?.record();
     let started = Instant::now();
     let outputs = model.checked(if *verify { call.verify() } else { call }.run())?;
     let call_time = started.elapsed();

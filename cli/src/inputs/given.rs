@@ -84,7 +84,9 @@ fn split<'a>(ports: &[Port], argument: &'a str) -> Result<(usize, &'a Path)> {
         argument.split_once('='),
     ) {
         (Some((port, path)), _) => return Ok((port, Path::new(path))),
-        (None, None) if ports.len() == 1 => return Ok((0, Path::new(argument))),
+        (None, named) if ports.len() == 1 && (named.is_none() || Path::new(argument).exists()) => {
+            return Ok((0, Path::new(argument)));
+        }
         (None, None) => format!(
             "--input {} names no input: write NAME=FILE",
             text::quoted(argument)

@@ -2,8 +2,9 @@
 
 mod given;
 mod sizes;
+mod state;
 
-use placewise::{DType, Input, Port, TensorView};
+use placewise::{Call, DType, Input, Port, Program, Tensor, TensorView};
 
 use crate::arguments::InputArguments;
 use crate::arrays::Array;
@@ -25,10 +26,16 @@ pub struct Inputs(Vec<Value>);
 enum Value {
     Array(Array),
     Placeholder(DType, Vec<usize>),
+    /// With the position of the output that is its next value.
+    State(Tensor, usize),
 }
 
 impl Inputs {
-    pub fn gather(ports: &[Port], arguments: &InputArguments, purpose: Purpose) -> Result<Self> {
+    pub fn gather(program: &Program, arguments: &InputArguments, purpose: Purpose) -> Result<Self> {
+        let (ports, successors) = (
+            &program.inputs()[..],
+            state::successors(program, &arguments.state)?,
+        );
         let given = given::read(ports, arguments)?;
         let sizes = Sizes::new(ports, &given, &arguments.dim)?;
         let (mut values, mut notes, mut drawn) = (Vec::new(), Vec::new(), Vec::new());
@@ -51,31 +58,63 @@ impl Inputs {
             notes.push(format!("using seeded random inputs: {}", text::listed(drawn, 6)));
         }
         notes.iter().for_each(terminal::note);
+        for (value, successor) in values.iter_mut().zip(successors) {
+            if let Some(output) = successor {
+                *value = Value::State(value.to_tensor()?, output);
+            }
+        }
         Ok(Self(values))
     }
 
     pub fn borrowed(&self) -> Result<Vec<Input<'_>>> {
         self.0.iter().map(Value::borrowed).collect()
     }
+
+    pub fn has_state(&self) -> bool {
+        self.0.iter().any(|value| matches!(value, Value::State(..)))
+    }
+
+    /// State stays as it is, so that every call is the same.
+    pub fn given_to<'a>(&'a self, mut call: Call<'a>) -> Result<Call<'a>> {
+        for (position, value) in self.0.iter().enumerate() {
+            call = match value {
+                Value::State(tensor, output) => call.next_state(position, *output, tensor),
+                _ => call.input(position, value.borrowed()?),
+            };
+        }
+        Ok(call)
+    }
 }
 
 impl Value {
     fn borrowed(&self) -> Result<Input<'_>> {
         Ok(match self {
-            Self::Array(array) => {
-                let array = array.view();
-                TensorView::from_bytes(array.dtype, array.bytes, array.shape)?.into()
-            }
+            Self::Array(array) => view_of(array)?.into(),
+            Self::State(tensor, _) => tensor.into(),
             Self::Placeholder(dtype, shape) => Input::placeholder(*dtype, shape),
+        })
+    }
+
+    fn to_tensor(&self) -> Result<Tensor> {
+        Ok(match self {
+            Self::Array(array) => view_of(array)?.to_tensor()?,
+            Self::Placeholder(dtype, shape) => Tensor::zeros(*dtype, shape)?,
+            Self::State(tensor, _) => tensor.view()?.to_tensor()?,
         })
     }
 
     fn described(&self) -> String {
         match self {
+            Self::State(tensor, _) => text::array_type(tensor.dtype(), tensor.shape()),
             Self::Array(array) => text::array_type(array.view().dtype, array.view().shape),
             Self::Placeholder(dtype, shape) => text::array_type(*dtype, shape),
         }
     }
+}
+
+fn view_of(array: &Array) -> Result<TensorView<'_>> {
+    let array = array.view();
+    Ok(TensorView::from_bytes(array.dtype, array.bytes, array.shape)?)
 }
 
 fn with_type_of(port: &Port, array: Array, notes: &mut Vec<String>) -> Result<Array> {

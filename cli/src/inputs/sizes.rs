@@ -109,7 +109,10 @@ fn distinct_symbols<'a>(ports: impl Iterator<Item = &'a Port>) -> Vec<String> {
 fn refuse_open<'a>(drawn: impl Iterator<Item = &'a Port>, open: &[String]) -> Failure {
     let options: Vec<_> = open
         .iter()
-        .map(|name| format!("--dim {}=SIZE", text::clipped(name, 120)))
+        .map(|name| {
+            let name = text::clipped(name, 120);
+            format!("--dim {}=SIZE", shlex::try_quote(&name).unwrap_or_default())
+        })
         .collect();
     Failure::refused(format!(
         "the model needs inputs: {}\n  give them with --inputs IN.npz or --input NAME=FILE.npy, or draw random ones with {}",

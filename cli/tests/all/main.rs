@@ -4,6 +4,7 @@ mod arrays;
 mod errors;
 mod explain;
 mod json_forms;
+mod options;
 mod profiles;
 mod released;
 mod running;

@@ -143,3 +143,26 @@ fn mapped_weights_give_what_read_ones_do() {
         "{refusal}"
     );
 }
+
+/// Hugging Face's cache links each file of a snapshot to a blob.
+#[cfg(unix)]
+#[test]
+fn external_data_lies_beside_the_model_or_what_it_links_to_and_nowhere_else() {
+    use std::fs;
+    use std::os::unix::fs::symlink;
+
+    let folder = Folder::new();
+    for name in ["blobs", "snapshot", "elsewhere"] {
+        fs::create_dir(folder.path(name)).unwrap();
+    }
+    folder.write("blobs/0", folder.read("external.onnx"));
+    symlink("../blobs/0", folder.path("snapshot/model.onnx")).unwrap();
+    for (place, is_allowed) in [("blobs", true), ("elsewhere", false)] {
+        let link = folder.path("snapshot/external.bin");
+        folder.write(&format!("{place}/1"), [0; 160_004]);
+        symlink(format!("../{place}/1"), &link).unwrap();
+        let errors = folder.run("run snapshot/model.onnx --dim n=1").stderr;
+        assert_eq!(errors.contains("error"), !is_allowed, "{errors}");
+        fs::remove_file(link).unwrap();
+    }
+}

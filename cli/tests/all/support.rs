@@ -87,10 +87,15 @@ impl Folder {
 
     /// Runs `placewise` with the words of `arguments`.
     pub fn run(&self, arguments: &str) -> Outcome {
+        self.run_with(arguments, &[])
+    }
+
+    pub fn run_with(&self, arguments: &str, variables: &[(&str, &str)]) -> Outcome {
         let output = Command::new(env!("CARGO_BIN_EXE_placewise"))
             .args(arguments.split_whitespace())
             .current_dir(&self.0)
             .env("PLACEWISE_CACHE", "cache")
+            .envs(variables.iter().copied())
             .output()
             .unwrap();
         let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());

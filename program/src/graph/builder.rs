@@ -30,10 +30,9 @@ pub struct GraphBuilder<'a> {
 impl<'a> GraphBuilder<'a> {
     /// `sources` must not be empty.
     pub fn new(sources: Arc<[Source]>, folds: &'a FoldCache) -> Self {
-        let expected = sources.len().min(1024);
         let graph = Graph {
-            values: Vec::with_capacity(2 * expected),
-            nodes: Vec::with_capacity(expected),
+            values: Vec::new(),
+            nodes: Vec::new(),
             inputs: Vec::new(),
             outputs: Vec::new(),
             output_shapes: Vec::new(),
@@ -55,8 +54,16 @@ impl<'a> GraphBuilder<'a> {
         self.source = source;
     }
 
+    pub fn source(&self) -> &Source {
+        &self.graph[self.source]
+    }
+
     pub fn value(&self, value: ValueId) -> &Value {
         &self.graph[value]
+    }
+
+    pub fn node(&self, node: NodeId) -> &Node {
+        &self.graph[node]
     }
 
     pub fn node_count(&self) -> usize {

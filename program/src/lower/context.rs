@@ -1,6 +1,7 @@
 //! The state of one stage's lowering, as an operator sees it.
 
 use std::cell::{Cell, OnceCell, RefCell};
+use std::ops::RangeInclusive;
 
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
@@ -9,13 +10,16 @@ use super::{Lowered, Outputs, Quantized, Stop, invalid};
 use crate::ProgramError;
 use crate::graph::{
     AttentionOperands, BinaryOp, ConvParams, GraphBuilder, IndexedAxis, Operand, Origin, QuantizedWeight,
-    ReduceOp, Softmax, SourceId, UnaryOp, ValueId, Window,
+    ReduceOp, Softmax, Source, SourceId, UnaryOp, ValueId, Window,
 };
-use crate::source::{Step, VarId};
+use crate::source::{Guards, Step, VarId};
 use crate::tensor::{DType, Scalar, Shape, Tensor, View};
 
 /// An argument this small is guarded whole, even if only a part of it is needed.
 const MOST_GUARDED_FOR_A_PART: usize = 16;
+/// The most elements in a value that is worked out while lowering, and the most primitives on the way to it.
+const MOST_EVALUATED: usize = 1 << 20;
+const DEEPEST_EVALUATION: usize = 6;
 /// The most elements in a list of sizes or axes, or in a table of positions.
 const LONGEST_TABLE: usize = 1 << 24;
 
@@ -23,8 +27,8 @@ pub(crate) type Ints = SmallVec<[i64; 8]>;
 
 /// Methods take `&self`, so that calls nest as a formula does.
 pub(crate) struct Context<'a> {
-    graph: RefCell<GraphBuilder<'a>>,
-    variables: Vec<Option<Operand>>,
+    pub(super) graph: RefCell<GraphBuilder<'a>>,
+    variables: FxHashMap<VarId, Operand>,
     /// The variables that are held as levels, and so have no entry in `variables`.
     quantized: FxHashMap<VarId, QuantizedVariable>,
     /// What the current step has given by [`Self::give_quantized`].
@@ -46,7 +50,7 @@ struct QuantizedVariable {
 
 struct Reader<'a> {
     read: &'a mut dyn FnMut(usize) -> Option<Tensor>,
-    guards: Vec<(usize, Tensor)>,
+    guards: Guards,
     /// Arguments that the current step has read, each with the constant that stands for it.
     just_read: Vec<(ValueId, ValueId)>,
 }
@@ -61,19 +65,15 @@ macro_rules! forward {
 }
 
 impl<'a> Context<'a> {
-    pub fn new(
-        graph: GraphBuilder<'a>,
-        variables: usize,
-        read: &'a mut dyn FnMut(usize) -> Option<Tensor>,
-    ) -> Self {
+    pub fn new(graph: GraphBuilder<'a>, read: &'a mut dyn FnMut(usize) -> Option<Tensor>) -> Self {
         let reader = RefCell::new(Reader {
             read,
-            guards: Vec::new(),
+            guards: Guards::default(),
             just_read: Vec::new(),
         });
         Self {
             graph: RefCell::new(graph),
-            variables: vec![None; variables],
+            variables: FxHashMap::default(),
             quantized: FxHashMap::default(),
             given: RefCell::default(),
             source: SourceId::default(),
@@ -84,7 +84,7 @@ impl<'a> Context<'a> {
         }
     }
 
-    pub fn into_parts(self) -> (GraphBuilder<'a>, Vec<(usize, Tensor)>) {
+    pub fn into_parts(self) -> (GraphBuilder<'a>, Guards) {
         (self.graph.into_inner(), self.reader.into_inner().guards)
     }
 
@@ -93,7 +93,7 @@ impl<'a> Context<'a> {
     }
 
     pub fn get(&self, var: VarId) -> Option<&Operand> {
-        if let Some(operand) = &self.variables[var.index()] {
+        if let Some(operand) = self.variables.get(&var) {
             return Some(operand);
         }
         let variable = self.quantized.get(&var)?;
@@ -126,7 +126,7 @@ impl<'a> Context<'a> {
             return false;
         };
         if let Some(var) = self.outputs[0] {
-            self.variables[var.index()] = None;
+            self.variables.remove(&var);
             self.quantized.insert(
                 var,
                 QuantizedVariable {
@@ -140,7 +140,20 @@ impl<'a> Context<'a> {
     }
 
     pub fn set(&mut self, var: VarId, operand: Operand) {
-        self.variables[var.index()] = Some(operand);
+        self.variables.insert(var, operand);
+    }
+
+    /// The variables that have been set, in order.
+    pub fn set_variables(&self) -> Vec<VarId> {
+        let mut set: Vec<_> = self
+            .variables
+            .keys()
+            .chain(self.quantized.keys())
+            .copied()
+            .collect();
+        set.sort_unstable_by_key(|var| var.0);
+        set.dedup();
+        set
     }
 
     pub fn enter(&mut self, step: &'a Step) {
@@ -151,7 +164,10 @@ impl<'a> Context<'a> {
 
     /// Gives a variable a buffer of its own, so that a guard on it holds nothing else.
     pub fn make_dense(&mut self, var: VarId) -> Lowered<()> {
-        self.variables[var.index()] = self.get(var).map(|operand| self.dense(operand)).transpose()?;
+        if let Some(operand) = self.get(var) {
+            let dense = self.dense(operand)?;
+            self.set(var, dense);
+        }
         Ok(())
     }
 
@@ -160,8 +176,7 @@ impl<'a> Context<'a> {
         for (argument, constant) in self.reader.get_mut().just_read.drain(..) {
             let readers = self
                 .variables
-                .iter_mut()
-                .flatten()
+                .values_mut()
                 .filter(|operand| operand.value == argument);
             readers.for_each(|operand| operand.value = constant);
         }
@@ -250,22 +265,84 @@ impl<'a> Context<'a> {
 
     fn read_argument(&self, index: usize) -> Lowered<Tensor> {
         let (operand, var) = (self.input(index)?, self.inputs[index].ok_or(Stop::Unread)?);
-        let (mut graph, mut reader) = (self.graph.borrow_mut(), self.reader.borrow_mut());
-        let value = graph.value(operand.value);
+        let value = self.graph.borrow().value(operand.value).clone();
         let is_fit_to_guard = value.len() <= operand.view.len().max(MOST_GUARDED_FOR_A_PART);
-        let (&Origin::Input(argument), true) = (&value.origin, is_fit_to_guard) else {
-            return Err(Stop::Needs(var));
+        match value.origin {
+            Origin::Input(argument) if is_fit_to_guard => self.guard(argument, operand.value),
+            _ => Err(Stop::Needs(var)),
+        }
+    }
+
+    /// An operand as a constant, if a few steps lead to it from small arguments. The plan is then guarded on those.
+    pub fn evaluated(&self, operand: &Operand) -> Option<Operand> {
+        self.evaluated_within(operand, DEEPEST_EVALUATION)
+    }
+
+    fn evaluated_within(&self, operand: &Operand, depth: usize) -> Option<Operand> {
+        let value = self.graph.borrow().value(operand.value).clone();
+        let whole = match value.origin {
+            Origin::Constant { .. } => return Some(operand.clone()),
+            _ if value.len() > MOST_EVALUATED => return None,
+            Origin::Input(argument) => self.varying(self.guard(argument, operand.value).ok()?),
+            Origin::Node(node) => {
+                let node = self.graph.borrow().node(node).clone();
+                let read = node
+                    .operands
+                    .iter()
+                    .map(|operand| self.evaluated_within(operand, depth.checked_sub(1)?));
+                let operands = read.collect::<Option<_>>().filter(|_| node.results.len() == 1)?;
+                self.graph
+                    .borrow_mut()
+                    .add(node.primitive, operands, value.dtype, &value.shape)
+                    .ok()?
+            }
         };
-        if let Some((_, buffer)) = reader.guards.iter().find(|(guarded, _)| *guarded == argument) {
+        self.buffer_of(&whole)
+            .map(|_| whole.with_view(operand.view.clone()))
+    }
+
+    /// Reads an argument, whose value in the graph is `id`, and guards the plan on its contents.
+    fn guard(&self, argument: usize, id: ValueId) -> Lowered<Tensor> {
+        let (mut graph, mut reader) = (self.graph.borrow_mut(), self.reader.borrow_mut());
+        let value = graph.value(id);
+        if let Some((_, buffer)) = reader
+            .guards
+            .contents
+            .iter()
+            .find(|(guarded, _)| *guarded == argument)
+        {
             return Ok(buffer.clone());
         }
         let fits = |buffer: &Tensor| buffer.dtype() == value.dtype && buffer.len() == value.len();
         let buffer = (reader.read)(argument).filter(fits).ok_or(Stop::Unread)?;
-        reader.guards.push((argument, buffer.clone()));
+        reader.guards.contents.push((argument, buffer.clone()));
         reader
             .just_read
-            .push((operand.value, graph.varying_constant(buffer.clone()).value));
+            .push((id, graph.varying_constant(buffer.clone()).value));
         Ok(buffer)
+    }
+
+    /// Guards the plan on an argument of one integer being in a range, if it is in that range now.
+    pub fn assume_within(&self, argument: usize, range: RangeInclusive<i64>) -> Lowered<bool> {
+        let mut reader = self.reader.borrow_mut();
+        let buffer = (reader.read)(argument)
+            .filter(|buffer| buffer.len() == 1)
+            .ok_or(Stop::Unread)?;
+        let holds = range.contains(&(buffer.get(0).to_i128() as i64));
+        if holds {
+            reader.guards.ranges.push((argument, range));
+        }
+        Ok(holds)
+    }
+
+    /// An operand's elements, if it is a constant.
+    pub fn known(&self, operand: &Operand) -> Lowered<Option<Tensor>> {
+        Ok(self.graph.borrow().known(operand)?)
+    }
+
+    /// The operator that is being lowered.
+    pub fn operator(&self) -> Source {
+        self.graph.borrow().source().clone()
     }
 
     pub fn constant(&self, tensor: Tensor) -> Operand {

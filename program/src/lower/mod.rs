@@ -1,21 +1,25 @@
 //! What an operator is lowered with: its inputs, the graph being built, and arithmetic that reads like formulas.
 
+mod affine;
 mod context;
 mod math;
 mod memo;
 mod movement;
 mod quantized;
+mod staged;
 mod statistics;
 
 use std::sync::Arc;
 
 use smallvec::{SmallVec, smallvec};
 
+pub(crate) use affine::Affine;
 pub(crate) use context::{Context, Ints};
 pub(crate) use memo::Memo;
-pub(crate) use movement::{resolve_axes, resolve_axis, slice_range, to_size, to_sizes};
+pub(crate) use movement::{resolve_axes, resolve_axis, resolve_axis_set, slice_range, to_size, to_sizes};
 
 pub(crate) use quantized::{Blocks, Quantized};
+pub(crate) use staged::{Begun, HostFunction, Staged};
 
 use crate::ProgramError;
 use crate::graph::Operand;

@@ -30,6 +30,18 @@ pub(crate) fn resolve_axes(axes: &[i64], rank: usize) -> Result<Shape, ProgramEr
     Ok(resolved)
 }
 
+/// The same, for a list in which an axis may be named again.
+pub(crate) fn resolve_axis_set(axes: &[i64], rank: usize) -> Result<Shape, ProgramError> {
+    let mut resolved = Shape::new();
+    for &axis in axes {
+        let axis = resolve_axis(axis, rank)?;
+        if !resolved.contains(&axis) {
+            resolved.push(axis);
+        }
+    }
+    Ok(resolved)
+}
+
 pub(crate) fn to_size(size: i64) -> Result<usize, ProgramError> {
     usize::try_from(size).map_err(|_| ProgramError::invalid(format!("a size cannot be {size}")))
 }

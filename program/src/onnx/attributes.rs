@@ -1,6 +1,7 @@
 //! A node's attributes, as an operator reads them at load.
 
 use std::cell::Cell;
+use std::ops::RangeFrom;
 
 use super::Folder;
 use super::error::Refusal;
@@ -18,6 +19,8 @@ pub(super) struct Attributes<'a> {
     pub opset: i64,
     /// Whether its first input is a 4-bit weight, which has been given a byte for each element.
     pub reads_int4: bool,
+    /// How many random operators with its label came before it, as in earlier uses of its function.
+    pub namesakes: u64,
     folder: Option<Folder<'a>>,
     is_read: Vec<Cell<bool>>,
 }
@@ -28,6 +31,7 @@ impl<'a> Attributes<'a> {
             node,
             opset,
             reads_int4: false,
+            namesakes: 0,
             folder,
             is_read: vec![Cell::new(false); node.attributes.len()],
         }
@@ -59,6 +63,28 @@ impl<'a> Attributes<'a> {
         for name in names {
             self.get(name);
         }
+    }
+
+    /// Refuses a node whose attribute is not this number, which is its default.
+    pub fn refuse_unless(&self, name: &str, default: i64) -> Parsed<()> {
+        match self.int(name, default) {
+            given if given == default => Ok(()),
+            given => Err(Refusal::Form(format!("with {name} {given}"))),
+        }
+    }
+
+    /// Refuses a node that has any of these inputs. `form` follows the operator's name in the message.
+    pub fn refuse_inputs(&self, inputs: RangeFrom<usize>, form: &str) -> Parsed<()> {
+        if self
+            .node
+            .inputs
+            .iter()
+            .skip(inputs.start)
+            .any(|name| !name.is_empty())
+        {
+            return Err(Refusal::Form(form.into()));
+        }
+        Ok(())
     }
 
     pub fn require<T>(&self, name: &str, read: impl FnOnce(&Self, &str) -> Option<T>) -> Parsed<T> {

@@ -6,9 +6,10 @@ use super::LoadError;
 use super::import::{Imported, Importer, Vars};
 use super::schema::{Attribute, Function, Graph, Node};
 use super::scope::Kind;
+use crate::lower;
 use crate::source::{Action, Program, ValueInfo};
 
-fn misfit(node: &Node, cause: String) -> LoadError {
+pub(super) fn misfit(node: &Node, cause: String) -> LoadError {
     LoadError::Invalid(format!("{} `{}`: {cause}", node.operator, node.label()))
 }
 
@@ -77,6 +78,19 @@ impl<'a> Importer<'a> {
             };
             let var = self.scopes.define(&declared.name, None);
             self.scopes.body().inputs.push(info, var);
+        }
+        // A body may declare the trip's number and the condition as lists of one element.
+        for declared in &body.inputs[..2] {
+            let rank = self
+                .value_info(declared, "input")?
+                .dims
+                .map_or(0, |dims| dims.len());
+            if rank > 0 {
+                let (source, scalar) = (self.source(node), self.scopes.local(&declared.name));
+                let listed = Some(self.scopes.define(&declared.name, None));
+                let reshape = lower::single(move |cx| cx.reshape(cx.input(0)?, &vec![1; rank]));
+                self.push(node, source, Action::Lower(reshape), smallvec![scalar], &[listed]);
+            }
         }
         self.nodes(&body.nodes)?;
         self.outputs(body)?;

@@ -19,6 +19,8 @@ pub enum LoadError {
     Unsupported {
         operators: Vec<String>,
         types: Vec<String>,
+        /// Why another runtime cannot run these in placewise's place, if it cannot.
+        obstacle: Option<&'static str>,
     },
 }
 

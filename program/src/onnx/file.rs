@@ -76,6 +76,9 @@ fn diagnose(bytes: &[u8], fault: Option<prost::DecodeError>) -> LoadError {
             "the file is in the safetensors format, which holds weights and no operators; export the model to ONNX"
         }
         [b'P', b'K', 3, 4, ..] => "the file is a zip archive, as .npz files and PyTorch checkpoints are",
+        [b'<', rest @ ..] if rest.trim_ascii_start().starts_with(b"ir_version") => {
+            "the file is in ONNX's text format; read it with onnx.parser.parse_model, and save it with onnx.save"
+        }
         [b'<', ..] => "the file is a web page, perhaps saved in place of a download",
         [FIRST_FIELD, ..] => {
             let len = bytes.len();

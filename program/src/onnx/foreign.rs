@@ -6,15 +6,20 @@ use std::sync::Arc;
 
 use prost::Message;
 
+use super::error::Refusal;
 use super::import::{Imported, Importer, Vars};
 use super::schema::{self, Graph, Model, Node, TensorType, Type, is_standard};
-use super::types::code_of;
-use super::{order, tensors};
+use super::types::{self, code_of};
+use super::{int4, order, tensors};
 use crate::source::{Action, Body, Fingerprint, Step};
 use crate::tensor::{DType, Tensor};
 
 /// The first version of the format in which a weight need not be listed as an input.
 const OLDEST_IR_VERSION: i64 = 4;
+/// The oldest that ONNX Runtime runs.
+const OLDEST_OPSET: i64 = 7;
+const FOREIGN_PORTS: &str = "the model's inputs and outputs must be tensors of types that placewise has";
+const EXTERNAL_DATA: &str = "it would need weights from external data; save the model as one file";
 
 /// One operator, or several between which values pass that placewise cannot hold.
 pub struct Foreign {
@@ -96,11 +101,10 @@ impl fmt::Debug for Foreign {
 /// Whether an operator's results can be held between stages, as sequences, optionals and strings cannot.
 pub(super) fn gives_tensors(node: &Node) -> bool {
     let makes_another_kind = ["Sequence", "SplitToSequence", "String"];
-    node.operator != "Optional"
-        && node.domain != "ai.onnx.ml"
-        && !makes_another_kind
-            .iter()
-            .any(|start| node.operator.starts_with(start))
+    let is_of_another_kind = makes_another_kind
+        .iter()
+        .any(|start| node.operator.starts_with(start));
+    node.domain != "ai.onnx.ml" && (!is_of_another_kind || super::sequences::is_rewritten(node))
 }
 
 impl Importer<'_> {
@@ -215,11 +219,43 @@ fn stored(name: &str, tensor: &Tensor) -> schema::Tensor {
     }
 }
 
-/// The whole model as one foreign step, if placewise can hold its inputs and outputs. `imported` lists those.
-pub(super) fn whole_model(model: &Model, imported: &Body) -> Option<Body> {
+/// What keeps ONNX Runtime from taking over any part of a model with this graph and this standard opset.
+pub(super) fn obstacle(graph: &Graph, opset: Option<i64>) -> Option<&'static str> {
+    let is_lacking = |code: i32| matches!(types::dtype_of(code.into()), Err(Refusal::Type(_)));
+    let is_held = |declared: &Type| match &declared.tensor {
+        Some(tensor) => tensor.element_type == 0 || !is_lacking(tensor.element_type),
+        None => declared.optional.is_some() || *declared == Type::default(),
+    };
+    let weights: BTreeSet<_> = graph.initializers.iter().map(|stored| &stored.name).collect();
+    let ports = graph
+        .inputs
+        .iter()
+        .filter(|input| !weights.contains(&input.name))
+        .chain(&graph.outputs);
+    let int4 = int4::dequantized_weights(graph);
+    let mut external = graph
+        .initializers
+        .iter()
+        .filter(|stored| stored.is_external && !int4.contains(&stored.name));
+    if opset.is_some_and(|opset| opset < OLDEST_OPSET) {
+        Some("it runs no opset before 7; convert the model with onnx.version_converter")
+    } else if !ports.filter_map(|port| port.value_type.as_ref()).all(is_held) {
+        Some(FOREIGN_PORTS)
+    } else if external.any(|stored| is_lacking(stored.element_type)) {
+        Some(EXTERNAL_DATA)
+    } else {
+        None
+    }
+}
+
+/// The whole model as one foreign step, or why it cannot be one. `imported` lists its inputs and outputs.
+pub(super) fn whole_model(model: &Model, imported: &Body) -> Result<Body, &'static str> {
     let mut ports = imported.inputs.infos.iter().chain(&imported.outputs.infos);
-    if ports.any(|info| info.dtype.is_none()) || model.graph.iter().any(tensors::has_external_data) {
-        return None;
+    if ports.any(|info| info.dtype.is_none()) {
+        return Err(FOREIGN_PORTS);
+    }
+    if model.graph.iter().any(tensors::has_external_data) {
+        return Err(EXTERNAL_DATA);
     }
     let mut body = Body::default();
     for info in &imported.inputs.infos {
@@ -252,5 +288,5 @@ pub(super) fn whole_model(model: &Model, imported: &Body) -> Option<Body> {
         action: Action::Foreign(Arc::new(operator)),
     };
     body.steps.push(step);
-    Some(body)
+    Ok(body)
 }

@@ -14,7 +14,7 @@ use super::operators::{self, Definition};
 use super::schema::{self, Function, Graph, Model, Node, Opset, is_standard};
 use super::scope::{Kind, Scopes};
 use super::weights::Weights;
-use super::{ImportOptions, LoadError, foreign, int4, order, pieces, tensors, types};
+use super::{ImportOptions, LoadError, foreign, int4, order, pieces, sequences, tensors, types};
 use crate::graph::SourceId;
 use crate::source::{Action, Fingerprint, Program, Step, ValueInfo, VarId};
 
@@ -35,6 +35,8 @@ pub(super) struct Importer<'a> {
     pub int4_weights: FxHashSet<String>,
     keep_foreign: bool,
     nodes_seen: usize,
+    /// How many random operators have had each label.
+    random_labels: FxHashMap<String, u64>,
     missing_operators: Missing,
     missing_types: Missing,
 }
@@ -58,11 +60,14 @@ impl Missing {
 }
 
 pub(super) fn model(
-    model: Model,
+    mut model: Model,
     weights: Weights,
     folder: Option<Folder<'_>>,
     options: &ImportOptions,
 ) -> Imported<Program> {
+    if let Some(graph) = model.graph.as_ref().and_then(sequences::as_tensors) {
+        model.graph = Some(graph);
+    }
     let Some(graph) = &model.graph else {
         return Err(LoadError::NotOnnx("it has no graph".into()));
     };
@@ -76,6 +81,8 @@ pub(super) fn model(
             function,
         )
     });
+    let obstacle = foreign::obstacle(graph, standard_version(&model.opsets));
+    let keep_foreign = options.keep_foreign && obstacle.is_none();
     let mut importer = Importer {
         model: &model,
         folder,
@@ -85,15 +92,16 @@ pub(super) fn model(
         functions: functions.collect(),
         weights,
         int4_weights: int4::dequantized_weights(graph),
-        keep_foreign: options.keep_foreign,
+        keep_foreign,
         nodes_seen: 0,
+        random_labels: FxHashMap::default(),
         missing_operators: Missing::default(),
         missing_types: Missing::default(),
     };
     importer.scopes.open(Kind::Program)?;
     importer.initializers(graph, true)?;
     importer.model_inputs(graph)?;
-    if options.keep_foreign {
+    if keep_foreign {
         importer.nodes_and_pieces(graph)
     } else {
         importer.nodes(&graph.nodes)
@@ -105,16 +113,29 @@ pub(super) fn model(
         importer.missing_types.describe(),
     );
     if !operators.is_empty() || !types.is_empty() {
-        let whole = options
-            .keep_foreign
-            .then(|| foreign::whole_model(&model, &body))
-            .flatten();
-        body = whole.ok_or(LoadError::Unsupported { operators, types })?;
+        let whole = match obstacle {
+            None if keep_foreign => foreign::whole_model(&model, &body).map_err(Some),
+            _ => Err(obstacle),
+        };
+        body = whole.map_err(|obstacle| LoadError::Unsupported {
+            operators,
+            types,
+            obstacle,
+        })?;
     }
-    let opset = model.opsets.iter().find(|opset| is_standard(&opset.domain));
+    body.has_size_hints = true;
     body.header = super::header::read(&model, graph);
-    body.metadata = super::header::metadata(&body.header, opset.map(|opset| opset.version));
+    body.metadata = super::header::metadata(&body.header, standard_version(&model.opsets));
     Ok(Program::new(body))
+}
+
+/// Of several imports of one domain, the highest counts.
+fn standard_version(opsets: &[Opset]) -> Option<i64> {
+    opsets
+        .iter()
+        .filter(|opset| is_standard(&opset.domain))
+        .map(|opset| opset.version)
+        .max()
 }
 
 impl<'a> Importer<'a> {
@@ -186,6 +207,10 @@ impl<'a> Importer<'a> {
                     self.scopes.body().optional_inputs.push(info, var);
                 }
                 Some(_) => return Err(LoadError::Invalid(format!("input `{name}` is listed twice"))),
+                None if types::is_optional(declared) => {
+                    let var = self.scopes.define(name, None);
+                    self.scopes.body().optional_inputs.push(info, var);
+                }
                 None => {
                     let var = self.scopes.define(name, None);
                     self.scopes.body().inputs.push(info, var);
@@ -235,6 +260,7 @@ impl<'a> Importer<'a> {
             .inputs
             .first()
             .is_some_and(|name| self.int4_weights.contains(name));
+        attributes.namesakes = self.random_labels.get(node.label()).copied().unwrap_or(0);
         match operators::define(&attributes) {
             Ok(definition) => self.add(node, definition),
             Err(Refusal::Form(_)) if self.keep_foreign && foreign::gives_tensors(node) => {
@@ -254,11 +280,7 @@ impl<'a> Importer<'a> {
     }
 
     pub fn standard_opset(&self, node: &Node) -> Imported<i64> {
-        let mut opsets = self.opsets.iter().chain(&self.model.opsets);
-        match opsets
-            .find(|opset| is_standard(&opset.domain))
-            .map(|opset| opset.version)
-        {
+        match standard_version(self.opsets).or_else(|| standard_version(&self.model.opsets)) {
             _ if !is_standard(&node.domain) => Ok(0),
             Some(version) if version > NEWEST_OPSET => Err(LoadError::Limit(format!(
                 "the model uses opset {version}, and this placewise knows up to {NEWEST_OPSET}; \
@@ -273,7 +295,7 @@ impl<'a> Importer<'a> {
 
     fn add(&mut self, node: &Node, definition: Definition<'_>) -> Imported {
         let mut inputs = self.resolve_inputs(node)?;
-        let (source, lowering) = match definition {
+        let (source, action) = match definition {
             Definition::Constant(tensor) => {
                 self.scopes
                     .define(node.outputs.first().map_or("", String::as_str), Some(tensor));
@@ -281,30 +303,29 @@ impl<'a> Importer<'a> {
             }
             Definition::If { then, otherwise } => return self.branch(node, inputs, [then, otherwise]),
             Definition::Loop(body) => return self.repeat(node, inputs, body),
-            Definition::Plain(lowering) => (self.source(node), lowering),
+            Definition::Scan(scan) => return self.scan(node, inputs, &scan),
+            Definition::Plain(lowering) => (self.source(node), Action::Lower(lowering)),
+            Definition::Staged(staged) => (self.source(node), Action::Staged(staged)),
+            Definition::Absent => {
+                self.define_outputs(node);
+                return Ok(());
+            }
             Definition::Random(lowering) => {
+                *self.random_labels.entry(node.label().into()).or_default() += 1;
                 inputs.resize(operators::FIRST_TRIP_COUNTER, None);
                 inputs.extend(self.scopes.trip_counters().into_iter().map(Some));
-                (self.source(node), lowering)
+                (self.source(node), Action::Lower(lowering))
             }
-            Definition::Counted { count, lowering } => {
-                let (source, counted) = (
-                    self.source(node),
-                    self.scopes.body().add_variable("count".into(), None, false),
-                );
-                self.push(
-                    node,
-                    source,
-                    Action::Lower(count),
-                    inputs.clone(),
-                    &[Some(counted)],
-                );
-                inputs.push(Some(counted));
-                (source, lowering)
+            Definition::Selection { find, lowering } => {
+                let source = self.source(node);
+                let found = self.scopes.body().add_variable("positions".into(), None, false);
+                self.push(node, source, Action::Staged(find), inputs.clone(), &[Some(found)]);
+                inputs.push(Some(found));
+                (source, Action::Lower(lowering))
             }
         };
         let outputs = self.define_outputs(node);
-        self.push(node, source, Action::Lower(lowering), inputs, &outputs);
+        self.push(node, source, action, inputs, &outputs);
         Ok(())
     }
 

@@ -6,10 +6,6 @@ pub const MOST_FILE_BYTES: u64 = i32::MAX as u64;
 pub const MOST_NODES: usize = 2_000_000;
 /// Branches, loops and function calls inside one another.
 pub const DEEPEST_NESTING: usize = 24;
-/// Steps of one recurrent operator.
-pub const LONGEST_SEQUENCE: usize = 100_000;
-/// Samples in one frame of a short-time Fourier transform.
-pub const LONGEST_FRAME: usize = 8192;
 /// The last version of the standard operator set whose meaning is known.
 pub const NEWEST_OPSET: i64 = 29;
 /// The last version of the file format that is known.

@@ -12,8 +12,10 @@ pub mod limits;
 mod operators;
 mod order;
 mod pieces;
+mod scan;
 pub mod schema;
 mod scope;
+mod sequences;
 mod tensors;
 mod types;
 mod weights;
@@ -43,22 +45,26 @@ pub type MapFile = fn(&File, u64, usize) -> std::io::Result<Box<dyn AsRef<[u8]> 
 #[derive(Clone, Copy)]
 struct Folder<'a> {
     path: &'a Path,
+    /// The folder of the file itself, where the model's path is a link.
+    target: &'a Path,
     map: Option<MapFile>,
 }
 
 impl Program {
-    /// Loads a model, and any external data from its folder.
+    /// Loads a model, and any external data from its folder or from that of the file that it links to.
     pub fn from_onnx_path(path: &Path, options: &ImportOptions) -> Result<Self, LoadError> {
         let folder = path
             .parent()
             .filter(|folder| !folder.as_os_str().is_empty())
             .unwrap_or(Path::new("."));
         let (model, weights) = file::read(path)?;
+        let resolved = path.canonicalize().ok();
         import::model(
             model,
             weights,
             Some(Folder {
                 path: folder,
+                target: resolved.as_deref().and_then(Path::parent).unwrap_or(folder),
                 map: options.map,
             }),
             options,

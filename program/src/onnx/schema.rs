@@ -196,6 +196,12 @@ pub struct Type {
 }
 
 #[derive(Clone, PartialEq, Message)]
+pub struct OptionalType {
+    #[prost(message, optional, tag = "1")]
+    pub element: Option<Type>,
+}
+
+#[derive(Clone, PartialEq, Message)]
 pub struct TensorType {
     #[prost(int32, tag = "1")]
     pub element_type: i32,

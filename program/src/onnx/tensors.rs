@@ -130,13 +130,17 @@ fn open_external(stored: &schema::Tensor, folder: Option<Folder<'_>>) -> Result<
         entry(key).as_deref().map(parse).transpose()
     };
     let location = entry("location").ok_or_else(|| Refusal::invalid("its external data has no location"))?;
-    let Some(Folder { path: folder, .. }) = folder else {
+    let Some(folder) = folder else {
         let cause = format!(
             "its elements are in `{location}`, so the model must be loaded from a path, not from bytes"
         );
         return Err(Refusal::invalid(cause));
     };
-    let path = folder.join(&*location);
+    let beside_target = Some(folder.target.join(&*location)).filter(|path| path.exists());
+    let beside_model = folder.path.join(&*location);
+    let path = beside_target
+        .filter(|_| !beside_model.exists())
+        .unwrap_or(beside_model);
     let failed = |cause| {
         Refusal::Load(LoadError::Io {
             path: path.clone(),
@@ -157,10 +161,13 @@ fn open_external(stored: &schema::Tensor, folder: Option<Folder<'_>>) -> Result<
     Ok((file, number("length")?.map_or(left, |length| length.min(left))))
 }
 
-/// Links are followed, so that one cannot lead out of the folder.
-fn is_inside(path: &Path, folder: &Path) -> std::io::Result<bool> {
+/// Links are followed, so that one cannot lead out of the folders.
+fn is_inside(path: &Path, folder: Folder<'_>) -> std::io::Result<bool> {
     let path = path.canonicalize()?;
-    Ok(path.starts_with(folder.canonicalize()?) && path.is_file())
+    Ok(
+        (path.starts_with(folder.path.canonicalize()?) || path.starts_with(folder.target.canonicalize()?))
+            && path.is_file(),
+    )
 }
 
 pub(super) fn has_external_data(graph: &schema::Graph) -> bool {

@@ -1,7 +1,7 @@
 //! ONNX's element types and value types.
 
 use super::error::Refusal;
-use super::schema;
+use super::schema::{self, Message};
 use crate::source::{Dim, ValueInfo};
 use crate::tensor::{DType, MAX_RANK};
 
@@ -62,6 +62,11 @@ pub(super) fn value_info(info: &schema::ValueInfo) -> Result<ValueInfo, Refusal>
     let Some(declared) = &info.value_type else {
         return Ok(result);
     };
+    let held = declared
+        .optional
+        .as_deref()
+        .and_then(|bytes| schema::OptionalType::decode(bytes).ok()?.element);
+    let declared = held.as_ref().unwrap_or(declared);
     let others = [
         (&declared.sequence, "sequence"),
         (&declared.map, "map"),
@@ -82,6 +87,13 @@ pub(super) fn value_info(info: &schema::ValueInfo) -> Result<ValueInfo, Refusal>
         result.dims = Some(shape.dims.iter().map(dim).collect());
     }
     Ok(result)
+}
+
+/// Whether a value may be absent. It is otherwise an ordinary tensor.
+pub(super) fn is_optional(info: &schema::ValueInfo) -> bool {
+    info.value_type
+        .as_ref()
+        .is_some_and(|declared| declared.optional.is_some())
 }
 
 pub(super) fn check_rank(rank: usize) -> Result<(), Refusal> {

@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 
 use super::{Program, ValueInfo};
 use crate::graph::{Source, SourceId};
-use crate::lower::Lowering;
+use crate::lower::{Lowering, Staged};
 use crate::onnx::Foreign;
 use crate::tensor::Tensor;
 
@@ -38,6 +38,7 @@ pub(crate) struct Step {
 #[derive(Clone)]
 pub(crate) enum Action {
     Lower(Lowering),
+    Staged(Arc<dyn Staged>),
     /// Goes to `otherwise` unless its input holds. Both branches are over at `end`.
     Branch {
         otherwise: usize,
@@ -67,6 +68,8 @@ pub(crate) struct Body {
     pub inputs: Ports,
     pub optional_inputs: Ports,
     pub outputs: Ports,
+    /// Whether the names of its sizes are only hints, as exporters give one name to sizes that may differ.
+    pub has_size_hints: bool,
     pub header: super::Header,
     pub metadata: BTreeMap<String, String>,
 }

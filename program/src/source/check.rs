@@ -110,7 +110,7 @@ impl Program {
         }
     }
 
-    /// Checks the inputs' number, types and shapes, and that each symbol has one size.
+    /// Checks the inputs' number, types and shapes, and for a built program, that each symbol has one size.
     pub fn check_inputs(&self, layouts: &[InputLayout]) -> Result<(), InputError> {
         if layouts.len() != self.inputs().len() {
             return Err(InputError::Count {
@@ -118,9 +118,20 @@ impl Program {
                 given: layouts.len(),
             });
         }
-        let mut bound: SmallVec<[Binding<'_>; 4]> = SmallVec::new();
         for (info, layout) in self.inputs().iter().zip(layouts) {
             check_one(info, layout)?;
+        }
+        if self.0.body.has_size_hints {
+            Ok(())
+        } else {
+            self.check_symbols(layouts)
+        }
+    }
+
+    /// Checks that each symbol has one size. For an imported model, that only explains why an operator has failed.
+    pub fn check_symbols(&self, layouts: &[InputLayout]) -> Result<(), InputError> {
+        let mut bound: SmallVec<[Binding<'_>; 4]> = SmallVec::new();
+        for (info, layout) in self.inputs().iter().zip(layouts) {
             for (axis, (dim, &size)) in info.dims.iter().flatten().zip(&layout.view.shape).enumerate() {
                 let Dim::Symbol(symbol) = dim else { continue };
                 let binding = Binding {

@@ -52,6 +52,10 @@ fn run(program: &Program, mut arguments: Vec<Tensor>) -> Result<Vec<Tensor>, Eva
                 results.extend(run_loop(&repeat, &fetch)?);
                 repeat.next
             }
+            End::Host(call) => {
+                results.extend(call.run(&call.inputs.iter().map(fetch).collect::<Vec<_>>())?);
+                call.next
+            }
             End::Foreign(call) => {
                 return Err(
                     ProgramError::invalid(format!("the reference lacks {}", call.operator.name())).into(),
@@ -87,7 +91,7 @@ fn run_loop(repeat: &Loop, fetch: &dyn Fn(&Place) -> Tensor) -> Result<Vec<Tenso
         .as_ref()
         .is_none_or(|place| fetch(place).get(0).bits() != 0);
     let mut carried: Vec<_> = repeat.carried.iter().map(fetch).collect();
-    let mut scans = Vec::new();
+    let mut scans = vec![Vec::new(); repeat.empty_scans()?.len()];
     for trip in 0..trips {
         if !goes_on {
             break;
@@ -100,8 +104,28 @@ fn run_loop(repeat: &Loop, fetch: &dyn Fn(&Place) -> Tensor) -> Result<Vec<Tenso
         carried = run(&repeat.body, inputs.collect())?;
         let condition = carried.remove(0);
         goes_on = repeat.condition.is_none() || condition.scalars().any(|holds| holds.bits() != 0);
-        scans.extend(carried.split_off(repeat.carried.len()));
+        for (rows, row) in scans.iter_mut().zip(carried.split_off(repeat.carried.len())) {
+            rows.push(row);
+        }
     }
-    carried.extend(scans);
+    for (rows, empty) in scans.iter().zip(repeat.empty_scans()?) {
+        carried.push(if rows.is_empty() { empty } else { stack(rows)? });
+    }
     Ok(carried)
+}
+
+fn stack(rows: &[Tensor]) -> Result<Tensor, ProgramError> {
+    let (dtype, shape) = (rows[0].dtype(), rows[0].shape());
+    if rows
+        .iter()
+        .any(|row| (row.dtype(), row.shape()) != (dtype, shape))
+    {
+        return Err(ProgramError::invalid(
+            "a loop's scan output changes its type or shape between trips",
+        ));
+    }
+    Tensor::build(dtype, &[&[rows.len()], shape].concat(), |bytes| {
+        bytes.copy_from_slice(&rows.iter().map(Tensor::bytes).collect::<Vec<_>>().concat());
+        Ok(())
+    })
 }

@@ -23,9 +23,10 @@ pub(crate) use fingerprint::Fingerprint;
 pub use header::Header;
 pub(crate) use signature::describe_dims;
 pub use signature::{Dim, ValueInfo};
-pub use stage::{Cursor, End, ForeignCall, InputLayout, Loop, LowerError, Place, Stage};
+pub use stage::{Cursor, End, ForeignCall, Guards, HostCall, InputLayout, Loop, LowerError, Place, Stage};
 
 use crate::graph::{FoldCache, Source};
+use crate::lower::Lowering;
 use crate::tensor::Tensor;
 
 /// An immutable program. Clones share it.
@@ -47,6 +48,39 @@ impl Program {
         }
         let sources = std::mem::take(&mut body.sources).into();
         Self::assemble(body, sources, Arc::default())
+    }
+
+    /// A loop's body that is one operator. `lowering` reads `input_count` inputs, and gives `output_count` outputs.
+    pub(crate) fn of_one_step(
+        operator: Source,
+        input_count: usize,
+        output_count: usize,
+        lowering: Lowering,
+    ) -> Self {
+        let mut body = Body::default();
+        let mut ports = |count: usize| {
+            let mut ports = body::Ports::default();
+            for _ in 0..count {
+                let (name, dtype, dims) = (operator.name.clone(), None, None);
+                let var = body.add_variable(name.clone(), None, false);
+                ports.push(ValueInfo { name, dtype, dims }, var);
+            }
+            ports
+        };
+        let (inputs, outputs) = (ports(input_count), ports(output_count));
+        let step = Step {
+            action: Action::Lower(lowering),
+            inputs: inputs.vars.iter().copied().map(Some).collect(),
+            outputs: outputs.vars.iter().copied().map(Some).collect(),
+            signature: Fingerprint::new().bytes(operator.name.as_bytes()).finish(),
+            source: body.add_source(operator.name, operator.operator),
+        };
+        Self::new(Body {
+            inputs,
+            outputs,
+            steps: vec![step],
+            ..body
+        })
     }
 
     fn assemble(body: Body, sources: Arc<[Source]>, folds: Arc<FoldCache>) -> Self {

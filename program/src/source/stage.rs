@@ -2,14 +2,17 @@
 //!
 //! A stage's *arguments* are the program's inputs, or what the stage before it handed on.
 
+use std::fmt;
 use std::hash::{Hash, Hasher};
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use super::{Program, VarId};
+use super::{Dim, Program, ValueInfo, VarId};
 use crate::ProgramError;
 use crate::graph::{Graph, Source};
+use crate::lower::HostFunction;
 use crate::onnx::Foreign;
-use crate::tensor::{DType, Tensor, View};
+use crate::tensor::{DType, Shape, Tensor, View};
 
 /// How an argument lies in its buffer.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -25,11 +28,19 @@ pub struct InputLayout {
 pub struct Stage {
     /// Its inputs are the arguments' buffers, all of them and in order.
     pub graph: Graph,
-    /// The arguments whose buffers were read, with their contents. The stage is valid only for equal contents.
-    pub guards: Vec<(usize, Tensor)>,
+    pub guards: Guards,
     /// The program's outputs if it has finished, and otherwise the first arguments of the next stage.
     pub results: Vec<Place>,
     pub end: End,
+}
+
+/// What a stage takes for granted about the contents of its arguments.
+#[derive(Clone, Debug, Default)]
+pub struct Guards {
+    /// The arguments whose buffers were read, each with what it held.
+    pub contents: Vec<(usize, Tensor)>,
+    /// Arguments of one integer, each with the numbers that it may be.
+    pub ranges: Vec<(usize, RangeInclusive<i64>)>,
 }
 
 /// Where a value is once a stage's graph has run.
@@ -48,10 +59,12 @@ pub enum End {
     /// A shape or a branch depends on a value that this stage computes.
     Continue(Cursor),
     Loop(Box<Loop>),
+    Host(Box<HostCall>),
     Foreign(Box<ForeignCall>),
 }
 
-/// A loop to run. The next stage's arguments are the results, the last carried values, then each trip's scans.
+/// A loop to run. The next stage's arguments are the results, the last carried values, then each scan output,
+/// stacked along a new first axis.
 #[derive(Clone, Debug)]
 pub struct Loop {
     /// Takes the trip's number (`I64`), the condition (`Bool`), the carried values and the captured ones. Gives the
@@ -64,6 +77,50 @@ pub struct Loop {
     pub carried: Vec<Place>,
     pub captured: Vec<Place>,
     pub next: Cursor,
+}
+
+impl Loop {
+    /// The scan outputs of a loop that made no trip, with the types and sizes that its body declares.
+    pub fn empty_scans(&self) -> Result<Vec<Tensor>, ProgramError> {
+        let empty = |info: &ValueInfo| {
+            let sizes = info
+                .dims
+                .iter()
+                .flatten()
+                .map(|dim| if let Dim::Fixed(size) = dim { *size } else { 0 });
+            let shape: Shape = std::iter::once(0).chain(sizes).collect();
+            Tensor::build(info.dtype.unwrap_or(DType::F32), &shape, |_| Ok(()))
+        };
+        self.body.outputs()[1 + self.carried.len()..]
+            .iter()
+            .map(empty)
+            .collect()
+    }
+}
+
+/// Work that the host must do between two stages. The next stage's arguments are the results, then its outputs.
+#[derive(Clone)]
+pub struct HostCall {
+    pub operator: Source,
+    pub(super) function: HostFunction,
+    pub inputs: Vec<Place>,
+    pub next: Cursor,
+}
+
+impl HostCall {
+    pub fn run(&self, inputs: &[Tensor]) -> Result<Vec<Tensor>, LowerError> {
+        (self.function)(inputs).map_err(|cause| LowerError {
+            operator: self.operator.clone(),
+            cause,
+            inputs: String::new(),
+        })
+    }
+}
+
+impl fmt::Debug for HostCall {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_tuple("HostCall").field(&self.operator).finish()
+    }
 }
 
 /// An operator that another runtime must run. The next stage's arguments are the results, then its outputs.

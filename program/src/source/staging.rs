@@ -5,14 +5,14 @@ use std::sync::Arc;
 use super::handover::Handover;
 use super::stage::{Buffer, Resumption};
 use super::{
-    Action, Cursor, Dim, End, ForeignCall, InputLayout, Loop, LowerError, Place, Program, Stage, Step,
-    ValueInfo, VarId,
+    Action, Cursor, End, ForeignCall, HostCall, InputLayout, Loop, LowerError, Place, Program, Stage, Step,
+    VarId,
 };
 use crate::ProgramError;
 use crate::graph::{GraphBuilder, Operand};
-use crate::lower::{Context, Lowered, Outputs, Stop, invalid};
+use crate::lower::{Begun, Context, Lowered, Outputs, Staged, Stop, invalid};
 
-use crate::tensor::{DType, Scalar, Shape, Tensor};
+use crate::tensor::{DType, Scalar, Tensor};
 
 impl Program {
     /// Lowers the stage that begins at `cursor`, for arguments laid out like this.
@@ -39,7 +39,7 @@ fn lower_stage(
     read: &mut dyn FnMut(usize) -> Option<Tensor>,
 ) -> Result<Stage, LowerError> {
     let graph = GraphBuilder::new(program.0.sources.clone(), &program.0.folds);
-    let cx = Context::new(graph, program.0.body.variables.len(), read);
+    let cx = Context::new(graph, read);
     let mut staging = Staging {
         program,
         layouts,
@@ -66,6 +66,16 @@ fn lower_stage(
         results,
         end,
     })
+}
+
+/// Where the next stage takes up the current step.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Resume {
+    Before,
+    /// The caller does a part of it.
+    Within,
+    /// The caller runs it.
+    After,
 }
 
 struct Staging<'a> {
@@ -144,40 +154,21 @@ impl<'a> Staging<'a> {
             .with_view(view.clone()))
     }
 
-    /// Binds the results of the loop or foreign operator that the caller has run.
+    /// Binds the results of the loop, host function or foreign operator that the caller has run.
     fn accept_returned(&mut self, returned: &[Operand]) -> Lowered<()> {
-        let step = &self.program.0.body.steps[self.position];
+        let program = self.program;
+        let step = &program.0.body.steps[self.position];
         self.cx.graph_mut().set_source(step.source);
         let outputs = match &step.action {
-            Action::Loop { body, carried } => {
-                let (last, scans) = returned.split_at(*carried);
-                let infos = &body.outputs()[1 + carried..];
-                let mut outputs: Outputs = last.iter().cloned().collect();
-                for (first, info) in infos.iter().enumerate() {
-                    outputs.push(self.stack(scans.iter().skip(first).step_by(infos.len()), info)?);
-                }
-                outputs
+            Action::Staged(staged) => {
+                self.enter(step);
+                staged.resume(&self.cx, returned)?
             }
-            _ => returned.iter().cloned().collect(),
+            _ => returned.into(),
         };
         self.bind(step, outputs)?;
         self.position += 1;
         Ok(())
-    }
-
-    fn stack<'b>(&self, trips: impl Iterator<Item = &'b Operand>, info: &ValueInfo) -> Lowered {
-        let parts: Vec<_> = trips.map(|part| self.cx.unsqueeze(part, 0)).collect();
-        if !parts.is_empty() {
-            return self.cx.concat(&parts, 0);
-        }
-        let sizes = info
-            .dims
-            .iter()
-            .flatten()
-            .map(|dim| if let Dim::Fixed(size) = dim { *size } else { 0 });
-        let shape: Shape = std::iter::once(0).chain(sizes).collect();
-        self.cx
-            .filled(Scalar::from_i128(info.dtype.unwrap_or(DType::F32), 0), &shape)
     }
 
     fn run(&mut self) -> Lowered<(Vec<Place>, End)> {
@@ -192,7 +183,7 @@ impl<'a> Staging<'a> {
                 Ok(Some(end)) => end,
                 Err(Stop::Needs(var)) => {
                     self.cx.make_dense(var)?;
-                    End::Continue(self.cursor(false))
+                    End::Continue(self.cursor(Resume::Before))
                 }
                 Err(stop) => return Err(stop),
             };
@@ -206,11 +197,7 @@ impl<'a> Staging<'a> {
 
     /// Moves past a step, or says how the stage ends at it.
     fn take_step(&mut self, step: &'a Step) -> Lowered<Option<End>> {
-        step.inputs
-            .iter()
-            .flatten()
-            .for_each(|&var| self.bind_constant(var));
-        self.cx.enter(step);
+        self.enter(step);
         self.position = match &step.action {
             Action::Lower(lowering) => {
                 let outputs = lowering(&self.cx)?;
@@ -219,6 +206,10 @@ impl<'a> Staging<'a> {
                 }
                 self.position + 1
             }
+            Action::Staged(staged) => match self.begin_staged(step, staged.as_ref())? {
+                None => self.position + 1,
+                end => return Ok(end),
+            },
             Action::Branch { .. } if self.cx.number(0)?.bits() != 0 => self.position + 1,
             Action::Branch {
                 otherwise: target, ..
@@ -230,13 +221,70 @@ impl<'a> Staging<'a> {
                 let call = ForeignCall {
                     operator: operator.clone(),
                     inputs,
-                    next: self.cursor(true),
+                    next: self.cursor(Resume::After),
                 };
                 return Ok(Some(End::Foreign(Box::new(call))));
             }
         };
         self.cx.fold_read_arguments();
         Ok(None)
+    }
+
+    fn enter(&mut self, step: &'a Step) {
+        for &var in step.inputs.iter().flatten() {
+            self.bind_constant(var);
+        }
+        self.cx.enter(step);
+    }
+
+    /// Says how the stage ends, unless the operator can be finished in it.
+    fn begin_staged(&mut self, step: &Step, staged: &dyn Staged) -> Lowered<Option<End>> {
+        let outputs = match staged.begin(&self.cx)? {
+            Begun::Done(outputs) => outputs,
+            Begun::Loop {
+                body,
+                trips,
+                carried,
+                captured,
+            } => {
+                let repeat = Loop {
+                    body,
+                    trips: Some(Place::Constant(Tensor::from_scalar(Scalar::of(trips as i64)))),
+                    condition: None,
+                    carried: self.places_of(&carried)?,
+                    captured: self.places_of(&captured)?,
+                    next: self.cursor(Resume::Within),
+                };
+                return Ok(Some(End::Loop(Box::new(repeat))));
+            }
+            Begun::Host { function, inputs }
+                if inputs.iter().all(|input| self.cx.buffer_of(input).is_some()) =>
+            {
+                let known = inputs.iter().filter_map(|input| self.cx.known(input).transpose());
+                let results = function(&known.collect::<Lowered<Vec<_>>>()?)?;
+                let returned: Vec<_> = results
+                    .into_iter()
+                    .map(|result| self.cx.varying(result))
+                    .collect();
+                staged.resume(&self.cx, &returned)?
+            }
+            Begun::Host { function, inputs } => {
+                let call = HostCall {
+                    operator: self.cx.operator(),
+                    function,
+                    inputs: self.places_of(&inputs)?,
+                    next: self.cursor(Resume::Within),
+                };
+                return Ok(Some(End::Host(Box::new(call))));
+            }
+        };
+        self.bind(step, outputs)?;
+        Ok(None)
+    }
+
+    fn places_of(&mut self, operands: &[Operand]) -> Lowered<Vec<Place>> {
+        let place = |operand| Ok(self.handover.place(self.cx.graph_mut(), self.layouts, operand)?);
+        operands.iter().map(place).collect()
     }
 
     fn end_at_loop(&mut self, step: &Step, body: &Program, carried: usize) -> Lowered<End> {
@@ -253,7 +301,7 @@ impl<'a> Staging<'a> {
         let condition = self.places(step.inputs[1])?.pop();
         let mut initial = self.places(step.inputs[2..].iter().flatten().copied())?;
         let captured = initial.split_off(carried);
-        let next = self.cursor(true);
+        let next = self.cursor(Resume::After);
         Ok(End::Loop(Box::new(Loop {
             body: body.clone(),
             trips,
@@ -301,14 +349,14 @@ impl<'a> Staging<'a> {
         vars.into_iter().map(place).collect()
     }
 
-    /// Hands on all that later steps read. `is_run` says whether the caller runs the current step.
-    fn cursor(&mut self, is_run: bool) -> Cursor {
+    /// Hands on all that later steps read.
+    fn cursor(&mut self, resume: Resume) -> Cursor {
         let contents = &self.program.0;
         let mut live = Vec::new();
-        for (variable, var) in contents.body.variables.iter().zip((0..).map(VarId)) {
-            let is_read = contents.liveness.read_until[var.index()] > self.position + usize::from(is_run);
-            if is_read
-                && variable.constant.is_none()
+        for var in self.cx.set_variables() {
+            let first_reader = self.position + usize::from(resume == Resume::After);
+            if contents.liveness.read_until[var.index()] > first_reader
+                && contents.body.variables[var.index()].constant.is_none()
                 && let Some(operand) = self.cx.get(var).cloned()
             {
                 live.push((
@@ -318,7 +366,7 @@ impl<'a> Staging<'a> {
                 ));
             }
         }
-        let first_returned = is_run.then_some(self.handover.arguments.len());
+        let first_returned = (resume != Resume::Before).then_some(self.handover.arguments.len());
         Cursor(Some(Arc::new(Resumption {
             position: self.position,
             first_returned,

@@ -1,4 +1,4 @@
-//! `If` and `Loop`.
+//! `If`, `Loop` and `Scan`.
 
 use placewise_program::onnx::schema::Graph;
 
@@ -62,4 +62,33 @@ fn a_loop_ends_after_its_trips_or_when_its_condition_fails() {
     let stopped = run(summing_loop("trips", "go"), &inputs);
     assert_is(&stopped[0], "i64[] 13");
     assert_is(&stopped[1], "i64[3] 10 11 13");
+}
+
+#[test]
+fn a_scan_walks_its_inputs_along_any_axis_in_either_direction() {
+    let scanned = |heading, x| {
+        let nodes = vec![
+            node("Add", &["total", "row"], &["next"]),
+            node("Identity", &["next"], &["listed"]),
+        ];
+        let mut body = graph(nodes, &["next", "listed"]);
+        let row = tensor("f32[2] 0 0");
+        body.inputs = vec![input("total", &row), input("row", &row)];
+        let mut scan = node(heading, &["start", "x"], &["last", "totals"]);
+        scan.attributes.push(subgraph("body", body));
+        run(
+            graph(vec![scan], &["last", "totals"]),
+            &[("start", "f32[2] 0 100"), ("x", x)],
+        )
+    };
+
+    let forwards = scanned("Scan num_scan_inputs=1", "f32[3,2] 1..6");
+    assert_is(&forwards[0], "f32[2] 9 112");
+    assert_is(&forwards[1], "f32[3,2] 1 102 4 106 9 112");
+
+    let backwards = scanned(
+        "Scan num_scan_inputs=1 scan_input_axes=[1] scan_input_directions=[1] scan_output_axes=[-1] scan_output_directions=[1]",
+        "f32[2,3] 1..6",
+    );
+    assert_is(&backwards[1], "f32[2,3] 6 5 3 115 111 106");
 }

@@ -129,14 +129,30 @@ fn every_case_gives_its_known_values() {
 
 #[test]
 fn every_operator_has_a_case() {
-    // A case can state neither a subgraph nor a distribution: see `control.rs` and `random.rs`.
+    // A case can state no subgraph, sequence or distribution: see `control.rs`, `containers.rs` and `random.rs`.
     let tested_in_code = [
         "If",
         "Loop",
+        "Scan",
+        "SequenceEmpty",
+        "SequenceConstruct",
+        "SplitToSequence",
+        "SequenceInsert",
+        "SequenceErase",
+        "SequenceAt",
+        "SequenceLength",
+        "ConcatFromSequence",
+        "Optional",
+        "OptionalHasElement",
+        "OptionalGetElement",
+        "Bernoulli",
+        "Multinomial",
         "RandomUniform",
         "RandomUniformLike",
         "RandomNormal",
         "RandomNormalLike",
+        // ONNX Runtime has it only for GPUs.
+        "com.microsoft.BiasSplitGelu",
     ];
     let cases = cases();
     let tested: Vec<_> = cases
@@ -151,4 +167,12 @@ fn every_operator_has_a_case() {
         missing.is_empty(),
         "add cases to program/tests/cases for {missing:?}"
     );
+}
+
+#[test]
+fn bias_split_gelu_gates_one_half_with_the_other() {
+    let gated = model::node("com.microsoft.BiasSplitGelu", &["x", "bias"], &["y"]);
+    let inputs = [("x", "f32[1,1,4] 1 2 0 -2"), ("bias", "f32[4] 1 1 1 1")];
+    let outputs = model::run(model::graph(vec![gated], &["y"]), &inputs);
+    crate::notation::assert_is(&outputs[0], "f32[1,1,2] 1.682689 -0.4759658");
 }

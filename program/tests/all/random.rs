@@ -74,3 +74,19 @@ fn dropout_in_training_drops_its_ratio_and_scales_the_rest() {
         );
     }
 }
+
+#[test]
+fn bernoulli_is_one_with_its_probability() {
+    let chances = format!("f32[40,100] {}", "0.25 ".repeat(4000));
+    let drawn = samples("Bernoulli", &[("p", &chances)]);
+    assert!(drawn.iter().all(|&sample| sample == 0.0 || sample == 1.0));
+    assert!((share_below(&drawn, 0.5) - 0.75).abs() < 0.032);
+}
+
+#[test]
+fn multinomial_draws_classes_by_the_softmax_of_their_scores() {
+    let scores = format!("f32[40,3] {}", "5 -inf 6.098612 ".repeat(40));
+    let drawn = samples("Multinomial sample_size=100", &[("scores", &scores)]);
+    assert!(drawn.iter().all(|&class| class == 0.0 || class == 2.0));
+    assert!((share_below(&drawn, 0.5) - 0.25).abs() < 0.032);
+}

@@ -8,12 +8,20 @@ use std::fs;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::SystemTime;
 
 use crate::contract::SetupKey;
+
+/// What the kernels of one device and compiler may take. Past it, the least recently used go.
+const MOST_BYTES: u64 = 256 << 20;
+/// Listing the folder costs more than a write, so it is trimmed on the first and then once in this many.
+const WRITES_BETWEEN_TRIMS: usize = 64;
 
 #[derive(Debug)]
 pub struct Cache {
     folder: PathBuf,
+    writes: AtomicUsize,
     warnings: Mutex<BTreeSet<String>>,
 }
 
@@ -33,6 +41,7 @@ impl Cache {
         };
         Self {
             folder: folder.join(format!("nvrtc{}", nvrtc.or_else(newest).unwrap_or(0))),
+            writes: AtomicUsize::new(0),
             warnings: Mutex::default(),
         }
     }
@@ -74,6 +83,8 @@ impl Cache {
             ));
             return None;
         };
+        // The time orders the kernels for `trim`. A folder that is read-only needs no order.
+        _ = fs::File::open(&path).and_then(|file| file.set_modified(SystemTime::now()));
         body.strip_prefix(source.as_bytes())?
             .strip_prefix(b"\0")
             .map(<[u8]>::to_vec)
@@ -89,6 +100,30 @@ impl Cache {
                 self.folder.display(),
                 error.kind()
             ));
+        }
+        if self
+            .writes
+            .fetch_add(1, Relaxed)
+            .is_multiple_of(WRITES_BETWEEN_TRIMS)
+        {
+            self.trim(MOST_BYTES);
+        }
+    }
+
+    /// Keeps the most recently used kernels that fit. Another process may be removing the same files.
+    fn trim(&self, most_bytes: u64) {
+        let described = |key| {
+            let metadata = fs::metadata(self.path(key)).ok()?;
+            Some((metadata.modified().ok()?, metadata.len(), key))
+        };
+        let mut kernels: Vec<_> = self.keys().filter_map(described).collect();
+        kernels.sort_by_key(|&(used, ..)| std::cmp::Reverse(used));
+        let mut total = 0;
+        for (_, bytes, key) in kernels {
+            total += bytes;
+            if total > most_bytes {
+                _ = fs::remove_file(self.path(key));
+            }
         }
     }
 
@@ -131,6 +166,27 @@ mod tests {
             Cache::new(folder.path(), 13, 90, None)
                 .read(KEY, "source")
                 .is_some()
+        );
+    }
+
+    #[test]
+    fn trimming_keeps_the_kernels_that_were_used_last() {
+        let folder = tempfile::tempdir().unwrap();
+        let cache = Cache::new(folder.path(), 13, 90, NVRTC);
+        for number in 0..4 {
+            let key = SetupKey(number);
+            cache.write(key, "source", &[0; 1000]);
+            let written = SystemTime::UNIX_EPOCH + std::time::Duration::from_secs(number);
+            fs::File::open(cache.path(key))
+                .unwrap()
+                .set_modified(written)
+                .unwrap();
+        }
+        cache.read(SetupKey(0), "source").unwrap();
+        cache.trim(2500);
+        assert_eq!(
+            cache.keys().map(|key| key.0).collect::<BTreeSet<_>>(),
+            [0, 3].into()
         );
     }
 

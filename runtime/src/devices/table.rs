@@ -256,6 +256,14 @@ impl Devices {
                 prior
             }
             (Some(profiled), None) => profiled.rates_over(prior),
+            (None, None) if profile.is_some() && entry.id == DeviceId::HOST => {
+                let message = format!(
+                    "the profile has no device named {}, so built-in rates are used",
+                    entry.name
+                );
+                self.warnings.warn(WarningKind::ProfileIgnored, message);
+                prior
+            }
             (None, None) => prior,
         };
         let mut bytes = properties.free_bytes.or(info.memory_bytes);

@@ -105,7 +105,8 @@ impl EngineBuilder {
         self
     }
 
-    /// The most plans that one compiled program keeps, 256 by default. The least recently used is evicted.
+    /// The most plans that one compiled program keeps, 256 by default, and one more for each of its later
+    /// stages. The least recently used is evicted.
     pub fn cached_plans(mut self, plans: usize) -> Self {
         self.plans.cached_plans = plans;
         self

@@ -10,8 +10,8 @@ use placewise_providers::contract::{Buffers, Executable, Fault, Span};
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
-use super::Executor;
 use super::divided::Divided;
+use super::{Executor, Interrupts};
 use crate::devices::{DeviceId, DeviceSet, Direction, Failure, Machine, MemoryId, PerMemory};
 use crate::error::Error;
 use crate::memory::{Resident, Traffic};
@@ -46,11 +46,14 @@ pub(super) struct Kernel {
     pub joined: Option<Arc<Region>>,
 }
 
-pub(crate) struct PrepareError {
-    pub device: DeviceId,
-    /// The launch whose offer could not be prepared, if that was the fault.
-    pub launch: Option<usize>,
-    pub fault: Fault,
+pub(crate) enum PrepareError {
+    Fault {
+        device: DeviceId,
+        /// The launch whose offer could not be prepared, if that was the fault.
+        launch: Option<usize>,
+        fault: Fault,
+    },
+    Interrupted(Error),
 }
 
 impl PreparedSchedule {
@@ -62,10 +65,11 @@ impl PreparedSchedule {
         stage: &Arc<LoweredStage>,
         offers: &[PricedOffer],
         schedule: CheckedSchedule,
+        interrupts: &Interrupts<'_>,
     ) -> Result<Self, PrepareError> {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
         let mut residents = reserve_for_setups(executor, offers)?;
-        let kernels = prepare_kernels(executor, machine, stage, offers)?;
+        let kernels = prepare_kernels(executor, machine, stage, offers, interrupts)?;
         let mut weights = vec![Span::default(); schedule.buffers.len()];
         for (span, buffer) in weights.iter_mut().zip(&schedule.buffers) {
             let BufferKind::Weight(value) = buffer.kind else {
@@ -79,7 +83,7 @@ impl PreparedSchedule {
                 *span = Span::of(weight.bytes());
             } else {
                 let memory = executor.memory(buffer.memory);
-                let failed = |fault| PrepareError {
+                let failed = |fault| PrepareError::Fault {
                     device: memory.owner,
                     launch: None,
                     fault,
@@ -89,7 +93,7 @@ impl PreparedSchedule {
         }
         for (memory, weight) in streamed_weights(stage, &schedule) {
             let memory = executor.memory(memory);
-            residents.push(memory.pin(weight).map_err(|fault| PrepareError {
+            residents.push(memory.pin(weight).map_err(|fault| PrepareError::Fault {
                 device: memory.owner,
                 launch: None,
                 fault,
@@ -235,7 +239,7 @@ fn reserve_for_setups(
         {
             let memory = executor.memory(executor.devices[priced.device].memory);
             let reserved = memory.reserve_for(setup.key, setup.resident_bytes as usize);
-            residents.push(reserved.map_err(|fault| PrepareError {
+            residents.push(reserved.map_err(|fault| PrepareError::Fault {
                 device: priced.device,
                 launch: None,
                 fault,
@@ -266,8 +270,21 @@ fn prepare_kernels(
     machine: &Machine,
     stage: &LoweredStage,
     offers: &[PricedOffer],
+    interrupts: &Interrupts<'_>,
 ) -> Result<Vec<Kernel>, PrepareError> {
-    let prepare = |launch: usize| prepare_kernel(executor, stage, &offers[launch]);
+    // The caller's own check may need the caller's thread.
+    let interrupts = Interrupts {
+        should_cancel: None,
+        ..*interrupts
+    };
+    let prepare = |launch: usize| {
+        interrupts.check().map_err(PrepareError::Interrupted)?;
+        prepare_kernel(executor, stage, &offers[launch]).map_err(|fault| PrepareError::Fault {
+            device: offers[launch].device,
+            launch: Some(launch),
+            fault,
+        })
+    };
     let pending = PendingSetups::find(executor, machine, offers);
     let pool = executor.devices.thread_pool();
     let mut prepared_early = FxHashMap::default();
@@ -280,11 +297,7 @@ fn prepare_kernels(
     for (launch, priced) in offers.iter().enumerate() {
         let prepared = prepared_early.remove(&launch).unwrap_or_else(|| prepare(launch));
         kernels.push(Kernel {
-            executable: prepared.map_err(|fault| PrepareError {
-                device: priced.device,
-                launch: Some(launch),
-                fault,
-            })?,
+            executable: prepared?,
             first_region: priced.regions.start,
             joined: priced.joined.clone(),
         });

@@ -170,7 +170,13 @@ impl<'a> Attempt<'a> {
         match miss::find(function, call, &self.frame.key, on_hit)? {
             Some(found) => Ok(found),
             None => Ok((
-                miss::make_plan(function, call, &self.frame.key, Purpose::Call)?,
+                miss::make_plan(
+                    function,
+                    call,
+                    &self.frame.key,
+                    Purpose::Call,
+                    &self.request.interrupts,
+                )?,
                 Action::None,
             )),
         }
@@ -185,7 +191,13 @@ impl<'a> Attempt<'a> {
             Some(plan) => plan,
             None => {
                 let events = &mut self.record.get_or_insert_default().events;
-                miss::make_plan(function, call, key, Purpose::RecordedCall(events))?
+                miss::make_plan(
+                    function,
+                    call,
+                    key,
+                    Purpose::RecordedCall(events),
+                    &self.request.interrupts,
+                )?
             }
         };
         if plan.placement.solution.is_some() {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use lru::LruCache;
 use placewise_placement::PlanKey;
-use rustc_hash::{FxBuildHasher, FxHashMap};
+use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
 use super::guards::GuardCheck;
@@ -39,6 +39,9 @@ pub(super) struct PlanCache {
     /// The stages with each key, the newest last. They differ in the contents or the facts that they were made for.
     by_key: FxHashMap<Arc<[u64]>, SmallVec<[Arc<Stage>; 1]>>,
     capacity: usize,
+    /// The places in the program where a stage has begun. Each after the first adds one to the capacity, or a call of
+    /// many stages would evict its own plans.
+    stages: FxHashSet<u64>,
     pub last_miss: Option<String>,
     /// Why plans were last evicted all at once, until a miss has reported it.
     eviction_reason: Option<String>,
@@ -110,6 +113,7 @@ impl PlanCache {
             entries: LruCache::unbounded_with_hasher(FxBuildHasher),
             by_key: FxHashMap::default(),
             capacity,
+            stages: FxHashSet::default(),
             last_miss: None,
             eviction_reason: None,
             inherited: Vec::new(),
@@ -157,7 +161,8 @@ impl PlanCache {
     pub fn insert(&mut self, plan: Arc<CachedPlan>, state: PlanState, miss: String) -> Evicted {
         let mut evicted = self.take_inherited();
         self.margins = None;
-        if self.len() == self.capacity
+        self.stages.insert(plan.stage.point.fingerprint());
+        if self.len() >= self.capacity.saturating_add(self.stages.len() - 1)
             && let Some((&oldest, _)) = self.entries.peek_lru()
         {
             self.evict(oldest, &mut evicted);

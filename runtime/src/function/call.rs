@@ -154,7 +154,8 @@ impl<'a> Call<'a> {
     }
 
     /// Ends the call with [`ErrorKind::DeadlineExceeded`](crate::ErrorKind::DeadlineExceeded) at the first step or
-    /// trip after this time.
+    /// trip after this time. A call that has to plan also stops after lowering, after solving, or before its next
+    /// kernel is compiled. What was solved and compiled by then is kept.
     pub fn deadline(mut self, deadline: Instant) -> Self {
         self.interrupts.deadline = Some(deadline);
         self

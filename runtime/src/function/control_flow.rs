@@ -3,7 +3,7 @@
 use std::rc::Rc;
 use std::sync::Arc;
 
-use placewise_program::source::{Loop, Place};
+use placewise_program::source::{HostCall, Loop, Place};
 use placewise_program::tensor::{self as internal, Scalar};
 
 use super::attempt::Attempt;
@@ -11,10 +11,11 @@ use super::cache::CachedPlan;
 use super::foreign::ForeignStep;
 use super::guards::{StageCall, contents};
 use super::points::ProgramPoint;
+use super::stack::Stack;
 use super::stage::Next;
-use crate::devices::Failure;
-use crate::error::Result;
-use crate::execute::{Executor, Tensors};
+use crate::devices::{DeviceId, Failure};
+use crate::error::{Error, Result};
+use crate::execute::{Event, EventKind, Executor, Tensors};
 use crate::planning::Goal;
 use crate::tensor::{Input, Role, Source, Tensor, TensorView};
 
@@ -184,6 +185,14 @@ fn finish_routine<'a>(
                 results.extend(run_loop(attempt, repeat, body, &value_at, routine.trips)?);
                 after
             }
+            Next::Host { call, after } => {
+                results.extend(
+                    run_on_host(attempt, call, &value_at)?
+                        .into_iter()
+                        .map(Value::Constant),
+                );
+                after
+            }
             Next::Foreign(step) => {
                 let inputs: Vec<_> = step.call.inputs.iter().map(value_at).collect();
                 results.extend(
@@ -198,6 +207,32 @@ fn finish_routine<'a>(
         drop((arguments, outputs));
         last = run_stage(attempt, routine, next, results, |_| Role::Kept)?;
     }
+}
+
+fn run_on_host<'a>(
+    attempt: &mut Attempt<'_>,
+    call: &HostCall,
+    value_at: &dyn Fn(&Place) -> Value<'a>,
+) -> Result<Vec<internal::Tensor>, Failure> {
+    let executor = &attempt.function.engine.executor;
+    let (began_ns, mut inputs) = (executor.now_ns(), Vec::new());
+    for value in call.inputs.iter().map(value_at) {
+        let input = value.as_input(Role::Kept);
+        contents(executor, &input)?;
+        inputs.push(input.contents()?.to_constant()?);
+    }
+    let results = call.run(&inputs)?;
+    attempt.running_devices.insert(DeviceId::HOST);
+    if let Some(record) = &mut attempt.record {
+        let name = call.operator.name.to_string();
+        record.add_event(Event::new(
+            EventKind::Step,
+            name,
+            "cpu",
+            began_ns..executor.now_ns(),
+        ));
+    }
+    Ok(results)
 }
 
 /// Runs the foreign operator that a plan's stage ends at.
@@ -218,7 +253,7 @@ fn run_foreign(
     Ok(run.results)
 }
 
-/// Returns the last carried values, and then each trip's scan outputs.
+/// Returns the last carried values, and then the stacked scan outputs.
 fn run_loop<'a>(
     attempt: &mut Attempt<'_>,
     repeat: &Loop,
@@ -263,7 +298,14 @@ fn run_loop<'a>(
         }
     };
 
-    let mut scans = Vec::new();
+    let scanned = &body.program.outputs()[1 + carried.len()..];
+    // A loop that its condition may end soon gets room for its rows as they come.
+    let capacity = if repeat.condition.is_some() {
+        expected_trips.min(ASSUMED_TRIPS)
+    } else {
+        expected_trips
+    } as usize;
+    let mut stacks = Vec::with_capacity(scanned.len());
     let mut trip = 0;
     while goes_on && trip < max_trips {
         let counters: [_; COUNTERS] = [Value::Given(trip.into()), Value::Given(true.into())];
@@ -276,10 +318,27 @@ fn run_loop<'a>(
         carried = finish_routine(attempt, routine, first)?;
         let condition = carried.remove(0);
         goes_on = repeat.condition.is_none() || condition.is_true(executor)?;
-        scans.extend(carried.drain(repeat.carried.len()..));
+        for (position, row) in carried.drain(repeat.carried.len()..).enumerate() {
+            let row = row.as_input(Role::Kept);
+            if trip == 0 {
+                stacks.push(Stack::new(executor, &row, capacity)?);
+            }
+            stacks[position].push(&row, &scanned[position].name)?;
+        }
         trip += 1;
     }
-    carried.extend(scans);
+    if trip == 0 {
+        carried.extend(
+            repeat
+                .empty_scans()
+                .map_err(Error::input)?
+                .into_iter()
+                .map(Value::Constant),
+        );
+    }
+    for stack in stacks {
+        carried.push(Value::Made(Rc::new(stack.into_tensor()?)));
+    }
     Ok(carried)
 }
 

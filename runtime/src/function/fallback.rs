@@ -10,8 +10,9 @@ use super::Outputs;
 use super::attempt::{Attempt, Request};
 use super::compiled::CompiledFunction;
 use crate::devices::{DeviceId, DeviceSet, Failure, Mode, WarningKind, device_error};
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::execute::{ProfilingLevel, Tensors};
+use crate::tensor::Input;
 
 /// What a call has learned from its faults so far.
 #[derive(Default)]
@@ -64,7 +65,7 @@ pub(super) fn run(function: &Arc<CompiledFunction>, request: &Request<'_>) -> Re
             }
             Err(Failure::Final(error)) => {
                 executor.frames.give_back(frame);
-                return Err(error);
+                return Err(with_hint(function, request, error));
             }
             Err(Failure::Device { device, fault }) => {
                 // The frame's queues and graphs are not trusted after a fault.
@@ -74,6 +75,24 @@ pub(super) fn run(function: &Arc<CompiledFunction>, request: &Request<'_>) -> Re
             }
         }
     }
+}
+
+/// Adds to an error about the inputs that two of them differ in a size to which the model gives one name.
+#[cold]
+pub(super) fn with_hint(function: &CompiledFunction, request: &Request<'_>, error: Error) -> Error {
+    let program = function.program.source();
+    if error.kind() == ErrorKind::Input
+        && let Ok(layouts) = request
+            .inputs
+            .iter()
+            .map(Input::layout)
+            .collect::<Result<Vec<_>>>()
+        && program.check_inputs(&layouts).is_ok()
+        && let Err(mismatch) = program.check_symbols(&layouts)
+    {
+        return Error::input(format_args!("{error}\n  {mismatch}"));
+    }
+    error
 }
 
 impl Recovery {

@@ -14,7 +14,7 @@ use super::sessions::Verdict;
 use super::stage::Stage;
 use super::tuning;
 use crate::devices::{Failure, MemoryId, Mode, WarningKind};
-use crate::execute::{Frame, PreparedRivals, ProfilingLevel, Successor, attribute_times};
+use crate::execute::{Frame, Interrupts, PreparedRivals, ProfilingLevel, Successor, attribute_times};
 use crate::planning::{CALL_NS, Policy};
 use crate::sync::lock;
 
@@ -190,7 +190,7 @@ pub(super) fn replan(
             drop(evicted);
             return Ok(Replanned::MadeWay);
         }
-        if let Preparation::Ready(new) = scheduled.prepare(engine, stage)? {
+        if let Preparation::Ready(new) = scheduled.prepare(engine, stage, &Interrupts::default())? {
             let warm_up_calls = new.prepared.warm_up_calls();
             break (new, PlanEvent::Replaced { warm_up_calls });
         }

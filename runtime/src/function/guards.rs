@@ -4,9 +4,10 @@
 //! each take it apart whole, so the compiler sees to it that a new field reaches both.
 
 use std::borrow::Cow;
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use placewise_program::tensor::{self as internal, View};
+use placewise_program::tensor::{self as internal, Scalar, View};
 
 use super::points::ProgramPoint;
 use crate::devices::{DeviceSet, Devices, Failure, MemoryId, MemorySet};
@@ -49,6 +50,8 @@ pub(super) struct Guards {
     pub arguments: Vec<ArgumentGuard<'static>>,
     /// The arguments that lowering read, each with what it held. They are not in the key, and nor are the facts.
     pub contents: Vec<(usize, internal::Tensor)>,
+    /// Arguments of one integer, each with the numbers that it may be.
+    pub ranges: Vec<(usize, RangeInclusive<i64>)>,
     pub facts: Vec<FactRevision>,
 }
 
@@ -221,6 +224,15 @@ impl Guards {
                 None => return GuardCheck::NeedsContents(*position),
                 Some(bytes) if bytes != expected.bytes() => return GuardCheck::Fails,
                 Some(_) => {}
+            }
+        }
+        for (position, range) in &self.ranges {
+            let argument = &arguments[*position];
+            let Some(bytes) = argument.host_bytes() else {
+                return GuardCheck::NeedsContents(*position);
+            };
+            if !range.contains(&(Scalar::read(argument.dtype(), bytes, 0).to_i128() as i64)) {
+                return GuardCheck::Fails;
             }
         }
         if self.facts.iter().all(FactRevision::is_current) {

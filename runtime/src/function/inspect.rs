@@ -18,7 +18,7 @@ use crate::schedule::Schedule;
 
 pub(super) fn prepare(function: &Arc<CompiledFunction>, request: &Request<'_>) -> Result<()> {
     with_first_stage(function, request, |call, key| {
-        miss::make_plan(function, call, key, Purpose::AheadOfTime)?;
+        miss::make_plan(function, call, key, Purpose::AheadOfTime, &request.interrupts)?;
         Ok(())
     })
 }
@@ -104,13 +104,14 @@ fn with_first_stage<T>(
     request: &Request<'_>,
     act: impl FnOnce(&StageCall<'_>, &[u64]) -> Result<T, Failure>,
 ) -> Result<T> {
+    request.interrupts.check()?;
     let executor = &function.engine.executor;
     let call = request.first_stage(function, DeviceSet::EMPTY);
     let mut key = Vec::new();
     call.write_key(executor, &mut key)
         .and_then(|()| act(&call, &key))
         .map_err(|failure| match failure {
-            Failure::Final(error) => error,
+            Failure::Final(error) => super::fallback::with_hint(function, request, error),
             Failure::Device { device, fault } => device_error(&executor.devices[device].name, &fault),
         })
 }

@@ -13,7 +13,7 @@ use super::pipeline::{self, Preparation, Scheduled};
 use super::stage::{self, Stage};
 use crate::devices::{DeviceId, Failure};
 use crate::error::Result;
-use crate::execute::{Event, EventKind};
+use crate::execute::{Event, EventKind, Interrupts};
 use crate::planning::{Adherence, Policy};
 use crate::sync::lock;
 
@@ -59,6 +59,7 @@ pub(super) fn make_plan(
     call: &StageCall<'_>,
     key: &[u64],
     mut purpose: Purpose<'_>,
+    interrupts: &Interrupts<'_>,
 ) -> Result<Arc<CachedPlan>, Failure> {
     let engine = &*function.engine;
     engine.executor.devices.check_is_online()?;
@@ -84,6 +85,7 @@ pub(super) fn make_plan(
     let is_successor = margins.is_some();
     *lock(&stage.margins) = margins.unwrap_or_default();
     let (plan, is_baseline) = loop {
+        interrupts.check()?;
         let FirstPlan {
             scheduled,
             is_baseline,
@@ -97,7 +99,7 @@ pub(super) fn make_plan(
             first_plan(function, &stage, &purpose)?
         };
         end_phase(&mut purpose, EventKind::Plan, "plan");
-        let preparation = scheduled.prepare(engine, &stage)?;
+        let preparation = scheduled.prepare(engine, &stage, interrupts)?;
         end_phase(&mut purpose, EventKind::Prepare, "prepare");
         if let Preparation::Ready(plan) = preparation {
             break (plan, is_baseline);

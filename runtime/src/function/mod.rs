@@ -27,6 +27,7 @@ mod points;
 mod port;
 mod record;
 mod sessions;
+mod stack;
 mod stage;
 mod tuning;
 

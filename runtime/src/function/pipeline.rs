@@ -12,7 +12,7 @@ use super::measure::{MeasuredKernel, measure_offers};
 use super::stage::Stage;
 use crate::devices::{DeviceSet, Failure, Machine, WarningKind};
 use crate::error::{Error, ErrorKind, Result};
-use crate::execute::{PrepareError, PreparedSchedule};
+use crate::execute::{Interrupts, PrepareError, PreparedSchedule};
 use crate::memory::ResidentKey;
 use crate::planning::{
     self, Adherence, Bucket, Candidates, DoneSetups, LoweredStage, Placement, PlanningInput, Policy,
@@ -185,7 +185,12 @@ impl Scheduled {
     }
 
     /// Starts its devices, checks its schedule and prepares it.
-    pub fn prepare(self, engine: &EngineInner, stage: &Arc<Stage>) -> Result<Preparation, Failure> {
+    pub fn prepare(
+        self,
+        engine: &EngineInner,
+        stage: &Arc<Stage>,
+        interrupts: &Interrupts<'_>,
+    ) -> Result<Preparation, Failure> {
         let lowered = &stage.lowered;
         let devices = &engine.executor.devices;
         let unstarted = self.unstarted_devices();
@@ -207,7 +212,14 @@ impl Scheduled {
                 format_args!("internal error: a schedule failed its check: {violation}"),
             )
         })?;
-        match PreparedSchedule::new(&engine.executor, &machine, lowered, &proposal.offers, checked) {
+        match PreparedSchedule::new(
+            &engine.executor,
+            &machine,
+            lowered,
+            &proposal.offers,
+            checked,
+            interrupts,
+        ) {
             Ok(prepared) if devices.forget_outdated_timings(prepared.running_devices) => {
                 Ok(Preparation::Outdated)
             }
@@ -217,7 +229,7 @@ impl Scheduled {
                 Arc::new(prepared),
                 machine,
             ))),
-            Err(PrepareError {
+            Err(PrepareError::Fault {
                 device,
                 launch: Some(launch),
                 fault,
@@ -233,7 +245,8 @@ impl Scheduled {
                 );
                 Ok(Preparation::Outdated)
             }
-            Err(PrepareError { device, fault, .. }) => Err(Failure::on(device, fault)),
+            Err(PrepareError::Fault { device, fault, .. }) => Err(Failure::on(device, fault)),
+            Err(PrepareError::Interrupted(error)) => Err(error.into()),
         }
     }
 

@@ -64,6 +64,10 @@ impl Record {
         if let Some(position) = self.position_of(cached) {
             self.stages[position].plan.other_stages = plan.into_iter().collect();
         }
+        self.add_event(event);
+    }
+
+    pub fn add_event(&mut self, event: Event) {
         if self.events.len() < MAX_EVENTS {
             self.events.push(event);
         }

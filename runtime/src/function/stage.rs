@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 
 use placewise_placement::{Name, PlanKey};
 use placewise_program::ProgramError;
-use placewise_program::source::{self, End, Loop, LowerError, Place};
+use placewise_program::source::{self, End, HostCall, Loop, LowerError, Place};
 
 use super::compiled::CompiledFunction;
 use super::foreign::ForeignStep;
@@ -46,6 +46,10 @@ pub(super) enum Next {
     Loop {
         repeat: Box<Loop>,
         body: Arc<ProgramPoint>,
+        after: Arc<ProgramPoint>,
+    },
+    Host {
+        call: Box<HostCall>,
         after: Arc<ProgramPoint>,
     },
     Foreign(ForeignStep),
@@ -90,7 +94,7 @@ pub(super) fn lower(
     };
     let source::Stage {
         graph,
-        guards: read_contents,
+        guards: read,
         results,
         end,
     } = point.program.lower(&point.cursor, &layouts, &mut read)?;
@@ -100,7 +104,8 @@ pub(super) fn lower(
         key,
         excluded: call.excluded,
         arguments: argument_guards,
-        contents: read_contents,
+        contents: read.contents,
+        ranges: read.ranges,
         facts: operators
             .iter()
             .flat_map(Operator::facts)
@@ -163,6 +168,9 @@ fn session_key(function: &CompiledFunction, point: &ProgramPoint, guards: &Guard
         .map(|(_, read)| hash_of(read.bytes()))
         .fold(0, u64::wrapping_add);
     let mut signature = hash_of((&guards.key[1..], contents));
+    for range in &guards.ranges {
+        signature = hash_of((signature, range));
+    }
     for fact in &guards.facts {
         signature = hash_of((signature, fact.revision));
     }
@@ -206,6 +214,11 @@ fn goals(
         End::Continue(_) => {}
         End::Loop(repeat) => {
             for place in repeat.trips.iter().chain(&repeat.condition) {
+                set(place, Goal::HOST);
+            }
+        }
+        End::Host(host) => {
+            for place in &host.inputs {
                 set(place, Goal::HOST);
             }
         }
@@ -256,6 +269,10 @@ fn next(function: &CompiledFunction, from: &ProgramPoint, end: End) -> Next {
             body: points.loop_body(from, &repeat),
             after: points.at(from, &repeat.next),
             repeat,
+        },
+        End::Host(call) => Next::Host {
+            after: points.at(from, &call.next),
+            call,
         },
         End::Foreign(call) => {
             let after = points.at(from, &call.next);

@@ -84,6 +84,11 @@ impl Buffer {
         self.span
     }
 
+    /// Keeps only its first bytes. It frees none.
+    pub fn truncate(&mut self, bytes: usize) {
+        self.span = self.span.part(0, bytes);
+    }
+
     #[inline]
     pub fn is_pinned(&self) -> bool {
         matches!(self.owner, Owner::Pinned { .. })

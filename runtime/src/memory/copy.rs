@@ -49,6 +49,11 @@ impl Memory {
     ///
     /// Both are spans of this memory with one length. `from` is written, and nothing else uses `to` meanwhile.
     pub unsafe fn copy_within(&self, from: Span, to: Span) -> Result<(), Fault> {
+        if self.is_host() && from.bytes > 0 {
+            // SAFETY: the caller's promise.
+            unsafe { to.pointer().copy_from(from.pointer(), from.bytes) };
+            return Ok(());
+        }
         // SAFETY: the caller's promise.
         self.copy(from.bytes, |queue| unsafe { queue.copy(from, to) })
     }

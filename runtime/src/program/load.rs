@@ -55,7 +55,7 @@ fn load(devices: Option<&Devices>, path: Option<&Path>, import: Import<'_>) -> R
         Err(error) => error,
     };
     let mut first_fault = None;
-    if let (Some(devices), LoadError::Unsupported { .. }) = (devices, &error) {
+    if let (Some(devices), LoadError::Unsupported { obstacle: None, .. }) = (devices, &error) {
         for device in devices.for_foreign_operators() {
             if let Err(fault) = devices.start(device.id) {
                 first_fault.get_or_insert(fault);
@@ -65,10 +65,9 @@ fn load(devices: Option<&Devices>, path: Option<&Path>, import: Import<'_>) -> R
                 keep_foreign: true,
                 map: None,
             });
-            let advice = "ONNX Runtime can take over only where a model's inputs and outputs have types that placewise has";
             return loaded
                 .map(Program::plain)
-                .map_err(|error| refusal(path, &error, advice));
+                .map_err(|error| refusal(path, &error, ""));
         }
     }
     let advice = match first_fault {
@@ -96,6 +95,13 @@ fn refusal(path: Option<&Path>, error: &LoadError, advice: &str) -> Error {
         .map(|path| format!("{}: ", path.display()))
         .unwrap_or_default();
     match error {
+        LoadError::Unsupported {
+            obstacle: Some(obstacle),
+            ..
+        } => Error::new(
+            ErrorKind::Program,
+            format_args!("{place}{error}\nONNX Runtime cannot take over: {obstacle}"),
+        ),
         LoadError::Unsupported { .. } => {
             Error::new(ErrorKind::Program, format_args!("{place}{error}\n{advice}"))
         }

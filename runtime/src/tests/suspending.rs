@@ -38,8 +38,14 @@ fn one_thread_takes_turns_between_executions() {
         let proposal = propose(input);
         let checked =
             schedule::check(schedule::build(input, &proposal, 1), &stage, &proposal, &machine).unwrap();
-        let Ok(prepared) = PreparedSchedule::new(&executor, &machine, &stage, &proposal.offers, checked)
-        else {
+        let Ok(prepared) = PreparedSchedule::new(
+            &executor,
+            &machine,
+            &stage,
+            &proposal.offers,
+            checked,
+            &Interrupts::default(),
+        ) else {
             panic!("the schedule could not be prepared");
         };
 

@@ -115,22 +115,37 @@ fn is_inf<'a>(node: &Attributes<'a>) -> Defined<'a> {
     })
 }
 
+/// A constant whole power up to this is worked out by multiplying.
+const MOST_MULTIPLIED: u8 = 6;
+
 /// The exponent may have a type of its own.
 fn power(cx: &Context<'_>, base: &Operand, exponent: &Operand) -> Lowered {
     if base.dtype.is_integer() && exponent.dtype.is_integer() && base.dtype.size() >= exponent.dtype.size() {
         return cx.binary(BinaryOp::Pow, base, &cx.cast(exponent, base.dtype)?);
     }
     in_floats(cx, base, |base| {
-        let is_literal = |number| {
-            exponent.rank() <= base.rank() && exponent.view.len() == 1 && cx.is_all(exponent, number)
-        };
-        if is_literal(2.0) {
-            cx.mul(base, base)
-        } else if is_literal(3.0) {
-            cx.mul(&cx.mul(base, base)?, base)
-        } else {
-            cx.binary(BinaryOp::Pow, base, &cx.cast(exponent, base.dtype)?)
+        let known = cx
+            .known_number(exponent)
+            .filter(|_| exponent.rank() <= base.rank());
+        if let Some(times) = (2..=MOST_MULTIPLIED).find(|&times| known == Some(f64::from(times))) {
+            return (1..times).try_fold(base.clone(), |power, _| cx.mul(&power, base));
         }
+        let rounded = cx.cast(exponent, base.dtype)?;
+        let power = cx.binary(BinaryOp::Pow, base, &rounded)?;
+        if exponent.dtype.is_float()
+            || exponent.dtype.size() < 4
+            || known.is_some_and(|known| known.abs() < 1e6)
+        {
+            return Ok(power);
+        }
+        // An odd integer may be too large for a float, which then holds an even one.
+        let is_odd = cx.equal(&cx.and(exponent, 1.0)?, 1.0)?;
+        let is_negative = cx.or(&cx.less(base, 0.0)?, &cx.less(&cx.div(1.0, base)?, 0.0)?)?;
+        cx.select(
+            &cx.and(&is_odd, &is_negative)?,
+            &cx.neg(&cx.abs(&power)?)?,
+            &power,
+        )
     })
 }
 
@@ -176,11 +191,29 @@ fn clip<'a>(node: &Attributes<'a>) -> Defined<'a> {
                     match (cx.optional(index), attribute) {
                         (Some(bound), _) => cx.binary(op, &x, &cx.widened(&cx.reshape(bound, &[])?)?),
                         (None, Some(bound)) => cx.binary(op, &x, &cx.literal(x.dtype, bound)),
+                        // A bound that is left out is the type's own, which clips infinity.
+                        (None, None) if x.dtype.is_float() => {
+                            let sign = if op == BinaryOp::Max { -1.0 } else { 1.0 };
+                            cx.binary(
+                                op,
+                                &x,
+                                &cx.literal(x.dtype, sign * largest_finite(cx.input(0)?.dtype)),
+                            )
+                        }
                         (None, None) => Ok(x),
                     }
                 })
         })
     })
+}
+
+fn largest_finite(dtype: DType) -> f64 {
+    match dtype {
+        DType::F16 => half::f16::MAX.to_f64(),
+        DType::BF16 => half::bf16::MAX.to_f64(),
+        DType::F32 => f32::MAX.into(),
+        _ => f64::MAX,
+    }
 }
 
 fn bit_shift<'a>(node: &Attributes<'a>) -> Defined<'a> {

@@ -3,11 +3,12 @@
 use smallvec::smallvec;
 
 use super::generators::diagonals;
+use super::scoring::{Heads, Rotation, Scoring, by_heads, in_form_of};
 use super::shapes::sizes;
 use super::{Attributes, Defined, Family, Parsed, several, single};
-use crate::graph::{AttentionOperands, Operand, ReduceOp, Softmax};
-use crate::lower::{Context, Lowered, Outputs, invalid, to_size};
-use crate::tensor::{DType, Scalar, Tensor};
+use crate::graph::Operand;
+use crate::lower::{Context, Lowered, Outputs, to_size};
+use crate::tensor::DType;
 
 pub(super) const FAMILY: Family = Family {
     name: "Attention",
@@ -37,46 +38,6 @@ struct Attention {
     shown: usize,
     /// Whether a mask that is too short is padded even where it could be broadcast.
     pads_any_mask: bool,
-}
-
-/// `[batch, heads, sequence, width]`, from that or from `[batch, sequence, heads × width]`.
-fn by_heads(cx: &Context<'_>, x: &Operand, heads: usize) -> Lowered {
-    match *x.shape() {
-        [batch, len, width] if heads > 0 => cx.permute(
-            &cx.reshape(x, &[batch, len, heads, width / heads])?,
-            &[0, 2, 1, 3],
-        ),
-        [_, _, _, _] => Ok(x.clone()),
-        _ => invalid!(
-            "shape {:?} needs four axes, or three and a number of heads",
-            x.shape()
-        ),
-    }
-}
-
-/// Undoes [`by_heads`], for a result in the form of `like`.
-fn in_form_of(cx: &Context<'_>, x: &Operand, like: &Operand) -> Lowered {
-    let [batch, heads, len, width] = sizes(x)?;
-    let x = cx.cast(x, like.dtype)?;
-    if like.rank() == 4 {
-        Ok(x)
-    } else {
-        cx.reshape(&cx.permute(&x, &[0, 2, 1, 3])?, &[batch, len, heads * width])
-    }
-}
-
-/// A matmul in which each head on the right serves a group of heads on the left, without being copied.
-fn grouped_matmul(cx: &Context<'_>, left: &Operand, right: &Operand) -> Lowered {
-    let ([batch, heads, rows, width], [_, groups, _, columns]) = (sizes(left)?, sizes(right)?);
-    let right = cx.cast(right, left.dtype)?;
-    if heads == groups || groups == 0 {
-        return cx.matmul(left, &right);
-    }
-    let left = cx.reshape(left, &[batch, groups, heads / groups, rows, width])?;
-    cx.reshape(
-        &cx.matmul(&left, &cx.unsqueeze(&right, 2))?,
-        &[batch, heads, rows, columns],
-    )
 }
 
 impl Attention {
@@ -109,79 +70,43 @@ impl Attention {
             cx.optional(past)
                 .map_or(Ok(new.clone()), |past| cx.concat(&[past.clone(), new], 2))
         };
-        let (keys, values) = (with_past(1, PAST_KEYS)?, with_past(2, PAST_VALUES)?);
-        let queries = by_heads(cx, cx.input(0)?, self.query_heads)?;
-        let scale = self.scale.unwrap_or(1.0 / (queries.shape()[3] as f64).sqrt());
-        if let Some(result) = self.as_primitive(cx, [&queries, &keys, &values], scale)? {
-            return Ok(smallvec![in_form_of(cx, &result, cx.input(0)?)?, keys, values]);
-        }
-        let queries = cx.widened(&queries)?;
-        let scores = cx.scaled(&grouped_matmul(cx, &queries, &cx.transpose(&keys)?)?, scale)?;
-        let capped = if self.soft_cap > 0.0 {
-            cx.mul(&cx.tanh(&cx.div(&scores, self.soft_cap)?)?, self.soft_cap)?
-        } else {
-            scores.clone()
+        let heads = Heads {
+            keys: with_past(1, PAST_KEYS)?,
+            values: with_past(2, PAST_VALUES)?,
+            queries: by_heads(cx, cx.input(0)?, self.query_heads)?,
         };
-        let [_, _, m, n] = sizes(&scores)?;
-        let bias = self.bias(cx, scores.dtype, n, self.visibility(cx, m, n)?)?;
-        let biased = bias.as_ref().map_or(Ok(capped.clone()), |bias| {
-            cx.add(&capped, &cx.broadcast(bias, scores.shape())?)
-        })?;
-        let mut weights = cx.softmax(&biased, &[3])?;
-        let may_hide_all =
-            cx.optional(MASK).or(cx.optional(VALID_LENGTHS)).is_some() || self.reach[0].is_some();
-        if let Some(bias) = bias.filter(|bias| may_hide_all && bias.rank() > 0) {
-            let sees_nothing = cx.equal(
-                &cx.reduce(ReduceOp::Max, &bias, &[bias.rank() - 1], true)?,
-                f64::NEG_INFINITY,
-            )?;
-            weights = cx.choose(&sees_nothing, 0.0, &weights)?;
-        }
-        let result = in_form_of(cx, &grouped_matmul(cx, &weights, &values)?, cx.input(0)?)?;
-        let shown = cx.cast([&scores, &capped, &biased, &weights][self.shown], result.dtype)?;
-        Ok(smallvec![result, keys, values, shown])
-    }
-
-    /// `None` if the scores are capped or wanted, or the types or sizes are unusual.
-    fn as_primitive(
-        &self,
-        cx: &Context<'_>,
-        [queries, keys, values]: [&Operand; 3],
-        scale: f64,
-    ) -> Lowered<Option<Operand>> {
-        let ([batch, heads, m, k], [_, key_heads, n, d]) = (sizes(queries)?, sizes(values)?);
-        let dtype = queries.dtype;
-        let fits = (dtype == DType::F32 || dtype.is_half())
-            && [keys.dtype, values.dtype] == [dtype; 2]
-            && keys.shape() == [batch, key_heads, n, k]
-            && ![batch, heads, key_heads, m, n, k, d].contains(&0)
-            && heads.is_multiple_of(key_heads);
-        if !fits || self.soft_cap > 0.0 || cx.wants(3) {
-            return Ok(None);
-        }
+        let ([_, _, m, _], [_, _, n, _]) = (sizes(&heads.queries)?, sizes(&heads.keys)?);
         let is_causal = self.reach == [None, Some(0)] && cx.optional(VALID_LENGTHS).is_none();
         let conditions = if is_causal {
             Vec::new()
         } else {
             self.visibility(cx, m, n)?
         };
-        let grouped = |x: &Operand, last| cx.reshape(x, &[batch, key_heads, heads / key_heads, m, last]);
-        let bias = self.bias(cx, DType::F32, n, conditions)?;
-        let operands = AttentionOperands {
-            queries: grouped(queries, k)?,
-            keys: cx.unsqueeze(keys, 2),
-            values: cx.unsqueeze(values, 2),
-            bias: bias
-                .map(|bias| grouped(&cx.broadcast(&bias, &[batch, heads, m, n])?, n))
-                .transpose()?,
+        let dtype = if heads.queries.dtype == DType::F64 {
+            DType::F64
+        } else {
+            DType::F32
         };
-        let softmax = Softmax {
-            scale: Scalar::of(scale as f32),
+        let bias = self.bias(cx, dtype, n, conditions)?;
+        let scoring = Scoring {
+            scale: self.scale,
+            soft_cap: self.soft_cap,
             causal: is_causal.then(|| cx.optional(PAST_KEYS).map_or(0, |past| past.shape()[2])),
-            zeroes_masked_rows: operands.bias.is_some(),
+            zeroes_masked_rows: bias.is_some(),
+            bias,
+            sinks: None,
         };
-        cx.reshape(&cx.attention(&operands, softmax)?, &[batch, heads, m, d])
-            .map(Some)
+        if !cx.wants(3) {
+            let result = in_form_of(cx, &scoring.attend(cx, &heads)?, cx.input(0)?)?;
+            return Ok(smallvec![result, heads.keys, heads.values]);
+        }
+        let steps = scoring.write_out(cx, &heads)?;
+        let result = in_form_of(cx, &steps.result, cx.input(0)?)?;
+        let shown = cx.cast(
+            [&steps.products, &steps.capped, &steps.biased, &steps.weights][self.shown],
+            result.dtype,
+        )?;
+        Ok(smallvec![result, heads.keys, heads.values, shown])
     }
 
     /// What is added to the scores: the float mask, and minus infinity wherever a key is hidden.
@@ -258,39 +183,18 @@ fn rotary_embedding<'a>(node: &Attributes<'a>) -> Defined<'a> {
         to_size(node.int("num_heads", 0))?,
         to_size(node.int("rotary_embedding_dim", 0))?,
     );
-    let is_interleaved = node.flag("interleaved", false);
+    let rotation = Rotation {
+        is_interleaved: node.flag("interleaved", false),
+    };
     single(move |cx| {
-        let x = by_heads(cx, &cx.widened(cx.input(0)?)?, heads)?;
-        let [batch, heads, len, width] = sizes(&x)?;
-        let turned = if turned == 0 { width } else { turned };
+        let x = by_heads(cx, cx.input(0)?, heads)?;
+        let pairs = if turned == 0 { x.shape()[3] } else { turned } / 2;
         let table = |index| {
             let rows = cx.optional(3).map_or(cx.input(index).cloned(), |positions| {
                 cx.take(cx.input(index)?, 0, positions)
             })?;
-            sizes::<3>(&rows)?;
-            cx.widened(&cx.unsqueeze(&cx.narrow(&rows, 2, 0, turned / 2)?, 1))
+            cx.narrow(&rows, 2, 0, pairs)
         };
-        let (cosines, sines) = (table(1)?, table(2)?);
-        let (pair_axis, split) = if is_interleaved {
-            (4, [turned / 2, 2])
-        } else {
-            (3, [2, turned / 2])
-        };
-        let pairs = cx.reshape(
-            &cx.narrow(&x, 3, 0, turned)?,
-            &[batch, heads, len, split[0], split[1]],
-        )?;
-        // Each element is mixed with its partner in one map, so that nothing is concatenated.
-        let signs = cx.along(&cx.constant(Tensor::from_slice(&[2], &[-1i8, 1])), pair_axis, 5)?;
-        let sines = cx.mul(&cx.unsqueeze(&sines, pair_axis), &cx.cast(&signs, x.dtype)?)?;
-        let mixed = cx.add(
-            &cx.mul(&pairs, &cx.unsqueeze(&cosines, pair_axis))?,
-            &cx.mul(&cx.flip(&pairs, pair_axis), &sines)?,
-        )?;
-        let parts = [
-            cx.reshape(&mixed, &[batch, heads, len, turned])?,
-            cx.narrow(&x, 3, turned, width - turned)?,
-        ];
-        in_form_of(cx, &cx.concat(&parts, 3)?, cx.input(0)?)
+        in_form_of(cx, &rotation.apply(cx, &x, &table(1)?, &table(2)?)?, cx.input(0)?)
     })
 }

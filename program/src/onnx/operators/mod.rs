@@ -4,14 +4,20 @@ mod activations;
 mod arithmetic;
 mod attention;
 mod blocked;
+mod containers;
 mod convolution;
+mod decoders;
 mod einsum;
+mod fourier;
+mod fused;
+mod fused_attention;
 mod generators;
 mod indexing;
 mod integer;
 mod losses;
 mod matrices;
 mod normalization;
+mod on_host;
 mod ordering;
 mod padding;
 mod pooling;
@@ -22,18 +28,23 @@ mod random;
 mod recurrent;
 mod reductions;
 mod resize;
+mod sampling;
+mod scoring;
 mod shapes;
 mod signals;
+mod slice;
+mod transposed;
 mod window;
 
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 
 use rustc_hash::FxHashMap;
 
 use super::attributes::{Attributes, Parsed};
 use super::error::Refusal;
+use super::scan::Scan;
 use super::schema::{Graph, is_standard};
-use crate::lower::{Context, Lowered, Lowering, Outputs};
+use crate::lower::{Begun, Context, Lowered, Lowering, Outputs, Staged};
 use crate::tensor::Tensor;
 
 /// Where the trip numbers of the enclosing loops begin among a random operator's inputs.
@@ -44,17 +55,21 @@ pub(super) enum Definition<'a> {
     Plain(Lowering),
     /// Also reads the trip numbers of the enclosing loops, so that each trip draws afresh.
     Random(Lowering),
-    /// A result whose size depends on the data: `lowering` takes what `count` computes as one more input.
-    Counted {
-        count: Lowering,
+    Staged(Arc<dyn Staged>),
+    /// A result whose size depends on the data: `lowering` takes what `find` gives as one more input.
+    Selection {
+        find: Arc<dyn Staged>,
         lowering: Lowering,
     },
     Constant(Tensor),
+    /// An optional that holds nothing.
+    Absent,
     If {
         then: &'a Graph,
         otherwise: &'a Graph,
     },
     Loop(&'a Graph),
+    Scan(Scan<'a>),
 }
 
 type Defined<'a> = Parsed<Definition<'a>>;
@@ -84,6 +99,7 @@ const CONTROL: Family = Family {
         ("Loop", 1, |node| {
             node.require("body", Attributes::graph).map(Definition::Loop)
         }),
+        ("Scan", 9, |node| Scan::read(node).map(Definition::Scan)),
     ],
 };
 
@@ -98,6 +114,7 @@ const FAMILIES: &[Family] = &[
     convolution::FAMILY,
     pooling::FAMILY,
     resize::FAMILY,
+    sampling::FAMILY,
     shapes::FAMILY,
     padding::FAMILY,
     generators::FAMILY,
@@ -107,6 +124,11 @@ const FAMILIES: &[Family] = &[
     quantization::FAMILY,
     qoperator::FAMILY,
     blocked::FAMILY,
+    fused::FAMILY,
+    fused_attention::FAMILY,
+    decoders::FAMILY,
+    on_host::FAMILY,
+    containers::FAMILY,
     random::FAMILY,
     losses::FAMILY,
     CONTROL,
@@ -171,6 +193,10 @@ pub(super) fn identity() -> Lowering {
 
 fn single<'a>(lower: impl Fn(&Context<'_>) -> Lowered + Send + Sync + 'static) -> Defined<'a> {
     Ok(Definition::Plain(crate::lower::single(lower)))
+}
+
+fn staged<'a>(begin: impl Fn(&Context<'_>) -> Lowered<Begun> + Send + Sync + 'static) -> Defined<'a> {
+    Ok(Definition::Staged(Arc::new(begin)))
 }
 
 fn several<'a>(lower: impl Fn(&Context<'_>) -> Lowered<Outputs> + Send + Sync + 'static) -> Defined<'a> {

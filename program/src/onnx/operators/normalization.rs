@@ -43,15 +43,31 @@ fn moments(cx: &Context<'_>, x: &Operand, axes: &[usize]) -> Lowered<Moments> {
     })
 }
 
-fn inverse_deviation(cx: &Context<'_>, variance: &Operand, epsilon: f64) -> Lowered {
-    cx.div(1.0, &cx.sqrt(&cx.add(variance, epsilon)?)?)
-}
-
-fn standardized(cx: &Context<'_>, x: &Operand, axes: &[usize], epsilon: f64) -> Lowered {
+/// `x` with a variance of 1 along some axes, its mean, and the factor that it was multiplied by. Unless `is_centred`,
+/// the mean is taken to be 0.
+pub(super) fn standardize(
+    cx: &Context<'_>,
+    x: &Operand,
+    axes: &[usize],
+    epsilon: f64,
+    is_centred: bool,
+) -> Lowered<[Operand; 3]> {
     let Moments {
-        centred, variance, ..
-    } = moments(cx, x, axes)?;
-    cx.mul(&centred, &inverse_deviation(cx, &variance, epsilon)?)
+        mean,
+        centred,
+        variance,
+    } = if is_centred {
+        moments(cx, x, axes)?
+    } else {
+        let variance = cx.mean(&cx.mul(x, x)?, axes, true)?;
+        Moments {
+            mean: cx.broadcast(&cx.literal(x.dtype, 0.0), variance.shape())?,
+            centred: x.clone(),
+            variance,
+        }
+    };
+    let factor = cx.div(1.0, &cx.sqrt(&cx.add(&variance, epsilon)?)?)?;
+    Ok([cx.mul(&centred, &factor)?, mean, factor])
 }
 
 /// Multiplies by input 1 and adds input 2, if there is one. `arrange` lines each up with `x`.
@@ -72,17 +88,8 @@ fn layer<'a>(node: &Attributes<'a>) -> Defined<'a> {
     several(move |cx| {
         let x = cx.input(0)?;
         super::promotion::detect(cx, x, cx.input(1)?);
-        let Moments {
-            mean,
-            centred,
-            variance,
-        } = moments(cx, &cx.widened(x)?, &axes_from(axis, x)?)?;
-        let factor = inverse_deviation(cx, &variance, epsilon)?;
-        let result = affine(
-            cx,
-            &cx.mul(&centred, &factor)?,
-            &|parameter| Ok(parameter.clone()),
-        )?;
+        let [standard, mean, factor] = standardize(cx, &cx.widened(x)?, &axes_from(axis, x)?, epsilon, true)?;
+        let result = affine(cx, &standard, &|parameter| Ok(parameter.clone()))?;
         Ok(smallvec![
             cx.cast(&result, x.dtype)?,
             cx.cast(&mean, statistics_type)?,
@@ -91,20 +98,14 @@ fn layer<'a>(node: &Attributes<'a>) -> Defined<'a> {
     })
 }
 
-fn root_mean_square<'a>(node: &Attributes<'a>) -> Defined<'a> {
+pub(super) fn root_mean_square<'a>(node: &Attributes<'a>) -> Defined<'a> {
     node.ignore(&["stash_type"]);
     let (axis, epsilon) = (node.int("axis", -1), node.float("epsilon", DEFAULT_EPSILON));
-    single(move |cx| {
+    several(move |cx| {
         let x = cx.widened(cx.input(0)?)?;
-        let factor = inverse_deviation(
-            cx,
-            &cx.mean(&cx.mul(&x, &x)?, &axes_from(axis, &x)?, true)?,
-            epsilon,
-        )?;
-        cx.cast(
-            &affine(cx, &cx.mul(&x, &factor)?, &|scale| Ok(scale.clone()))?,
-            cx.input(1)?.dtype,
-        )
+        let [standard, _, factor] = standardize(cx, &x, &axes_from(axis, &x)?, epsilon, false)?;
+        let result = affine(cx, &standard, &|scale| Ok(scale.clone()))?;
+        Ok(smallvec![cx.cast(&result, cx.input(1)?.dtype)?, factor])
     })
 }
 
@@ -164,7 +165,7 @@ fn instance<'a>(node: &Attributes<'a>) -> Defined<'a> {
         cx.in_wide(cx.input(0)?, |x| {
             affine(
                 cx,
-                &standardized(cx, x, &spatial_axes(x), epsilon)?,
+                &standardize(cx, x, &spatial_axes(x), epsilon, true)?[0],
                 &|parameter| cx.along(parameter, 1, x.rank()),
             )
         })
@@ -185,7 +186,11 @@ fn group<'a>(node: &Attributes<'a>) -> Defined<'a> {
             let arrange =
                 |parameter: &Operand| cx.reshape(parameter, &[groups, parameter.view.len() / groups, 1]);
             cx.reshape(
-                &affine(cx, &standardized(cx, &grouped, &[2, 3], epsilon)?, &arrange)?,
+                &affine(
+                    cx,
+                    &standardize(cx, &grouped, &[2, 3], epsilon, true)?[0],
+                    &arrange,
+                )?,
                 x.shape(),
             )
         })

@@ -1,23 +1,25 @@
 //! Running totals, sorting, and selections whose size depends on the data.
 
+use std::sync::Arc;
+
 use smallvec::smallvec;
 
 use super::indexing::take_along;
 use super::{Attributes, Defined, Definition, Family, several, single};
-use crate::graph::{IndexedAxis, Operand};
-use crate::lower::{self, Context, Lowered, invalid, resolve_axis, to_size};
-use crate::tensor::{DType, Scalar, View};
+use crate::graph::Operand;
+use crate::lower::{self, Begun, Context, Lowered, Staged, invalid, resolve_axis, to_size};
+use crate::tensor::{DType, Scalar, Tensor, View};
 
 pub(super) const FAMILY: Family = Family {
     name: "Scans, sorting and selection",
-    primitives: &["scan", "sort", "gather", "scatter", "concat", "map", "reduce"],
+    primitives: &["scan", "sort", "gather", "concat", "map", "reduce"],
     rows: &[
         ("CumSum", 11, |node| running(node, 0.0, |cx, x| cx.scan(x))),
         ("CumProd", 26, |node| running(node, 1.0, running_product)),
         ("TopK", 1, top),
         ("NonZero", 9, |_| {
-            Ok(Definition::Counted {
-                count: count_set(0),
+            Ok(Definition::Selection {
+                find: find_set(0),
                 lowering: lower::single(non_zero),
             })
         }),
@@ -96,46 +98,35 @@ fn top<'a>(node: &Attributes<'a>) -> Defined<'a> {
     })
 }
 
-/// 1 for each element that is not zero and 0 for the others, along one axis.
-fn flags(cx: &Context<'_>, x: &Operand) -> Lowered {
-    cx.reshape(&cx.cast(&cx.cast(x, DType::Bool)?, DType::I64)?, &[x.view.len()])
+/// Lists the row-major positions of an input's elements that are not zero.
+fn find_set(input: usize) -> Arc<dyn Staged> {
+    Arc::new(move |cx: &Context<'_>| {
+        Begun::on_host([cx.cast(cx.input(input)?, DType::Bool)?], |flags| {
+            let mut positions = Vec::new();
+            // Most words of a sparse mask are 0.
+            for (start, word) in (0i64..).step_by(8).zip(flags[0].bytes().chunks(8)) {
+                if word != [0; 8] {
+                    positions.extend(
+                        (start..)
+                            .zip(word)
+                            .filter(|(_, flag)| **flag != 0)
+                            .map(|(position, _)| position),
+                    );
+                }
+            }
+            Ok(vec![Tensor::from_slice(&[positions.len()], &positions)])
+        })
+    })
 }
 
-fn count_set(input: usize) -> lower::Lowering {
-    lower::single(move |cx| cx.sum(&flags(cx, cx.input(input)?)?, &[0], false))
-}
-
-/// The row-major positions of the elements that are not zero. The step's last input says how many there are.
-fn set_positions(cx: &Context<'_>, x: &Operand) -> Lowered {
-    let count = to_size(cx.number(cx.input_count() - 1)?.to_i128() as i64)?;
-    let flags = flags(cx, x)?;
-    // Place 0 takes the positions of the zeros, and is then dropped.
-    let places = cx.mul(&cx.scan(&flags)?, &flags)?;
-    let (list, len) = (cx.filled(Scalar::of(0i64), &[count + 1])?, x.view.len());
-    let index = [(
-        places,
-        IndexedAxis {
-            extent: count + 1,
-            stride: 1,
-        },
-    )];
-    cx.narrow(
-        &cx.scatter(
-            &list,
-            &cx.positions(len)?,
-            View::from_axes(0, [(len, 0)]),
-            &index,
-            None,
-        )?,
-        0,
-        1,
-        count,
-    )
+/// What [`find_set`] has listed.
+fn set_positions<'a>(cx: &'a Context<'_>) -> Lowered<&'a Operand> {
+    cx.input(cx.input_count() - 1)
 }
 
 fn non_zero(cx: &Context<'_>) -> Lowered {
     let x = cx.input(0)?;
-    let (positions, dense) = (cx.unsqueeze(&set_positions(cx, x)?, 0), View::dense(x.shape()));
+    let (positions, dense) = (cx.unsqueeze(set_positions(cx)?, 0), View::dense(x.shape()));
     let column = |entry: &dyn Fn(usize) -> i64| {
         cx.along(
             &cx.table(DType::I64, x.rank(), &|axis| Scalar::of(entry(axis)))?,
@@ -157,14 +148,14 @@ fn compress<'a>(node: &Attributes<'a>) -> Defined<'a> {
         if condition.rank() != 1 {
             invalid!("its condition must have one axis");
         }
-        let positions = set_positions(cx, condition)?;
+        let positions = set_positions(cx)?;
         match axis {
-            Some(axis) => cx.take(x, resolve_axis(axis, x.rank())?, &positions),
-            None => cx.take(&cx.reshape(x, &[x.view.len()])?, 0, &positions),
+            Some(axis) => cx.take(x, resolve_axis(axis, x.rank())?, positions),
+            None => cx.take(&cx.reshape(x, &[x.view.len()])?, 0, positions),
         }
     });
-    Ok(Definition::Counted {
-        count: count_set(1),
+    Ok(Definition::Selection {
+        find: find_set(1),
         lowering,
     })
 }

@@ -81,15 +81,18 @@ fn resized(
     match border {
         Some(_) if size == 0 && before.max(after) > 0 => invalid!("axis {axis} has no elements to repeat"),
         Some(border) if before.max(after) > 0 => {
-            let source = |position: usize| Scalar::of(border(position as i64 - before as i64, size as i64));
-            cx.take(
-                &kept,
+            let repeated = |first: i64, count: usize| {
+                let source =
+                    |position: usize| Scalar::of(border(first.saturating_add(position as i64), size as i64));
+                cx.index(&kept, axis, &cx.table(DType::I64, count, &source)?)
+            };
+            cx.concat(
+                &[
+                    repeated(-(before as i64), before)?,
+                    kept.clone(),
+                    repeated(size as i64, after)?,
+                ],
                 axis,
-                &cx.table(
-                    DType::I64,
-                    size.saturating_add(before).saturating_add(after),
-                    &source,
-                )?,
             )
         }
         _ => cx.pad(&kept, axis, before, after, fill),

@@ -4,20 +4,23 @@ use std::f64::consts::TAU;
 
 use smallvec::smallvec;
 
+use super::shapes::sizes;
 use super::{Attributes, Defined, Definition, FIRST_TRIP_COUNTER, Family};
 use crate::graph::{BinaryOp, Operand, UnaryOp};
-use crate::lower::{self, Context, Lowered, invalid, to_sizes};
+use crate::lower::{self, Context, Lowered, invalid, to_size, to_sizes};
 use crate::source::Fingerprint;
 use crate::tensor::{DType, Scalar};
 
 pub(super) const FAMILY: Family = Family {
     name: "Random numbers",
-    primitives: &["map", "scan"],
+    primitives: &["map", "scan", "reduce"],
     rows: &[
         ("RandomUniform", 1, uniform),
         ("RandomUniformLike", 1, uniform),
         ("RandomNormal", 1, normal),
         ("RandomNormalLike", 1, normal),
+        ("Bernoulli", 15, bernoulli),
+        ("Multinomial", 7, multinomial),
         ("Dropout", 7, dropout),
     ],
 };
@@ -27,7 +30,11 @@ fn seed_of(node: &Attributes<'_>) -> u64 {
     let mut hash = Fingerprint::new();
     match node.optional_float("seed") {
         Some(seed) => hash.number(seed.to_bits()).finish(),
-        None => hash.bytes(node.node.label().as_bytes()).finish(),
+        None if node.namesakes == 0 => hash.bytes(node.node.label().as_bytes()).finish(),
+        None => hash
+            .bytes(node.node.label().as_bytes())
+            .number(node.namesakes)
+            .finish(),
     }
 }
 
@@ -110,6 +117,36 @@ fn normal<'a>(node: &Attributes<'a>) -> Defined<'a> {
             cx.mul(&radius, &cx.unary(UnaryOp::Cos, &angle)?)
         },
     )
+}
+
+fn bernoulli<'a>(node: &Attributes<'a>) -> Defined<'a> {
+    let (seed, asked) = (seed_of(node), node.dtype("dtype")?);
+    Ok(Definition::Random(lower::single(move |cx| {
+        let chances = cx.input(0)?;
+        let is_one = cx.less(&draw(cx, seed, chances.shape())?, &cx.cast(chances, DType::F32)?)?;
+        cx.cast(&is_one, asked.unwrap_or(chances.dtype))
+    })))
+}
+
+/// A sample is the number of classes whose running total of probability is below a number that is drawn.
+fn multinomial<'a>(node: &Attributes<'a>) -> Defined<'a> {
+    let (seed, samples) = (seed_of(node), to_size(node.int("sample_size", 1))?);
+    let dtype = node.dtype("dtype")?.unwrap_or(DType::I32);
+    Ok(Definition::Random(lower::single(move |cx| {
+        let logits = cx.cast(cx.input(0)?, DType::F32)?;
+        let [batch, classes @ (1..)] = sizes(&logits)? else {
+            invalid!("it has no class to draw")
+        };
+        let totals = cx.unsqueeze(&cx.scan(&cx.exp(&cx.below_peak(&logits, &[1])?)?)?, 1);
+        let drawn = cx.mul(
+            &draw(cx, seed, &[batch, samples, 1])?,
+            &cx.narrow(&totals, 2, classes - 1, 1)?,
+        )?;
+        cx.cast(
+            &cx.sum(&cx.cast(&cx.less(&totals, &drawn)?, DType::I32)?, &[2], false)?,
+            dtype,
+        )
+    })))
 }
 
 /// Changes nothing unless its third input asks for training.

@@ -3,7 +3,7 @@
 use super::arithmetic::in_floats;
 use super::{Attributes, Defined, Family, single};
 use crate::graph::{Operand, ReduceOp};
-use crate::lower::{Context, Lowered, resolve_axes, resolve_axis};
+use crate::lower::{Context, Lowered, resolve_axis, resolve_axis_set};
 use crate::tensor::{DType, Scalar, Shape};
 
 pub(super) const FAMILY: Family = Family {
@@ -76,7 +76,7 @@ fn reduction<'a>(
     single(move |cx| {
         let x = cx.input(0)?;
         let given = cx.optional_ints(1)?;
-        let mut axes = resolve_axes(
+        let mut axes = resolve_axis_set(
             given.as_ref().or(listed.as_ref()).map_or(&[], |axes| axes),
             x.rank(),
         )?;

@@ -3,13 +3,14 @@
 use super::{Attributes, Defined, Definition, Family, identity, several, single};
 use crate::graph::Operand;
 use crate::lower::{
-    Context, Ints, Lowered, invalid, resolve_axes, resolve_axis, slice_range, to_size, to_sizes,
+    Context, Ints, Lowered, Outputs, invalid, resolve_axes, resolve_axis, resolve_axis_set, slice_range,
+    to_size, to_sizes,
 };
 use crate::tensor::{MAX_RANK, Scalar, Shape, Tensor, View, broadcast_shapes, element_count};
 
 pub(super) const FAMILY: Family = Family {
     name: "Shapes and views",
-    primitives: &["map", "concat"],
+    primitives: &["map", "concat", "gather"],
     rows: &[
         ("Identity", 1, |_| Ok(Definition::Plain(identity()))),
         ("Shape", 1, shape),
@@ -25,10 +26,10 @@ pub(super) const FAMILY: Family = Family {
         ("Tile", 6, |_| single(tile)),
         ("Concat", 4, |node| {
             let axis = node.require("axis", Attributes::optional_int)?;
-            single(move |cx| cx.concat(&cx.all_inputs()?, resolve_axis(axis, cx.input(0)?.rank())?))
+            single(move |cx| concat(cx, axis))
         }),
         ("Split", 2, split),
-        ("Slice", 1, slice),
+        ("Slice", 1, super::slice::define),
         ("DepthToSpace", 1, depth_to_space),
         ("SpaceToDepth", 1, space_to_depth),
     ],
@@ -94,11 +95,11 @@ fn flatten<'a>(node: &Attributes<'a>) -> Defined<'a> {
 }
 
 fn squeeze<'a>(node: &Attributes<'a>) -> Defined<'a> {
-    let listed = node.ints("axes");
+    let listed = node.ints("axes").filter(|axes| !axes.is_empty());
     single(move |cx| {
         let x = cx.input(0)?;
         let axes = match list(cx, 1, &listed)? {
-            Some(axes) => resolve_axes(&axes, x.rank())?,
+            Some(axes) => resolve_axis_set(&axes, x.rank())?,
             None => (0..x.rank()).filter(|&axis| x.shape()[axis] == 1).collect(),
         };
         if let Some(axis) = axes.iter().find(|&&axis| x.shape()[axis] != 1) {
@@ -167,6 +168,34 @@ fn tile(cx: &Context<'_>) -> Lowered {
     )
 }
 
+/// An empty part may have any shape, as the first cache of an exported decoder does.
+fn concat(cx: &Context<'_>, axis: i64) -> Lowered {
+    let mut parts = cx.all_inputs()?;
+    let Some(full) = parts.iter().find(|part| !part.view.is_empty()).cloned() else {
+        return cx.concat(&parts, resolve_axis(axis, cx.input(0)?.rank())?);
+    };
+    parts.retain(|part| !part.view.is_empty() || part.dtype != full.dtype);
+    cx.concat(&parts, resolve_axis(axis, full.rank())?)
+}
+
+/// Consecutive parts of an axis, which must make it up.
+pub(super) fn split_into(cx: &Context<'_>, x: &Operand, axis: usize, counts: &[usize]) -> Lowered<Outputs> {
+    let size = x.shape()[axis];
+    if counts
+        .iter()
+        .try_fold(0usize, |total, &count| total.checked_add(count))
+        != Some(size)
+    {
+        invalid!("parts of {counts:?} do not make up an axis of size {size}");
+    }
+    let (mut parts, mut start) = (Outputs::new(), 0);
+    for &count in counts {
+        parts.push(cx.narrow(x, axis, start, count)?);
+        start += count;
+    }
+    Ok(parts)
+}
+
 fn split<'a>(node: &Attributes<'a>) -> Defined<'a> {
     node.ignore(&["num_outputs"]);
     let (axis, listed) = (node.int("axis", 0), node.ints("split"));
@@ -183,44 +212,7 @@ fn split<'a>(node: &Attributes<'a>) -> Defined<'a> {
                     .collect()
             }
         };
-        if counts
-            .iter()
-            .try_fold(0usize, |total, &count| total.checked_add(count))
-            != Some(size)
-        {
-            invalid!("parts of {counts:?} do not make up an axis of size {size}");
-        }
-        let starts = counts
-            .iter()
-            .scan(0, |next, count| Some(std::mem::replace(next, *next + count)));
-        starts
-            .zip(&counts)
-            .map(|(start, &count)| cx.narrow(x, axis, start, count))
-            .collect()
-    })
-}
-
-fn slice<'a>(node: &Attributes<'a>) -> Defined<'a> {
-    let listed = ["starts", "ends", "axes"].map(|name| node.ints(name));
-    single(move |cx| {
-        let x = cx.input(0)?;
-        let (Some(starts), Some(ends)) = (list(cx, 1, &listed[0])?, list(cx, 2, &listed[1])?) else {
-            invalid!("its starts or ends are missing")
-        };
-        let axes = list(cx, 3, &listed[2])?.unwrap_or_else(|| (0..starts.len() as i64).collect());
-        let steps = cx
-            .optional_ints(4)?
-            .unwrap_or_else(|| Ints::from_elem(1, starts.len()));
-        if [&ends, &axes, &steps]
-            .iter()
-            .any(|list| list.len() != starts.len())
-        {
-            invalid!("its starts, ends, axes and steps differ in length");
-        }
-        let axes = resolve_axes(&axes, x.rank())?;
-        (0..axes.len()).try_fold(x.clone(), |x, at| {
-            cx.slice(&x, axes[at], starts[at], ends[at], steps[at])
-        })
+        split_into(cx, x, axis, &counts)
     })
 }
 

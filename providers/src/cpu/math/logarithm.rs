@@ -97,8 +97,13 @@ pub(in crate::cpu) fn pow<V: Float>(x: V, y: V) -> V {
     let is_whole = (nearest - rounder()).equals(y);
     let odd = V::select(is_whole, nearest.shift_left(V::Element::BITS - 1), V::of(0.0));
     let negative_limit = V::select(is_whole, V::of(f64::NEG_INFINITY), V::of(0.0));
+    // A whole power can be exact only if it is 1, or the lower half of the base's digits are 0.
+    let low_digits = x.shift_left(V::Element::BITS - if V::Element::BITS == 32 { 12 } else { 26 });
+    let is_first = V::select(y.equals(V::of(1.0)), y, V::of(0.0));
+    let may_be_exact = V::select(is_whole & low_digits.equals(V::of(0.0)), V::of(1.0), is_first);
     // The error grows with the power, so large ones are left to the reference.
     let ordinary = is_positive_normal(base)
+        & may_be_exact.equals(V::of(0.0))
         & negative_limit.at_most(x)
         & y.abs().less(V::of(if V::FUSES { 8.5 } else { 0.0 }))
         & minus_n.abs().less(constant(125.0, 1021.0));

@@ -138,6 +138,13 @@ template <class T> INLINE T Rem(T a, T b) {
 
 template <class T> MATH T Pow(T base, T exponent) {
     if constexpr (is_float<T>) {
+        // The library's power can be off in its last place, where multiplying whole numbers is exact.
+        if (exponent >= 0 && exponent < 64 && exponent == trunc(exponent) && base == trunc(base)) {
+            double power = 1, square = base;
+            for (int left = (int)exponent; left != 0; left >>= 1, square *= square)
+                if (left & 1) power *= square;
+            if (fabs(power) < 0x1p53) return (T)power;
+        }
         return pow(base, exponent);
     } else {
         if (exponent < 0) return base == 1 || base == (T)-1 ? (exponent & 1 ? base : 1) : 0;

@@ -1,7 +1,7 @@
 //! Operators that placewise lacks.
 
 use placewise::{Engine, ErrorKind, Function, Program, TensorView};
-use placewise_program::onnx::schema;
+use placewise_program::onnx::schema::{self, Message};
 
 use super::engine;
 use super::models::{FLOAT8_E4M3, floats, model, node, weight, with_int};
@@ -29,11 +29,21 @@ fn row(elements: &[f32]) -> TensorView<'_> {
     TensorView::new(elements, &[elements.len()]).unwrap()
 }
 
+fn microsoft(operator: &str, inputs: &[&str], output: &str) -> schema::Node {
+    schema::Node {
+        domain: "com.microsoft".into(),
+        ..node(operator, inputs, output)
+    }
+}
+
 fn unique() -> Vec<u8> {
     model(
         vec![
             node("Abs", &["x"], "a"),
-            node("Unique", &["a"], "u"),
+            schema::Node {
+                outputs: ["u", "positions", "counts"].map(String::from).into(),
+                ..microsoft("Unique", &["a"], "u")
+            },
             node("Neg", &["u"], "y"),
         ],
         Vec::new(),
@@ -62,7 +72,7 @@ fn the_refusal_names_the_way_out() {
 fn an_operator_runs_between_ours_and_its_shape_may_vary() {
     let function = compile(&unique());
     let (y, devices) = run(&function, row(&[2.0, -1.0, 1.0, -3.0]));
-    assert_eq!(y, [-1.0, -2.0, -3.0]);
+    assert_eq!(y, [-2.0, -1.0, -3.0]);
     assert_eq!(devices, ["cpu", "ort:cpu", "cpu"]);
     assert_eq!(run(&function, row(&[5.0, -5.0, 5.0, 5.0])).0, [-5.0]);
     assert_eq!(run(&function, row(&[])).0, [0f32; 0]);
@@ -96,7 +106,9 @@ fn operators_that_pass_a_sequence_are_one_piece() {
         node("Neg", &["x"], "a"),
         node("SequenceConstruct", &["a", "x"], "pair"),
         node("Add", &["x", "x"], "twice"),
-        node("SequenceInsert", &["pair", "twice"], "all"),
+        node("Optional", &["pair"], "held"),
+        node("OptionalGetElement", &["held"], "again"),
+        node("SequenceInsert", &["again", "twice"], "all"),
         with_int(node("ConcatFromSequence", &["all"], "joined"), "axis", 0),
         node("Add", &["joined", "twice"], "y"),
     ];
@@ -124,10 +136,7 @@ fn a_weight_of_a_type_that_we_lack_stays_with_its_reader() {
 #[test]
 #[ignore = "needs ONNX Runtime"]
 fn another_domain_takes_strided_inputs_and_replaced_weights() {
-    let product = schema::Node {
-        domain: "com.microsoft".into(),
-        ..node("FusedMatMul", &["x", "w"], "y")
-    };
+    let product = microsoft("TransposeMatMul", &["x", "w"], "y");
     let mut function = compile(&model(vec![product], vec![floats("w", &[2, 200], &[1.0; 400])]));
     let x = || {
         TensorView::new(&[1f32, 2.0, 30.0, 40.0], &[2, 2])
@@ -141,7 +150,7 @@ fn another_domain_takes_strided_inputs_and_replaced_weights() {
     assert_eq!(run(&function, x()).0, [[62.0; 200], [84.0; 200]].concat());
     let error = function.run(&[row(&[1.0; 3]).into()]).unwrap_err();
     assert!(
-        error.kind() == ErrorKind::Input && error.to_string().contains("FusedMatMul `y`"),
+        error.kind() == ErrorKind::Input && error.to_string().contains("TransposeMatMul `y`"),
         "{error}"
     );
 }
@@ -155,5 +164,32 @@ fn an_operator_that_both_lack_is_refused_by_name() {
     assert!(
         error.kind() == ErrorKind::Program && error.to_string().contains("Frobnicate `y`"),
         "{error}"
+    );
+}
+
+#[test]
+fn nothing_is_promised_that_onnx_runtime_cannot_do() {
+    let refusal = |change: fn(&mut schema::Model)| {
+        let mut model = schema::Model::decode(&unique()[..]).unwrap();
+        change(&mut model);
+        Program::from_bytes(model.encode_to_vec())
+            .unwrap_err()
+            .to_string()
+    };
+    let old = refusal(|model| model.opsets[0].version = 6);
+    assert!(
+        old.contains("cannot take over: it runs no opset before 7"),
+        "{old}"
+    );
+    let listed = refusal(|model| {
+        let sequence = schema::Type {
+            sequence: Some(Vec::new()),
+            ..Default::default()
+        };
+        model.graph.as_mut().unwrap().outputs[0].value_type = Some(sequence);
+    });
+    assert!(
+        listed.contains("cannot take over: the model's inputs and outputs"),
+        "{listed}"
     );
 }

@@ -76,6 +76,13 @@ fn pow_f32(a: f32, b: f32) -> f32 {
     if magnitude_f32(a) != 0x3f800000u {
         if is_zero_f32(a) | !is_finite_f32(a) | !is_finite_f32(b) {
             size = select(0.0, infinity_f32(), exceeds(a, 1.0) != has_sign_f32(b));
+        } else if is_whole & !has_sign_f32(b) & !exceeds(b, 32.0) & ((bitcast<u32>(a) & 0xfffu) == 0u) {
+            // The base has few digits, so the result may be exact, as multiplying keeps it.
+            var square = abs_f32(a);
+            for (var left = u32(b); left != 0u; left >>= 1u) {
+                if (left & 1u) != 0u { size = keep_f32(size * square); }
+                square = keep_f32(square * square);
+            }
         } else {
             size = real_power(abs_f32(a), b);
         }
