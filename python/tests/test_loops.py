@@ -1,9 +1,13 @@
 """Loops and recurrent layers of many steps, against ONNX Runtime."""
 
+import json
+import subprocess
+import sys
+
 import numpy as np
 import onnx
 import pytest
-from support import assert_as_onnxruntime, text_model
+from support import assert_as_onnxruntime, save, text_model
 
 GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
 
@@ -49,3 +53,14 @@ def test_a_slice_that_moves_with_the_trip_is_clamped_at_the_ends(stride):
     table = np.arange(100, dtype=np.float32).reshape(50, 2)
     feeds = [{"trips": np.array(trips), "x": np.float32([1, 2]), "table": table} for trips in (1, 7, 70, 3)]
     assert_as_onnxruntime(model, feeds)
+
+
+def test_a_recorded_loop_whose_value_grows_keeps_few_plans(tmp_path):
+    body = """step (int64 i, bool go, float[?] v) => (bool on, float[?] w) {
+        on = Identity(go) w = Concat <axis = 0> (v, x) }"""
+    model = text_model(
+        "(float[1] x) => (float[] y) <int64 trips = {300}, bool yes = {1}>", f"y = Loop <body = {body}> (trips, yes, x)"
+    )
+    command = ["run", save(model, tmp_path / "growing.onnx"), "--device", "cpu", "--plan", tmp_path / "plan.json"]
+    subprocess.run([sys.executable, "-m", "placewise", *command], check=True)
+    assert 16 <= len(json.loads((tmp_path / "plan.json").read_text())["other_stages"]) < 40

@@ -249,6 +249,11 @@ impl Session {
         }
     }
 
+    /// Raises [`SessionOptions::capacity`] to this many keys, if it is lower.
+    pub fn grow(&mut self, capacity: usize) {
+        self.options.capacity = self.options.capacity.max(capacity);
+    }
+
     fn insert(&mut self, key: PlanKey, decision: Decision) {
         make_room(&mut self.decisions, &key, self.options.capacity);
         self.decisions.put(key, decision);

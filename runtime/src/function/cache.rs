@@ -9,6 +9,7 @@ use smallvec::SmallVec;
 
 use super::guards::GuardCheck;
 use super::lifecycle::{Action, Lifecycle, PlanEvent, PlanState};
+use super::points::ProgramPoint;
 use super::sessions::Sessions;
 use super::stage::Stage;
 use super::tuning::Tuning;
@@ -144,12 +145,22 @@ impl PlanCache {
         self.entries.peek_mut(&stage.id)
     }
 
-    /// The state of the plan that was used last, unless one has made way for a plan that is still to be prepared.
-    pub fn last_state(&self) -> Option<PlanState> {
-        self.entries()
-            .next()
-            .filter(|_| self.margins.is_none())
-            .map(CacheEntry::state)
+    /// Whether the plans of the last call's stages are there to stay. Of a loop's body, only the last plan counts, and
+    /// none that has run just once, as those of a value that grows do.
+    pub fn is_settled(&self, start: &ProgramPoint) -> bool {
+        let is_settled = |state| matches!(state, PlanState::Fixed | PlanState::Settled { .. });
+        let mut seen = FxHashSet::default();
+        for entry in self.entries() {
+            let point = &entry.plan.stage.point;
+            let is_passing = point.routine != start.routine && !entry.lifecycle.was_called();
+            if seen.insert(point.id) && !is_passing && !is_settled(entry.state()) {
+                return false;
+            }
+            if point.id == start.id {
+                break;
+            }
+        }
+        self.margins.is_none() && !seen.is_empty()
     }
 
     /// The most recently used first.

@@ -125,6 +125,11 @@ impl Lifecycle {
         }
     }
 
+    /// Whether any call has used the plan since the one that made it.
+    pub fn was_called(&self) -> bool {
+        self.calls > 0
+    }
+
     /// The one transition function. It is pure.
     #[inline]
     #[must_use]

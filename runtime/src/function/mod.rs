@@ -49,7 +49,6 @@ use crate::sync::lock;
 use crate::tensor::{Input, TensorView};
 use attempt::Request;
 use compiled::CompiledFunction;
-use lifecycle::PlanState;
 
 /// A program that an [`Engine`](crate::Engine) has made callable.
 ///
@@ -144,13 +143,12 @@ impl Function {
         lock(&self.compiled().cache).last_miss.clone()
     }
 
-    /// Whether the plan of the last call is there to stay: nothing better is being prepared, it has been timed, and
+    /// Whether the plans of the last call are there to stay: nothing better is being prepared, each has been timed, and
     /// no trial of another is near.
     pub fn is_settled(&self) -> bool {
         let function = self.compiled();
-        let last_state = lock(&function.cache).last_state();
-        matches!(last_state, Some(PlanState::Fixed | PlanState::Settled { .. }))
-            && function.background.is_idle()
+        let is_settled = lock(&function.cache).is_settled(&function.points.start);
+        is_settled && function.background.is_idle()
     }
 
     /// The last call's launches: each one's region, device and offer.

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use placewise_placement::Plan;
+use rustc_hash::FxHashMap;
 
 use super::EngineInner;
 use super::cache::CachedPlan;
@@ -12,6 +13,8 @@ use crate::planning::describe;
 
 /// A long loop's later trips are measured but left off the timeline.
 const MAX_EVENTS: usize = 1 << 20;
+/// A loop whose values grow has a plan for each trip. Past this many, a trip counts for the last with its decision.
+const MAX_PLANS_AT_POINT: usize = 16;
 
 #[derive(Default)]
 pub(super) struct Record {
@@ -19,6 +22,8 @@ pub(super) struct Record {
     /// Set when the call has finished.
     pub plan: Option<Plan>,
     stages: Vec<RecordedStage>,
+    /// The positions of the stages that begin at each point of the program.
+    by_point: FxHashMap<u64, Vec<usize>>,
 }
 
 struct RecordedStage {
@@ -39,6 +44,10 @@ impl Record {
                     return Ok(());
                 };
                 let plan = describe(&solution, &cached.stage.lowered, &schedule.allocated_bytes)?;
+                self.by_point
+                    .entry(cached.stage.point.id)
+                    .or_default()
+                    .push(self.stages.len());
                 self.stages.push_mut(RecordedStage {
                     cached: cached.clone(),
                     plan,
@@ -73,10 +82,15 @@ impl Record {
         }
     }
 
+    /// The stage that a plan's runs count for.
     fn position_of(&self, cached: &Arc<CachedPlan>) -> Option<usize> {
-        self.stages
-            .iter()
-            .rposition(|stage| Arc::ptr_eq(&stage.cached, cached))
+        let at_point = self.by_point.get(&cached.stage.point.id)?;
+        let has_no_room = at_point.len() >= MAX_PLANS_AT_POINT;
+        at_point.iter().rev().copied().find(|&position| {
+            let known = &self.stages[position].cached;
+            Arc::ptr_eq(known, cached)
+                || (has_no_room && known.placement.decision == cached.placement.decision)
+        })
     }
 
     /// Ends a call that began at this time of the engine's.
@@ -91,7 +105,8 @@ impl Record {
                     *measured_ns /= runs;
                 }
                 plan.notes.push(
-                    format!("it ran {runs} times in the call, and its times are those of one run").into(),
+                    format!("it ran {runs} times in the call, and its times are the mean of those runs")
+                        .into(),
                 );
             }
             let foreign = std::mem::take(&mut plan.other_stages);

@@ -16,7 +16,13 @@ use crate::sync::{Claim, SingleFlight, lock};
 pub(crate) struct Sessions {
     session: Mutex<Session>,
     in_use: SingleFlight<PlanKey>,
+    /// Each stage holds a clone, so that they are counted.
+    room: Room,
 }
+
+/// Keeps room for one key in the session. A stage whose key was forgotten would be planned again on every call.
+#[derive(Clone, Default)]
+pub(super) struct Room(Arc<()>);
 
 /// What the session makes of a timed call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -40,7 +46,13 @@ impl Sessions {
         Ok(Self {
             session: Mutex::new(session),
             in_use: SingleFlight::default(),
+            room: Room::default(),
         })
+    }
+
+    pub(super) fn reserve(&self) -> Room {
+        lock(&self.session).grow(2 * Arc::strong_count(&self.room.0));
+        self.room.clone()
     }
 
     pub(super) fn plan(&self, key: PlanKey, problem: &Problem) -> Result<Arc<Plan>, SolveError> {

@@ -12,6 +12,7 @@ use super::foreign::ForeignStep;
 use super::guards::{Guards, StageCall, contents};
 use super::measure::Measurements;
 use super::points::{ProgramPoint, hash_of};
+use super::sessions::Room;
 use crate::devices::{Devices, Failure, PerMemory};
 use crate::error::{Error, Result};
 use crate::execute::Executor;
@@ -38,6 +39,7 @@ pub(super) struct Stage {
     pub measurements: Measurements,
     /// The bytes that its plans have been found to need in each memory, beyond what the planner counts.
     pub margins: Mutex<PerMemory<u64>>,
+    _room: Room,
 }
 
 pub(super) enum Next {
@@ -146,6 +148,7 @@ pub(super) fn lower(
         results,
         next: next(function, point, end),
         measurements: Measurements::default(),
+        _room: engine.sessions.reserve(),
     })
 }
 

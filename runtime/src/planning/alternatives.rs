@@ -41,10 +41,12 @@ pub(super) fn forms(graph: Graph, options: FusionOptions<'_>, machine: &Machine)
     }
     let graph = rewrite::simplify(&graph, options).unwrap_or(graph);
     let channels_last = rewrite::channels_last(&graph);
-    if channels_last.is_none() && !rewrite::has_shared_matmul_input(&graph) {
+    let devices = contenders(machine);
+    let may_merge =
+        devices.iter().any(|device| device.has_own_memory()) && rewrite::has_shared_matmul_input(&graph);
+    if channels_last.is_none() && !may_merge {
         return vec![divide(graph)];
     }
-    let devices = contenders(machine);
     let price = |form: &Form| {
         let times = devices
             .iter()

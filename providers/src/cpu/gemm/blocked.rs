@@ -116,7 +116,9 @@ impl Blocked {
             }
             Method::Quantized => {
                 let expanded = self.gemm.packed_bytes(self.block_k, self.block_width);
-                return expanded + Quantized::workspace_bytes(self.gemm, self.block_k);
+                // A lone row is held whole, in fixed point.
+                let row = (4 * self.k).next_multiple_of(64);
+                return row.max(expanded + Quantized::workspace_bytes(self.gemm, self.block_k));
             }
             Method::InPlace => 1,
             Method::Pack { .. } => self.block_width,
@@ -185,6 +187,22 @@ impl Blocked {
                     result,
                     (rows, self.k, columns.len()),
                 );
+            }
+            #[cfg(target_arch = "x86_64")]
+            if let Right::Quantized(weight, buffers) = right
+                && rows == 1
+                && !self.copies_left
+            {
+                let whole = QuantizedBlock {
+                    weight,
+                    buffers,
+                    k: 0..self.k,
+                    columns: columns.clone(),
+                    workspace,
+                };
+                if whole.multiply_in_fixed_point(left.at(0, 0), result) {
+                    return;
+                }
             }
             for first in columns.clone().step_by(self.block_width) {
                 for start in (0..self.k).step_by(self.block_k) {

@@ -5,6 +5,8 @@
 
 mod blocked;
 mod dots;
+#[cfg(target_arch = "x86_64")]
+mod fixed_point;
 mod im2col;
 mod pack;
 mod quantized;

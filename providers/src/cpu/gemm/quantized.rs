@@ -129,6 +129,40 @@ impl Quantized {
 }
 
 impl QuantizedBlock<'_> {
+    /// Multiplies one contiguous `f32` row by the block, which has all of K, if integer instructions can.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Self::multiply`], and the workspace has four bytes for each element of the row.
+    #[cfg(target_arch = "x86_64")]
+    pub unsafe fn multiply_in_fixed_point(&self, row: *const f32, result: Grid) -> bool {
+        use super::fixed_point::{self, BLOCK, CHUNK, Columns};
+
+        let (weight, k) = (self.weight, self.k.len());
+        let applies = weight.processor.instruction_set() == crate::cpu::InstructionSet::Avx2
+            && (weight.bits, weight.scales.size) == (4, 4)
+            && weight.zero_points.is_none_or(|table| table.size == 1)
+            && weight.group_size >= BLOCK
+            && weight.group_size.is_power_of_two()
+            && k.is_multiple_of(CHUNK);
+        if !applies {
+            return false;
+        }
+        debug_assert!(fixed_point::workspace_bytes(k) <= 4 * k);
+        let lines = |table: Table| table.grid(self.buffers).from(self.columns.start, 0);
+        let columns = Columns {
+            levels: lines(weight.words),
+            scales: lines(weight.scales),
+            zero_points: weight.zero_points.map(lines),
+            group_shift: (weight.group_size / BLOCK).ilog2(),
+        };
+        // SAFETY: the caller's promise, and the conditions above.
+        unsafe {
+            let row = std::slice::from_raw_parts(row, k);
+            fixed_point::multiply(row, &columns, result.at(0, 0), self.columns.len(), self.workspace)
+        }
+    }
+
     /// Transposes the panel that starts at column `first` into the workspace.
     unsafe fn transpose(&self, gemm: Gemm, first: usize) -> Transposed {
         let (weight, k, panel) = (self.weight, &self.k, gemm.panel());

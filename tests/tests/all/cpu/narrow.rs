@@ -217,6 +217,54 @@ fn matmuls_by_grouped_weights() {
 }
 
 #[test]
+fn one_row_of_any_magnitude_by_four_bit_weights() {
+    check_built(40, |case| {
+        let (k, n) = pick(case, &[(64, 1), (192, 7), (640, 130), (2112, 3)]);
+        let format = Quantization {
+            bits: 4,
+            group_size: pick(case, &[32, 64, 128]),
+            allows_int8_left: false,
+        };
+        let groups = usize::div_ceil(k, format.group_size);
+        let zero_points = case.rng.bool().then(|| {
+            let drawn = tensor(U8, &[n, groups], |_| Scalar::from_i128(U8, case.rng.i128(0..16)));
+            case.graph.constant(drawn)
+        });
+        let weight = QuantizedWeight {
+            packed: case.weight(U8, &[n, groups, format.group_bytes()]),
+            scales: case.weight(F32, &[n, groups]),
+            zero_points,
+            format,
+        };
+        let size = pick(case, &[1.0, 1.0, 1e-20, 1e-32, 1e20, 0.0]);
+        let first = pick(
+            case,
+            &[
+                0.5,
+                1.999_999_9,
+                -1.999_999_9,
+                -1.96,
+                300.0,
+                f64::INFINITY,
+                f64::NAN,
+            ],
+        );
+        let row = tensor(F32, &[1, k], |at| {
+            Scalar::from_f64(
+                F32,
+                size * if at == 0 {
+                    first
+                } else {
+                    2.0 * case.rng.f64() - 1.0
+                },
+            )
+        });
+        let row = case.given(row);
+        case.graph.quantized_matmul(&row, &weight)
+    });
+}
+
+#[test]
 fn attention_with_an_online_softmax() {
     check_built(12, |case| {
         let (dtype, group) = (pick(case, &[F32, F32, F16, BF16]), pick(case, &[1, 2]));

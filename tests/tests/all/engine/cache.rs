@@ -172,3 +172,24 @@ fn a_mixed_plan_captures_each_run_of_device_regions() {
     assert_eq!(steps, [("sim:0", 2), ("cpu", 1), ("sim:0", 2)]);
     assert_eq!((device.counters().captures, device.counters().replays), (2, 4));
 }
+
+#[test]
+fn more_programs_than_one_may_cache_plans_all_settle() {
+    let engine = Engine::builder().devices("cpu").cached_plans(1).build().unwrap();
+    let functions: Vec<_> = (1..=6)
+        .map(|count| engine.compile(&programs::layers(count, WIDTH)).unwrap())
+        .collect();
+    let inputs = [floats(0, &[2, WIDTH])];
+    let is_settled_after_a_call = |function: &placewise::Function| {
+        function.run(&[(&inputs[0]).into()]).unwrap();
+        function.is_settled()
+    };
+    let rounds = (0..5000).find(|_| {
+        functions
+            .iter()
+            .filter(|function| is_settled_after_a_call(function))
+            .count()
+            == 6
+    });
+    assert!(rounds.is_some());
+}
