@@ -160,7 +160,13 @@ impl Context<'_> {
 
     /// Picks positions of one axis. Constant indices in even steps give a view.
     pub fn index(&self, data: &Operand, axis: usize, indices: &Operand) -> Lowered {
-        match self.progression(indices, data.shape()[axis]) {
+        let Some(&extent) = data.shape().get(axis) else {
+            invalid!(
+                "a tensor of shape {:?} has no axis {axis} to pick from",
+                data.shape()
+            )
+        };
+        match self.progression(indices, extent) {
             Some((first, steps)) if !data.view.is_empty() => {
                 let mut view = data.view.sliced(axis, first, 1, 1);
                 view.shape.remove(axis);

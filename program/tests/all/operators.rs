@@ -2,6 +2,7 @@
 
 use std::error::Error;
 use std::fs;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 
 use placewise_program::tensor::Tensor;
@@ -175,4 +176,57 @@ fn bias_split_gelu_gates_one_half_with_the_other() {
     let inputs = [("x", "f32[1,1,4] 1 2 0 -2"), ("bias", "f32[4] 1 1 1 1")];
     let outputs = model::run(model::graph(vec![gated], &["y"]), &inputs);
     crate::notation::assert_is(&outputs[0], "f32[1,1,2] 1.682689 -0.4759658");
+}
+
+/// Inputs that are wrong in one way each: left out, or of another shape or type.
+fn spoiled(input: &Tensor) -> Vec<Option<Tensor>> {
+    let (name, shape) = (input.dtype().name(), input.shape());
+    let mut shapes = vec![
+        vec![],
+        vec![0],
+        vec![3],
+        [&[1], shape].concat(),
+        shape[shape.len().min(1)..].to_vec(),
+    ];
+    for (axis, size) in (0..shape.len()).flat_map(|axis| [(axis, 0), (axis, 1), (axis, shape[axis] + 1)]) {
+        shapes.push_mut(shape.to_vec())[axis] = size;
+    }
+    let filled = |name: &str, shape: &[usize], element: &str| {
+        let sizes: Vec<_> = shape.iter().map(usize::to_string).collect();
+        let elements = format!("{element} ").repeat(shape.iter().product());
+        Some(tensor(&format!("{name}[{}] {elements}", sizes.join(","))))
+    };
+    let reshaped = shapes.iter().map(|shape| filled(name, shape, "1"));
+    let retyped = [
+        ("bool", "1"),
+        ("i64", "-7"),
+        ("i32", "0"),
+        ("f32", "nan"),
+        ("f16", "2"),
+    ];
+    reshaped
+        .chain(retyped.map(|(name, element)| filled(name, shape, element)))
+        .chain([None])
+        .collect()
+}
+
+#[test]
+fn a_spoiled_input_gives_a_result_or_an_error() {
+    let mut panicked = Vec::new();
+    for mut case in cases() {
+        for position in 0..case.inputs.len() {
+            let Some(sound) = case.inputs[position].clone() else {
+                continue;
+            };
+            for input in spoiled(&sound) {
+                case.inputs[position] = input;
+                if catch_unwind(AssertUnwindSafe(|| case.run(Given::AsInputs).is_ok())).is_err() {
+                    let input = case.inputs[position].as_ref().map(text);
+                    panicked.push(format!("{}: input {position} as {input:?}", case.place));
+                }
+            }
+            case.inputs[position] = Some(sound);
+        }
+    }
+    assert!(panicked.is_empty(), "{}", panicked.join("\n"));
 }

@@ -84,6 +84,9 @@ impl GroupQueryAttention {
     fn lower(&self, cx: &Context<'_>) -> Lowered<Outputs> {
         let mut new = self.new_heads(cx)?;
         let len = new.queries.shape()[2];
+        if new.key_count()? != len {
+            invalid!("its {len} queries must have as many new keys");
+        }
         let total = to_size(cx.number(TOTAL_LENGTH)?.to_i128() as i64)?;
         let held = cx
             .optional(PAST_KEYS)

@@ -58,7 +58,7 @@ impl Settings {
         past: [Option<Operand>; 2],
         inputs: &Inputs,
     ) -> Lowered<[Operand; 3]> {
-        let new_keys = heads.keys.shape()[2];
+        let new_keys = heads.key_count()?;
         for (new, past) in [&mut heads.keys, &mut heads.values].into_iter().zip(past) {
             if let Some(past) = past {
                 *new = cx.concat(&[past, new.clone()], 2)?;

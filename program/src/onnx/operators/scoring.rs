@@ -12,6 +12,17 @@ pub(super) struct Heads {
     pub values: Operand,
 }
 
+impl Heads {
+    /// The number of keys, if each has a value.
+    pub fn key_count(&self) -> Lowered<usize> {
+        let ([_, _, keys, _], [_, _, values, _]) = (sizes(&self.keys)?, sizes(&self.values)?);
+        if keys != values {
+            invalid!("it has {keys} keys and {values} values");
+        }
+        Ok(keys)
+    }
+}
+
 /// How the products of queries and keys become weights.
 #[derive(Default)]
 pub(super) struct Scoring {
