@@ -108,6 +108,13 @@ impl CacheEntry {
     }
 }
 
+/// A node of a plan's graph takes about 2 kB, with its share of the regions and kernels.
+const NODES_PER_PLAN: usize = 384;
+
+fn nodes_of(plan: &CachedPlan) -> usize {
+    plan.stage.lowered.graph.nodes.len()
+}
+
 impl PlanCache {
     pub fn new(capacity: usize) -> Self {
         Self {
@@ -178,6 +185,9 @@ impl PlanCache {
         {
             self.evict(oldest, &mut evicted);
         }
+        if nodes_of(&plan) > NODES_PER_PLAN {
+            self.evict_used_once(nodes_of(&plan), &mut evicted);
+        }
         self.last_miss = Some(self.eviction_reason.take().unwrap_or(miss));
         self.by_key
             .entry(plan.stage.guards.key.clone())
@@ -191,6 +201,23 @@ impl PlanCache {
             },
         );
         evicted
+    }
+
+    /// Bounds the memory of plans that took a nearby shape's decision and served one call, as a decoder's do for each
+    /// token. Past [`NODES_PER_PLAN`] for each place in the cache, the oldest go.
+    fn evict_used_once(&mut self, mut nodes: usize, evicted: &mut Evicted) {
+        let mut too_old = Vec::new();
+        for entry in self.entries() {
+            if matches!(entry.state(), PlanState::Reused { .. }) && !entry.lifecycle.was_called() {
+                nodes += nodes_of(&entry.plan);
+                if nodes > self.capacity.saturating_mul(NODES_PER_PLAN) {
+                    too_old.push(entry.plan.stage.id);
+                }
+            }
+        }
+        for id in too_old {
+            self.evict(id, evicted);
+        }
     }
 
     pub fn evict_users_of(&mut self, device: DeviceId, reason: &str) -> Evicted {

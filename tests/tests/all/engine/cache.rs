@@ -193,3 +193,22 @@ fn more_programs_than_one_may_cache_plans_all_settle() {
     });
     assert!(rounds.is_some());
 }
+
+#[test]
+fn large_plans_that_served_one_call_are_evicted_first() {
+    let engine = Engine::builder()
+        .devices("cpu")
+        .cached_plans(8)
+        .expected_calls(1)
+        .build()
+        .unwrap();
+    let function = engine.compile(&programs::layers(600, WIDTH)).unwrap();
+    let prepares = |rows| {
+        let before = engine.counters().regions_prepared;
+        function.run(&[(&floats(0, &[rows, WIDTH])).into()]).unwrap();
+        engine.counters().regions_prepared > before
+    };
+    assert!((20..26).all(prepares));
+    // The first was solved for its own shape, and the last is the newest.
+    assert_eq!([20, 25, 21].map(prepares), [false, false, true]);
+}
