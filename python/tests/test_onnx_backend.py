@@ -10,11 +10,12 @@ from placewise.onnxruntime.backend import PlacewiseBackend, PlacewiseBackendRep
 
 EXPECTED_FAILURES = [
     # They expect the very numbers that NumPy's generator draws.
-    "test_bernoulli.*_expanded_cpu",
+    "test_bernoulli.*_cpu",
     "test_training_dropout(_default)?(_mask)?_cpu",
     # They expect more than the type's precision, relative to the largest term of a sum.
-    "test_logsoftmax_small_log_probability_.*_cpu",
-    "test_sce_small_loss_.*_cpu",
+    "test_logsoftmax_small_log_probability_float(32|64)_axis_-?[01](_expanded|_expanded_ver18)?_cpu",
+    "test_sce_small_loss_float(32|64)_.*_cpu",
+    "test_dft_inverse(_opset19)?_cpu",
     "test_attention_4d_causal_fp16_expanded_cpu",
     # ONNX Runtime and ONNX 1.22's own data agree with us.
     "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True_cpu",

@@ -316,7 +316,16 @@ impl<'a> Importer<'a> {
                 inputs.extend(self.scopes.trip_counters().into_iter().map(Some));
                 (self.source(node), Action::Lower(lowering))
             }
-            Definition::Selection { find, lowering } => {
+            Definition::Selection {
+                arity,
+                find,
+                lowering,
+            } => {
+                if inputs.len() != arity {
+                    let cause =
+                        Refusal::invalid(format_args!("it takes {arity} inputs, and has {}", inputs.len()));
+                    return self.refuse(cause, &node.operator, node.label());
+                }
                 let source = self.source(node);
                 let found = self.scopes.body().add_variable("positions".into(), None, false);
                 self.push(node, source, Action::Staged(find), inputs.clone(), &[Some(found)]);

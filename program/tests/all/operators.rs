@@ -225,7 +225,12 @@ fn a_spoiled_input_gives_a_result_or_an_error() {
                     panicked.push(format!("{}: input {position} as {input:?}", case.place));
                 }
             }
-            case.inputs[position] = Some(sound);
+            case.inputs[position] = Some(sound.clone());
+            case.inputs.push(Some(sound));
+            if catch_unwind(AssertUnwindSafe(|| case.run(Given::AsInputs).is_ok())).is_err() {
+                panicked.push(format!("{}: input {position} given again", case.place));
+            }
+            case.inputs.pop();
         }
     }
     assert!(panicked.is_empty(), "{}", panicked.join("\n"));

@@ -109,7 +109,10 @@ class InferenceSession:
         input_feed: Mapping[str, Any],
         run_options: RunOptions | None = None,
     ) -> list[Any]:
-        """These outputs as arrays, or all of them. An input is an array, an `OrtValue`, a DLPack tensor or a list."""
+        """These outputs as arrays, or all of them. An input is an array, an `OrtValue`, a DLPack tensor or a list.
+
+        `None` leaves an optional input out.
+        """
         outputs = tuple(output_names) if output_names else None
         if run_options is not None or not self._is_plain or type(input_feed) is not dict:
             return self._run(outputs, input_feed, run_options, {})
@@ -135,6 +138,7 @@ class InferenceSession:
             inputs = {
                 name: value._value if isinstance(value, OrtValue) else functions.convert(name, value)
                 for name, value in feed.items()
+                if value is not None
             }
             if self._sizes:
                 self._check_sizes(inputs)

@@ -58,6 +58,8 @@ pub(super) enum Definition<'a> {
     Staged(Arc<dyn Staged>),
     /// A result whose size depends on the data: `lowering` takes what `find` gives as one more input.
     Selection {
+        /// The number of its own inputs.
+        arity: usize,
         find: Arc<dyn Staged>,
         lowering: Lowering,
     },

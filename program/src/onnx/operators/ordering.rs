@@ -19,6 +19,7 @@ pub(super) const FAMILY: Family = Family {
         ("TopK", 1, top),
         ("NonZero", 9, |_| {
             Ok(Definition::Selection {
+                arity: 1,
                 find: find_set(0),
                 lowering: lower::single(non_zero),
             })
@@ -155,6 +156,7 @@ fn compress<'a>(node: &Attributes<'a>) -> Defined<'a> {
         }
     });
     Ok(Definition::Selection {
+        arity: 2,
         find: find_set(1),
         lowering,
     })

@@ -286,6 +286,7 @@ fn roi_align<'a>(node: &Attributes<'a>) -> Defined<'a> {
         takes_max: node.choice("mode", &[("avg", false), ("max", true)])?,
     };
     Ok(Definition::Selection {
+        arity: 3,
         find: Arc::new(move |cx: &Context<'_>| Ok(Begun::Done(smallvec::smallvec![align.most_samples(cx)?]))),
         lowering: lower::single(move |cx| align.lower(cx)),
     })

@@ -16,6 +16,8 @@ pub(super) struct Scope<'a> {
     pub accumulator: Option<&'a str>,
     /// The condition that is true in the one thread that is to store.
     pub stores_if: &'a str,
+    /// The condition that is false in a thread which runs only to meet the others at barriers, on values that it made up.
+    pub is_live: &'a str,
 }
 
 pub(super) fn name(register: Register) -> String {
@@ -29,6 +31,7 @@ impl<'a> Scope<'a> {
             coordinates,
             accumulator: None,
             stores_if: "true",
+            is_live: "true",
         }
     }
 
@@ -56,7 +59,14 @@ impl<'a> Scope<'a> {
                 let mut at = shader.position(&access.view, self.coordinates);
                 for (argument, index) in names.iter().enumerate() {
                     let (axis, operator_id) = indexed[usize::from(first_axis) + argument];
-                    at = shader.indexed_position(&at, index, type_of(argument), axis, operator_id);
+                    at = shader.indexed_position(
+                        &at,
+                        index,
+                        type_of(argument),
+                        axis,
+                        operator_id,
+                        self.is_live,
+                    );
                 }
                 shader.load(access, &at)
             }

@@ -199,7 +199,7 @@ impl Recipe {
         let mut at = shader.position(scatter.base, &coordinates);
         for (indices, &axis) in scatter.operands[2..].iter().zip(scatter.axes) {
             let index = shader.load_at(indices, &coordinates);
-            at = shader.indexed_position(&at, &index, indices.dtype, axis, scatter.operator_id);
+            at = shader.indexed_position(&at, &index, indices.dtype, axis, scatter.operator_id, "true");
         }
         match scatter.combine {
             Some(_) => emit!(

@@ -201,6 +201,7 @@ impl Recipe {
         let (mut shader, coordinates) = self.begin_rows(kernel, lanes)?;
         let row = Scope {
             stores_if: "is_live & (lane == 0u) & (part == 0u)",
+            is_live: "is_live",
             ..Scope::new(kernel, &coordinates)
         };
         for pass in &schedule.passes {
@@ -246,6 +247,7 @@ impl Recipe {
         let (mut shader, coordinates) = self.begin_rows(kernel, lanes)?;
         let row = Scope {
             stores_if: "is_live & (lane == 0u)",
+            is_live: "is_live",
             ..Scope::new(kernel, &coordinates)
         };
         let pass = &schedule.passes[0];

@@ -187,7 +187,8 @@ impl Shader {
         )
     }
 
-    /// A position moved along an axis by an index. An index out of range is reported against the operator.
+    /// A position moved along an axis by an index. An index out of range is reported against the operator, if the
+    /// condition `is_live` holds.
     pub fn indexed_position(
         &mut self,
         at: &str,
@@ -195,6 +196,7 @@ impl Shader {
         index_type: DType,
         axis: IndexedAxis,
         operator_id: SourceId,
+        is_live: &str,
     ) -> String {
         self.bind(Binding::Faults, ArrayOf::AtomicWords);
         self.operations += 10;
@@ -205,7 +207,7 @@ impl Shader {
         );
         let index = cast(index, index_type, I64);
         self.define(&format!(
-            "{at} + resolve_index({index}, {extent}, {operator_id}) * {stride}"
+            "{at} + resolve_index(select(vec2(0u), {index}, {is_live}), {extent}, {operator_id}) * {stride}"
         ))
     }
 }

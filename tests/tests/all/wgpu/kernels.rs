@@ -89,3 +89,15 @@ fn work_that_would_outlast_a_driver_is_declined() {
     });
     assert!(offers(&sort).unwrap_err().0.contains("loop for longer"));
 }
+
+#[test]
+fn idle_threads_report_no_index_that_they_made_up() {
+    let picks = [(3, 10), (1, 70_000), (257, 3)].map(|(rows, len)| {
+        case(&format!("the least of {rows}x{len} indices"), |case| {
+            let (table, indices) = (case.input(DType::F32, &[10]), case.indices(&[rows, len], 10));
+            let least = case.graph.reduce(ReduceOp::Min, &indices, &[1], false).unwrap();
+            case.graph.take(&table, 0, &least).unwrap()
+        })
+    });
+    check(picks.into());
+}
