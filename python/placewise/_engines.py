@@ -75,3 +75,5 @@ def _start_again() -> None:
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_start_again)
+    # ONNX Runtime's telemetry starts a thread even when its API turns it off, and a forked child hangs on that.
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
