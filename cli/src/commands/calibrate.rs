@@ -26,7 +26,7 @@ pub fn execute(
         ));
     }
     if let (None, Some(cache)) = (output, &cache) {
-        cache.check_is_writable(&engine).map_err(Failure::refused)?;
+        cache.check_is_writable(&engine).map_err(Failure::failed)?;
     }
     let started = Instant::now();
     let profile = engine.calibrate(show_progress);
@@ -46,7 +46,7 @@ pub fn execute(
         match cache.keep_profile(&engine, &profile) {
             Ok(path) => report += &format!("Later commands on this machine use {}.\n", path.display()),
             Err(problem) if output.is_some() => terminal::warn(problem),
-            Err(problem) => return Err(Failure::refused(problem)),
+            Err(problem) => return Err(Failure::failed(problem)),
         }
     }
     terminal::print(&report)

@@ -75,7 +75,7 @@ fn a_cache_that_cannot_be_written_stops_calibration_before_it_starts() {
     assert_fails(
         &Folder::new(),
         "calibrate --device cpu --cache pair.npy",
-        2,
+        1,
         "cannot write pair.npy",
     );
 }
