@@ -12,6 +12,9 @@ pub enum ProgramError {
     TooLarge { dtype: DType, shape: Vec<usize> },
     #[error("index {index} is out of range for an axis of size {extent}")]
     IndexOutOfRange { index: i64, extent: usize },
+    /// It is no fault of the program's: the caller pads to more, or not at all.
+    #[error("a padded axis needs room for {size} positions")]
+    CapacityExceeded { symbol: usize, size: usize },
 }
 
 impl ProgramError {

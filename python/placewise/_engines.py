@@ -23,6 +23,10 @@ class EngineOptions:
     is_offline: bool = False
     """Whether the profile is of another machine, to plan for."""
 
+    def may_use(self, device: str) -> bool:
+        """`device` is a full name, such as `cuda:0`."""
+        return device == "cpu" or not {"auto", device, device.removesuffix(":0")}.isdisjoint(self.devices.split(","))
+
 
 class _Registry:
     def __init__(self) -> None:

@@ -32,6 +32,9 @@ class Counters:
     """What a model's engine has done. Models with the same options and no memory limit are counted together."""
 
     plans_solved: int
+    plans_widened: int
+    """New shapes that took the placement of a shape near them."""
+    graphs_captured: int
     fallbacks: int
     """Times that a call started again after a device's fault."""
     uploaded_bytes: int
@@ -168,8 +171,11 @@ class Model:
         foreign = [(name, importer) for name, value in inputs.items() if (importer := importer_of(value))]
         if foreign:
             name, importer = max(foreign, key=lambda pair: isinstance(converted[pair[0]], _native.Tensor))
+            device = converted[name].device if isinstance(converted[name], _native.Tensor) else "cpu"
+            if not self._functions.options.engine.may_use(device):
+                importer, device = _by_way_of(device, importer), "cpu"
             for output in self._positions.keys() - options.keep.keys() - set(options.state.values()):
-                options.keep[output] = converted[name].device if isinstance(converted[name], _native.Tensor) else "cpu"
+                options.keep[output] = device
                 call.importers[output] = importer
         return call
 
@@ -186,6 +192,11 @@ class Model:
     def __repr__(self) -> str:
         inputs, outputs = ", ".join(self._input_names), ", ".join(self._positions)
         return f"<placewise.Model {self._functions.source.name}: ({inputs}) -> ({outputs})>"
+
+
+def _by_way_of(device: str, importer: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """For outputs that are wanted on a device that the model may not use."""
+    return lambda output: importer(_native.Tensor(output, device))
 
 
 def _ports(described: list[dict[str, Any]]) -> list[Port]:

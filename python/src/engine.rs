@@ -248,6 +248,8 @@ impl Engine {
     fn counters<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
         let (counters, fields) = (self.inner()?.counters(), PyDict::new(py));
         fields.set_item("plans_solved", counters.plans_solved)?;
+        fields.set_item("plans_widened", counters.plans_widened)?;
+        fields.set_item("graphs_captured", counters.graphs_captured)?;
         fields.set_item("fallbacks", counters.fallbacks)?;
         fields.set_item("uploaded_bytes", counters.uploaded_bytes)?;
         fields.set_item("downloaded_bytes", counters.downloaded_bytes)?;

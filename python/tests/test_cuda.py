@@ -88,7 +88,7 @@ def test_a_write_by_another_library_is_seen(torch):
 
 
 def test_a_tensor_passes_between_engines_on_the_device():
-    first, second = (placewise.load(identity(), device="cuda", memory_limit={"cuda": "1GB"}) for _ in range(2))
+    first, second = (placewise.load(identity(), device="cuda", threads=threads) for threads in (1, 2))
     result = second.run({"x": first.run({"x": X}, keep={"y": "cuda"})[0]}, keep={"y": "cuda"})[0]
     assert moved(first)[1] == 0 and moved(second) == (0, 0)
     assert_array_equal(result.numpy(), X)

@@ -55,12 +55,13 @@ def test_a_slice_that_moves_with_the_trip_is_clamped_at_the_ends(stride):
     assert_as_onnxruntime(model, feeds)
 
 
-def test_a_recorded_loop_whose_value_grows_keeps_few_plans(tmp_path):
-    body = """step (int64 i, bool go, float[?] v) => (bool on, float[?] w) {
-        on = Identity(go) w = Concat <axis = 0> (v, x) }"""
+@pytest.mark.parametrize(("parts", "plans"), [("v, x", range(4, 8)), ("x, v", range(4, 40))])
+def test_a_recorded_loop_whose_value_grows_keeps_few_plans(tmp_path, parts, plans):
+    body = f"""step (int64 i, bool go, float[?] v) => (bool on, float[?] w) {{
+        on = Identity(go) w = Concat <axis = 0> ({parts}) }}"""
     model = text_model(
         "(float[1] x) => (float[] y) <int64 trips = {300}, bool yes = {1}>", f"y = Loop <body = {body}> (trips, yes, x)"
     )
     command = ["run", save(model, tmp_path / "growing.onnx"), "--device", "cpu", "--plan", tmp_path / "plan.json"]
     subprocess.run([sys.executable, "-m", "placewise", *command], check=True)
-    assert 16 <= len(json.loads((tmp_path / "plan.json").read_text())["other_stages"]) < 40
+    assert len(json.loads((tmp_path / "plan.json").read_text())["other_stages"]) in plans

@@ -126,9 +126,10 @@ class RandomModel:
 
 
 @pytest.mark.parametrize("provider", placewise.onnxruntime.get_all_providers())
-def test_random_models_give_what_onnx_runtime_does(provider):
+@pytest.mark.parametrize("first_seed", range(0, 300, 20))
+def test_random_models_give_what_onnx_runtime_does(provider, first_seed):
     if provider not in placewise.onnxruntime.get_available_providers():
         pytest.skip(f"needs {provider}")
-    for seed in range(300):
+    for seed in range(first_seed, first_seed + 20):
         built = RandomModel(seed)
         assert_as_onnxruntime(built.model(), [built.feed], providers=[provider])

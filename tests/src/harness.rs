@@ -102,7 +102,7 @@ pub fn run_offer(
         buffers.push(Buffer::new(
             device,
             offer.writes,
-            None,
+            offer.is_in_place.then(|| inputs[0].bytes()),
             region.graph[value].bytes(),
         )?);
     }

@@ -3,7 +3,7 @@
 use super::sizes::{broadcast, shared};
 use super::{Built, Kind, ProgramBuilder, Var, refuse};
 use crate::graph::{BinaryOp, ReduceOp, UnaryOp};
-use crate::lower::{Lowering, single};
+use crate::lower::{Lowering, elementwise, single};
 use crate::source::Dim;
 use crate::tensor::{DType, Shape};
 
@@ -18,7 +18,7 @@ impl ProgramBuilder {
             "",
             &[x],
             kind,
-            single(move |cx| cx.unary(op, cx.input(0)?)),
+            elementwise(single(move |cx| cx.unary(op, cx.input(0)?))),
         )
     }
 
@@ -30,7 +30,7 @@ impl ProgramBuilder {
         }
         let dtype = if op.is_comparison() { DType::Bool } else { types.0 };
         let dims = self.broadcast_all(&name, &[left, right])?;
-        let lowering = single(move |cx| cx.binary(op, cx.input(0)?, cx.input(1)?));
+        let lowering = elementwise(single(move |cx| cx.binary(op, cx.input(0)?, cx.input(1)?)));
         self.add(&name, "", &[left, right], Kind { dtype, dims }, lowering)
     }
 
@@ -52,7 +52,7 @@ impl ProgramBuilder {
             "",
             &inputs,
             kind,
-            single(|cx| cx.select(cx.input(0)?, cx.input(1)?, cx.input(2)?)),
+            elementwise(single(|cx| cx.select(cx.input(0)?, cx.input(1)?, cx.input(2)?))),
         )
     }
 
@@ -66,20 +66,27 @@ impl ProgramBuilder {
             dtype.name(),
             &[x],
             kind,
-            single(move |cx| cx.convert(cx.input(0)?, dtype)),
+            elementwise(single(move |cx| cx.convert(cx.input(0)?, dtype))),
         )
     }
 
     /// Folds the axes away, or to size 1 if `keep_axes`.
     pub fn reduce(&mut self, op: ReduceOp, x: Var, axes: &[usize], keep_axes: bool) -> Built {
         let folded = Shape::from_slice(axes);
-        let lowering = single(move |cx| cx.reduce(op, cx.input(0)?, &folded, keep_axes));
+        let lowering = single(move |cx| {
+            cx.reduce(
+                op,
+                &cx.ready_to_reduce(cx.input(0)?, op, &folded, keep_axes)?,
+                &folded,
+                keep_axes,
+            )
+        });
         self.add_reduction(&format!("Reduce{op:?}"), op, x, axes, keep_axes, lowering)
     }
 
     pub fn mean(&mut self, x: Var, axes: &[usize], keep_axes: bool) -> Built {
         let folded = Shape::from_slice(axes);
-        let lowering = single(move |cx| cx.mean(cx.input(0)?, &folded, keep_axes));
+        let lowering = single(move |cx| cx.mean_of_input(cx.input(0)?, &folded, keep_axes));
         self.add_reduction("ReduceMean", ReduceOp::Sum, x, axes, keep_axes, lowering)
     }
 
@@ -94,7 +101,7 @@ impl ProgramBuilder {
             &axis.to_string(),
             &[x],
             kind,
-            single(move |cx| cx.softmax(cx.input(0)?, &[axis])),
+            single(move |cx| cx.softmax(&cx.ready_for_softmax(&[axis])?, &[axis])),
         )
     }
 
@@ -116,7 +123,10 @@ impl ProgramBuilder {
             "",
             &[left, right],
             kind,
-            single(|cx| cx.dot(cx.input(0)?, cx.input(1)?)),
+            single(|cx| match cx.padded_factors()? {
+                Some([left, right]) => cx.dot(&left, &right),
+                None => cx.dot(cx.input(0)?, cx.input(1)?),
+            }),
         )
     }
 

@@ -2,8 +2,8 @@
 
 use super::sizes::{broadcast, quotient, shared};
 use super::{Built, Kind, ProgramBuilder, Var, refuse};
-use crate::lower::{single, slice_range};
-use crate::source::{Dim, describe_dims};
+use crate::lower::{Affine, single, slice_range};
+use crate::source::{Appended, Dim, describe_dims};
 use crate::tensor::{DType, Shape, element_count};
 
 impl ProgramBuilder {
@@ -26,7 +26,10 @@ impl ProgramBuilder {
             &format!("{order:?}"),
             &[x],
             kind,
-            single(move |cx| cx.permute(cx.input(0)?, &order)),
+            single(move |cx| {
+                cx.permute_extents(&order)?;
+                cx.permute(cx.input(0)?, &order)
+            }),
         )
     }
 
@@ -57,7 +60,7 @@ impl ProgramBuilder {
                     .and_then(|others| x.view.len().checked_div(others))
                     .unwrap_or(0);
             }
-            cx.reshape(x, &shape)
+            cx.reshape_input(&shape, sizes.extents(cx), free)
         });
         self.add("Reshape", &describe_dims(dims), &inputs, result, lowering)
     }
@@ -84,7 +87,11 @@ impl ProgramBuilder {
             vec![x],
         );
         let sizes = self.locate("Broadcast", dims, &mut inputs)?;
-        let lowering = single(move |cx| cx.broadcast(cx.input(0)?, &sizes.resolve(cx)?));
+        let lowering = single(move |cx| {
+            let shape = sizes.resolve(cx)?;
+            cx.expand_extents(&shape, &sizes.extents(cx))?;
+            cx.broadcast(cx.input(0)?, &shape)
+        });
         self.add("Broadcast", &describe_dims(dims), &inputs, result, lowering)
     }
 
@@ -98,7 +105,12 @@ impl ProgramBuilder {
             (whole, (0, i64::MAX, 1) | (-1 | i64::MAX, i64::MIN, -1)) => whole.clone(),
             _ => Dim::Unknown,
         };
-        let lowering = single(move |cx| cx.slice(cx.input(0)?, axis, start, end, step));
+        let lowering = single(move |cx| {
+            let (mut extents, bounds) = (cx.extents(0), [start, end].map(Affine::constant));
+            let part = cx.slice_padded(cx.input(0)?, &mut extents, axis, bounds, step)?;
+            cx.give_extents(|| Ok(extents))?;
+            Ok(part)
+        });
         self.add(
             "Slice",
             &format!("{axis} {start} {end} {step}"),
@@ -134,12 +146,17 @@ impl ProgramBuilder {
             };
             kind.dims = dims;
         }
+        let inputs: Vec<_> = (0..parts.len()).collect();
+        self.body.appended.push(Appended {
+            var: first.id,
+            axis: axis as i64,
+        });
         self.add(
             "Concat",
             &axis.to_string(),
             parts,
             kind,
-            single(move |cx| cx.concat(&cx.all_inputs()?, axis)),
+            single(move |cx| cx.concat_inputs(&inputs, axis)),
         )
     }
 
@@ -151,7 +168,7 @@ impl ProgramBuilder {
             refuse!("Gather", "indices are {}, and must be i64 or i32", picks.dtype);
         }
         kind.dims.splice(axis..=axis, picks.dims.iter().cloned());
-        let lowering = single(move |cx| cx.index(cx.input(0)?, axis, cx.input(1)?));
+        let lowering = single(move |cx| cx.index_input(axis));
         self.add("Gather", &axis.to_string(), &[x, indices], kind, lowering)
     }
 }

@@ -2,7 +2,7 @@
 
 use super::{Built, Kind, ProgramBuilder, Var, refuse};
 use crate::lower::{Context, Lowered};
-use crate::source::{Dim, describe_dims};
+use crate::source::{Dim, Extents, describe_dims};
 use crate::tensor::Shape;
 
 /// A shape that is worked out when the program is lowered.
@@ -24,6 +24,14 @@ impl Sizes {
             Size::Like { input, axis } => Ok(cx.input(input)?.shape().get(axis).copied().unwrap_or(1)),
         };
         self.0.iter().map(resolve).collect()
+    }
+
+    pub fn extents(&self, cx: &Context<'_>) -> Extents {
+        let extent = |size: &Size| match *size {
+            Size::Fixed(_) => None,
+            Size::Like { input, axis } => cx.extents(input).get(axis).copied().flatten(),
+        };
+        self.0.iter().map(extent).collect()
     }
 }
 

@@ -8,7 +8,7 @@ use super::emit;
 use super::group::Group;
 use crate::graph::{Graph, Node, Operand, Primitive, ValueId};
 use crate::region::{Access, Body, Conv, Kernel, MatMul, QuantizedMatMul, Region, Slot, SoftmaxAttention};
-use crate::tensor::View;
+use crate::tensor::{DType, View};
 
 /// The values that a region reads and writes, in the order in which they are met.
 #[derive(Default)]
@@ -61,6 +61,7 @@ pub(super) fn region(graph: &Arc<Graph>, group: &Group) -> Region {
         inputs: boundary.inputs,
         outputs: boundary.outputs,
         body,
+        is_in_place: false,
     }
 }
 
@@ -102,13 +103,13 @@ fn anchored(graph: &Graph, node: &Node, group: &Group, boundary: &mut Boundary) 
                 .iter()
                 .map(|operand| boundary.read(operand))
                 .collect();
-            let has_bias = read.len() > 3 + usize::from(softmax.causal.is_some());
             let result = &graph[node.result()];
             Body::SoftmaxAttention(Box::new(SoftmaxAttention {
                 queries: read[0].clone(),
                 keys: read[1].clone(),
                 values: read[2].clone(),
-                bias: has_bias.then(|| read[3].clone()),
+                bias: read.get(3).filter(|bias| bias.dtype.is_float()).cloned(),
+                length: read.iter().find(|access| access.dtype == DType::I64).cloned(),
                 result: Access {
                     slot: Slot::Output(0),
                     dtype: result.dtype,

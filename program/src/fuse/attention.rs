@@ -119,6 +119,7 @@ fn with_values(first: &Region, second: &Region) -> Option<Region> {
         inputs: boundary.inputs,
         outputs: boundary.outputs,
         body: Body::Attention(Box::new(attention)),
+        is_in_place: false,
     })
 }
 
@@ -174,5 +175,6 @@ fn with_transposed_result(first: &Region, second: &Region) -> Option<Region> {
         inputs: first.inputs.clone(),
         outputs: second.outputs.clone(),
         body,
+        is_in_place: false,
     })
 }

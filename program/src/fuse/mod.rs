@@ -9,6 +9,7 @@ mod attention;
 mod emit;
 mod group;
 mod grouping;
+mod in_place;
 mod space;
 
 use std::sync::Arc;
@@ -39,6 +40,7 @@ pub fn partition_with(graph: Arc<Graph>, options: FusionOptions<'_>) -> Vec<Regi
         .map(|group| assemble::region(&graph, group))
         .collect();
     attention::join(&mut regions, options);
+    in_place::mark(&graph, &mut regions);
     regions
 }
 

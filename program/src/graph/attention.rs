@@ -13,6 +13,7 @@ pub struct AttentionOperands {
     pub keys: Operand,
     pub values: Operand,
     pub bias: Option<Operand>,
+    pub length: Option<Operand>,
 }
 
 impl GraphBuilder<'_> {
@@ -27,6 +28,7 @@ impl GraphBuilder<'_> {
             keys,
             values,
             bias,
+            length,
         } = operands;
         let misfit = || {
             let [q, k, v] = [queries, keys, values].map(|x| format!("{} {:?}", x.dtype, x.shape()));
@@ -43,6 +45,9 @@ impl GraphBuilder<'_> {
             && bias
                 .as_ref()
                 .is_none_or(|bias| bias.dtype == DType::F32 || bias.dtype.is_half())
+            && length
+                .as_ref()
+                .is_none_or(|length| length.dtype == DType::I64 && length.rank() == 0)
             && ![m, n, k].contains(&0);
         if !fits {
             return Err(misfit());
@@ -63,6 +68,7 @@ impl GraphBuilder<'_> {
             let mask = mask.with_view(View::from_axes(m - 1, [(m, -1), (n, 1)]));
             read.push(self.broadcast(&mask, &shape(m, n))?);
         }
+        read.extend(length.clone());
         for operand in [queries, keys, values].into_iter().chain(bias) {
             self.keep_rounded(operand);
         }

@@ -34,6 +34,8 @@ impl<'a> GraphBuilder<'a> {
             values: Vec::new(),
             nodes: Vec::new(),
             inputs: Vec::new(),
+            donated: Vec::new(),
+            extents: Vec::new(),
             outputs: Vec::new(),
             output_shapes: Vec::new(),
             sources,
@@ -78,6 +80,17 @@ impl<'a> GraphBuilder<'a> {
         self.graph.inputs.push(operand.value);
         self.set_name(operand.value, name);
         Ok(operand)
+    }
+
+    /// Lets an output take over an input's buffer.
+    pub fn donate(&mut self, input: ValueId) {
+        self.graph.donated.push(input);
+    }
+
+    pub(crate) fn note_extent(&mut self, value: ValueId) {
+        if !self.graph.extents.contains(&value) {
+            self.graph.extents.push(value);
+        }
     }
 
     pub fn set_name(&mut self, value: ValueId, name: Arc<str>) {

@@ -57,7 +57,7 @@ impl GraphBuilder<'_> {
     }
 
     /// Makes later readers see the rounded value. It must be stored anyway, and the wide one then need not be.
-    pub(super) fn keep_rounded(&mut self, operand: &Operand) {
+    pub(crate) fn keep_rounded(&mut self, operand: &Operand) {
         self.unrounded.remove(&operand.value);
     }
 

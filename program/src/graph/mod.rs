@@ -20,7 +20,7 @@ pub use folding::FoldCache;
 pub use linear::QuantizedWeight;
 pub use primitive::{
     BinaryOp, ConvParams, IndexedAxes, IndexedAxis, Layout, MapOp, Primitive, Quantization, ReduceOp,
-    Softmax, UnaryOp, Window,
+    Softmax, UnaryOp, Window, are_disjoint,
 };
 
 use crate::tensor::{DType, Shape, Tensor, View};
@@ -51,6 +51,10 @@ pub struct Graph {
     /// In an order in which they can run. Each is needed by an output.
     pub nodes: Vec<Node>,
     pub inputs: Vec<ValueId>,
+    /// The inputs whose buffers an output may take over.
+    pub donated: Vec<ValueId>,
+    /// The values that are the extents of padded axes. A rewrite does not keep the list.
+    pub(crate) extents: Vec<ValueId>,
     /// Distinct values, each the result of a node, or an empty constant.
     pub outputs: Vec<ValueId>,
     /// The shape that the caller sees for each output: a reshape of its value.

@@ -36,8 +36,9 @@ pub enum Primitive {
     },
     /// `softmax(scale × Q Kᵀ + bias) V`, with `F32` scores and sums. Every view has five axes, of which the first three
     /// are `[batch, key heads, group]`. Q `[.., m, k]`, K `[.., n, k]`, V `[.., n, d]` and the result share one type:
-    /// `F32` or a half type. An optional float bias `[.., m, n]` follows. Causal attention has a last operand, the
-    /// `Bool` `[.., m, n]` that [`Softmax::causal`] implies, for code that cannot work the mask out.
+    /// `F32` or a half type. An optional float bias `[.., m, n]` follows. Causal attention then has the `Bool`
+    /// `[.., m, n]` that [`Softmax::causal`] implies, for code that cannot work the mask out. Last comes an optional
+    /// `I64` length with no axes: only so many keys and values count, whatever the others hold. It is clamped to `1..=n`.
     Attention(Softmax),
     /// Operand 0 is the data, and the others are `I64` or `I32` indices, one for each of `axes`. All views have the
     /// result's shape, and the element read is at the data view's position plus each index times its stride.
@@ -57,6 +58,11 @@ pub enum Primitive {
     ArgSort { count: usize, descending: bool },
     /// Work that only its owner can run, with any number of results. The number is the owner's.
     Opaque(u32),
+}
+
+/// Whether no two of a scatter's updates can meet, since all have the same indices. `indices` are its operands' views.
+pub fn are_disjoint<'a>(base: &View, mut indices: impl Iterator<Item = &'a View>) -> bool {
+    base.distinct_len() == base.len() && indices.all(|view| view.distinct_len() == 1)
 }
 
 impl Primitive {

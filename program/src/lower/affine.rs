@@ -5,14 +5,32 @@ use crate::graph::{BinaryOp, GraphBuilder, MapOp, Operand, Origin, Primitive};
 use crate::tensor::DType;
 
 /// Exporters put a few operators between a counter and its use.
-const DEEPEST_EXPRESSION: usize = 8;
+const DEEPEST_EXPRESSION: usize = 16;
 
 /// `slope × argument + offset`. The slope of a constant is 0.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Affine {
     pub argument: Option<usize>,
     pub slope: i64,
     pub offset: i64,
+}
+
+impl Affine {
+    pub fn constant(offset: i64) -> Self {
+        Self {
+            argument: None,
+            slope: 0,
+            offset,
+        }
+    }
+
+    pub fn plus(self, other: Self) -> Option<Self> {
+        combine(BinaryOp::Add, self, other)
+    }
+
+    pub fn minus(self, other: Self) -> Option<Self> {
+        combine(BinaryOp::Sub, self, other)
+    }
 }
 
 impl Context<'_> {
@@ -32,12 +50,7 @@ fn element(graph: &GraphBuilder<'_>, operand: &Operand, position: usize, depth: 
     }
     let node = match &value.origin {
         Origin::Constant { tensor, .. } => {
-            let offset = tensor.get(offset).to_i128() as i64;
-            return Some(Affine {
-                argument: None,
-                slope: 0,
-                offset,
-            });
+            return Some(Affine::constant(tensor.get(offset).to_i128() as i64));
         }
         Origin::Input(argument) if value.len() == 1 => {
             return Some(Affine {
@@ -60,6 +73,12 @@ fn element(graph: &GraphBuilder<'_>, operand: &Operand, position: usize, depth: 
             read(&node.operands[0], offset)?,
             read(&node.operands[1], offset)?,
         ),
+        Primitive::Map(MapOp::Select) => {
+            let condition = &node.operands[0];
+            let flags = graph.value(condition.value).constant()?;
+            let holds = flags.get(condition.view.offsets().nth(offset)?).bits() != 0;
+            read(&node.operands[if holds { 1 } else { 2 }], offset)
+        }
         Primitive::Concat { axis: 0 } => {
             let mut elements = node
                 .operands
@@ -96,7 +115,7 @@ fn combine(op: BinaryOp, left: Affine, right: Affine) -> Option<Affine> {
         _ => return None,
     };
     Some(Affine {
-        argument: left.argument.or(right.argument),
+        argument: left.argument.or(right.argument).filter(|_| slope != Some(0)),
         slope: slope?,
         offset: offset?,
     })

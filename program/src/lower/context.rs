@@ -6,6 +6,7 @@ use std::ops::RangeInclusive;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
+use super::padding::PaddingState;
 use super::{Lowered, Outputs, Quantized, Stop, invalid};
 use crate::ProgramError;
 use crate::graph::{
@@ -34,9 +35,10 @@ pub(crate) struct Context<'a> {
     /// What the current step has given by [`Self::give_quantized`].
     given: RefCell<Option<Quantized>>,
     source: SourceId,
-    inputs: &'a [Option<VarId>],
-    outputs: &'a [Option<VarId>],
+    pub(super) inputs: &'a [Option<VarId>],
+    pub(super) outputs: &'a [Option<VarId>],
     reader: RefCell<Reader<'a>>,
+    pub(super) padding: Option<RefCell<PaddingState>>,
     /// The half type that an exporter has been found to have promoted to `F32` by mistake.
     pub promoted_from: Cell<Option<DType>>,
 }
@@ -80,12 +82,17 @@ impl<'a> Context<'a> {
             inputs: &[],
             outputs: &[],
             reader,
+            padding: None,
             promoted_from: Cell::default(),
         }
     }
 
     pub fn into_parts(self) -> (GraphBuilder<'a>, Guards) {
-        (self.graph.into_inner(), self.reader.into_inner().guards)
+        let mut guards = self.reader.into_inner().guards;
+        if let Some(padding) = self.padding {
+            guards.ranges.extend(padding.into_inner().ranges());
+        }
+        (self.graph.into_inner(), guards)
     }
 
     pub fn graph_mut(&mut self) -> &mut GraphBuilder<'a> {
@@ -104,6 +111,11 @@ impl<'a> Context<'a> {
             floats.ok()
         };
         variable.floats.get_or_init(dequantize).as_ref()
+    }
+
+    /// A variable, unless it is held as levels.
+    pub(super) fn plain(&self, var: VarId) -> Option<&Operand> {
+        self.variables.get(&var)
     }
 
     /// An input's quantised form, if it has one. Asking for it expands nothing.
@@ -215,6 +227,9 @@ impl<'a> Context<'a> {
     /// An input's elements. Unless they are constant, this guards the plan on them, or ends the stage.
     pub fn numbers(&self, index: usize) -> Lowered<SmallVec<[Scalar; 8]>> {
         let operand = self.input(index)?;
+        if self.is_padded(index) {
+            return Err(Stop::Unpadded);
+        }
         if operand.view.len() > LONGEST_TABLE {
             invalid!(
                 "input {index} has {} elements, and the limit is {LONGEST_TABLE}",
@@ -303,6 +318,13 @@ impl<'a> Context<'a> {
 
     /// Reads an argument, whose value in the graph is `id`, and guards the plan on its contents.
     fn guard(&self, argument: usize, id: ValueId) -> Lowered<Tensor> {
+        if self
+            .padding
+            .as_ref()
+            .is_some_and(|padding| padding.borrow().varies(argument))
+        {
+            return Err(Stop::Unpadded);
+        }
         let (mut graph, mut reader) = (self.graph.borrow_mut(), self.reader.borrow_mut());
         let value = graph.value(id);
         if let Some((_, buffer)) = reader
@@ -324,15 +346,17 @@ impl<'a> Context<'a> {
 
     /// Guards the plan on an argument of one integer being in a range, if it is in that range now.
     pub fn assume_within(&self, argument: usize, range: RangeInclusive<i64>) -> Lowered<bool> {
-        let mut reader = self.reader.borrow_mut();
-        let buffer = (reader.read)(argument)
-            .filter(|buffer| buffer.len() == 1)
-            .ok_or(Stop::Unread)?;
-        let holds = range.contains(&(buffer.get(0).to_i128() as i64));
+        let holds = range.contains(&self.peek(argument)?);
         if holds {
-            reader.guards.ranges.push((argument, range));
+            self.reader.borrow_mut().guards.ranges.push((argument, range));
         }
         Ok(holds)
+    }
+
+    /// What an argument of one integer is now. It guards nothing.
+    pub(super) fn peek(&self, argument: usize) -> Lowered<i64> {
+        let buffer = (self.reader.borrow_mut().read)(argument).filter(|buffer| buffer.len() == 1);
+        Ok(buffer.ok_or(Stop::Unread)?.get(0).to_i128() as i64)
     }
 
     /// An operand's elements, if it is a constant.

@@ -5,6 +5,8 @@ mod context;
 mod math;
 mod memo;
 mod movement;
+mod padded;
+mod padding;
 mod quantized;
 mod staged;
 mod statistics;
@@ -18,6 +20,7 @@ pub(crate) use context::{Context, Ints};
 pub(crate) use memo::Memo;
 pub(crate) use movement::{resolve_axes, resolve_axis, resolve_axis_set, slice_range, to_size, to_sizes};
 
+pub(crate) use padded::require_exact;
 pub(crate) use quantized::{Blocks, Quantized};
 pub(crate) use staged::{Begun, HostFunction, Staged};
 
@@ -33,6 +36,8 @@ pub(crate) enum Stop {
     Needs(VarId),
     /// The caller could not give an argument's contents, and knows why.
     Unread,
+    /// The operator cannot work on padded axes, or on sizes that are passed at launch.
+    Unpadded,
 }
 
 pub(crate) type Lowered<T = Operand> = Result<T, Stop>;
@@ -55,6 +60,14 @@ pub(crate) use invalid;
 /// The lowering of an operator with one output.
 pub(crate) fn single(lower: impl Fn(&Context<'_>) -> Lowered + Send + Sync + 'static) -> Lowering {
     Arc::new(move |cx| Ok(smallvec![lower(cx)?]))
+}
+
+/// The same lowering, for an operator that broadcasts its inputs and works on each element alone.
+pub(crate) fn elementwise(lower: Lowering) -> Lowering {
+    Arc::new(move |cx| {
+        cx.give_extents(|| cx.broadcast_extents(0..cx.input_count()))?;
+        lower(cx)
+    })
 }
 
 /// The lowering of an operator with any number of outputs.

@@ -16,7 +16,7 @@ use super::scope::{Kind, Scopes};
 use super::weights::Weights;
 use super::{ImportOptions, LoadError, foreign, int4, order, pieces, sequences, tensors, types};
 use crate::graph::SourceId;
-use crate::source::{Action, Fingerprint, Program, Step, ValueInfo, VarId};
+use crate::source::{Action, Appended, Fingerprint, Program, Step, ValueInfo, VarId};
 
 pub(super) type Imported<T = ()> = Result<T, LoadError>;
 pub(super) type Vars = SmallVec<[Option<VarId>; 3]>;
@@ -262,7 +262,17 @@ impl<'a> Importer<'a> {
             .is_some_and(|name| self.int4_weights.contains(name));
         attributes.namesakes = self.random_labels.get(node.label()).copied().unwrap_or(0);
         match operators::define(&attributes) {
-            Ok(definition) => self.add(node, definition),
+            Ok(definition) => {
+                let (inputs, axis) = operators::appended_inputs(&attributes);
+                for name in inputs.iter().filter_map(|&input| node.inputs.get(input)) {
+                    let appended = self
+                        .scopes
+                        .resolve(name, node.label())?
+                        .map(|var| Appended { var, axis });
+                    self.scopes.body().appended.extend(appended);
+                }
+                self.add(node, definition)
+            }
             Err(Refusal::Form(_)) if self.keep_foreign && foreign::gives_tensors(node) => {
                 self.foreign(&[node], &[], &|_| true)
             }

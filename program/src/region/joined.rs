@@ -47,6 +47,7 @@ impl Region {
             inputs,
             outputs,
             body,
+            is_in_place: false,
         }
     }
 }

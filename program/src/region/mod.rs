@@ -30,6 +30,8 @@ pub struct Region {
     pub inputs: SmallVec<[ValueId; 4]>,
     pub outputs: SmallVec<[ValueId; 2]>,
     pub body: Body,
+    /// Whether it is a scatter whose output is meant to take over the buffer of input 0, which is donated.
+    pub is_in_place: bool,
 }
 
 /// One of the buffers that a region's body touches.
@@ -119,6 +121,8 @@ pub struct SoftmaxAttention {
     pub values: Access,
     /// `[.., m, n]`.
     pub bias: Option<Access>,
+    /// One `I64`: how many of the keys count.
+    pub length: Option<Access>,
     /// `[.., m, d]`: where the result goes. It covers output 0, perhaps with all but the last axis permuted.
     pub result: Access,
     pub softmax: Softmax,

@@ -63,6 +63,8 @@ impl Rows<'_> {
             values: Vec::new(),
             nodes: Vec::new(),
             inputs: Vec::new(),
+            donated: Vec::new(),
+            extents: Vec::new(),
             outputs: Vec::new(),
             output_shapes: Vec::new(),
             sources: whole.sources.clone(),

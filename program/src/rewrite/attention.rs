@@ -3,6 +3,7 @@
 //! The search goes back from the second matmul. It sees through what exporters put around the pattern: a scale that is
 //! split between the queries and the keys, copies that repeat grouped heads, masks, and zeros for rows of NaN.
 
+use super::length::LengthMask;
 use super::mask::{Masks, Visible};
 use super::matcher::is_single_or_half;
 use crate::fuse::FusionOptions;
@@ -18,6 +19,7 @@ pub(super) struct Found {
     pub inputs: [Operand; 3],
     pub dtype: DType,
     pub mask: Option<Mask>,
+    pub length: Option<Operand>,
     pub softmax: Softmax,
 }
 
@@ -71,8 +73,18 @@ impl<'a> Finder<'a> {
             return None;
         }
         let (batch, &[m, n]) = probabilities.shape().split_last_chunk()?;
+        let masked = self.length_masks(probabilities, values);
+        let (probabilities, values) = masked
+            .as_ref()
+            .map_or((probabilities, values), |[first, second]| {
+                (&first.kept, &second.kept)
+            });
         let (probabilities, zeroes_masked_rows) = self.before_nan_guard(probabilities)?;
-        let scores = self.scores(self.softmax_input(probabilities, n)?)?;
+        let (input, length) = (
+            self.softmax_input(probabilities, n)?,
+            masked.as_ref().map(|masked| &masked[0].length),
+        );
+        let scores = self.scores(self.before_length_mask(input, length)?)?;
         if ![probabilities, scores.matmul]
             .iter()
             .all(|node| self.options.may_share(node.source, second.source))
@@ -122,6 +134,7 @@ impl<'a> Finder<'a> {
             inputs: [queries.operand, keys.operand, values.operand],
             dtype,
             mask,
+            length: length.cloned(),
             softmax: Softmax {
                 scale: Scalar::of(scale),
                 causal: (visible.offset < n - 1).then_some(visible.offset),
@@ -253,9 +266,28 @@ impl<'a> Finder<'a> {
         is_softmax.then_some(scores)
     }
 
-    /// Follows the softmax's input back through one mask and then any scales.
-    fn scores(&self, input: &Operand) -> Option<Scores<'a>> {
+    /// The probabilities and the values, if both are zeroed from one length on.
+    fn length_masks(&self, probabilities: &Operand, values: &Operand) -> Option<[LengthMask; 2]> {
+        let select = self.step(probabilities, 1)?;
+        let first = LengthMask::of_select(self.graph, select, 0.0)?;
+        let second = LengthMask::behind(self.graph, values, values.rank() - 2, 0.0)?;
+        (first.length == second.length
+            && self.graph[select.result()].shape.last() == probabilities.shape().last())
+        .then_some([first, second])
+    }
+
+    /// The node that made the softmax's input, or with a length, what was hidden from that length on.
+    fn before_length_mask(&self, input: &Operand, length: Option<&Operand>) -> Option<&'a Node> {
         let node = self.step(input, 2)?;
+        let Some(length) = length else { return Some(node) };
+        let masked = LengthMask::of_select(self.graph, node, f64::NEG_INFINITY)?;
+        let is_by_keys = self.graph[node.result()].shape.last() == input.shape().last();
+        self.step(&masked.kept, 1)
+            .filter(|_| masked.length == *length && is_by_keys)
+    }
+
+    /// Follows the scores back from `node` through one mask and then any scales.
+    fn scores(&self, node: &'a Node) -> Option<Scores<'a>> {
         let scaled = |operand: &Operand, mask| self.scaled(self.step(operand, 1)?, Some(mask));
         match (&node.primitive, &node.operands[..]) {
             (Primitive::Map(MapOp::Binary(BinaryOp::Add)), [a, b]) => {

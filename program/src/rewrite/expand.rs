@@ -109,10 +109,22 @@ fn widened_in_place(graph: &mut GraphBuilder<'_>, operand: &Operand) -> Built {
     Ok(whole.with_view(operand.view.clone()))
 }
 
-/// `others` are the keys, the values and the masks.
+/// Whether each of `n` keys lies within attention's length. The positions are counted, since a region's parts can have
+/// no new weight.
+fn counted_keys(graph: &mut GraphBuilder<'_>, length: &Operand, n: usize) -> Built {
+    let (one, ones) = (
+        graph.scalar(Scalar::of(1i64)),
+        graph.filled(Scalar::of(1i64), &[n])?,
+    );
+    let (ones, length) = (graph.deferred(&ones)?, graph.binary(BinaryOp::Max, length, &one)?);
+    let ranks = graph.scan(&ones)?;
+    graph.binary(BinaryOp::LessOrEqual, &ranks, &length)
+}
+
+/// `others` are the keys, the values, the masks and the length.
 fn attention(graph: &mut GraphBuilder<'_>, queries: &Operand, others: &[Operand], softmax: Softmax) -> Built {
     const KEYS: [usize; 1] = [4];
-    let (keys, values) = (graph.widened(&others[0])?, graph.widened(&others[1])?);
+    let (keys, mut values) = (graph.widened(&others[0])?, graph.widened(&others[1])?);
     let [scale, zero, one, hidden] = [softmax.scale.to_f64(), 0.0, 1.0, f64::NEG_INFINITY]
         .map(|number| graph.scalar(Scalar::from_f64(DType::F32, number)));
     let mut scores = graph.matmul(queries, &permuted(&keys, &[0, 1, 2, 4, 3]))?;
@@ -122,6 +134,14 @@ fn attention(graph: &mut GraphBuilder<'_>, queries: &Operand, others: &[Operand]
     for mask in &others[2..] {
         scores = if mask.dtype == DType::Bool {
             graph.select(mask, &scores, &hidden)?
+        } else if mask.dtype == DType::I64 {
+            let counts = counted_keys(graph, mask, values.shape()[3])?;
+            let by_row = counts.with_view(View::from_axes(
+                counts.view.offset,
+                counts.view.axes().chain([(1, 0)]),
+            ));
+            values = graph.select(&by_row, &values, &zero)?;
+            graph.select(&counts, &scores, &hidden)?
         } else {
             let bias = graph.widened(mask)?;
             graph.binary(BinaryOp::Add, &scores, &bias)?

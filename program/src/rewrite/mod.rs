@@ -3,6 +3,7 @@
 mod attention;
 mod expand;
 mod layout;
+mod length;
 mod mask;
 mod matcher;
 mod merge;

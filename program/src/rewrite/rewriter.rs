@@ -43,6 +43,9 @@ impl<'a> Rewriter<'a> {
         mut replace: impl FnMut(&mut Self, &'a Node) -> Built<Option<Operand>>,
     ) -> Built<Graph> {
         let mut rewriter = Self::new(old, &old.inputs)?;
+        for input in &old.donated {
+            rewriter.new.donate(rewriter.values[input].value);
+        }
         for node in &old.nodes {
             rewriter.visit(node, &mut replace)?;
         }

@@ -149,6 +149,11 @@ impl Simplifier {
             keys: keys?,
             values: values?,
             bias,
+            length: found
+                .length
+                .as_ref()
+                .map(|length| rewriter.read(length))
+                .transpose()?,
         };
         rewriter.new.attention(&operands, found.softmax)
     }

@@ -70,6 +70,7 @@ pub(crate) struct Body {
     pub outputs: Ports,
     /// Whether the names of its sizes are only hints, as exporters give one name to sizes that may differ.
     pub has_size_hints: bool,
+    pub appended: Vec<super::Appended>,
     pub header: super::Header,
     pub metadata: BTreeMap<String, String>,
 }

@@ -3,7 +3,7 @@
 use rustc_hash::FxHashMap;
 
 use super::stage::{Buffer, ByContents};
-use super::{InputLayout, Place};
+use super::{Extents, InputLayout, Place};
 use crate::ProgramError;
 use crate::graph::{GraphBuilder, Operand, Origin, ValueId};
 use crate::tensor::View;
@@ -15,6 +15,8 @@ const MOST_COPIED_NOW: usize = 1024;
 pub(super) struct Handover {
     /// What the graph must write.
     pub outputs: Vec<Operand>,
+    /// For the first outputs, the extents of those that are padded.
+    pub extents: Vec<Extents>,
     /// The buffers that the next stage takes.
     pub arguments: Vec<Place>,
     output_positions: FxHashMap<Operand, usize>,
@@ -42,6 +44,14 @@ impl Handover {
             return Ok(Place::Constant(tensor));
         }
         Ok(self.output(operand.clone()))
+    }
+
+    /// An output of its own, since one operand may have other extents elsewhere.
+    pub fn padded_output(&mut self, operand: Operand, extents: Extents) -> Place {
+        self.extents.resize(self.outputs.len(), Extents::new());
+        self.extents.push(extents);
+        self.outputs.push(operand);
+        Place::Output(self.outputs.len() - 1)
     }
 
     /// Hands on the whole buffer behind an operand, once however many views it has.

@@ -7,7 +7,7 @@ use std::hash::{Hash, Hasher};
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use super::{Dim, Program, ValueInfo, VarId};
+use super::{Dim, PaddedResults, Padding, Program, ValueInfo, VarId};
 use crate::ProgramError;
 use crate::graph::{Graph, Source};
 use crate::lower::HostFunction;
@@ -21,6 +21,8 @@ pub struct InputLayout {
     pub view: View,
     /// In elements.
     pub buffer_len: usize,
+    /// Whether an output may take over its buffer.
+    pub is_donated: bool,
 }
 
 /// As much of a program as can be planned before anything more is computed.
@@ -32,6 +34,7 @@ pub struct Stage {
     /// The program's outputs if it has finished, and otherwise the first arguments of the next stage.
     pub results: Vec<Place>,
     pub end: End,
+    pub padded: Option<PaddedResults>,
 }
 
 /// What a stage takes for granted about the contents of its arguments.
@@ -134,7 +137,10 @@ pub struct ForeignCall {
 
 /// Where a stage begins, and what is known there. The default is the program's start.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Cursor(pub(super) Option<Arc<Resumption>>);
+pub struct Cursor {
+    pub(super) resumption: Option<Arc<Resumption>>,
+    pub(super) padding: Option<Arc<Padding>>,
+}
 
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub(super) struct Resumption {
@@ -172,14 +178,34 @@ impl InputLayout {
             dtype,
             buffer_len: view.len(),
             view,
+            is_donated: false,
         }
     }
 }
 
 impl Cursor {
+    /// The program's start, for inputs that are padded. Lowering from there fails unless one stage does it all.
+    pub fn padded(padding: Padding) -> Self {
+        Self {
+            resumption: None,
+            padding: Some(Arc::new(padding)),
+        }
+    }
+
+    pub fn padding(&self) -> Option<&Padding> {
+        self.padding.as_deref()
+    }
+
+    /// Whether the stage's arguments are the program's inputs.
+    pub fn is_start(&self) -> bool {
+        self.resumption.is_none()
+    }
+
     /// How far through the program's steps it is.
     pub fn position(&self) -> usize {
-        self.0.as_ref().map_or(0, |resumption| resumption.position)
+        self.resumption
+            .as_ref()
+            .map_or(0, |resumption| resumption.position)
     }
 }
 

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use super::handover::Handover;
 use super::stage::{Buffer, Resumption};
 use super::{
-    Action, Cursor, End, ForeignCall, HostCall, InputLayout, Loop, LowerError, Place, Program, Stage, Step,
-    VarId,
+    Action, Cursor, End, Extents, ForeignCall, HostCall, InputLayout, Loop, LowerError, PaddedResults,
+    Padding, Place, Program, Stage, Step, VarId,
 };
 use crate::ProgramError;
 use crate::graph::{GraphBuilder, Operand};
@@ -51,6 +51,7 @@ fn lower_stage(
         .begin(cursor)
         .and_then(|()| staging.run())
         .map_err(|stop| staging.blame(stop))?;
+    let padded = staging.finish_padded(&end).map_err(|stop| staging.blame(stop))?;
     let (graph, guards) = staging.cx.into_parts();
     let graph = graph.finish(&staging.handover.outputs).map_err(|cause| {
         let operator = program.0.sources[program.0.sources.len() - 1].clone();
@@ -65,6 +66,7 @@ fn lower_stage(
         guards,
         results,
         end,
+        padded,
     })
 }
 
@@ -89,8 +91,9 @@ struct Staging<'a> {
 impl<'a> Staging<'a> {
     fn begin(&mut self, cursor: &Cursor) -> Lowered<()> {
         let body = &self.program.0.body;
-        let Some(resumption) = &cursor.0 else {
-            if self.layouts.len() != body.inputs.vars.len() {
+        let Some(resumption) = &cursor.resumption else {
+            let symbol_count = cursor.padding().map_or(0, |padding| padding.capacities.len());
+            if self.layouts.len() != body.inputs.vars.len() + symbol_count {
                 invalid!(
                     "{} inputs were given for {}",
                     self.layouts.len(),
@@ -101,7 +104,9 @@ impl<'a> Staging<'a> {
                 let operand = self.add_argument(body.variables[var.index()].name.clone(), layout)?;
                 self.cx.set(var, operand);
             }
-            return Ok(());
+            return cursor
+                .padding()
+                .map_or(Ok(()), |padding| self.begin_padded(padding));
         };
         let mut arguments = Vec::with_capacity(self.layouts.len());
         let unnamed = self.program.0.sources[body.steps[self.position].source.0 as usize]
@@ -133,11 +138,38 @@ impl<'a> Staging<'a> {
             .map_or(Ok(()), |first| self.accept_returned(&arguments[first..]))
     }
 
+    fn begin_padded(&mut self, padding: &Padding) -> Lowered<()> {
+        let (inputs, mut symbols) = (&self.program.0.body.inputs.vars, Vec::new());
+        for layout in &self.layouts[inputs.len()..] {
+            symbols.push(self.add_argument("extent".into(), layout)?);
+        }
+        self.cx.begin_padding(padding, inputs, symbols)
+    }
+
+    fn finish_padded(&mut self, end: &End) -> Lowered<Option<PaddedResults>> {
+        if !self.cx.is_padding() {
+            return Ok(None);
+        }
+        if !matches!(end, End::Finished) {
+            return Err(Stop::Unpadded);
+        }
+        let check = self.cx.expectations()?;
+        let mut extents = std::mem::take(&mut self.handover.extents);
+        self.handover.outputs.extend(check.clone());
+        extents.resize(self.handover.outputs.len(), Extents::new());
+        Ok(Some(PaddedResults {
+            extents,
+            has_check: check.is_some(),
+            headroom: self.cx.headroom(),
+        }))
+    }
+
     fn add_argument(&mut self, name: Arc<str>, layout: &InputLayout) -> Lowered {
         let InputLayout {
             dtype,
             view,
             buffer_len,
+            is_donated,
         } = layout;
         if !view.fits(*buffer_len) {
             invalid!("the strides of `{name}` reach outside its {buffer_len} elements");
@@ -147,11 +179,11 @@ impl<'a> Staging<'a> {
         } else {
             std::slice::from_ref(buffer_len)
         };
-        Ok(self
-            .cx
-            .graph_mut()
-            .input(name, *dtype, shape)?
-            .with_view(view.clone()))
+        let argument = self.cx.graph_mut().input(name, *dtype, shape)?;
+        if *is_donated {
+            self.cx.graph_mut().donate(argument.value);
+        }
+        Ok(argument.with_view(view.clone()))
     }
 
     /// Binds the results of the loop, host function or foreign operator that the caller has run.
@@ -204,10 +236,14 @@ impl<'a> Staging<'a> {
                 if !self.cx.bind_quantized() {
                     self.bind(step, outputs)?;
                 }
+                self.cx.bind_extents()?;
                 self.position + 1
             }
             Action::Staged(staged) => match self.begin_staged(step, staged.as_ref())? {
-                None => self.position + 1,
+                None => {
+                    self.cx.bind_extents()?;
+                    self.position + 1
+                }
                 end => return Ok(end),
             },
             Action::Branch { .. } if self.cx.number(0)?.bits() != 0 => self.position + 1,
@@ -344,6 +380,9 @@ impl<'a> Staging<'a> {
             let Some(operand) = self.cx.get(var).cloned() else {
                 invalid!("a result is never computed")
             };
+            if let Some(extents) = self.cx.extents_of(var) {
+                return Ok(self.handover.padded_output(operand, extents));
+            }
             Ok(self.handover.place(self.cx.graph_mut(), self.layouts, &operand)?)
         };
         vars.into_iter().map(place).collect()
@@ -367,11 +406,15 @@ impl<'a> Staging<'a> {
             }
         }
         let first_returned = (resume != Resume::Before).then_some(self.handover.arguments.len());
-        Cursor(Some(Arc::new(Resumption {
+        let resumption = Resumption {
             position: self.position,
             first_returned,
             live,
-        })))
+        };
+        Cursor {
+            resumption: Some(Arc::new(resumption)),
+            padding: None,
+        }
     }
 
     fn blame(&self, stop: Stop) -> LowerError {
@@ -392,6 +435,7 @@ impl<'a> Staging<'a> {
             operator: contents.sources[step.map_or(0, |step| step.source.0 as usize)].clone(),
             cause: match stop {
                 Stop::Fault(cause) => *cause,
+                Stop::Unpadded => ProgramError::invalid("it needs exact sizes"),
                 Stop::Needs(_) | Stop::Unread => ProgramError::invalid("an input could not be read"),
             },
             inputs: if inputs.is_empty() {

@@ -52,6 +52,10 @@ pub struct Offer {
     pub precision: Precision,
     /// Whether [`Queue::capture`](super::Queue::capture) can record it.
     pub is_capturable: bool,
+    /// Whether it only updates output 0, which the runtime has filled with input 0. The two may be the very same span,
+    /// so it does not read the input. Only a region that [is in place](placewise_program::region::Region::is_in_place)
+    /// has such offers.
+    pub is_in_place: bool,
 }
 
 impl Offer {
@@ -73,6 +77,7 @@ impl Offer {
             assumptions: SmallVec::new(),
             precision: Precision::F32,
             is_capturable: false,
+            is_in_place: false,
         }
     }
 }

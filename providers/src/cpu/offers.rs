@@ -8,7 +8,7 @@ use placewise_program::graph::{Layout, Primitive};
 use placewise_program::region::{Body, Parts, Region};
 use smallvec::SmallVec;
 
-use super::attention::{FlashAttention, Heads};
+use super::attention::{FewQueries, FlashAttention, Heads};
 use super::blockwise::{Arrangement, BlockKernel};
 use super::conv::{Depthwise, DirectConv, Winograd};
 use super::fused::{Fused, OnlyTile, Outline, Several};
@@ -79,6 +79,7 @@ const ONLY_TILE: Identity = Identity {
 pub(super) struct Estimate {
     pub work: SmallVec<[Work; 2]>,
     pub scratch_bytes: usize,
+    pub is_in_place: bool,
 }
 
 impl Estimate {
@@ -86,6 +87,7 @@ impl Estimate {
         Self {
             work: work.into_iter().collect(),
             scratch_bytes: 0,
+            is_in_place: false,
         }
     }
 
@@ -113,6 +115,7 @@ impl Offers<'_> {
     fn add(&mut self, Identity { name, kind }: Identity, estimate: Estimate, setup: Option<Setup>) {
         let mut offer = Offer {
             scratch_bytes: estimate.scratch_bytes,
+            is_in_place: estimate.is_in_place,
             ..Offer::new(name, kind, MemorySpace::Host, [])
         };
         offer.setups.extend(setup);
@@ -264,6 +267,9 @@ fn estimate(region: &Region, machine: Machine) -> Option<Estimate> {
     if let Body::Attention(attention) = &region.body {
         return Heads::new(attention, machine).estimate(attention);
     }
+    if let Body::SoftmaxAttention(attention) = &region.body {
+        return FewQueries::new(attention, machine).map(|few| few.estimate());
+    }
     let windows = Windows::new(region, machine).and_then(|windows| windows.estimate());
     let rows = || Rows::new(region, machine).map(|rows| rows.estimate(region));
     windows
@@ -288,6 +294,7 @@ fn prepare_whole(region: &Region, name: &str, machine: Machine) -> Option<Box<dy
             kernels.iter().map(|kernel| Fused::new(kernel, machine)).collect(),
         ))),
         Body::Attention(attention) => Heads::new(attention, machine).prepare(attention).map(boxed),
+        Body::SoftmaxAttention(attention) => FewQueries::new(attention, machine).map(boxed),
         _ => (Windows::new(region, machine)
             .and_then(Windows::prepare)
             .map(boxed))

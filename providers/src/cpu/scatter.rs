@@ -20,8 +20,8 @@ use crate::contract::{Buffers, Executable, Fault, Queue, own_queue};
 
 /// The updates, as lines along their last axis.
 pub(super) struct Scatter {
-    /// Copies the data to the result.
-    start: Kernel,
+    /// Copies the data to the result, unless it is updated in place.
+    start: Option<Kernel>,
     updates: Stack,
     targets: Stack,
     indices: SmallVec<[(Stack, DType, IndexedAxis); 1]>,
@@ -66,7 +66,7 @@ impl Scatter {
             } else {
                 1
             },
-            start: copying(data.clone(), result),
+            start: (!region.is_in_place).then(|| copying(data.clone(), result)),
             indices,
             width,
             combine: *combine,
@@ -90,16 +90,22 @@ impl Scatter {
             operations,
             2 * (updates * self.dtype.size()) as u64,
         );
-        Estimate::new([
-            Outline::new(&self.start, processor)
-                .shared(&self.start, threads)
-                .work(&self.start, threads),
-            scattering,
-        ])
+        let copying = |start| {
+            Outline::new(start, processor)
+                .shared(start, threads)
+                .work(start, threads)
+        };
+        Estimate {
+            is_in_place: self.start.is_none(),
+            ..Estimate::new(self.start.iter().map(copying).chain([scattering]))
+        }
     }
 
     pub fn prepare(self) -> impl Executable {
-        Scattering(Fused::new(&self.start, self.machine), self)
+        Scattering(
+            self.start.as_ref().map(|start| Fused::new(start, self.machine)),
+            self,
+        )
     }
 
     unsafe fn line(&self, buffers: &Buffers<'_>, line: usize) -> Outcome {
@@ -201,7 +207,7 @@ fn copying(from: Access, to: Access) -> Kernel {
     }
 }
 
-struct Scattering(Fused, Scatter);
+struct Scattering(Option<Fused>, Scatter);
 
 // SAFETY: it touches only the buffers that it is given, and writes every byte of its outputs.
 unsafe impl Executable for Scattering {
@@ -209,7 +215,9 @@ unsafe impl Executable for Scattering {
         let Self(start, scatter) = self;
         // SAFETY: the caller's promise.
         unsafe {
-            start.run_on(own_queue(queue)?, &buffers)?;
+            if let Some(start) = start {
+                start.run_on(own_queue(queue)?, &buffers)?;
+            }
             Ok((0..scatter.updates.starts.len()).try_for_each(|line| scatter.line(&buffers, line))?)
         }
     }

@@ -61,6 +61,7 @@ fn offer_for(variant: Variant, region: &Region) -> Result<Offer, Unsupported> {
         work,
     );
     offer.scratch_bytes = recipe.scratch_bytes;
+    offer.is_in_place = recipe.is_in_place;
     offer.assumptions.extend(
         requirements
             .iter()

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from ._session import InferenceSession
 
 
-@dataclass
+@dataclass(slots=True)
 class _Output:
     device: str
     value: OrtValue | None = None
@@ -30,7 +30,7 @@ class IOBinding:
 
     def __init__(self, session: "InferenceSession") -> None:
         self._session = session
-        self._inputs: dict[str, Value] = {}
+        self._inputs: dict[str, Value | OrtValue] = {}
         self._outputs: dict[str, _Output] = {}
 
     def bind_cpu_input(self, name: str, arr_on_cpu: NDArray[Any]) -> None:
@@ -39,7 +39,7 @@ class IOBinding:
 
     def bind_ortvalue_input(self, name: str, ortvalue: OrtValue) -> None:
         """A value, which each call reads where it lies."""
-        self._inputs[name] = ortvalue._value
+        self._inputs[name] = ortvalue
 
     def bind_input(
         self,
@@ -96,7 +96,8 @@ class IOBinding:
 
     def synchronize_inputs(self) -> None:
         """Waits for all the work on the GPUs that hold bound values, whichever library queued it."""
-        devices = {value.device for value in self._inputs.values() if isinstance(value, _native.Tensor)}
+        values = [value._value if isinstance(value, OrtValue) else value for value in self._inputs.values()]
+        devices = {value.device for value in values if isinstance(value, _native.Tensor)}
         for device in (devices | {output.device for output in self._outputs.values()}) - {"cpu"}:
             self._engine_with(device).synchronize(device)
 
@@ -105,23 +106,20 @@ class IOBinding:
 
     def _engine_with(self, device: str) -> _native.Engine:
         functions = self._session._functions
-        devices = functions.options.engine.devices.split(",")
-        return functions.engine if device in devices or "auto" in devices else _engines.for_device(device)
+        return functions.engine if functions.options.engine.may_use(device) else _engines.for_device(device)
 
     def _at_address(self, device: str, address: int, element_type: int | DTypeLike, shape: Sequence[int]) -> Value:
         return at_address(device, address, dtype_of(element_type), tuple(shape), self._engine_with(device))
 
     def _run(self, session: "InferenceSession", run_options: "RunOptions | None") -> None:
-        keep: dict[str, str | None] = {
-            name: output.device for name, output in self._outputs.items() if output.device != "cpu"
-        }
-        results = session._run(tuple(self._outputs), self._inputs, run_options, keep)
-        pairs = list(zip(self._outputs.items(), results, strict=True))
+        outputs = self._outputs
+        keep: dict[str, str | None] = {name: output.device for name, output in outputs.items()}
+        results = session._run(tuple(outputs), self._inputs, run_options, keep)
         # A call that fails must leave every buffer as it was.
-        for (name, output), result in pairs:
+        for (name, output), result in zip(outputs.items(), results, strict=True):
             if output.is_buffer and output.value:
                 _check_buffer(name, output.value._value, result)
-        for (_, output), result in pairs:
+        for output, result in zip(outputs.values(), results, strict=True):
             if output.is_buffer and output.value:
                 output.value.update_inplace(OrtValue(result))
             else:

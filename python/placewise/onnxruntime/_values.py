@@ -63,9 +63,15 @@ def at_address(device: str, address: int, dtype: np.dtype[Any], shape: Sequence[
         raise InvalidArgument("the buffer's address is null")
     if device != "cpu":
         return _native.Tensor._at_address(engine, int(device.removeprefix("cuda:")), address, dtype, shape)
-    if not size:
+    return _array_at(address, dtype, shape, owner=None)
+
+
+def _array_at(address: int, dtype: np.dtype[Any], shape: Sequence[int], owner: object) -> NDArray[Any]:
+    if not (size := math.prod(shape) * dtype.itemsize):
         return np.empty(shape, dtype)
-    return np.ctypeslib.as_array((ctypes.c_uint8 * size).from_address(address)).view(dtype).reshape(shape)
+    memory: Any = (ctypes.c_uint8 * size).from_address(address)
+    memory.owner = owner
+    return np.frombuffer(memory, dtype).reshape(shape)
 
 
 class OrtValue:
@@ -108,13 +114,20 @@ class OrtValue:
 
     def numpy(self) -> NDArray[Any]:
         """Its own memory if it is on the host, and otherwise a copy."""
+        self._expose()
         return self._value if isinstance(self._value, np.ndarray) else np.array(self._value.numpy())
+
+    def _expose(self) -> None:
+        """Turns an output on the host into an array. Until then it is a tensor, so that a cache can grow in place."""
+        if isinstance(tensor := self._value, _native.Tensor) and tensor.device == "cpu":
+            self._value = _array_at(tensor._address(), tensor.dtype, tensor.shape, owner=tensor)
 
     def update_inplace(self, values: "NDArray[Any] | OrtValue") -> None:
         """Overwrites its elements with others of the same type and number."""
         given = values._value if isinstance(values, OrtValue) else np.asarray(values)
         if given.dtype != self._value.dtype or math.prod(given.shape) != math.prod(self._value.shape):
             raise InvalidArgument(f"{self!r} cannot be overwritten with {given.dtype} {list(given.shape)}")
+        self._expose()
         if isinstance(self._value, np.ndarray):
             self._value[...] = np.asarray(given).reshape(self._value.shape)
             return

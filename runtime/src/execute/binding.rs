@@ -10,6 +10,7 @@ use super::frame::Allocation;
 use super::{Executor, Frame, PreparedSchedule};
 use crate::devices::{Failure, MemoryId};
 use crate::error::Error;
+use crate::memory::Buffer;
 use crate::schedule::BufferKind;
 use crate::tensor::{DType, Input, Tensor};
 
@@ -120,6 +121,7 @@ fn argument_span(executor: &Executor, argument: &Input<'_>, memory: MemoryId) ->
 /// arguments their new copies.
 #[inline]
 pub(super) fn hand_over(
+    executor: &Executor,
     prepared: &PreparedSchedule,
     frame: &mut Frame,
     arguments: &[Input<'_>],
@@ -129,17 +131,27 @@ pub(super) fn hand_over(
     for _ in &graph.outputs {
         outputs.push(None);
     }
+    let mut deliver = |position: usize, copy: Buffer| {
+        let (dtype, shape) = (
+            graph[graph.outputs[position]].dtype,
+            &graph.output_shapes[position],
+        );
+        outputs[first + position]
+            .get_or_insert_with(|| Tensor::without_copies(dtype, shape))
+            .adopt(copy);
+    };
+    for alias in &prepared.schedule.aliases {
+        let copy = arguments[alias.argument]
+            .tensor()
+            .and_then(|tensor| tensor.share(executor.memory(alias.memory)));
+        deliver(
+            alias.output,
+            copy.expect("the guards hold that it is donated, and it was bound"),
+        );
+    }
     while let Some(Allocation { buffer, memory }) = frame.allocations.pop() {
         match prepared.schedule.buffers[buffer].kind {
-            BufferKind::Output(position) => {
-                let (dtype, shape) = (
-                    graph[graph.outputs[position]].dtype,
-                    &graph.output_shapes[position],
-                );
-                outputs[first + position]
-                    .get_or_insert_with(|| Tensor::without_copies(dtype, shape))
-                    .adopt(memory);
-            }
+            BufferKind::Output(position) => deliver(position, memory),
             BufferKind::ArgumentCopy(position) if let Some(tensor) = arguments[position].tensor() => {
                 tensor.add_copy(memory)
             }

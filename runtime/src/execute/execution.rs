@@ -165,7 +165,13 @@ impl<'a> Execution<'a> {
 
     #[inline]
     fn finish(&mut self, outputs: &mut Tensors) {
-        binding::hand_over(self.prepared, self.frame, self.invocation.arguments, outputs);
+        binding::hand_over(
+            self.executor,
+            self.prepared,
+            self.frame,
+            self.invocation.arguments,
+            outputs,
+        );
         self.is_finished = true;
         for &(memory, traffic) in &self.prepared.traffic {
             self.executor.memory(memory).count_traffic(traffic);

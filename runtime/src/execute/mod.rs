@@ -5,6 +5,7 @@ mod counters;
 mod divided;
 mod execution;
 mod frame;
+mod in_place;
 mod interrupts;
 mod ops;
 mod prepare;

@@ -11,6 +11,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
 use super::divided::Divided;
+use super::in_place::InPlace;
 use super::{Executor, Interrupts};
 use crate::devices::{DeviceId, DeviceSet, Direction, Failure, Machine, MemoryId, PerMemory};
 use crate::error::Error;
@@ -258,10 +259,17 @@ pub(super) fn prepare_kernel(
     match (&priced.custom, &priced.division) {
         (Some(custom), _) => Ok(custom.prepare(region, region_name(region))),
         (_, Some(division)) => Ok(Box::new(Divided::prepare(executor, priced.device, division)?)),
-        _ => executor
-            .devices
-            .start(priced.device)?
-            .prepare(region, &priced.offer),
+        _ => {
+            let executable = executor
+                .devices
+                .start(priced.device)?
+                .prepare(region, &priced.offer)?;
+            Ok(if priced.offer.is_in_place {
+                Box::new(InPlace(executable))
+            } else {
+                executable
+            })
+        }
     }
 }
 

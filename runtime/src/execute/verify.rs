@@ -26,10 +26,12 @@ pub(super) unsafe fn compare_with_reference(
         .as_deref()
         .unwrap_or(&prepared.stage.regions[kernel.first_region]);
     let graph = &region.graph;
-    if region
-        .nodes
-        .iter()
-        .any(|&node| matches!(graph[node].primitive, Primitive::Opaque(_)))
+    // An update in place has destroyed the data that the reference would need.
+    if region.is_in_place
+        || region
+            .nodes
+            .iter()
+            .any(|&node| matches!(graph[node].primitive, Primitive::Opaque(_)))
     {
         return Ok(());
     }

@@ -12,6 +12,7 @@ use super::feedback::{self, Patience, Replanned};
 use super::guards::StageCall;
 use super::lifecycle::{Action, PlanEvent};
 use super::miss::{self, Purpose};
+use super::padded_call;
 use super::record::Record;
 use super::tuning;
 use crate::devices::{DeviceSet, Failure};
@@ -108,10 +109,44 @@ impl<'a> Attempt<'a> {
         buffers: &[Option<OutputBuffer<'_>>],
         outputs: &mut Tensors,
     ) -> Result<Arc<CachedPlan>, Failure> {
+        self.request.interrupts.check()?;
+        // Threads may lose a count between them. It is only an estimate, and an atomic addition costs more.
+        call.point
+            .calls
+            .store(call.point.calls.load(Relaxed) + 1, Relaxed);
+        let padder = call.point.padder.as_ref();
+        if let Some(padder) = padder
+            && let Some(sizes) = padder.for_state(call)
+            && let Some(plan) = padded_call::run(self, call, &sizes, outputs)?
+        {
+            return Ok(plan);
+        }
+        let (plan, action) = match self.cached_plan(call)? {
+            Some(found) => found,
+            None => {
+                if let Some(sizes) =
+                    padder.and_then(|padder| padder.for_new_shapes(&self.function.engine, call))
+                    && let Some(plan) = padded_call::run(self, call, &sizes, outputs)?
+                {
+                    return Ok(plan);
+                }
+                (self.new_plan(call)?, Action::None)
+            }
+        };
+        self.run_plan(call, plan, action, buffers, outputs)
+    }
+
+    #[inline]
+    fn run_plan(
+        &mut self,
+        call: &StageCall<'_>,
+        plan: Arc<CachedPlan>,
+        action: Action,
+        buffers: &[Option<OutputBuffer<'_>>],
+        outputs: &mut Tensors,
+    ) -> Result<Arc<CachedPlan>, Failure> {
         let (function, request) = (self.function, self.request);
         let executor = &function.engine.executor;
-        request.interrupts.check()?;
-        let (plan, action) = self.plan_for(call)?;
         self.used_devices |= plan.prepared.devices;
         self.running_devices |= plan.prepared.running_devices;
         let rivals = if action == Action::Tune {
@@ -154,32 +189,27 @@ impl<'a> Attempt<'a> {
         Ok(plan)
     }
 
-    /// The plan whose guards hold, and what its lifecycle asks of this call.
+    /// The plan whose guards hold, if there is one, and what its lifecycle asks of this call.
     #[inline]
-    fn plan_for(&mut self, call: &StageCall<'_>) -> Result<(Arc<CachedPlan>, Action), Failure> {
+    fn cached_plan(&mut self, call: &StageCall<'_>) -> Result<Option<(Arc<CachedPlan>, Action)>, Failure> {
         let function = self.function;
         call.write_key(&function.engine.executor, &mut self.frame.key)?;
-        // Threads may lose a count between them. It is only an estimate, and an atomic addition costs more.
-        call.point
-            .calls
-            .store(call.point.calls.load(Relaxed) + 1, Relaxed);
         if self.record.is_some() {
-            return Ok((self.plan_for_recording(call)?, Action::None));
+            return Ok(Some((self.plan_for_recording(call)?, Action::None)));
         }
         let on_hit = |entry: &mut CacheEntry| (entry.plan.clone(), entry.report(PlanEvent::Called));
-        match miss::find(function, call, &self.frame.key, on_hit)? {
-            Some(found) => Ok(found),
-            None => Ok((
-                miss::make_plan(
-                    function,
-                    call,
-                    &self.frame.key,
-                    Purpose::Call,
-                    &self.request.interrupts,
-                )?,
-                Action::None,
-            )),
+        miss::find(function, call, &self.frame.key, on_hit)
+    }
+
+    #[cold]
+    fn new_plan(&mut self, call: &StageCall<'_>) -> Result<Arc<CachedPlan>, Failure> {
+        let (function, key) = (self.function, &mut self.frame.key);
+        call.write_key(&function.engine.executor, key)?;
+        let plan = miss::make_plan(function, call, key, Purpose::Call, &self.request.interrupts)?;
+        if let Some(padder) = &call.point.padder {
+            padder.note_exact_plan(call, &plan);
         }
+        Ok(plan)
     }
 
     /// A recorded call is slower than others, so it teaches feedback nothing. It needs a plan that can be read, which

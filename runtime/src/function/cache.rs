@@ -163,7 +163,7 @@ impl PlanCache {
             if seen.insert(point.id) && !is_passing && !is_settled(entry.state()) {
                 return false;
             }
-            if point.id == start.id {
+            if point.is_like(start) {
                 break;
             }
         }

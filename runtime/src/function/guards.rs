@@ -40,6 +40,7 @@ pub(super) struct ArgumentGuard<'a> {
     residency: MemorySet,
     role: Role,
     is_pinned: bool,
+    is_donated: bool,
 }
 
 /// All the guards of one cached plan.
@@ -104,6 +105,7 @@ impl<'a> StageCall<'a> {
             residency,
             role: argument.role(),
             is_pinned: argument.is_pinned(),
+            is_donated: argument.is_donated(),
         })
     }
 
@@ -113,6 +115,7 @@ impl<'a> StageCall<'a> {
         let Some(host) = executor.memories.get(&executor.devices, MemoryId::HOST) else {
             return Ok(MemorySet::only(MemoryId::HOST));
         };
+        tensor.make_dense(host)?;
         let memories = tensor.memories(host).iter();
         let usable: MemorySet = memories
             .filter(|&memory| executor.devices.is_usable(memory, self.excluded))
@@ -146,8 +149,9 @@ impl ArgumentGuard<'_> {
             residency,
             role,
             is_pinned,
+            is_donated,
         } = self;
-        let flags = u8::from(strided.is_some()) | u8::from(*is_pinned) << 1;
+        let flags = u8::from(strided.is_some()) | u8::from(*is_pinned) << 1 | u8::from(*is_donated) << 2;
         let header = u32::from_le_bytes([*dtype as u8, *role as u8, shape.len() as u8, flags]);
         key.push(u64::from(residency.to_bits()) << 32 | u64::from(header));
         key.extend(shape.iter().map(|&size| size as u64));
@@ -166,6 +170,7 @@ impl ArgumentGuard<'_> {
             residency,
             role,
             is_pinned,
+            is_donated,
         } = self;
         let names = |memories: MemorySet| {
             let names: Vec<_> = memories
@@ -191,7 +196,7 @@ impl ArgumentGuard<'_> {
         } else if names(*residency) != names(old.residency) && !matches!(role, Role::State | Role::Invariant)
         {
             format!("is on {}, not on {}", names(*residency), names(old.residency))
-        } else if *role != old.role || *is_pinned != old.is_pinned {
+        } else if *role != old.role || *is_pinned != old.is_pinned || *is_donated != old.is_donated {
             "is passed in another way".into()
         } else {
             return None;

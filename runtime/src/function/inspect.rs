@@ -9,6 +9,7 @@ use super::attempt::Request;
 use super::compiled::CompiledFunction;
 use super::guards::StageCall;
 use super::miss::{self, Purpose};
+use super::padded_call::PaddedInputs;
 use super::pipeline;
 use super::stage::{self, Next, Stage};
 use crate::devices::{DeviceId, DeviceSet, Failure, device_error};
@@ -55,6 +56,7 @@ pub(super) fn plan(function: &Arc<CompiledFunction>, request: &Request<'_>) -> R
 
 fn describe(solution: &Solution, stage: &Stage, schedule: &Schedule) -> Result<Plan> {
     let mut plan = planning::describe(solution, &stage.lowered, &schedule.allocated_bytes)?;
+    plan.notes.extend(stage.padding_note().map(Into::into));
     if !matches!(stage.next, Next::Finished) {
         plan.notes.push(
             "this is the first stage; later ones depend on its results, and are planned when they run".into(),
@@ -107,11 +109,24 @@ fn with_first_stage<T>(
     request.interrupts.check()?;
     let executor = &function.engine.executor;
     let call = request.first_stage(function, DeviceSet::EMPTY);
-    let mut key = Vec::new();
-    call.write_key(executor, &mut key)
-        .and_then(|()| act(&call, &key))
-        .map_err(|failure| match failure {
-            Failure::Final(error) => super::fallback::with_hint(function, request, error),
-            Failure::Device { device, fault } => device_error(&executor.devices[device].name, &fault),
-        })
+    let with_key = |call: &StageCall<'_>| {
+        let mut key = Vec::new();
+        call.write_key(executor, &mut key).and_then(|()| act(call, &key))
+    };
+    let sizes = call
+        .point
+        .padder
+        .as_ref()
+        .and_then(|padder| padder.for_state(&call));
+    let padded = sizes
+        .as_ref()
+        .and_then(|sizes| PaddedInputs::new(function, &call, sizes).ok()?);
+    let outcome = match padded.zip(sizes) {
+        Some((padded, sizes)) => padded.lend(&call, &sizes, with_key),
+        None => with_key(&call),
+    };
+    outcome.map_err(|failure| match failure {
+        Failure::Final(error) => super::fallback::with_hint(function, request, error),
+        Failure::Device { device, fault } => device_error(&executor.devices[device].name, &fault),
+    })
 }

@@ -186,7 +186,10 @@ fn first_state(function: &CompiledFunction, plan: &CachedPlan, is_baseline: bool
 /// Compares a new stage with the one that was used last at the same point.
 fn why_missed(function: &CompiledFunction, cache: &PlanCache, new: &Stage) -> String {
     let mut stages = cache.entries().map(|entry| &entry.plan.stage);
-    let Some(last) = stages.find(|stage| stage.point.id == new.point.id) else {
+    let Some(last) = stages.find(|stage| {
+        stage.point.id == new.point.id
+            || (new.point.cursor.padding().is_some() && stage.point.is_like(&new.point))
+    }) else {
         return "there was no plan yet".into();
     };
     let graph = &new.lowered.graph;

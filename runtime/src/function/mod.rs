@@ -22,6 +22,8 @@ mod measure;
 mod miss;
 mod options;
 mod outputs;
+mod padded_call;
+mod padding;
 mod pipeline;
 mod points;
 mod port;

@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex, Weak};
 use placewise_program::source::{self, Cursor};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
+use super::padding::Padder;
 use crate::sync::lock;
 
 pub(super) struct ProgramPoint {
@@ -18,6 +19,8 @@ pub(super) struct ProgramPoint {
     pub cursor: Cursor,
     /// The stages that have been run from here.
     pub calls: AtomicU64,
+    /// Where a routine starts, what decides whether a call is padded.
+    pub padder: Option<Padder>,
 }
 
 /// One function's points. Stages that end at equal cursors share a point, and so the plans from there on.
@@ -43,9 +46,15 @@ impl ProgramPoint {
             id,
             routine: routine.unwrap_or(id),
             program: program.clone(),
+            padder: routine.is_none().then(|| Padder::new(program)),
             cursor,
             calls: AtomicU64::new(0),
         })
+    }
+
+    /// Whether it starts the routine that starts at `start`, padded or not.
+    pub fn is_like(&self, start: &Self) -> bool {
+        self.routine == start.routine && self.cursor.is_start()
     }
 
     /// The same in every process, so that a saved session finds it again.

@@ -43,7 +43,8 @@ impl Record {
                 let Some(solution) = cached.measured_solution(&engine.sessions) else {
                     return Ok(());
                 };
-                let plan = describe(&solution, &cached.stage.lowered, &schedule.allocated_bytes)?;
+                let mut plan = describe(&solution, &cached.stage.lowered, &schedule.allocated_bytes)?;
+                plan.notes.extend(cached.stage.padding_note().map(Into::into));
                 self.by_point
                     .entry(cached.stage.point.id)
                     .or_default()

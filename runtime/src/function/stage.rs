@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 
 use placewise_placement::{Name, PlanKey};
 use placewise_program::ProgramError;
-use placewise_program::source::{self, End, HostCall, Loop, LowerError, Place};
+use placewise_program::source::{self, End, HostCall, Loop, LowerError, PaddedResults, Place};
 
 use super::compiled::CompiledFunction;
 use super::foreign::ForeignStep;
@@ -33,6 +33,7 @@ pub(super) struct Stage {
     pub migrating: Vec<usize>,
     /// What it hands on.
     pub results: Vec<Place>,
+    pub padded: Option<PaddedResults>,
     pub next: Next,
     /// Whether the graph's outputs, in order, are all that the program gives.
     pub is_whole_program: bool,
@@ -55,6 +56,35 @@ pub(super) enum Next {
         after: Arc<ProgramPoint>,
     },
     Foreign(ForeignStep),
+}
+
+impl Stage {
+    /// What a reader of its plan should know, if it is padded.
+    pub fn padding_note(&self) -> Option<String> {
+        let capacities: Vec<_> = self
+            .point
+            .cursor
+            .padding()?
+            .capacities
+            .iter()
+            .map(usize::to_string)
+            .collect();
+        let in_place = self
+            .lowered
+            .regions
+            .iter()
+            .filter(|region| region.is_in_place)
+            .count();
+        let growth = if in_place > 0 {
+            format!(", and {in_place} of its inputs grow in place")
+        } else {
+            String::new()
+        };
+        Some(format!(
+            "it serves every length up to {}{growth}",
+            capacities.join(" by ")
+        ))
+    }
 }
 
 impl From<LowerError> for Failure {
@@ -99,6 +129,7 @@ pub(super) fn lower(
         guards: read,
         results,
         end,
+        padded,
     } = point.program.lower(&point.cursor, &layouts, &mut read)?;
 
     let operators = function.program.operators();
@@ -115,11 +146,16 @@ pub(super) fn lower(
             .collect(),
     };
     let output_count = graph.outputs.len();
+    let has_check = padded.as_ref().is_some_and(|padded| padded.has_check);
+    let mut goals = goals(&executor.devices, call, &results, &end, output_count);
+    if has_check {
+        goals[output_count - 1] = Goal::HOST;
+    }
     let spec = StageSpec {
         key: session_key(function, point, &guards),
         label: label(function, point),
         arguments,
-        goals: goals(&executor.devices, call, &results, &end, output_count),
+        goals,
         output_names: output_names(point, &results, &end, output_count),
         operators: operators.clone(),
         facts: guards.facts.clone(),
@@ -133,7 +169,10 @@ pub(super) fn lower(
         engine.options.optimization,
         &machine,
     )?;
-    let returns_outputs = results.iter().map(output_of).eq((0..output_count).map(Some));
+    let returns_outputs = results
+        .iter()
+        .map(output_of)
+        .eq((0..output_count - usize::from(has_check)).map(Some));
     Ok(Stage {
         id: NEXT_ID.fetch_add(1, Relaxed),
         point: point.clone(),
@@ -146,6 +185,7 @@ pub(super) fn lower(
         lowered: Arc::new(lowered),
         is_whole_program: returns_outputs && matches!(end, End::Finished),
         results,
+        padded,
         next: next(function, point, end),
         measurements: Measurements::default(),
         _room: engine.sessions.reserve(),
@@ -174,6 +214,9 @@ fn session_key(function: &CompiledFunction, point: &ProgramPoint, guards: &Guard
     for range in &guards.ranges {
         signature = hash_of((signature, range));
     }
+    if let Some(padding) = point.cursor.padding() {
+        signature = hash_of((signature, padding));
+    }
     for fact in &guards.facts {
         signature = hash_of((signature, fact.revision));
     }
@@ -189,7 +232,7 @@ fn label(function: &CompiledFunction, point: &ProgramPoint) -> Option<Name> {
     } else {
         "a loop's body"
     };
-    (point.id != start.id).then(|| format!("{routine}, from operator {}", point.cursor.position()).into())
+    (!point.is_like(start)).then(|| format!("{routine}, from operator {}", point.cursor.position()).into())
 }
 
 fn output_of(place: &Place) -> Option<usize> {

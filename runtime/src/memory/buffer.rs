@@ -27,6 +27,8 @@ enum Owner {
         memory: Arc<Memory>,
         _owner: Box<dyn Send + Sync>,
     },
+    /// The buffer of a donated tensor, which an output may take over.
+    Shared(Arc<Buffer>),
 }
 
 impl Buffer {
@@ -79,6 +81,25 @@ impl Buffer {
         }
     }
 
+    pub fn shared(whole: Arc<Self>) -> Self {
+        Self {
+            span: whole.span,
+            owner: Owner::Shared(whole),
+        }
+    }
+
+    /// What a [shared](Self::shared) buffer shares.
+    pub fn as_shared(&self) -> Option<&Arc<Self>> {
+        match &self.owner {
+            Owner::Shared(whole) => Some(whole),
+            _ => None,
+        }
+    }
+
+    pub fn into_shared(self) -> Arc<Self> {
+        self.as_shared().cloned().unwrap_or_else(|| Arc::new(self))
+    }
+
     #[inline]
     pub fn span(&self) -> Span {
         self.span
@@ -91,7 +112,10 @@ impl Buffer {
 
     #[inline]
     pub fn is_pinned(&self) -> bool {
-        matches!(self.owner, Owner::Pinned { .. })
+        match &self.owner {
+            Owner::Shared(whole) => whole.is_pinned(),
+            owner => matches!(owner, Owner::Pinned { .. }),
+        }
     }
 
     /// The device memory that holds it, or `None` for the host's.
@@ -100,6 +124,7 @@ impl Buffer {
         match &self.owner {
             Owner::Pooled { memory, .. } if !memory.is_host() => Some(memory),
             Owner::Borrowed { memory, .. } => Some(memory),
+            Owner::Shared(whole) => whole.device_memory(),
             _ => None,
         }
     }

@@ -58,6 +58,16 @@ impl Memory {
         self.copy(from.bytes, |queue| unsafe { queue.copy(from, to) })
     }
 
+    /// Several copies within a device's memory, with one wait.
+    ///
+    /// # Safety
+    ///
+    /// Each pair is as for [`Self::copy_within`].
+    pub unsafe fn copy_each(&self, mut pairs: impl Iterator<Item = (Span, Span)>) -> Result<(), Fault> {
+        // SAFETY: the caller's promise.
+        self.run(|queue| pairs.try_for_each(|(from, to)| unsafe { queue.copy(from, to) }))
+    }
+
     /// Queues a copy and waits for it.
     fn copy(
         &self,
@@ -67,6 +77,10 @@ impl Memory {
         if bytes == 0 {
             return Ok(());
         }
+        self.run(enqueue)
+    }
+
+    fn run(&self, enqueue: impl FnOnce(&mut dyn Queue) -> Result<(), Fault>) -> Result<(), Fault> {
         let idle = lock(&self.copies.idle_queues).pop();
         let mut queue = match idle {
             Some(queue) => queue,

@@ -5,6 +5,7 @@ use placewise_placement::{
     ProblemBuilder, RegionId, SetupId, ValueId,
 };
 use placewise_program::graph;
+use placewise_program::region::Region;
 use placewise_providers::contract::{Assumption, MemorySpace, Precision};
 use rustc_hash::FxHashMap;
 
@@ -269,6 +270,13 @@ impl<'a> StageProblem<'a> {
             self.weight_ids
                 .insert(weight, self.builder.add_value(value.evictable()));
         }
+        for region in stage.regions.iter().filter(|region| region.is_in_place) {
+            if let [Some(data), Some(result)] =
+                [region.inputs[0], region.outputs[0]].map(|value| stage.position(value))
+            {
+                self.builder.value_mut(ValueId::new(result)).overwrites = Some(ValueId::new(data));
+            }
+        }
         for region in &stage.regions {
             let weights = region
                 .inputs
@@ -305,7 +313,11 @@ impl<'a> StageProblem<'a> {
             let starts_in = starts_in.filter_map(|memory| self.memory_id(memory)).collect();
             let value = self.builder.value_mut(ValueId::new(position));
             value.starts_in = starts_in;
-            value.lifetime = if argument.role == Role::Borrowed {
+            let is_overwritten =
+                |region: &Region| region.is_in_place && region.inputs[0] == stage.values[position];
+            let is_used_up = stage.graph.donated.contains(&stage.values[position])
+                && stage.regions.iter().any(is_overwritten);
+            value.lifetime = if argument.role == Role::Borrowed || is_used_up {
                 Lifetime::Transient
             } else {
                 Lifetime::State

@@ -109,7 +109,9 @@ pub(crate) fn untimed_rivals(input: PlanningInput<'_>, decision: &Decision) -> V
             signature(&input.stage.regions[choice.regions.start]),
         );
         let mut offered = Vec::new();
+        // An update in place cannot be repeated.
         if choice.regions.len() > 1
+            || input.stage.regions[choice.regions.start].is_in_place
             || !seen.insert((device.id, region.clone()))
             || offers::ask(input, device, choice.regions.start, &mut offered).is_err()
         {

@@ -5,7 +5,7 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::buffers::{self, Location};
-use super::{BufferKind, CopyOp, Launch, Op, Schedule, concurrent, graphs, interleave, waits};
+use super::{Alias, BufferKind, CopyOp, Launch, Op, Schedule, concurrent, graphs, interleave, waits};
 use crate::devices::MemoryId;
 use crate::planning::{Decision, PlanningInput, PricedOffer, Proposal, Transfer, Transferred};
 use crate::tensor::Role;
@@ -27,6 +27,7 @@ pub(crate) fn build(input: PlanningInput<'_>, proposal: &Proposal, concurrent_re
         }],
         locations_of: vec![SmallVec::new(); graph.values.len()],
         slots: Vec::new(),
+        concurrent_regions,
         output_positions: graph.outputs.iter().copied().zip(0..).collect(),
     };
     builder.write_ops(&proposal.offers);
@@ -61,6 +62,7 @@ struct Builder<'a> {
     /// The location behind each slot.
     slots: Vec<usize>,
     output_positions: FxHashMap<ValueId, usize>,
+    concurrent_regions: usize,
 }
 
 impl Builder<'_> {
@@ -144,6 +146,9 @@ impl Builder<'_> {
             );
             self.add_slot(location);
         }
+        if offer.is_in_place {
+            self.alias(priced, self.slots[first]);
+        }
         for &output in &region.outputs {
             let location = self.location(output, device.resolve(offer.writes));
             self.add_slot(location);
@@ -165,6 +170,38 @@ impl Builder<'_> {
             slots,
             input_count: region.inputs.len(),
         });
+    }
+
+    /// Gives an update's output the location of its data, if that is the donated argument itself, the output may end
+    /// there, and the plan is done with the argument.
+    fn alias(&mut self, priced: &PricedOffer, location: usize) {
+        let (stage, Location { kind, memory, .. }) = (self.input.stage, self.locations[location]);
+        let (data, result) = (priced.region(stage).inputs[0], priced.region(stage).outputs[0]);
+        let (BufferKind::Argument(argument), BufferKind::Output(output)) =
+            (kind, self.kind_of(result, memory))
+        else {
+            return;
+        };
+        let is_copied =
+            |transfer: &Transfer| transfer.value == Transferred::Value(argument) && transfer.from == memory;
+        let reads = |launch: &usize| {
+            let regions = &stage.regions[self.decision.launches[*launch].regions.clone()];
+            regions.iter().any(|region| region.inputs.contains(&data))
+        };
+        // Launches of the host that run at once are ordered only by what they write.
+        let own = self.schedule.launches.len();
+        let first_rival = if self.concurrent_regions > 1 { 0 } else { own };
+        let is_read_later = (first_rival..self.decision.launches.len())
+            .filter(|&launch| launch != own)
+            .any(|launch| reads(&launch));
+        if !is_read_later && !self.decision.transfers.iter().any(is_copied) {
+            self.locations_of[result.index()].push(location);
+            self.schedule.aliases.push(Alias {
+                output,
+                argument,
+                memory,
+            });
+        }
     }
 
     fn add_slot(&mut self, location: usize) -> usize {

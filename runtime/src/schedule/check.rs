@@ -6,7 +6,8 @@
 //! 1. Each slot lies inside its buffer, in the memory that its op works on, and has the size of its value. It is
 //!    aligned, and is at offset 0 in a memory whose allocations cannot be divided.
 //! 2. Each read finds the value that it wants, so no two live values overlap.
-//! 3. A write overlaps no other operand of its op, and never touches a weight or the caller's argument.
+//! 3. A write overlaps no other operand of its op, and never touches a weight or the caller's argument. The one
+//!    exception is an update in place of a donated argument, whose old value is gone from then on.
 //! 4. Nothing conflicts with the far end of a copy until that copy's device has been waited for, nor with the target of
 //!    a prefetch until its event has. A peer is idle when a copy to it starts.
 //! 5. A graph waits for the events of its own prefetches, and for no other.
@@ -22,7 +23,7 @@ use placewise_program::graph::ValueId;
 use placewise_providers::contract::{EventId, MemorySpace, Span};
 use smallvec::SmallVec;
 
-use super::{BufferKind, CopyOp, GraphOp, Op, Schedule, Slot};
+use super::{Alias, BufferKind, CopyOp, GraphOp, Op, Schedule, Slot};
 use crate::devices::{DeviceId, DeviceSet, Direction, Machine, MemoryId};
 use crate::planning::{LoweredStage, Proposal};
 
@@ -129,6 +130,8 @@ struct InFlight {
 struct Accesses {
     reads: SmallVec<[Stored; 8]>,
     writes: SmallVec<[(Slot, Option<ValueId>); 4]>,
+    /// The donated arguments among the writes.
+    updated: SmallVec<[Slot; 1]>,
 }
 
 /// An empty value takes a byte, since a custom provider is given a whole buffer for it.
@@ -315,6 +318,16 @@ impl Checker<'_> {
                     value,
                 });
             }
+            let slots = &self.schedule.slots;
+            if offer.is_in_place && slots[launch.inputs().start] == slots[launch.outputs().start] {
+                let data = accesses.reads.remove(accesses.reads.len() - region.inputs.len());
+                self.check_holds(data)?;
+                accesses.updated.push(data.slot);
+                require(
+                    self.stage.graph.donated.contains(&data.value),
+                    Problem::ReadOnly(data.slot),
+                )?;
+            }
             for (slot, &value) in launch.outputs().zip(&region.outputs) {
                 accesses.writes.push((
                     self.slot_for(slot, value, device.resolve(offer.writes))?,
@@ -344,7 +357,8 @@ impl Checker<'_> {
         accesses.writes.push((to, Some(value)));
         self.apply(&accesses)?;
         let own_memory = self.machine[link.device].memory;
-        if link.from != own_memory && !self.is_read_only(from) {
+        if link.from != own_memory && (!self.is_read_only(from) || self.stage.graph.donated.contains(&value))
+        {
             self.in_flight.push(InFlight {
                 device: link.device,
                 event: None,
@@ -399,7 +413,10 @@ impl Checker<'_> {
             self.check_holds(read)?;
         }
         for (position, &(slot, value)) in accesses.writes.iter().enumerate() {
-            require(!self.is_read_only(slot), Problem::ReadOnly(slot))?;
+            require(
+                !self.is_read_only(slot) || accesses.updated.contains(&slot),
+                Problem::ReadOnly(slot),
+            )?;
             let reads = accesses.reads.iter().map(|read| read.slot);
             let mut others = reads.chain(accesses.writes[..position].iter().map(|&(other, _)| other));
             require(!others.any(|other| overlap(slot, other)), Problem::Overlap(slot))?;
@@ -453,7 +470,11 @@ impl Checker<'_> {
         let (graph, state_memory) = (&self.stage.graph, self.proposal.placement.decision.state_memory);
         let mut is_delivered: SmallVec<[bool; 16]> = smallvec::smallvec![false; graph.outputs.len()];
         for (index, buffer) in self.schedule.buffers.iter().enumerate() {
-            let value = match buffer.kind {
+            let is_alias = |alias: &&Alias| {
+                buffer.kind == BufferKind::Argument(alias.argument) && buffer.memory == alias.memory
+            };
+            let alias = self.schedule.aliases.iter().find(is_alias);
+            let value = match alias.map_or(buffer.kind, |alias| BufferKind::Output(alias.output)) {
                 BufferKind::ArgumentCopy(position) => graph.inputs[position],
                 BufferKind::Output(position) => {
                     let goal = self.stage.spec.goals[position].memory(state_memory);

@@ -34,6 +34,8 @@ pub(crate) struct Schedule {
     pub buffers: Vec<BufferSpec>,
     /// The operands of all ops, as parts of the buffers.
     pub slots: Vec<Slot>,
+    /// The outputs that end in the buffer of a donated argument.
+    pub aliases: Vec<Alias>,
     /// The most bytes that a call has the engine hold in each memory.
     pub allocated_bytes: PerMemory<u64>,
 }
@@ -112,6 +114,14 @@ pub(crate) struct Slot {
     pub buffer: usize,
     pub offset: usize,
     pub bytes: usize,
+}
+
+/// An output that takes over an argument's buffer.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Alias {
+    pub output: usize,
+    pub argument: usize,
+    pub memory: MemoryId,
 }
 
 /// A memory that a schedule does not fit in.

@@ -112,6 +112,15 @@ impl Input<'_> {
         self.tensor().is_some_and(Tensor::is_pinned)
     }
 
+    #[inline]
+    pub(crate) fn is_donated(&self) -> bool {
+        self.tensor().is_some_and(Tensor::is_donated)
+    }
+
+    pub(crate) fn is_placeholder(&self) -> bool {
+        matches!(self.0, Source::Placeholder(..))
+    }
+
     pub(crate) fn layout(&self) -> Result<InputLayout> {
         byte_count(self.dtype(), self.shape())?;
         Ok(match self.strided() {
@@ -119,8 +128,12 @@ impl Input<'_> {
                 dtype: self.dtype(),
                 view: view.clone(),
                 buffer_len,
+                is_donated: false,
             },
-            None => InputLayout::dense(self.dtype(), self.shape()),
+            None => InputLayout {
+                is_donated: self.is_donated(),
+                ..InputLayout::dense(self.dtype(), self.shape())
+            },
         })
     }
 

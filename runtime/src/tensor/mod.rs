@@ -2,12 +2,14 @@
 
 mod input;
 mod owned;
+mod padded;
 mod residency;
 mod view;
 
 pub use input::Input;
 pub(crate) use input::{Role, Source};
 pub use owned::Tensor;
+pub(crate) use padded::{Block, Claim};
 pub use placewise_program::tensor::DType;
 use placewise_program::tensor::{self as internal, element_count};
 pub use view::TensorView;

@@ -1,10 +1,11 @@
 //! Owned arrays.
 
 use std::fmt;
-use std::sync::{Mutex, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use placewise_program::tensor::Shape;
 
+use super::padded::PaddedCopy;
 use super::{DType, Element, TensorView, byte_count, elements, elements_mut};
 use crate::error::{Error, ErrorKind, Result};
 use crate::memory::Buffer;
@@ -30,6 +31,10 @@ pub struct Tensor {
     pub(super) host: OnceLock<Buffer>,
     /// A copy is removed only through `&mut self`, so its span is valid for as long as the tensor is borrowed.
     pub(super) devices: Mutex<Vec<Buffer>>,
+    /// A cache that grows has only this copy until something else reads it.
+    pub(super) padded: OnceLock<Arc<PaddedCopy>>,
+    /// Whether a call may write to it, and let an output take over its buffer. Its copies are then shared.
+    pub(super) is_donated: bool,
     /// Whether safe code has had its `bool`s as bytes, and so may have written anything.
     has_unchecked_bools: bool,
 }
@@ -66,6 +71,8 @@ impl Tensor {
             shape: Shape::from_slice(shape),
             host: OnceLock::new(),
             devices: Mutex::default(),
+            padded: OnceLock::new(),
+            is_donated: false,
             has_unchecked_bools: false,
         }
     }
@@ -88,22 +95,26 @@ impl Tensor {
                 self.shape
             )));
         }
+        self.drop_padding()?;
         self.shape = Shape::from_slice(shape);
         Ok(self)
     }
 
     /// The devices whose memories hold it now, such as `cpu` and `cuda:0`. Empty if it is lost.
     pub fn residency(&self) -> Vec<String> {
-        let devices = lock(&self.devices);
-        let memories = devices
+        let (devices, padded) = (lock(&self.devices), self.padded().map(PaddedCopy::device_memory));
+        let is_on_host = self.host.get().is_some() || matches!(padded, Some(None));
+        let mut names: Vec<String> = is_on_host.then(|| "cpu".into()).into_iter().collect();
+        for memory in devices
             .iter()
             .filter_map(Buffer::device_memory)
-            .filter(|memory| !memory.is_lost());
-        let host = self.host.get().map(|_| "cpu");
-        host.into_iter()
-            .chain(memories.map(|memory| memory.name()))
-            .map(str::to_owned)
-            .collect()
+            .chain(padded.flatten())
+        {
+            if !memory.is_lost() && names.iter().all(|name| name != memory.name()) {
+                names.push(memory.name().into());
+            }
+        }
+        names
     }
 
     /// Its elements, which must have the type `T`. They are fetched from a device if the host has no copy.
@@ -156,6 +167,7 @@ impl Tensor {
     pub(super) fn host_bytes_mut(&mut self) -> Result<&mut [u8]> {
         self.as_bytes()?;
         self.devices_mut().clear();
+        self.padded.take();
         // SAFETY: the host's copy is there now, and the tensor is borrowed exclusively.
         Ok(unsafe { self.host_span().unwrap_or_default().as_mut_slice() })
     }

@@ -3,8 +3,10 @@
 use std::sync::{Arc, OnceLock, PoisonError};
 
 use placewise_providers::contract::{Fault, Span};
+use smallvec::SmallVec;
 
 use super::Tensor;
+use super::padded::PaddedCopy;
 use crate::devices::{Failure, MemoryId, MemorySet, device_error};
 use crate::error::{Error, ErrorKind, Result};
 use crate::memory::{Buffer, Memory};
@@ -61,7 +63,85 @@ impl Tensor {
 
     pub(crate) fn is_lost(&self) -> bool {
         let is_gone = |copy: &Buffer| copy.device_memory().is_none_or(|memory| memory.is_lost());
-        self.host_span().is_none() && lock(&self.devices).iter().all(is_gone)
+        self.host_span().is_none() && lock(&self.devices).iter().all(is_gone) && self.sound_padded().is_none()
+    }
+
+    fn sound_padded(&self) -> Option<&PaddedCopy> {
+        self.padded()
+            .filter(|copy| copy.device_memory().is_none_or(|memory| !memory.is_lost()))
+    }
+
+    /// Makes a dense copy beside its padded one, if that is the only one.
+    fn crop(&self) -> Result<(), FailedDownload> {
+        let Some(padded) = self.sound_padded() else {
+            return Ok(());
+        };
+        let is_sound = |copy: &Buffer| copy.device_memory().is_some_and(|memory| !memory.is_lost());
+        if self.host.get().is_none() && !lock(&self.devices).iter().any(is_sound) {
+            let cropped = padded.cropped(self.dtype(), self.shape());
+            self.add_copy(cropped.map_err(|fault| FailedDownload {
+                source: padded.device_memory().cloned(),
+                fault,
+            })?);
+        }
+        Ok(())
+    }
+
+    /// As [`crop`](Self::crop), in a call of the engine whose host memory this is.
+    #[inline]
+    pub(crate) fn make_dense(&self, host: &Arc<Memory>) -> Result<(), Failure> {
+        self.crop().map_err(|failed| self.blame(failed, host))
+    }
+
+    /// Leaves it with dense copies alone.
+    pub(crate) fn drop_padding(&mut self) -> Result<()> {
+        self.crop().map_err(|failed| self.unreadable(&failed.fault))?;
+        self.padded.take();
+        Ok(())
+    }
+
+    /// Lets a call write to it, and hand its buffer on to an output.
+    pub(crate) fn donate(&mut self) {
+        self.is_donated = true;
+        self.padded.take();
+        let copies: Vec<_> = self
+            .host
+            .take()
+            .into_iter()
+            .chain(std::mem::take(self.devices_mut()))
+            .collect();
+        for copy in copies {
+            self.add_copy(copy);
+        }
+    }
+
+    #[inline]
+    pub(crate) fn is_donated(&self) -> bool {
+        self.is_donated
+    }
+
+    /// The buffers that it shares with a donated tensor, or as one.
+    pub(crate) fn shared_copies(&self) -> SmallVec<[Arc<Buffer>; 2]> {
+        let devices = lock(&self.devices);
+        self.host
+            .get()
+            .into_iter()
+            .chain(&*devices)
+            .filter_map(Buffer::as_shared)
+            .cloned()
+            .collect()
+    }
+
+    /// A donated tensor's copy in one memory, for the output that has taken it over.
+    pub(crate) fn share(&self, memory: &Arc<Memory>) -> Option<Buffer> {
+        let is_there = |copy: &Arc<Buffer>| {
+            copy.device_memory()
+                .map_or(memory.is_host(), |_| is_in(copy, memory))
+        };
+        self.shared_copies()
+            .into_iter()
+            .find(is_there)
+            .map(Buffer::shared)
     }
 
     /// Takes a buffer that holds its current elements.
@@ -74,7 +154,10 @@ impl Tensor {
     }
 
     /// As [`adopt`](Self::adopt), unless another thread has put a copy in that memory meanwhile.
-    pub(crate) fn add_copy(&self, copy: Buffer) {
+    pub(crate) fn add_copy(&self, mut copy: Buffer) {
+        if self.is_donated {
+            copy = Buffer::shared(copy.into_shared());
+        }
         let Some(memory) = copy.device_memory() else {
             self.host.get_or_init(|| copy);
             return;
@@ -87,6 +170,7 @@ impl Tensor {
 
     /// Makes sure that a memory holds it, and returns that copy. A failure names a device of that memory's engine.
     pub(crate) fn migrate_to(&self, memory: &Arc<Memory>) -> Result<Span, Failure> {
+        self.make_dense(memory.host())?;
         if !memory.is_lost()
             && let Some(span) = self.span_in(memory)
         {
@@ -94,10 +178,7 @@ impl Tensor {
         }
         let bytes = self
             .download()
-            .map_err(|FailedDownload { source, fault }| match source {
-                Some(source) if Arc::ptr_eq(source.host(), memory.host()) => Failure::on(source.owner, fault),
-                _ => self.unreadable(&fault).into(),
-            })?;
+            .map_err(|failed| self.blame(failed, memory.host()))?;
         if !memory.is_host() {
             self.add_copy(
                 memory
@@ -106,6 +187,13 @@ impl Tensor {
             );
         }
         Ok(self.span_in(memory).unwrap_or_default())
+    }
+
+    fn blame(&self, FailedDownload { source, fault }: FailedDownload, host: &Arc<Memory>) -> Failure {
+        match source {
+            Some(source) if Arc::ptr_eq(source.host(), host) => Failure::on(source.owner, fault),
+            _ => self.unreadable(&fault).into(),
+        }
     }
 
     /// As [`migrate_to`](Self::migrate_to), outside a call, where there is no fallback.
@@ -121,12 +209,14 @@ impl Tensor {
     /// Drops every copy but the one in a device's memory, which is about to be written.
     pub(crate) fn keep_only(&mut self, memory: &Arc<Memory>) {
         self.host.take();
+        self.padded.take();
         self.devices_mut().retain(|copy| is_in(copy, memory));
     }
 
     /// Drops every copy, so that reading it is an error from now on.
     pub(crate) fn lose(&mut self) {
         self.host.take();
+        self.padded.take();
         self.devices_mut().clear();
     }
 
@@ -136,8 +226,12 @@ impl Tensor {
         const TRIES: usize = 2;
         let mut failed = FailedDownload {
             source: None,
-            fault: Fault::Lost("a write to it failed".into()),
+            fault: Fault::Lost(match self.padded().and_then(PaddedCopy::device_memory) {
+                Some(memory) => format!("{} is gone", memory.name()),
+                None => "a write to it failed".into(),
+            }),
         };
+        self.crop().or_else(|_| self.crop())?;
         for position in (0..).flat_map(|position| [position; TRIES]) {
             if let Some(bytes) = self.host_bytes() {
                 return Ok(bytes);

@@ -8,7 +8,9 @@ use placewise_program::tensor::{DType, Scalar, Shape, Tensor, View};
 
 use crate::random::{Case, CaseBuilder, tensor};
 
-pub use typed::{grouped_attention, quantized_layer, typed_convolutions, typed_layer, typed_parts};
+pub use typed::{
+    attention_with_length, grouped_attention, quantized_layer, typed_convolutions, typed_layer, typed_parts,
+};
 
 use BinaryOp::{Add, Div, Max, Mul, Sub};
 use DType::{BF16, Bool, F16, F32, F64, I8, I16, I32, I64, U8, U16, U32, U64};

@@ -1,10 +1,10 @@
 //! Half-precision, 8-bit and 4-bit work, channels-last layouts, and attention as one primitive.
 
 use placewise_program::graph::{
-    AttentionOperands, BinaryOp, ConvParams, Layout, Operand, Quantization, QuantizedWeight, ReduceOp,
-    Softmax, UnaryOp, Window,
+    AttentionOperands, BinaryOp, ConvParams, IndexedAxis, Layout, Operand, Quantization, QuantizedWeight,
+    ReduceOp, Softmax, UnaryOp, Window,
 };
-use placewise_program::tensor::{DType, Scalar, Shape};
+use placewise_program::tensor::{DType, Scalar, Shape, View};
 
 use super::{Built, case};
 use crate::random::{Case, CaseBuilder, tensor};
@@ -243,11 +243,98 @@ pub fn grouped_attention(
                 keys,
                 values,
                 bias,
+                length: None,
             },
             softmax,
         )?;
         let joined = mixed.with_view(mixed.view.permuted(&[0, 3, 1, 2, 4]));
         Ok(vec![case.graph.reshape(&joined, &[2, m, 2 * group * width])?])
+    })
+}
+
+/// Attention over the first `length` of `n` keys. The others, and their values, are NaN.
+pub fn attention_with_length(
+    dtype: DType,
+    group: usize,
+    [m, n, width]: [usize; 3],
+    length: usize,
+    has_bias: bool,
+) -> Case {
+    case(
+        format!("{dtype} attention {group}x{m}x{length}({n})x{width}, bias: {has_bias}"),
+        |case| {
+            let queries = case.input(dtype, &[1, 2, group, m, width]);
+            let [keys, values] = [(); 2].map(|()| {
+                let (shape, nan) = ([1, 2, 1, n, width], Scalar::from_f64(dtype, f64::NAN));
+                let drawn = case.draw(dtype, &shape);
+                case.given(tensor(dtype, &shape, |at| {
+                    if at / width % n < length {
+                        drawn.get(at)
+                    } else {
+                        nan
+                    }
+                }))
+            });
+            let operands = AttentionOperands {
+                queries,
+                keys,
+                values,
+                bias: has_bias.then(|| case.input(F32, &[m, n])),
+                length: Some(case.given(tensor(DType::I64, &[], |_| Scalar::of(length as i64)))),
+            };
+            let softmax = Softmax {
+                scale: Scalar::of(0.2f32),
+                causal: None,
+                zeroes_masked_rows: false,
+            };
+            Ok(vec![case.graph.attention(&operands, softmax)?])
+        },
+    )
+}
+
+/// Two rows written into each of three donated matrices, from a row that is given.
+pub fn update_in_place(dtype: DType, width: usize) -> Case {
+    case(format!("{dtype} update in place of rows of {width}"), |case| {
+        let (data, rows) = (
+            case.input(dtype, &[3, 7, width]),
+            case.input(dtype, &[3, 2, width]),
+        );
+        let first = case.given(tensor(DType::I64, &[], |_| Scalar::of(4i64)));
+        case.graph.donate(data.value);
+        let axis = IndexedAxis {
+            extent: 6,
+            stride: width as isize,
+        };
+        Ok(vec![case.graph.scatter(
+            &data,
+            &rows,
+            data.view.sliced(1, 0, 2, 1),
+            &[(first, axis)],
+            None,
+        )?])
+    })
+}
+
+/// A few updates of a donated vector, of which some meet.
+pub fn sparse_update_in_place(combine: Option<ReduceOp>) -> Case {
+    case(format!("sparse update in place by {combine:?}"), |case| {
+        let (data, updates, indices) = (
+            case.input(F32, &[4000]),
+            case.input(F32, &[40]),
+            case.indices(&[40], 9),
+        );
+        case.graph.donate(data.value);
+        let axis = IndexedAxis {
+            extent: 9,
+            stride: 400,
+        };
+        Ok(vec![case.graph.scatter(
+            &data,
+            &updates,
+            View::from_axes(0, [(40, 0)]),
+            &[(indices, axis)],
+            combine,
+        )?])
     })
 }
 
@@ -278,6 +365,15 @@ pub fn typed_parts() -> Vec<Case> {
         grouped_attention(F16, 2, [70, 70, 64], true, true),
         grouped_attention(F16, 3, [1, 131, 32], false, false),
         grouped_attention(BF16, 1, [9, 75, 24], true, false),
+        grouped_attention(F32, 2, [3, 70, 37], true, true),
+        attention_with_length(F32, 3, [1, 128, 64], 77, false),
+        attention_with_length(F16, 2, [2, 64, 24], 1, true),
+        attention_with_length(F32, 1, [19, 256, 16], 130, true),
+        update_in_place(F32, 8),
+        update_in_place(F16, 5),
+        update_in_place(U8, 3),
+        sparse_update_in_place(None),
+        sparse_update_in_place(Some(ReduceOp::Sum)),
     ]);
     cases
 }

@@ -55,16 +55,34 @@ pub fn programs() -> impl Strategy<Value = ProgramRecipe> {
 
 impl ProgramRecipe {
     pub fn build(&self) -> Program {
-        self.try_build()
+        let mut builder = Program::builder();
+        let values = ["a", "b"].map(|name| {
+            builder
+                .input(name, DType::F32, &["n".into(), WIDTH.into()])
+                .unwrap()
+        });
+        self.finish(builder, values.into())
             .unwrap_or_else(|error| panic!("{self:?}: {error}"))
     }
 
-    fn try_build(&self) -> Result<Program> {
+    /// The same steps on a cache. The inputs are `past` and `new`, and the first output, `present`, joins them.
+    pub fn build_on_cache(&self) -> Program {
         let mut builder = Program::builder();
-        let mut values = Vec::new();
-        for name in ["a", "b"] {
-            values.push(builder.input(name, DType::F32, &["n".into(), WIDTH.into()])?);
-        }
+        let parts = ["past", "new"].map(|name| {
+            builder
+                .input(name, DType::F32, &[name.into(), WIDTH.into()])
+                .unwrap()
+        });
+        let present = builder.concat(&parts, 0).unwrap();
+        builder.output("present", present).unwrap();
+        // Where the padding holds zeros, this gives NaN.
+        let sine = builder.sin(present).unwrap();
+        let ratio = builder.div(sine, present).unwrap();
+        self.finish(builder, vec![present, ratio])
+            .unwrap_or_else(|error| panic!("{self:?}: {error}"))
+    }
+
+    fn finish(&self, mut builder: ProgramBuilder, mut values: Vec<Var>) -> Result<Program> {
         for step in &self.steps {
             let x = values[values.len() - 1 - step.back];
             let result = step.operation.apply(&mut builder, x, *step.y.get(&values))?;

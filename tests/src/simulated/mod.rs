@@ -235,6 +235,7 @@ unsafe impl Provider for Simulated {
         let fused = Offer {
             setups: region.body.kernels().iter().take(1).map(compile).collect(),
             is_capturable: self.0.settings.captures,
+            is_in_place: region.is_in_place,
             ..Offer::new(
                 "fused",
                 CandidateKind::ProviderFusion,

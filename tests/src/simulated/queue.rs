@@ -126,8 +126,12 @@ impl Deferred {
                     || other.offset + other.bytes <= output.offset
                     || output.offset + output.bytes <= other.offset
             };
+            let is_update = region.is_in_place && inputs[0] == *output;
             assert!(
-                inputs.iter().chain(&outputs[..position]).all(apart),
+                inputs[usize::from(is_update)..]
+                    .iter()
+                    .chain(&outputs[..position])
+                    .all(apart),
                 "an output overlaps another buffer"
             );
         }

@@ -73,7 +73,11 @@ pub(super) const FAMILY: Family = Family {
         ("Cast", 6, cast),
         ("CastLike", 15, |node| {
             node.ignore(FLOAT8_ATTRIBUTES);
-            single(|cx| convert(cx, cx.input(0)?, cx.input(1)?.dtype))
+            single(|cx| {
+                cx.extents(1);
+                cx.give_extents(|| Ok(cx.extents(0)))?;
+                convert(cx, cx.input(0)?, cx.input(1)?.dtype)
+            })
         }),
     ],
 };

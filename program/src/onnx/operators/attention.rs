@@ -3,11 +3,11 @@
 use smallvec::smallvec;
 
 use super::generators::diagonals;
-use super::scoring::{Heads, Rotation, Scoring, by_heads, in_form_of};
+use super::scoring::{Heads, Rotation, Scoring, by_heads, in_form_of, require_by_keys};
 use super::shapes::sizes;
 use super::{Attributes, Defined, Family, Parsed, several, single};
 use crate::graph::Operand;
-use crate::lower::{Context, Lowered, Outputs, to_size};
+use crate::lower::{Context, Lowered, Outputs, Stop, to_size};
 use crate::tensor::DType;
 
 pub(super) const FAMILY: Family = Family {
@@ -24,7 +24,7 @@ pub(super) const FAMILY: Family = Family {
 
 const MASK: usize = 3;
 const PAST_KEYS: usize = 4;
-const PAST_VALUES: usize = 5;
+pub(super) const PAST: [usize; 2] = [PAST_KEYS, 5];
 const VALID_LENGTHS: usize = 6;
 
 struct Attention {
@@ -65,16 +65,16 @@ impl Attention {
     }
 
     fn lower(&self, cx: &Context<'_>) -> Lowered<Outputs> {
-        let with_past = |new: usize, past: usize| {
-            let new = by_heads(cx, cx.input(new)?, self.key_heads)?;
-            cx.optional(past)
-                .map_or(Ok(new.clone()), |past| cx.concat(&[past.clone(), new], 2))
-        };
-        let heads = Heads {
-            keys: with_past(1, PAST_KEYS)?,
-            values: with_past(2, PAST_VALUES)?,
+        let mut heads = Heads {
+            keys: by_heads(cx, cx.input(1)?, self.key_heads)?,
+            values: by_heads(cx, cx.input(2)?, self.key_heads)?,
             queries: by_heads(cx, cx.input(0)?, self.query_heads)?,
         };
+        let (new_keys, length) = (heads.key_count()?, heads.follow(cx, PAST)?);
+        require_by_keys(cx, MASK, length)?;
+        if length.is_some() && (cx.wants(3) || cx.optional(VALID_LENGTHS).is_some()) {
+            return Err(Stop::Unpadded);
+        }
         let ([_, _, m, _], [_, _, n, _]) = (sizes(&heads.queries)?, sizes(&heads.keys)?);
         let is_causal = self.reach == [None, Some(0)] && cx.optional(VALID_LENGTHS).is_none();
         let conditions = if is_causal {
@@ -88,14 +88,19 @@ impl Attention {
             DType::F32
         };
         let bias = self.bias(cx, dtype, n, conditions)?;
-        let scoring = Scoring {
+        let mut scoring = Scoring {
             scale: self.scale,
             soft_cap: self.soft_cap,
-            causal: is_causal.then(|| cx.optional(PAST_KEYS).map_or(0, |past| past.shape()[2])),
+            causal: (is_causal && length.is_none())
+                .then(|| cx.optional(PAST_KEYS).map_or(0, |past| past.shape()[2])),
             zeroes_masked_rows: bias.is_some(),
             bias,
             sinks: None,
+            length,
         };
+        if is_causal {
+            scoring.hide_later_keys(cx, &heads, new_keys)?;
+        }
         if !cx.wants(3) {
             let result = in_form_of(cx, &scoring.attend(cx, &heads)?, cx.input(0)?)?;
             return Ok(smallvec![result, heads.keys, heads.values]);
@@ -163,7 +168,7 @@ impl Attention {
             return Ok(conditions);
         }
         let first_query = match (cx.optional(PAST_KEYS), lengths) {
-            (Some(past), _) => cx.sized(DType::I64, sizes::<4>(past)?[2] as f64),
+            (Some(_), _) => cx.size_operand(cx.size_of(PAST_KEYS, 2)?)?,
             (None, Some(lengths)) => cx.sub(&lengths, &cx.sized(DType::I64, queries as f64))?,
             (None, None) => cx.literal(DType::I64, 0.0),
         };

@@ -69,6 +69,7 @@ fn matmul_n_bits<'a>(node: &Attributes<'a>) -> Defined<'a> {
         if x.shape().last() != Some(&k) {
             invalid!("its first input must have rows of K = {k}");
         }
+        cx.keep_rows(1, x.rank() - 1)?;
         let zero_points = |zeros: &Operand| {
             if zeros.dtype.is_float() {
                 return cx.reshape(zeros, &[n, groups]);

@@ -3,11 +3,12 @@
 use smallvec::smallvec;
 
 use super::indexing::take_along;
-use super::scoring::{Heads, Rotation, Scoring, by_heads, in_form_of};
+use super::scoring::{Heads, Rotation, Scoring, by_heads, in_form_of, padded_past, require_by_keys};
 use super::shapes::sizes;
 use super::{Attributes, Defined, Family, Parsed, Refusal, several, single};
 use crate::graph::Operand;
 use crate::lower::{Context, Lowered, Outputs, invalid, to_size};
+use crate::source::Extent;
 use crate::tensor::DType;
 
 pub(super) const FAMILY: Family = Family {
@@ -24,6 +25,7 @@ pub(super) const FAMILY: Family = Family {
 
 const PAST_KEYS: usize = 3;
 const PAST_VALUES: usize = 4;
+pub(super) const PAST: [usize; 2] = [PAST_KEYS, PAST_VALUES];
 /// For each entry of the batch, the position of its last token.
 const LAST_POSITIONS: usize = 5;
 const TOTAL_LENGTH: usize = 6;
@@ -87,6 +89,9 @@ impl GroupQueryAttention {
         if new.key_count()? != len {
             invalid!("its {len} queries must have as many new keys");
         }
+        if let Some(held) = padded_past(cx, PAST)? {
+            return self.lower_padded(cx, new, held);
+        }
         let total = to_size(cx.number(TOTAL_LENGTH)?.to_i128() as i64)?;
         let held = cx
             .optional(PAST_KEYS)
@@ -97,8 +102,61 @@ impl GroupQueryAttention {
             invalid!("{len} new tokens and a cache of {held} do not make a total of {total}");
         }
         let start = Start::find(cx, len, total, held)?;
-        // `[batch or 1, 1, len, 1]`.
-        let positions = cx.add(&cx.along(&cx.positions(len)?, 2, 4)?, &start.operand(cx))?;
+        let positions = self.rotate(cx, &mut new, &start.operand(cx))?;
+        let keys = start.append(cx, cx.optional(PAST_KEYS), &new.keys, total.max(held))?;
+        let values = start.append(cx, cx.optional(PAST_VALUES), &new.values, total.max(held))?;
+        let heads = Heads {
+            queries: new.queries,
+            keys: cx.narrow(&keys, 2, 0, total)?,
+            values: cx.narrow(&values, 2, 0, total)?,
+        };
+        let causal = match start {
+            Start::At(offset) => Some(offset),
+            Start::ByEntry(_) => None,
+        };
+        let mut scoring = self.scoring(cx, total)?;
+        if causal.is_some() && self.window.is_none_or(|window| window >= total) {
+            scoring.causal = causal;
+        } else {
+            self.hide_by_position(cx, &mut scoring, &positions, total)?;
+        }
+        Ok(smallvec![
+            in_form_of(cx, &scoring.attend(cx, &heads)?, cx.input(0)?)?,
+            keys,
+            values
+        ])
+    }
+
+    /// It expects that every entry of the batch fills the cache, so that the new rows go right after its extent.
+    fn lower_padded(&self, cx: &Context<'_>, mut heads: Heads, held: Extent) -> Lowered<Outputs> {
+        let len = heads.key_count()?;
+        let (last, total) = (
+            Extent {
+                offset: held.offset + len as i64 - 1,
+                ..held
+            },
+            cx.grown(held, len)?,
+        );
+        cx.expect_size(TOTAL_LENGTH, cx.form_of(total))?;
+        cx.expect_size(LAST_POSITIONS, cx.form_of(last))?;
+        require_by_keys(cx, BIAS, Some(total))?;
+        let positions = self.rotate(cx, &mut heads, &cx.size_operand(cx.form_of(held))?)?;
+        let mut scoring = self.scoring(cx, cx.capacity(total))?;
+        scoring.length = heads.follow(cx, PAST)?;
+        if len > 1 || self.window.is_some_and(|window| window < cx.capacity(total)) {
+            self.hide_by_position(cx, &mut scoring, &positions, cx.capacity(total))?;
+        }
+        let result = in_form_of(cx, &scoring.attend(cx, &heads)?, cx.input(0)?)?;
+        Ok(smallvec![result, heads.keys, heads.values])
+    }
+
+    /// Turns the new queries and keys, and gives their positions as `[batch or 1, 1, len, 1]`.
+    fn rotate(&self, cx: &Context<'_>, new: &mut Heads, start: &Operand) -> Lowered {
+        let len = new.queries.shape()[2];
+        let positions = match len {
+            1 => cx.reshape(start, &[start.view.len(), 1, 1, 1])?,
+            _ => cx.add(&cx.along(&cx.positions(len)?, 2, 4)?, start)?,
+        };
         if let Some(rotation) = self.rotation {
             let rows = match cx.optional(POSITIONS) {
                 Some(given) => cx.narrow(given, 1, 0, len)?,
@@ -111,15 +169,7 @@ impl GroupQueryAttention {
             new.queries = rotation.apply(cx, &new.queries, &cosines, &sines)?;
             new.keys = rotation.apply(cx, &new.keys, &cosines, &sines)?;
         }
-        let keys = start.append(cx, cx.optional(PAST_KEYS), &new.keys, total.max(held))?;
-        let values = start.append(cx, cx.optional(PAST_VALUES), &new.values, total.max(held))?;
-        let heads = Heads {
-            queries: new.queries,
-            keys: cx.narrow(&keys, 2, 0, total)?,
-            values: cx.narrow(&values, 2, 0, total)?,
-        };
-        let result = self.scoring(cx, &start, &positions, total)?.attend(cx, &heads)?;
-        Ok(smallvec![in_form_of(cx, &result, cx.input(0)?)?, keys, values])
+        Ok(positions)
     }
 
     /// Without keys and values of their own, the first input holds all three side by side.
@@ -145,42 +195,39 @@ impl GroupQueryAttention {
         })
     }
 
-    fn scoring(
-        &self,
-        cx: &Context<'_>,
-        start: &Start,
-        positions: &Operand,
-        total: usize,
-    ) -> Lowered<Scoring> {
-        let window = self.window.filter(|&window| window < total);
-        let mut bias = cx
+    /// All but the mask that positions make.
+    fn scoring(&self, cx: &Context<'_>, total: usize) -> Lowered<Scoring> {
+        let bias = cx
             .optional(BIAS)
-            .map(|bias| cx.widened(&cx.narrow(bias, 3, 0, total)?))
-            .transpose()?;
-        let causal = match start {
-            Start::At(offset) if window.is_none() => Some(*offset),
-            _ => {
-                let behind = cx.sub(positions, &cx.positions(total)?)?;
-                let mut is_seen = cx.less_or_equal(0.0, &behind)?;
-                if let Some(window) = window {
-                    is_seen = cx.and(&is_seen, &cx.less(&behind, window as f64)?)?;
-                }
-                let added = bias.unwrap_or_else(|| cx.literal(DType::F32, 0.0));
-                bias = Some(cx.choose(&is_seen, &added, f64::NEG_INFINITY)?);
-                None
-            }
-        };
+            .map(|bias| cx.widened(&cx.narrow(bias, 3, 0, total)?));
         Ok(Scoring {
             scale: self.scale,
             soft_cap: self.soft_cap,
-            causal,
-            bias,
-            zeroes_masked_rows: false,
+            bias: bias.transpose()?,
             sinks: cx
                 .optional(SINKS)
                 .cloned()
                 .or_else(|| self.is_smooth.then(|| cx.literal(DType::F32, 0.0))),
+            ..Scoring::default()
         })
+    }
+
+    /// Hides the keys after each query's position, and those before its window.
+    fn hide_by_position(
+        &self,
+        cx: &Context<'_>,
+        scoring: &mut Scoring,
+        positions: &Operand,
+        total: usize,
+    ) -> Lowered<()> {
+        let behind = cx.sub(positions, &cx.positions(total)?)?;
+        let mut is_seen = cx.less_or_equal(0.0, &behind)?;
+        if let Some(window) = self.window.filter(|&window| window < total) {
+            is_seen = cx.and(&is_seen, &cx.less(&behind, window as f64)?)?;
+        }
+        let added = scoring.bias.take().unwrap_or_else(|| cx.literal(DType::F32, 0.0));
+        scoring.bias = Some(cx.choose(&is_seen, &added, f64::NEG_INFINITY)?);
+        Ok(())
     }
 }
 

@@ -114,6 +114,7 @@ fn skip_normalization<'a>(node: &Attributes<'a>, is_centred: bool) -> Defined<'a
     let epsilon = node.float("epsilon", 1e-12);
     several(move |cx| {
         let x = cx.input(0)?;
+        cx.keep_rows(cx.input_count(), x.rank().saturating_sub(1))?;
         let sum = biased(
             cx,
             &biased(cx, &cx.widened(x)?, 1)?,

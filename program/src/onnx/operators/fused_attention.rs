@@ -5,11 +5,12 @@ use smallvec::smallvec;
 use super::decoders::scale_of;
 use super::integer;
 use super::quantization::levels;
-use super::scoring::{Heads, Scoring, by_heads, in_form_of};
+use super::scoring::{Heads, Scoring, by_heads, in_form_of, require_by_keys};
 use super::shapes::sizes;
 use super::{Attributes, Defined, Family, Parsed, Refusal, several};
 use crate::graph::Operand;
 use crate::lower::{Context, Lowered, Outputs, invalid, to_size, to_sizes};
+use crate::source::Extent;
 use crate::tensor::{DType, Shape};
 
 pub(super) const FAMILY: Family = Family {
@@ -21,6 +22,9 @@ pub(super) const FAMILY: Family = Family {
         ("com.microsoft.MultiHeadAttention", 0, multi_head_attention),
     ],
 };
+
+/// The inputs of `MultiHeadAttention` that are its past keys and values.
+pub(super) const PAST: [usize; 2] = [6, 7];
 
 struct Settings {
     heads: usize,
@@ -50,19 +54,22 @@ impl Settings {
         })
     }
 
-    /// `[batch, sequence, heads × width]`, with the keys and values that it saw: `past`, and then the new ones.
+    /// `[batch, sequence, heads × width]`, with the keys and values that it saw, of which the last `new_keys` are new.
+    /// `length` is their extent.
     fn attend(
         &self,
         cx: &Context<'_>,
-        mut heads: Heads,
-        past: [Option<Operand>; 2],
+        heads: Heads,
+        new_keys: usize,
+        length: Option<Extent>,
         inputs: &Inputs,
     ) -> Lowered<[Operand; 3]> {
-        let new_keys = heads.key_count()?;
-        for (new, past) in [&mut heads.keys, &mut heads.values].into_iter().zip(past) {
-            if let Some(past) = past {
-                *new = cx.concat(&[past, new.clone()], 2)?;
-            }
+        let by_keys = cx
+            .optional(inputs.mask)
+            .filter(|mask| mask.rank() > 1)
+            .map(|_| inputs.mask);
+        for input in by_keys.into_iter().chain(inputs.bias) {
+            require_by_keys(cx, input, length)?;
         }
         let ([batch, count, len, _], [_, _, keys, width]) = (sizes(&heads.queries)?, sizes(&heads.values)?);
         let mut bias = inputs
@@ -78,12 +85,17 @@ impl Settings {
             )?;
             bias = Some(bias.map_or(Ok(masked.clone()), |bias| cx.add(&bias, &masked))?);
         }
-        let scoring = Scoring {
+        let is_causal = self.is_causal && len > 1;
+        let mut scoring = Scoring {
             scale: self.scale,
-            causal: (self.is_causal && len > 1).then_some(keys - new_keys),
+            causal: (is_causal && length.is_none()).then_some(keys - new_keys),
             bias,
+            length,
             ..Scoring::default()
         };
+        if is_causal {
+            scoring.hide_later_keys(cx, &heads, new_keys)?;
+        }
         let like = cx.broadcast(
             &cx.literal(heads.queries.dtype, 0.0),
             &[batch, len, count * width],
@@ -108,17 +120,17 @@ impl Settings {
             (widths[0], widths[1], widths[2])
         });
         let part = |start, width| by_heads(cx, &cx.narrow(packed, 2, start, width)?, self.heads);
-        let heads = Heads {
+        let mut heads = Heads {
             queries: part(0, queries)?,
             keys: part(queries, keys)?,
             values: part(queries + keys, values)?,
         };
-        let past = |which| {
-            cx.optional(inputs.past)
-                .map(|past| cx.pick(past, 0, which))
-                .transpose()
-        };
-        let [result, keys, values] = self.attend(cx, heads, [past(0)?, past(1)?], inputs)?;
+        let new_keys = heads.key_count()?;
+        if let Some(past) = cx.optional(inputs.past) {
+            heads.keys = cx.concat(&[cx.pick(past, 0, 0)?, heads.keys], 2)?;
+            heads.values = cx.concat(&[cx.pick(past, 0, 1)?, heads.values], 2)?;
+        }
+        let [result, keys, values] = self.attend(cx, heads, new_keys, None, inputs)?;
         let mut outputs: Outputs = smallvec![result];
         if cx.wants(1) {
             outputs.push(cx.concat(&[cx.unsqueeze(&keys, 0), cx.unsqueeze(&values, 0)], 0)?);
@@ -204,11 +216,12 @@ fn multi_head_attention<'a>(node: &Attributes<'a>) -> Defined<'a> {
         let inputs = Inputs {
             mask: 4,
             bias: Some(5),
-            past: 6,
+            past: PAST[0],
         };
-        let past = [inputs.past, inputs.past + 1].map(|index| cx.optional(index).cloned());
+        let mut heads = separate_heads(cx, settings.heads)?;
+        let (new_keys, length) = (heads.key_count()?, heads.follow(cx, PAST)?);
         Ok(settings
-            .attend(cx, separate_heads(cx, settings.heads)?, past, &inputs)?
+            .attend(cx, heads, new_keys, length, &inputs)?
             .into_iter()
             .collect())
     })

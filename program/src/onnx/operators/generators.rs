@@ -1,9 +1,11 @@
 //! Operators that make a tensor from a few numbers.
 
+use smallvec::smallvec;
+
 use super::shapes::sizes;
 use super::{Attributes, Defined, Definition, Family, Refusal, single};
 use crate::graph::Operand;
-use crate::lower::{Context, Lowered, invalid, resolve_axis, to_size, to_sizes};
+use crate::lower::{Affine, Context, Lowered, invalid, resolve_axis, to_size, to_sizes};
 use crate::tensor::{DType, Scalar, Tensor, View};
 
 pub(super) const FAMILY: Family = Family {
@@ -48,10 +50,39 @@ fn constant_of_shape<'a>(node: &Attributes<'a>) -> Defined<'a> {
         Some(tensor) if tensor.len() == 1 => tensor.get(0),
         Some(_) => return Err(Refusal::invalid("its value must have one element")),
     };
-    single(move |cx| cx.filled(value, &to_sizes(&cx.ints(0)?)?))
+    single(move |cx| {
+        let (sizes, extents) = cx.sizes_in(0)?;
+        cx.give_extents(|| Ok(extents))?;
+        cx.filled(value, &to_sizes(&sizes)?)
+    })
+}
+
+/// Consecutive integers whose bounds follow a symbol.
+fn padded_range(cx: &Context<'_>) -> Lowered<Option<Operand>> {
+    let form = |index| match cx.size_forms(cx.optional(index)?)?[..] {
+        [form] => Some(form),
+        _ => None,
+    };
+    let (Some(start), Some(limit), Some(step)) = (form(0), form(1), form(2)) else {
+        return Ok(None);
+    };
+    let follows = start.argument.or(limit.argument).is_some() && cx.input(0)?.dtype == DType::I64;
+    let Some(count) = limit
+        .minus(start)
+        .filter(|_| follows && step == Affine::constant(1))
+    else {
+        return Ok(None);
+    };
+    let extent = count.argument.map(|_| cx.to_extent(count)).transpose()?;
+    cx.give_extents(|| Ok(smallvec![extent]))?;
+    let len = extent.map_or(count.offset.max(0) as usize, |extent| cx.capacity(extent));
+    cx.add(&cx.positions(len)?, &cx.size_operand(start)?).map(Some)
 }
 
 fn range(cx: &Context<'_>) -> Lowered {
+    if let Some(numbers) = padded_range(cx)? {
+        return Ok(numbers);
+    }
     let (start, limit, step) = (cx.number(0)?, cx.number(1)?, cx.number(2)?);
     if step.to_f64() == 0.0 {
         invalid!("its step is 0");
@@ -116,6 +147,7 @@ fn trilu<'a>(node: &Attributes<'a>) -> Defined<'a> {
         let first = cx
             .optional(1)
             .map_or_else(|| Ok(cx.literal(DType::I64, 0.0)), |first| cx.reshape(first, &[]))?;
+        cx.give_extents(|| Ok(cx.extents(0)))?;
         let diagonals = diagonals(cx, rows, columns)?;
         let is_kept = if is_upper {
             cx.less_or_equal(&first, &diagonals)

@@ -11,13 +11,7 @@ pub(super) const FAMILY: Family = Family {
     rows: &[
         ("Gather", 1, |node| {
             let axis = node.int("axis", 0);
-            single(move |cx| {
-                cx.index(
-                    cx.input(0)?,
-                    resolve_axis(axis, cx.input(0)?.rank())?,
-                    cx.input(1)?,
-                )
-            })
+            single(move |cx| cx.index_input(resolve_axis(axis, cx.input(0)?.rank())?))
         }),
         ("GatherElements", 11, |node| {
             let axis = node.int("axis", 0);

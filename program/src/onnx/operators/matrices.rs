@@ -94,9 +94,14 @@ fn oriented(matrix: &Quantized, is_transposed: bool) -> Option<Quantized> {
 
 fn matmul<'a>(_: &Attributes<'a>) -> Defined<'a> {
     let weight = Weight::default();
-    several(move |cx| match multiply(cx, [false; 2], &weight)? {
-        Sums::Integer(sums) => cx.give_quantized(*sums),
-        Sums::Plain(sums) => Ok(smallvec![sums]),
+    several(move |cx| {
+        if let Some([left, right]) = cx.padded_factors()? {
+            return Ok(smallvec![product(cx, &left, &right)?]);
+        }
+        match multiply(cx, [false; 2], &weight)? {
+            Sums::Integer(sums) => cx.give_quantized(*sums),
+            Sums::Plain(sums) => Ok(smallvec![sums]),
+        }
     })
 }
 
@@ -106,6 +111,9 @@ fn gemm<'a>(node: &Attributes<'a>) -> Defined<'a> {
     let transposed = [node.flag("transA", false), node.flag("transB", false)];
     let weight = Weight::default();
     several(move |cx| {
+        if cx.is_padded(0) && !transposed[0] && cx.optional(2).is_none_or(|bias| bias.rank() < 2) {
+            cx.keep_rows(1, 1)?;
+        }
         let sums = match multiply(cx, transposed, &weight)? {
             Sums::Integer(mut sums) => match bias_levels(cx, 2, &sums) {
                 Some(bias) if alpha == 1.0 && beta == 1.0 => {

@@ -166,11 +166,13 @@ pub fn operators() -> impl Iterator<Item = OperatorInfo> {
 }
 
 pub(super) fn define<'a>(attributes: &Attributes<'a>) -> Defined<'a> {
-    static ROWS: LazyLock<FxHashMap<(&str, &str), &Row>> = LazyLock::new(|| {
+    /// By domain and name.
+    type Rows = FxHashMap<(&'static str, &'static str), (&'static Row, &'static Family)>;
+    static ROWS: LazyLock<Rows> = LazyLock::new(|| {
         FAMILIES
             .iter()
-            .flat_map(|family| family.rows)
-            .map(|row| (row.0.rsplit_once('.').unwrap_or(("", row.0)), row))
+            .flat_map(|family| family.rows.iter().map(move |row| (row, family)))
+            .map(|(row, family)| (row.0.rsplit_once('.').unwrap_or(("", row.0)), (row, family)))
             .collect()
     });
     let node = attributes.node;
@@ -180,17 +182,35 @@ pub(super) fn define<'a>(attributes: &Attributes<'a>) -> Defined<'a> {
         &node.domain
     };
     let row = ROWS.get(&(domain, node.operator.as_str()));
-    let &&(_, first_opset, define) = row.ok_or(Refusal::Form(String::new()))?;
+    let &(&(_, first_opset, define), family) = row.ok_or(Refusal::Form(String::new()))?;
     if attributes.opset < first_opset {
         return Err(Refusal::Form(format!("before opset {first_opset}")));
     }
     let definition = define(attributes)?;
     attributes.finish()?;
-    Ok(definition)
+    let is_elementwise = [arithmetic::FAMILY.name, activations::FAMILY.name].contains(&family.name);
+    Ok(match definition {
+        // `CastLike` reads nothing of its second input but the type.
+        Definition::Plain(lowering) if is_elementwise && node.operator != "CastLike" => {
+            Definition::Plain(crate::lower::elementwise(lowering))
+        }
+        other => other,
+    })
+}
+
+/// The inputs that a node appends to, and the axis along which it does.
+pub(super) fn appended_inputs(node: &Attributes<'_>) -> (&'static [usize], i64) {
+    match node.node.operator.as_str() {
+        "Concat" => (&[0], node.int("axis", 0)),
+        "GroupQueryAttention" => (&decoders::PAST, 2),
+        "MultiHeadAttention" => (&fused_attention::PAST, 2),
+        "Attention" if is_standard(&node.node.domain) => (&attention::PAST, 2),
+        _ => (&[], 0),
+    }
 }
 
 pub(super) fn identity() -> Lowering {
-    crate::lower::single(|cx| cx.input(0).cloned())
+    crate::lower::elementwise(crate::lower::single(|cx| cx.input(0).cloned()))
 }
 
 fn single<'a>(lower: impl Fn(&Context<'_>) -> Lowered + Send + Sync + 'static) -> Defined<'a> {

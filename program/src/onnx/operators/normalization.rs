@@ -78,8 +78,12 @@ fn affine(cx: &Context<'_>, x: &Operand, arrange: &dyn Fn(&Operand) -> Lowered) 
         .map_or(Ok(scaled.clone()), |bias| cx.add(&scaled, &fitted(bias)?))
 }
 
-fn axes_from(axis: i64, x: &Operand) -> Lowered<Shape> {
-    Ok((resolve_axis(axis, x.rank())?..x.rank()).collect())
+/// The axes of input 0 from `axis` on.
+fn row_axes(cx: &Context<'_>, axis: i64) -> Lowered<Shape> {
+    let rank = cx.input(0)?.rank();
+    let first = resolve_axis(axis, rank)?;
+    cx.keep_rows(cx.input_count(), first)?;
+    Ok((first..rank).collect())
 }
 
 fn layer<'a>(node: &Attributes<'a>) -> Defined<'a> {
@@ -88,7 +92,7 @@ fn layer<'a>(node: &Attributes<'a>) -> Defined<'a> {
     several(move |cx| {
         let x = cx.input(0)?;
         super::promotion::detect(cx, x, cx.input(1)?);
-        let [standard, mean, factor] = standardize(cx, &cx.widened(x)?, &axes_from(axis, x)?, epsilon, true)?;
+        let [standard, mean, factor] = standardize(cx, &cx.widened(x)?, &row_axes(cx, axis)?, epsilon, true)?;
         let result = affine(cx, &standard, &|parameter| Ok(parameter.clone()))?;
         Ok(smallvec![
             cx.cast(&result, x.dtype)?,
@@ -103,7 +107,7 @@ pub(super) fn root_mean_square<'a>(node: &Attributes<'a>) -> Defined<'a> {
     let (axis, epsilon) = (node.int("axis", -1), node.float("epsilon", DEFAULT_EPSILON));
     several(move |cx| {
         let x = cx.widened(cx.input(0)?)?;
-        let [standard, _, factor] = standardize(cx, &x, &axes_from(axis, &x)?, epsilon, false)?;
+        let [standard, _, factor] = standardize(cx, &x, &row_axes(cx, axis)?, epsilon, false)?;
         let result = affine(cx, &standard, &|scale| Ok(scale.clone()))?;
         Ok(smallvec![cx.cast(&result, cx.input(1)?.dtype)?, factor])
     })

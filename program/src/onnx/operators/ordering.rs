@@ -36,8 +36,9 @@ fn running<'a>(
 ) -> Defined<'a> {
     let (is_exclusive, is_reversed) = (node.flag("exclusive", false), node.flag("reverse", false));
     single(move |cx| {
-        let x = cx.input(0)?;
-        let axis = resolve_axis(cx.number(1)?.to_i128() as i64, x.rank())?;
+        let axis = resolve_axis(cx.number(1)?.to_i128() as i64, cx.input(0)?.rank())?;
+        cx.give_extents(|| Ok(cx.extents(0)))?;
+        let x = &cx.masked(cx.input(0)?, &cx.extents(0), [axis], Scalar::of(empty))?;
         let (last, len) = (x.rank() - 1, x.shape()[axis]);
         let oriented = |x: Operand| if is_reversed { cx.flip(&x, last) } else { x };
         let mut rows = oriented(cx.move_axis(x, axis, last));

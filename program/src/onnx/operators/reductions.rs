@@ -10,39 +10,29 @@ pub(super) const FAMILY: Family = Family {
     name: "Reductions",
     primitives: &["map", "reduce"],
     rows: &[
-        ("ReduceSum", 1, |node| {
-            reduction(node, |cx, x, axes, keep| cx.sum(x, axes, keep))
-        }),
+        ("ReduceSum", 1, |node| folding(node, ReduceOp::Sum)),
         ("ReduceMean", 1, |node| {
-            reduction(node, |cx, x, axes, keep| cx.mean(x, axes, keep))
+            reduction(node, |cx, x, axes, keep| cx.mean_of_input(x, axes, keep))
         }),
-        ("ReduceMax", 1, |node| {
-            reduction(node, |cx, x, axes, keep| cx.reduce(ReduceOp::Max, x, axes, keep))
-        }),
-        ("ReduceMin", 1, |node| {
-            reduction(node, |cx, x, axes, keep| cx.reduce(ReduceOp::Min, x, axes, keep))
-        }),
-        ("ReduceProd", 1, |node| {
-            reduction(node, |cx, x, axes, keep| {
-                cx.reduce(ReduceOp::Product, x, axes, keep)
-            })
-        }),
+        ("ReduceMax", 1, |node| folding(node, ReduceOp::Max)),
+        ("ReduceMin", 1, |node| folding(node, ReduceOp::Min)),
+        ("ReduceProd", 1, |node| folding(node, ReduceOp::Product)),
         ("ReduceL1", 1, |node| {
-            reduction(node, |cx, x, axes, keep| cx.sum(&cx.abs(x)?, axes, keep))
+            reduction(node, |cx, x, axes, keep| sum(cx, &cx.abs(x)?, axes, keep))
         }),
         ("ReduceL2", 1, |node| {
             reduction(node, |cx, x, axes, keep| {
-                in_floats(cx, x, |x| cx.sqrt(&cx.sum(&cx.mul(x, x)?, axes, keep)?))
+                in_floats(cx, x, |x| cx.sqrt(&sum(cx, &cx.mul(x, x)?, axes, keep)?))
             })
         }),
         ("ReduceLogSum", 1, |node| {
             reduction(node, |cx, x, axes, keep| {
-                in_floats(cx, x, |x| cx.log(&cx.sum(x, axes, keep)?))
+                in_floats(cx, x, |x| cx.log(&sum(cx, x, axes, keep)?))
             })
         }),
         ("ReduceLogSumExp", 1, |node| reduction(node, log_sum_exp)),
         ("ReduceSumSquare", 1, |node| {
-            reduction(node, |cx, x, axes, keep| cx.sum(&cx.mul(x, x)?, axes, keep))
+            reduction(node, |cx, x, axes, keep| sum(cx, &cx.mul(x, x)?, axes, keep))
         }),
         ("ArgMax", 1, |node| arg_extreme(node, ReduceOp::Max)),
         ("ArgMin", 1, |node| arg_extreme(node, ReduceOp::Min)),
@@ -53,10 +43,12 @@ pub(super) const FAMILY: Family = Family {
             single(|cx| cx.reduce(ReduceOp::Max, cx.input(0)?, &spatial_axes(cx.input(0)?), true))
         }),
         ("Softmax", 1, |node| {
-            along_rows(node, |cx, x, axes| cx.softmax(x, axes))
+            along_rows(node, |cx, axes| cx.softmax(&cx.ready_for_softmax(axes)?, axes))
         }),
         ("LogSoftmax", 1, |node| {
-            along_rows(node, |cx, x, axes| cx.log_softmax(x, axes))
+            along_rows(node, |cx, axes| {
+                cx.log_softmax(&cx.ready_for_softmax(axes)?, axes)
+            })
         }),
         ("Hardmax", 1, |node| along_rows(node, hardmax)),
     ],
@@ -66,10 +58,21 @@ pub(super) fn spatial_axes(x: &Operand) -> Shape {
     (2..x.rank()).collect()
 }
 
+/// The sum of terms that come from the elements of input 0.
+fn sum(cx: &Context<'_>, terms: &Operand, axes: &[usize], keep: bool) -> Lowered {
+    cx.sum(&cx.ready_to_reduce(terms, ReduceOp::Sum, axes, keep)?, axes, keep)
+}
+
+fn folding<'a>(node: &Attributes<'a>, op: ReduceOp) -> Defined<'a> {
+    reduction(node, move |cx, x, axes, keep| {
+        cx.reduce(op, &cx.ready_to_reduce(x, op, axes, keep)?, axes, keep)
+    })
+}
+
 /// The axes were an attribute before they became an input.
 fn reduction<'a>(
     node: &Attributes<'a>,
-    reduce: fn(&Context<'_>, &Operand, &[usize], bool) -> Lowered,
+    reduce: impl Fn(&Context<'_>, &Operand, &[usize], bool) -> Lowered + Send + Sync + 'static,
 ) -> Defined<'a> {
     let (listed, keep) = (node.ints("axes"), node.flag("keepdims", true));
     let none_means_all = !node.flag("noop_with_empty_axes", false);
@@ -89,6 +92,7 @@ fn reduction<'a>(
 
 fn log_sum_exp(cx: &Context<'_>, x: &Operand, axes: &[usize], keep: bool) -> Lowered {
     in_floats(cx, x, |x| {
+        let x = &cx.ready_to_reduce(x, ReduceOp::Max, axes, keep)?;
         let peak = cx.reduce(ReduceOp::Max, x, axes, true)?;
         let shift = cx.choose(&cx.less(&cx.abs(&peak)?, f64::INFINITY)?, &peak, 0.0)?;
         let total = cx.sum(&cx.exp(&cx.sub(x, &shift)?)?, axes, keep)?;
@@ -104,7 +108,14 @@ fn arg_extreme<'a>(node: &Attributes<'a>, op: ReduceOp) -> Defined<'a> {
     );
     single(move |cx| {
         let x = cx.input(0)?;
-        position_of_extreme(cx, op, x, resolve_axis(axis, x.rank())?, last, keep)
+        let axis = resolve_axis(axis, x.rank())?;
+        // With the last of equals, the padding could win.
+        let x = &if last {
+            x.clone()
+        } else {
+            cx.ready_to_reduce(x, op, &[axis], keep)?
+        };
+        position_of_extreme(cx, op, x, axis, last, keep)
     })
 }
 
@@ -133,10 +144,7 @@ fn position_of_extreme(
 }
 
 /// Before opset 13, a row is all the axes from `axis` on.
-fn along_rows<'a>(
-    node: &Attributes<'a>,
-    apply: fn(&Context<'_>, &Operand, &[usize]) -> Lowered,
-) -> Defined<'a> {
+fn along_rows<'a>(node: &Attributes<'a>, apply: fn(&Context<'_>, &[usize]) -> Lowered) -> Defined<'a> {
     let is_flattened = node.opset < 13;
     let axis = node.int("axis", if is_flattened { 1 } else { -1 });
     single(move |cx| {
@@ -144,13 +152,13 @@ fn along_rows<'a>(
         let first = resolve_axis(axis, x.rank())?;
         apply(
             cx,
-            x,
             &(first..if is_flattened { x.rank() } else { first + 1 }).collect::<Shape>(),
         )
     })
 }
 
-fn hardmax(cx: &Context<'_>, x: &Operand, axes: &[usize]) -> Lowered {
+fn hardmax(cx: &Context<'_>, axes: &[usize]) -> Lowered {
+    let x = cx.input(0)?;
     if x.view.is_empty() {
         return cx.filled(Scalar::from_i128(x.dtype, 0), x.shape());
     }

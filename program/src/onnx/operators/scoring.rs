@@ -1,8 +1,11 @@
 //! What the attention operators share: their layouts, and the way from queries, keys and values to a result.
 
+use smallvec::smallvec;
+
 use super::shapes::sizes;
 use crate::graph::{AttentionOperands, Operand, ReduceOp, Softmax};
-use crate::lower::{Context, Lowered, invalid};
+use crate::lower::{Context, Lowered, Stop, invalid, require_exact};
+use crate::source::{Extent, Extents};
 use crate::tensor::{DType, Scalar, Tensor};
 
 /// Each is `[batch, heads, sequence, width]`. The keys and values may have fewer heads.
@@ -21,6 +24,46 @@ impl Heads {
         }
         Ok(keys)
     }
+
+    /// Puts the two inputs `past` before the keys and values. If they are padded, it gives the extents of the operator's
+    /// result, keys and values, and returns the keys'.
+    pub fn follow(&mut self, cx: &Context<'_>, past: [usize; 2]) -> Lowered<Option<Extent>> {
+        let new_keys = self.key_count()?;
+        let held = padded_past(cx, past)?;
+        for (new, input) in [&mut self.keys, &mut self.values].into_iter().zip(past) {
+            *new = match (cx.optional(input), held) {
+                (None, _) => continue,
+                (Some(past), None) => cx.concat(&[past.clone(), new.clone()], 2)?,
+                (Some(past), Some(held)) => cx.append(past, held, new, 2)?.0,
+            };
+        }
+        let Some(held) = held else { return Ok(None) };
+        let total = cx.grown(held, new_keys)?;
+        cx.give_extents(|| Ok(Extents::new()))?;
+        cx.give_extents(|| Ok(smallvec![None, None, Some(total), None]))?;
+        Ok(Some(total))
+    }
+}
+
+/// The extent of past keys and values, if they are padded along their positions. No other axis may be.
+pub(super) fn padded_past(cx: &Context<'_>, past: [usize; 2]) -> Lowered<Option<Extent>> {
+    if !past.iter().any(|&input| cx.is_padded(input)) {
+        return Ok(None);
+    }
+    let [keys, values] = past.map(|input| cx.extents(input));
+    match keys[..] {
+        [None, None, extent, None] if keys == values => Ok(extent),
+        _ => Err(Stop::Unpadded),
+    }
+}
+
+/// Stops unless a mask or a bias, if there is one, is padded as the keys are.
+pub(super) fn require_by_keys(cx: &Context<'_>, input: usize, keys: Option<Extent>) -> Lowered<()> {
+    match cx.extents(input).split_last() {
+        Some((last, others)) if *last == keys => require_exact(others),
+        Some(_) => Err(Stop::Unpadded),
+        None => Ok(()),
+    }
 }
 
 /// How the products of queries and keys become weights.
@@ -37,6 +80,8 @@ pub(super) struct Scoring {
     pub zeroes_masked_rows: bool,
     /// For each head, a score that takes its share of the weight and has no value.
     pub sinks: Option<Operand>,
+    /// The extent of the keys, if they are padded.
+    pub length: Option<Extent>,
 }
 
 /// The steps of attention that is written out.
@@ -49,6 +94,22 @@ pub(super) struct Steps {
 }
 
 impl Scoring {
+    /// Makes attention over padded keys causal, where the last `new_keys` are the queries' own.
+    pub fn hide_later_keys(&mut self, cx: &Context<'_>, heads: &Heads, new_keys: usize) -> Lowered<()> {
+        let (Some(length), true) = (self.length, new_keys > 1) else {
+            return Ok(());
+        };
+        let ahead = super::generators::diagonals(cx, heads.queries.shape()[2], cx.capacity(length))?;
+        let first_query = Extent {
+            offset: length.offset - new_keys as i64,
+            ..length
+        };
+        let is_seen = cx.less_or_equal(&ahead, &cx.size_operand(cx.form_of(first_query))?)?;
+        let added = self.bias.take().unwrap_or_else(|| cx.literal(DType::F32, 0.0));
+        self.bias = Some(cx.choose(&is_seen, &added, f64::NEG_INFINITY)?);
+        Ok(())
+    }
+
     pub fn attend(&self, cx: &Context<'_>, heads: &Heads) -> Lowered {
         let ([batch, count, m, k], [_, key_heads, n, d]) = (sizes(&heads.queries)?, sizes(&heads.values)?);
         let dtype = heads.queries.dtype;
@@ -72,6 +133,10 @@ impl Scoring {
             keys: cx.unsqueeze(&heads.keys, 2),
             values: cx.unsqueeze(&heads.values, 2),
             bias: self.bias.as_ref().map(bias).transpose()?,
+            length: self
+                .length
+                .map(|length| cx.size_operand(cx.form_of(length)))
+                .transpose()?,
         };
         let softmax = Softmax {
             scale: Scalar::of(self.scale_for(k) as f32),
@@ -102,10 +167,18 @@ impl Scoring {
             let added = bias.unwrap_or_else(|| cx.literal(capped.dtype, 0.0));
             bias = Some(cx.choose(&is_seen, &added, f64::NEG_INFINITY)?);
         }
-        let biased = match &bias {
+        let mut values = heads.values.clone();
+        let mut biased = match &bias {
             Some(bias) => cx.add(&capped, &cx.broadcast(bias, capped.shape())?)?,
             None => capped.clone(),
         };
+        if self.length.is_some() {
+            let (by_key, hidden) = ([None, None, None, self.length], Scalar::of(f32::NEG_INFINITY));
+            biased = cx.masked(&biased, &by_key, [3], hidden)?;
+            values = cx.masked(&values, &by_key[1..], [2], Scalar::of(0u8))?;
+            let masked = |bias| cx.masked(&cx.broadcast(&bias, biased.shape())?, &by_key, [3], hidden);
+            bias = bias.map(masked).transpose()?;
+        }
         let mut weights = match &self.sinks {
             Some(sinks) => {
                 let sinks = cx.broadcast(
@@ -125,7 +198,7 @@ impl Scoring {
             let highest = cx.reduce(ReduceOp::Max, &bias, &[bias.rank() - 1], true)?;
             weights = cx.choose(&cx.equal(&highest, f64::NEG_INFINITY)?, 0.0, &weights)?;
         }
-        let result = grouped_matmul(cx, &weights, &heads.values)?;
+        let result = grouped_matmul(cx, &weights, &values)?;
         Ok(Steps {
             products,
             capped,

@@ -3,8 +3,8 @@
 use super::{Attributes, Defined, Definition, Family, identity, several, single};
 use crate::graph::Operand;
 use crate::lower::{
-    Context, Ints, Lowered, Outputs, invalid, resolve_axes, resolve_axis, resolve_axis_set, slice_range,
-    to_size, to_sizes,
+    Context, Ints, Lowered, Outputs, invalid, require_exact, resolve_axes, resolve_axis, resolve_axis_set,
+    slice_range, to_size, to_sizes,
 };
 use crate::tensor::{MAX_RANK, Scalar, Shape, Tensor, View, broadcast_shapes, element_count};
 
@@ -51,24 +51,28 @@ pub(super) fn sizes<const RANK: usize>(x: &Operand) -> Lowered<[usize; RANK]> {
 fn shape<'a>(node: &Attributes<'a>) -> Defined<'a> {
     let (start, end) = (node.int("start", 0), node.int("end", i64::MAX));
     single(move |cx| {
-        let shape = cx.input(0)?.shape();
-        let (start, count) = slice_range(shape.len(), start, end, 1);
-        let sizes: Ints = shape[start..][..count].iter().map(|&size| size as i64).collect();
-        Ok(cx.varying(Tensor::from_slice(&[count], &sizes)))
+        let (start, count) = slice_range(cx.input(0)?.rank(), start, end, 1);
+        cx.shape_list(start..start + count)
     })
 }
 
 fn reshape<'a>(node: &Attributes<'a>) -> Defined<'a> {
     let zero_copies = !node.flag("allowzero", false);
     single(move |cx| {
-        let (x, asked) = (cx.input(0)?, cx.ints(1)?);
+        let (x, (asked, mut extents)) = (cx.input(0)?, cx.sizes_in(1)?);
+        for ((extent, own), &size) in extents.iter_mut().zip(cx.extents(0)).zip(&asked) {
+            if size == 0 && zero_copies {
+                *extent = own;
+            }
+        }
         let size = |(axis, &size): (usize, &i64)| match (size, x.shape().get(axis)) {
             (0, Some(&own)) if zero_copies => Ok(own),
             (-1, _) => Ok(1),
             _ => to_size(size),
         };
         let mut shape: Shape = asked.iter().enumerate().map(size).collect::<Result<_, _>>()?;
-        if let Some(free) = asked.iter().position(|&size| size == -1) {
+        let free = asked.iter().position(|&size| size == -1);
+        if let Some(free) = free {
             let others =
                 element_count(&shape).filter(|&others| others > 0 && x.view.len().is_multiple_of(others));
             let (Some(others), false) = (others, asked[free + 1..].contains(&-1)) else {
@@ -76,7 +80,7 @@ fn reshape<'a>(node: &Attributes<'a>) -> Defined<'a> {
             };
             shape[free] = x.view.len() / others;
         }
-        cx.reshape(x, &shape)
+        cx.reshape_input(&shape, extents, free)
     })
 }
 
@@ -100,12 +104,16 @@ fn squeeze<'a>(node: &Attributes<'a>) -> Defined<'a> {
         let x = cx.input(0)?;
         let axes = match list(cx, 1, &listed)? {
             Some(axes) => resolve_axis_set(&axes, x.rank())?,
-            None => (0..x.rank()).filter(|&axis| x.shape()[axis] == 1).collect(),
+            None => {
+                require_exact(&cx.extents(0))?;
+                (0..x.rank()).filter(|&axis| x.shape()[axis] == 1).collect()
+            }
         };
         if let Some(axis) = axes.iter().find(|&&axis| x.shape()[axis] != 1) {
             invalid!("axis {axis} does not have size 1");
         }
         let kept: Shape = (0..x.rank()).filter(|axis| !axes.contains(axis)).collect();
+        cx.permute_extents(&kept)?;
         Ok(x.with_view(x.view.permuted(&kept)))
     })
 }
@@ -122,6 +130,13 @@ fn unsqueeze<'a>(node: &Attributes<'a>) -> Defined<'a> {
         }
         let mut axes = resolve_axes(&axes, x.rank() + axes.len())?;
         axes.sort_unstable();
+        cx.give_extents(|| {
+            let mut extents = cx.extents(0);
+            for &axis in &axes {
+                extents.insert(axis, None);
+            }
+            Ok(extents)
+        })?;
         Ok(axes.iter().fold(x.clone(), |x, &axis| cx.unsqueeze(&x, axis)))
     })
 }
@@ -130,15 +145,19 @@ fn transpose<'a>(node: &Attributes<'a>) -> Defined<'a> {
     let order = node.ints("perm");
     single(move |cx| {
         let x = cx.input(0)?;
-        match &order {
-            Some(order) => cx.permute(x, &resolve_axes(order, x.rank())?),
-            None => cx.permute(x, &(0..x.rank()).rev().collect::<Shape>()),
-        }
+        let order = match &order {
+            Some(order) => resolve_axes(order, x.rank())?,
+            None => (0..x.rank()).rev().collect(),
+        };
+        cx.permute_extents(&order)?;
+        cx.permute(x, &order)
     })
 }
 
 fn expand(cx: &Context<'_>) -> Lowered {
-    let (x, asked) = (cx.input(0)?, to_sizes(&cx.ints(1)?)?);
+    let (asked, extents) = cx.sizes_in(1)?;
+    let (x, asked) = (cx.input(0)?, to_sizes(&asked)?);
+    cx.expand_extents(&asked, &extents)?;
     let Some(shape) = broadcast_shapes(x.shape(), &asked) else {
         invalid!("shape {:?} does not broadcast to {asked:?}", x.shape())
     };
@@ -170,12 +189,13 @@ fn tile(cx: &Context<'_>) -> Lowered {
 
 /// An empty part may have any shape, as the first cache of an exported decoder does.
 fn concat(cx: &Context<'_>, axis: i64) -> Lowered {
-    let mut parts = cx.all_inputs()?;
-    let Some(full) = parts.iter().find(|part| !part.view.is_empty()).cloned() else {
+    let parts = cx.all_inputs()?;
+    let Some(full) = parts.iter().find(|part| !part.view.is_empty()) else {
         return cx.concat(&parts, resolve_axis(axis, cx.input(0)?.rank())?);
     };
-    parts.retain(|part| !part.view.is_empty() || part.dtype != full.dtype);
-    cx.concat(&parts, resolve_axis(axis, full.rank())?)
+    let counts = |&input: &usize| !parts[input].view.is_empty() || parts[input].dtype != full.dtype;
+    let inputs: Vec<_> = (0..parts.len()).filter(counts).collect();
+    cx.concat_inputs(&inputs, resolve_axis(axis, full.rank())?)
 }
 
 /// Consecutive parts of an axis, which must make it up.
@@ -203,6 +223,8 @@ fn split<'a>(node: &Attributes<'a>) -> Defined<'a> {
         let (x, parts) = (cx.input(0)?, cx.output_count());
         let axis = resolve_axis(axis, x.rank())?;
         let size = x.shape()[axis];
+        require_exact(&cx.extents(0)[axis..=axis])?;
+        cx.give_extents(|| Ok(cx.extents(0)))?;
         let counts = match list(cx, 1, &listed)?.filter(|counts| !counts.is_empty()) {
             Some(counts) => to_sizes(&counts)?,
             None => {

@@ -32,6 +32,9 @@ pub(super) fn define<'a>(node: &Attributes<'a>) -> Defined<'a> {
             invalid!("its starts, ends, axes and steps differ in length");
         }
         let axes = resolve_axes(&axes, x.rank())?;
+        if let Some(part) = padded_slice(cx, &axes, &steps, &listed)? {
+            return Ok(part);
+        }
         if let Some(window) = moving_window(cx, &axes, &steps)? {
             return Ok(window);
         }
@@ -41,6 +44,38 @@ pub(super) fn define<'a>(node: &Attributes<'a>) -> Defined<'a> {
             cx.slice(&x, axes[at], starts[at], ends[at], steps[at])
         })
     })
+}
+
+/// The slice of a padded input, or by bounds that follow a symbol.
+fn padded_slice(
+    cx: &Context<'_>,
+    axes: &[usize],
+    steps: &[i64],
+    listed: &[Option<Ints>],
+) -> Lowered<Option<Operand>> {
+    if !cx.is_padding() {
+        return Ok(None);
+    }
+    let forms = |index: usize| match cx.optional(index) {
+        Some(bounds) => cx.size_forms(bounds).filter(|_| !cx.is_padded(index)),
+        None => Some(
+            listed[index - 1]
+                .as_ref()?
+                .iter()
+                .copied()
+                .map(Affine::constant)
+                .collect(),
+        ),
+    };
+    let (Some(starts), Some(ends)) = (forms(STARTS), forms(ENDS)) else {
+        return Ok(None);
+    };
+    let (mut result, mut extents) = (cx.input(0)?.clone(), cx.extents(0));
+    for (at, &axis) in axes.iter().enumerate() {
+        result = cx.slice_padded(&result, &mut extents, axis, [starts[at], ends[at]], steps[at])?;
+    }
+    cx.give_extents(|| Ok(extents))?;
+    Ok(Some(result))
 }
 
 /// The slice for every value of an argument at which no bound is clamped, so that one plan serves all a loop's trips.

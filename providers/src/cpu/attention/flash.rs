@@ -11,6 +11,7 @@ use placewise_program::region::{Access, SoftmaxAttention};
 use placewise_program::tensor::DType;
 
 use super::softmax::{OnlineSoftmax, Scores, State};
+use super::{KeyCount, Operand};
 use crate::contract::{Buffers, Executable, Fault, Queue, own_queue};
 use crate::cpu::blockwise::division::{Cut, is_balanced};
 use crate::cpu::convert::Conversion;
@@ -29,12 +30,6 @@ const MOST_QUERIES: usize = 256;
 /// The longest key or value. A key's elements are summed in one sequence.
 const MOST_WIDTH: usize = 512;
 
-/// A stack of matrices, and its conversion to `f32`.
-struct Operand {
-    stack: Stack,
-    to_floats: Conversion,
-}
-
 pub(in crate::cpu) struct FlashAttention {
     queries: Stack,
     keys: Operand,
@@ -44,7 +39,7 @@ pub(in crate::cpu) struct FlashAttention {
     dtype: DType,
     softmax: Softmax,
     heads: usize,
-    key_count: usize,
+    key_count: KeyCount,
     key_width: usize,
     value_width: usize,
     tasks_in_head: Cut,
@@ -75,8 +70,9 @@ impl FlashAttention {
             bias,
             result,
             softmax,
+            ..
         } = attention;
-        let (&[.., query_count, key_width], &[.., key_count, value_width]) =
+        let (&[.., query_count, key_width], &[.., value_width]) =
             (&queries.view.shape[..], &values.view.shape[..])
         else {
             return None;
@@ -90,10 +86,7 @@ impl FlashAttention {
         while !is_balanced(heads * tasks_in_head.parts, threads) && tasks_in_head.can_refine() {
             tasks_in_head.parts += 1;
         }
-        let operand = |access: &Access| Operand {
-            stack: Stack::of_matrices(access),
-            to_floats: Conversion::new(processor, access.dtype, DType::F32, 0),
-        };
+        let operand = |access: &Access| Operand::new(access, processor);
         let accesses = [queries, keys, values, result].into_iter().chain(bias);
         Some(Self {
             queries: Stack::of_matrices(queries),
@@ -104,7 +97,7 @@ impl FlashAttention {
             dtype: queries.dtype,
             softmax: *softmax,
             heads,
-            key_count,
+            key_count: KeyCount::of(attention),
             key_width,
             value_width,
             tasks_in_head,
@@ -118,8 +111,8 @@ impl FlashAttention {
 
     /// The keys that some of these queries see.
     fn visible_keys(&self, queries: &Range<usize>) -> usize {
-        self.softmax.causal.map_or(self.key_count, |offset| {
-            queries.end.saturating_add(offset).min(self.key_count)
+        self.softmax.causal.map_or(self.key_count.most, |offset| {
+            queries.end.saturating_add(offset).min(self.key_count.most)
         })
     }
 
@@ -203,12 +196,10 @@ impl FlashAttention {
                 )
             })
         };
-        let (packer, visible) = (
-            Gemm::new(self.gemm.processor, DType::F32, self.dtype),
-            self.visible_keys(&queries),
-        );
+        let packer = Gemm::new(self.gemm.processor, DType::F32, self.dtype);
         // SAFETY: the buffers are the region's, each task has its own queries, and the workspace was sized for them.
         unsafe {
+            let visible = self.visible_keys(&queries).min(self.key_count.read(buffers));
             for (state, queries) in panels() {
                 let from = self
                     .queries

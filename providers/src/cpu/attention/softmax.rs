@@ -51,7 +51,7 @@ impl Routine<Scores> for OnlineSoftmax {
 
 impl OnlineSoftmax {
     #[inline(always)]
-    fn exp<V: Float>(x: V) -> V {
+    pub fn exp<V: Float>(x: V) -> V {
         V::select(
             x.less(V::of(NEGLIGIBLE)),
             V::of(0.0),

@@ -17,7 +17,7 @@ struct Lines {
 
 impl Gemm {
     /// Multiplies `(rows, K, columns)`. Both operands are floats, contiguous in K.
-    pub(super) unsafe fn dots(
+    pub(in crate::cpu) unsafe fn dots(
         self,
         left: Grid,
         right: Grid,

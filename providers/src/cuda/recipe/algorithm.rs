@@ -19,8 +19,11 @@ pub enum Algorithm {
     /// The generated tensor-core kernel.
     Mma,
     Depthwise,
+    MatVec,
     QuantizedMatVec,
     FlashAttention,
+    /// Attention with a block for each query, as in a decoder's step.
+    FlashDecoding,
     /// One kernel that holds whole rows of scores in shared memory.
     Attention,
     Operations,
@@ -35,11 +38,16 @@ impl Algorithm {
     pub fn others(region: &Region) -> impl Iterator<Item = Self> {
         let special: &[Self] = match &region.body {
             Body::Fused(_) => &[Self::Mapped, Self::Pipelined],
-            Body::MatMul { .. } => &[Self::Mma, Self::CublasLt],
+            Body::MatMul { .. } => &[Self::MatVec, Self::Mma, Self::CublasLt],
             Body::Conv { .. } => &[Self::Mma, Self::Depthwise, Self::CublasLt, Self::Cudnn],
             Body::QuantizedMatMul { .. } => &[Self::QuantizedMatVec, Self::Mma, Self::CublasLt],
             Body::Attention(_) => &[Self::Attention, Self::CublasLt],
-            Body::SoftmaxAttention(_) => &[Self::FlashAttention, Self::Attention, Self::CublasLt],
+            Body::SoftmaxAttention(_) => &[
+                Self::FlashAttention,
+                Self::FlashDecoding,
+                Self::Attention,
+                Self::CublasLt,
+            ],
             Body::Concat(_) | Body::Single { .. } => &[],
         };
         let operations = (2..=MOST_OPERATIONS)
@@ -53,6 +61,8 @@ impl Algorithm {
             Self::Kernel => "kernel",
             Self::Mma => "mma",
             Self::Depthwise => "depthwise",
+            Self::MatVec => "matvec",
+            Self::FlashDecoding => "flash-decoding",
             Self::QuantizedMatVec => "quantized-matvec",
             Self::FlashAttention => "flash-attention",
             Self::Attention => "attention",
@@ -97,6 +107,10 @@ impl Algorithm {
                 builder.quantized_matvec(matmul, epilogue.as_ref())
             }
             (Self::FlashAttention, Body::SoftmaxAttention(attention)) => builder.flash_attention(attention),
+            (Self::FlashDecoding, Body::SoftmaxAttention(attention)) => builder.flash_decoding(attention),
+            (Self::MatVec, Body::MatMul { matmul, epilogue }) => {
+                builder.dense_matvec(matmul, epilogue.as_ref())
+            }
             (Self::Attention, Body::Attention(attention)) => builder.attention(attention),
             (Self::Cudnn, Body::Conv { conv, epilogue }) => builder.cudnn(conv, epilogue.as_ref()),
             (Self::Mapped | Self::Pipelined, Body::Fused(kernel)) => {
@@ -121,6 +135,7 @@ impl Algorithm {
         };
         let mut offer = Offer::new(self.name(tf32), kind, memory, recipe.work);
         (offer.scratch_bytes, offer.is_capturable) = (recipe.scratch_bytes, memory == MemorySpace::Device);
+        offer.is_in_place = recipe.is_in_place;
         for step in &recipe.steps {
             add_needs(&mut offer, step);
         }

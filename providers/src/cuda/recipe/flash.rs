@@ -7,10 +7,10 @@ use placewise_program::region::SoftmaxAttention;
 use placewise_program::tensor::DType;
 
 use super::mma::define_operands;
-use super::panel::{Copying, Panels, ROW_BYTES, has_aligned_runs, transposed};
+use super::panel::{CHUNK_BYTES, Copying, Panels, ROW_BYTES, has_aligned_runs, transposed};
 use super::{Buffer, Builder, Launch, MOST_SPLIT_TILES, Outcome, distinct_bytes, unsupported};
-use crate::cuda::prior::{LOAD_CYCLES, MMA, MULTIPROCESSORS, TILED};
-use crate::cuda::source::Template;
+use crate::cuda::prior::{KERNEL, LOAD_CYCLES, MMA, MULTIPROCESSORS, TILED, kernel_cycles};
+use crate::cuda::source::{THREADS, Template};
 
 /// The keys that a block takes at a time, and the side of the squares in which keys and values are copied.
 const KEYS: usize = 64;
@@ -109,44 +109,122 @@ impl Problem {
             cycles: busy.max(longest) + (4 + joining) as f64 * LOAD_CYCLES,
         }
     }
+
+    fn of(attention: &SoftmaxAttention) -> Outcome<Self> {
+        let (queries, values) = (&attention.queries.view.shape, &attention.values.view.shape);
+        if queries[4].max(values[4]) > WIDEST_HEAD {
+            return unsupported("its heads are too wide for one block");
+        }
+        let n = values[3];
+        Ok(Self {
+            heads: queries[..BATCH_RANK].iter().product(),
+            queries: queries[3],
+            keys: n,
+            seen_by_first: attention
+                .softmax
+                .causal
+                .map_or(n, |offset| n.min(offset.saturating_add(1))),
+            depth_squares: queries[4].div_ceil(KEYS),
+            value_squares: values[4].div_ceil(KEYS),
+            is_half: attention.queries.dtype.is_half(),
+            has_bias: attention.bias.is_some(),
+        })
+    }
+
+    fn blocks(&self, split: Split) -> usize {
+        self.heads * self.queries.div_ceil(split.rows) * self.keys.div_ceil(split.segment_keys)
+    }
 }
 
 impl Builder {
     pub(super) fn flash_attention(&mut self, attention: &SoftmaxAttention) -> Outcome {
+        let problem = Problem::of(attention)?;
+        let split = problem.choose();
+        let (launch, family) = if problem.is_half {
+            (
+                on_tensor_cores(attention, &problem, split.rows, problem.blocks(split)),
+                MMA,
+            )
+        } else {
+            (
+                by_multiply_adds(attention, &problem, split.rows, problem.blocks(split)),
+                TILED,
+            )
+        };
+        self.with_online_softmax(launch, attention, &problem, split, family)
+    }
+
+    pub(super) fn flash_decoding(&mut self, attention: &SoftmaxAttention) -> Outcome {
+        /// The keys that a thread has in flight. Joining segments takes about as long as [`JOINING_STEPS`] such steps.
+        const TURNS: usize = 12;
+        const JOINING_STEPS: usize = 2;
+        const MOST_QUERIES: usize = 8;
+        let mut problem = Problem::of(attention)?;
+        let pack_len = CHUNK_BYTES / attention.queries.dtype.size();
+        let operands = [&attention.queries, &attention.keys, &attention.values];
+        if problem.queries > MOST_QUERIES
+            || !operands
+                .iter()
+                .all(|access| has_aligned_runs(access, 4, pack_len))
+        {
+            return unsupported("it has many queries, or rows that are not aligned");
+        }
+        problem.value_squares = problem.value_squares.max(problem.depth_squares);
+        let (rows, value_len) = (problem.heads * problem.queries, problem.value_squares * KEYS);
+        let step_keys = TURNS * THREADS / (value_len / pack_len);
+        let steps = problem.keys.div_ceil(step_keys);
+        let segments = if steps > 1 + JOINING_STEPS && rows <= MOST_SPLIT_TILES {
+            (2 * MULTIPROCESSORS / rows).clamp(1, steps.min(16))
+        } else {
+            1
+        };
+        let segment_steps = steps.div_ceil(segments);
+        let instructions = (segment_steps * TURNS * (4 * pack_len + 30) + 200) as f64;
+        let waits = 2 + segment_steps + if segments > 1 { 2 * JOINING_STEPS } else { 0 };
+        let split = Split {
+            rows: 1,
+            segment_keys: segment_steps * step_keys,
+            cycles: kernel_cycles(
+                rows * segments * THREADS,
+                instructions,
+                waits as f64 * LOAD_CYCLES + 2.0 * instructions,
+            ),
+        };
+        let mut launch = Launch::new(Template::DecodingAttention, problem.blocks(split));
+        // A row for the block, and one for each warp.
+        launch.shared_bytes = (1 + THREADS / 32) * (value_len + 8) * size_of::<f32>();
+        launch.define("TURNS_A_STEP", TURNS);
+        self.with_online_softmax(launch, attention, &problem, split, KERNEL)
+    }
+
+    /// Gives a launch the arguments of `softmax.cu`, and adds it.
+    fn with_online_softmax(
+        &mut self,
+        mut launch: Launch,
+        attention: &SoftmaxAttention,
+        problem: &Problem,
+        split: Split,
+        family: &'static str,
+    ) -> Outcome {
         let SoftmaxAttention {
             queries,
             keys,
             values,
             bias,
+            length,
             result,
             softmax,
         } = attention;
         let (m, k) = (queries.view.shape[3], queries.view.shape[4]);
         let (n, d) = (values.view.shape[3], values.view.shape[4]);
-        if k.max(d) > WIDEST_HEAD {
-            return unsupported("its heads are too wide for one block");
-        }
-        let problem = Problem {
-            heads: queries.view.shape[..BATCH_RANK].iter().product(),
-            queries: m,
-            keys: n,
-            seen_by_first: softmax.causal.map_or(n, |offset| n.min(offset.saturating_add(1))),
-            depth_squares: k.div_ceil(KEYS),
-            value_squares: d.div_ceil(KEYS),
-            is_half: queries.dtype.is_half(),
-            has_bias: bias.is_some(),
-        };
-        let split = problem.choose();
         let (row_tiles, segments) = (m.div_ceil(split.rows), n.div_ceil(split.segment_keys));
-        let blocks = problem.heads * row_tiles * segments;
         let value_len = problem.value_squares * KEYS;
         let tile_bytes = split.rows * (value_len + 8) * size_of::<f32>();
-        let partials = self.scratch(if segments > 1 { blocks * tile_bytes } else { 0 });
-        let mut launch = if problem.is_half {
-            on_tensor_cores(attention, &problem, split.rows, blocks)
+        let partials = self.scratch(if segments > 1 {
+            launch.blocks * tile_bytes
         } else {
-            by_multiply_adds(attention, &problem, split.rows, blocks)
-        };
+            0
+        });
         launch.shared_bytes = launch.shared_bytes.max(tile_bytes);
 
         // A positive scale keeps the scores' order, so it can wait until each is turned into a weight.
@@ -193,9 +271,12 @@ impl Builder {
             launch.define("IS_BIAS_CONSECUTIVE", bias.view.strides[4] == 1);
             self.strided(launch.define_type("BIAS", bias.dtype), bias);
         }
+        launch.define("HAS_LENGTH", length.is_some());
+        if let Some(length) = length {
+            launch.pointer(self.place(length));
+        }
         let moved = [queries, keys, values, result].into_iter().chain(bias);
         let bytes: usize = moved.map(distinct_bytes).sum();
-        let family = if problem.is_half { MMA } else { TILED };
         self.launch(launch, Work::new(family, split.cycles, bytes as u64))
     }
 }

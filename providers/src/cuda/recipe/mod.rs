@@ -12,6 +12,7 @@ mod flash;
 mod fused;
 mod launch;
 mod matmul;
+mod matvec;
 mod mma;
 mod mma_tiling;
 mod ordering;
@@ -54,6 +55,8 @@ pub struct Recipe {
     pub weights: Vec<PackedWeight>,
     /// Set if it reads and writes the host's memory.
     pub streaming: Option<Streaming>,
+    /// See [`Offer::is_in_place`](crate::contract::Offer::is_in_place).
+    pub is_in_place: bool,
 }
 
 #[derive(Debug)]
@@ -188,6 +191,11 @@ impl Builder {
         }
     }
 
+    /// Whether an access is of a weight, which no earlier kernel writes.
+    fn is_weight(&self, access: &Access) -> bool {
+        matches!(self.place(access).buffer, Buffer::Input(position) if self.constants[position as usize].is_some())
+    }
+
     fn body(&mut self, region: &Region) -> Outcome {
         match &region.body {
             Body::Fused(kernel) => self.fused(kernel),
@@ -209,13 +217,16 @@ impl Builder {
                 } => self.pool_channels_last(&operands[0], window, *op),
                 Primitive::Pool { window, op, .. } => self.pool(&operands[0], window, *op),
                 Primitive::ArgSort { count, descending } => self.arg_sort(&operands[0], *count, *descending),
-                Primitive::Scatter { base, axes, combine } => self.scatter(
-                    operands,
-                    base,
-                    axes,
-                    *combine,
-                    region.graph[region.nodes[0]].source,
-                ),
+                Primitive::Scatter { base, axes, combine } => {
+                    self.recipe.is_in_place = region.is_in_place;
+                    self.scatter(
+                        operands,
+                        base,
+                        axes,
+                        *combine,
+                        region.graph[region.nodes[0]].source,
+                    )
+                }
                 _ => unsupported("only its owner can run an opaque operator"),
             },
         }

@@ -1,7 +1,7 @@
 //! Primitives whose results depend on the order of elements: scans, sorts and scatters.
 
 use placewise_cost_model::Work;
-use placewise_program::graph::{IndexedAxis, ReduceOp, SourceId};
+use placewise_program::graph::{IndexedAxis, ReduceOp, SourceId, are_disjoint};
 use placewise_program::region::Access;
 use placewise_program::tensor::{DType, View};
 use smallvec::SmallVec;
@@ -10,6 +10,8 @@ use super::{Builder, Launch, Outcome, Place, output};
 use crate::cuda::prior::{KERNEL, LOAD_CYCLES, RESIDENT_THREADS, kernel_cycles};
 use crate::cuda::source::{Define, THREADS, Template};
 use crate::gpu::{coalesce, copy_kernel};
+
+const SPARSE_RATIO: usize = 64;
 
 /// The work of a kernel whose threads each make this many loads, one after another.
 fn loading(threads: usize, loads: usize, bytes: usize) -> Work {
@@ -166,7 +168,9 @@ impl Builder {
         source: SourceId,
     ) -> Outcome {
         let (data, len) = (&operands[0], base.len());
-        self.fused(&copy_kernel(data, &output(data.dtype, &data.view.shape)))?;
+        if !self.recipe.is_in_place {
+            self.fused(&copy_kernel(data, &output(data.dtype, &data.view.shape)))?;
+        }
         let scatter = Scatter {
             operands,
             base,
@@ -174,17 +178,31 @@ impl Builder {
             combine,
             source,
         };
-        if combine.is_none() {
+        if are_disjoint(base, operands[2..].iter().map(|index| &index.view)) {
+            return self.scatter_phase(&scatter, Phase::Direct, self.outputs[0], self.outputs[0]);
+        }
+        // Competing needs a word for each element of the data, which a few updates of much data do not repay.
+        let is_sparse = self.recipe.is_in_place && len < data.view.len() / SPARSE_RATIO;
+        if combine.is_none() && !is_sparse {
             let (targets, winners) = (self.scratch(len * 8), self.scratch(data.view.len() * 8));
-            return (0..3).try_for_each(|phase| self.scatter_phase(&scatter, phase, targets, winners));
+            let phases = [Phase::Enter, Phase::Compete, Phase::Write];
+            return phases
+                .into_iter()
+                .try_for_each(|phase| self.scatter_phase(&scatter, phase, targets, winners));
         }
         let (sorting, order) = (self.sorting(len), self.scratch(len * 8));
-        self.scatter_phase(&scatter, 0, sorting.keys[0], order)?;
+        self.scatter_phase(&scatter, Phase::Aim, sorting.keys[0], order)?;
         let targets = self.merge(&sorting, len, len, len, order)?;
-        self.scatter_phase(&scatter, 2, targets, order)
+        self.scatter_phase(&scatter, Phase::Fold, targets, order)
     }
 
-    fn scatter_phase(&mut self, scatter: &Scatter<'_>, phase: u64, targets: Place, order: Place) -> Outcome {
+    fn scatter_phase(
+        &mut self,
+        scatter: &Scatter<'_>,
+        phase: Phase,
+        targets: Place,
+        order: Place,
+    ) -> Outcome {
         let Scatter {
             operands,
             base,
@@ -207,7 +225,7 @@ impl Builder {
             launch.define_as("FOLD_OP", Define::Fold(op));
         }
         launch
-            .word(phase)
+            .word(phase as u64)
             .size(len)
             .pointer(targets)
             .pointer(order)
@@ -229,13 +247,25 @@ impl Builder {
             launch.status();
         }
         // Updates that share a target are folded by one thread.
-        let shared = if combine.is_some() && phase > 0 {
+        let shared = if phase == Phase::Fold {
             len.div_ceil(data.view.len())
         } else {
             1
         };
-        self.launch(launch, loading(len / shared, 3 * shared, len * 24))
+        let loads = if phase == Phase::Direct { 1 } else { 3 * shared };
+        self.launch(launch, loading(len / shared, loads, len * 24))
     }
+}
+
+/// `scatter.cu` has these values as constants.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Phase {
+    Aim = 0,
+    Enter = 1,
+    Compete = 2,
+    Write = 3,
+    Fold = 4,
+    Direct = 5,
 }
 
 /// See [`Primitive::Scatter`](placewise_program::graph::Primitive::Scatter).

@@ -5,10 +5,9 @@ use placewise_program::region::{Kernel, MatMul, MatMulSizes, QuantizedMatMul};
 use placewise_program::tensor::DType;
 
 use super::panel::CHUNK_BYTES;
-use super::{Builder, Launch, Outcome, distinct_bytes, output, unsupported};
+use super::{Builder, Launch, Outcome, distinct_bytes, unsupported};
 use crate::cuda::prior::{KERNEL, LOAD_CYCLES, RESIDENT_THREADS, kernel_cycles};
 use crate::cuda::source::{Packing, THREADS, Template};
-use crate::gpu::store_accumulator;
 
 /// The rows that share one reading of the weights.
 const MOST_ROWS: usize = 4;
@@ -39,16 +38,9 @@ impl Builder {
         epilogue: Option<&Kernel>,
     ) -> Outcome {
         let shape = [matmul.sizes().m, matmul.sizes().n];
-        match epilogue {
-            None => self.matvec(matmul, &store_accumulator(&output(DType::F32, &shape))),
-            Some(epilogue) if epilogue.row_axes == 0 => self.matvec(matmul, epilogue),
-            Some(epilogue) => {
-                let result = self.temporary(DType::F32, &shape);
-                self.matvec(matmul, &store_accumulator(&result))?;
-                self.accumulator = Some(self.place(&result));
-                self.fused(epilogue)
-            }
-        }
+        self.by_elements(&shape, epilogue, |builder, epilogue| {
+            builder.matvec(matmul, epilogue)
+        })
     }
 
     fn matvec(&mut self, matmul: &QuantizedMatMul, epilogue: &Kernel) -> Outcome {

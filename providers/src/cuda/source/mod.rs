@@ -43,11 +43,13 @@ pub enum Template {
     Channelwise,
     MmaMatMul,
     MmaConvolution,
+    MatVec,
     QuantizedMatVec,
     Dequantize,
     Attention,
     MmaAttention,
     FmaAttention,
+    DecodingAttention,
     Scan,
     SortKeys,
     Merge,
@@ -109,7 +111,11 @@ impl Template {
     pub fn needs_ampere(self) -> bool {
         matches!(
             self,
-            Self::MmaMatMul | Self::MmaConvolution | Self::MmaAttention | Self::FmaAttention
+            Self::MmaMatMul
+                | Self::MmaConvolution
+                | Self::MmaAttention
+                | Self::FmaAttention
+                | Self::DecodingAttention
         )
     }
 
@@ -138,6 +144,8 @@ impl Template {
             Self::Dequantize => &[QUANTIZED, include_str!("dequantize.cu")],
             Self::MmaAttention => &[PANEL, MMA, SOFTMAX, include_str!("mma_attention.cu")],
             Self::FmaAttention => &[PANEL, SOFTMAX, include_str!("fma_attention.cu")],
+            Self::DecodingAttention => &[PANEL, SOFTMAX, include_str!("decoding_attention.cu")],
+            Self::MatVec => &[include_str!("matvec.cu")],
             Self::Scan => &[include_str!("scan.cu")],
             Self::SortKeys => &[include_str!("sort_keys.cu")],
             Self::Merge => &[include_str!("merge.cu")],
@@ -177,9 +185,9 @@ impl Source {
     pub fn compile_work(&self) -> f64 {
         let template = match self.template {
             Template::MatMul | Template::ByteMatMul | Template::ImplicitMatMul => 250.0,
-            Template::Channelwise | Template::QuantizedMatVec => 200.0,
+            Template::Channelwise | Template::MatVec | Template::QuantizedMatVec => 200.0,
             Template::MmaMatMul | Template::MmaConvolution => 350.0,
-            Template::Attention => 400.0,
+            Template::Attention | Template::DecodingAttention => 400.0,
             Template::MmaAttention | Template::FmaAttention => 900.0,
             _ => 50.0,
         };

@@ -1,7 +1,8 @@
 // Scatter, with the result that updates made in order would give, whichever thread runs first.
 //
 // Replacing updates compete for their target, and the last one wins. Combining updates are sorted by target,
-// and the first of each target folds them all, in order.
+// and the first of each target folds them all, in order. So are a few replacing ones, of which the last is kept.
+// Updates that cannot meet are written directly.
 struct Arguments {
     i64 phase, len;
     u64* targets;
@@ -18,7 +19,15 @@ struct Arguments {
 #endif
 };
 
-enum Phase { AIM, COMPETE, WRITE };
+enum Phase { AIM, ENTER, COMPETE, WRITE, FOLD, DIRECT };
+
+INLINE T joined(T old, T update) {
+#ifdef FOLD_OP
+    return FOLD_OP::combine(old, update);
+#else
+    return update;
+#endif
+}
 
 INLINE T update(const Arguments& a, Index at) {
     Index position[2 + INDEXED] = {};
@@ -44,16 +53,23 @@ KERNEL(1) {
     Index at = thread_in_grid(), len = a.len;
     if (at >= len) return;
     await_earlier_kernels();
-    Index target = a.phase == AIM ? aim(a, at) : (Index)a.targets[at];
-    if (a.phase == AIM) a.targets[at] = target;
-#ifdef FOLD_OP
-    if (a.phase == AIM || (at > 0 && (Index)a.targets[at - 1] == target)) return;
-    T total = a.result[target];
-    for (; at < len && (Index)a.targets[at] == target; at++) total = FOLD_OP::combine(total, update(a, a.order[at]));
-    a.result[target] = total;
-#else
-    if (a.phase == AIM) a.order[target] = 0;
-    else if (a.phase == COMPETE) atomicMax(a.order + target, (u64)at);
-    else if (a.order[target] == (u64)at) a.result[target] = update(a, at);
-#endif
+    if (a.phase == DIRECT) {
+        const T own = update(a, at);
+        T* target = a.result + aim(a, at);
+        *target = joined(*target, own);
+        return;
+    }
+    Index target = a.phase <= ENTER ? aim(a, at) : (Index)a.targets[at];
+    if (a.phase <= ENTER) {
+        a.targets[at] = target;
+        if (a.phase == ENTER) a.order[target] = 0;
+    } else if (a.phase == COMPETE) {
+        atomicMax(a.order + target, (u64)at);
+    } else if (a.phase == WRITE) {
+        if (a.order[target] == (u64)at) a.result[target] = update(a, at);
+    } else if (at == 0 || (Index)a.targets[at - 1] != target) {
+        T total = a.result[target];
+        for (; at < len && (Index)a.targets[at] == target; at++) total = joined(total, update(a, a.order[at]));
+        a.result[target] = total;
+    }
 }

@@ -1,4 +1,4 @@
-// What the two kernels for attention with an online softmax share. A block takes TILE_ROWS queries through one
+// What the kernels for attention with an online softmax share. A block takes TILE_ROWS queries through one
 // segment of the keys, KEYS at a time, and keeps each row's greatest score, total weight and weighted sum of values.
 struct Arguments {
     i64 m, n, k, d;
@@ -19,6 +19,9 @@ struct Arguments {
 #if HAS_BIAS
     Strided<BIAS> bias;
 #endif
+#if HAS_LENGTH
+    const i64* length;
+#endif
 };
 
 // A block ends with a row in shared memory for each query: the weighted sum, the greatest score and the total weight.
@@ -34,10 +37,16 @@ INLINE f32 origin_of(f32 greatest) { return greatest == lowest<f32>() ? 0 : grea
 
 struct Block {
     const Arguments& a;
+    // The keys that count.
+    i64 n;
     Index tile, segment, segments, first_row, rows, first_key, end_key, start[5] = {};
 
     // Under a causal mask the last rows have the most work, so they start first.
-    INLINE Block(const Arguments& a) : a(a), tile(blockIdx.x) {
+    INLINE Block(const Arguments& a) : a(a), n(a.n), tile(blockIdx.x) {
+#if HAS_LENGTH
+        await_earlier_kernels();
+        n = max((i64)1, min(n, *a.length));
+#endif
         segment = a.segments.split(tile);
         Index from_last = tile;
         a.batch.locate(a.heads.split(from_last), start);
@@ -49,7 +58,7 @@ struct Block {
         end_key = min(first_key + segment_keys, seen);
     }
 
-    INLINE Index seen_by(Index row) const { return (Index)min(a.n, first_row + row + a.seen_by_first); }
+    INLINE Index seen_by(Index row) const { return (Index)min(n, first_row + row + a.seen_by_first); }
     INLINE Corner<T> queries() const { return a.queries.matrix(start[0], a.m, a.k).from(first_row, 0); }
     INLINE Corner<T> keys(Index first) const { return a.keys.matrix(start[1], end_key, a.k).from(first, 0); }
     INLINE Corner<T> values(Index first) const { return a.values.matrix(start[2], end_key, a.d).from(first, 0); }
@@ -96,7 +105,7 @@ struct Block {
             Four::load(own + at).store(partials + segment * TILE_LEN + at);
         if (!arrives_last(a.arrivals + tile, segments)) return;
         // Several rows at a time, so that their loads are in flight together.
-        constexpr int TURNS = TILE_ROWS / DOWN < 8 ? TILE_ROWS / DOWN : 8;
+        constexpr int TURNS = TILE_ROWS < DOWN ? 1 : TILE_ROWS / DOWN < 8 ? TILE_ROWS / DOWN : 8;
         #pragma unroll 1
         for (Index first = top; first < rows; first += TURNS * DOWN) {
             Four sums[TURNS] = {};

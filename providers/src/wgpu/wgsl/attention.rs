@@ -57,6 +57,9 @@ impl Recipe {
         if self.variant.algorithm == Algorithm::Online {
             return self.online_attention(attention);
         }
+        if attention.length.is_some() {
+            return Err(Unsupported("a matmul cannot stop at attention's length".into()));
+        }
         let scoring = MatMul {
             left: attention.queries.clone(),
             right: transposed(&attention.keys),
@@ -198,18 +201,22 @@ const POWER_OPERATIONS: usize = 50;
 /// The coordinates of the thread's query. It defines `seen`, the number of keys that the query sees.
 fn begin_query(shader: &mut Shader, attention: &SoftmaxAttention) -> Vec<String> {
     let query = shader.coordinates("row", &attention.queries.view.shape[..4]);
-    emit!(shader, "let seen = {};", keys_seen(shader, attention, &query[3]));
+    let seen = keys_seen(shader, attention, &query[3]);
+    emit!(shader, "let seen = {seen};");
     query
 }
 
 fn keys_seen(shader: &mut Shader, attention: &SoftmaxAttention, query: &str) -> String {
     let n = Sizes::of(attention).n;
     let offset = attention.softmax.causal.map_or(n, |offset| offset.min(n));
-    format!(
-        "min({}, {query} + {} + 1u)",
-        shader.number(n),
-        shader.number(offset)
-    )
+    let mut count = shader.number(n);
+    if let Some(length) = &attention.length {
+        // An `I64` is its low word and its high word.
+        let length = shader.load_at(length, &[]);
+        let positive = format!("select({count}, clamp({length}.x, 1u, {count}), {length}.y == 0u)");
+        count = shader.define(&format!("select({positive}, 1u, i32({length}.y) < 0)"));
+    }
+    format!("min({count}, {query} + {} + 1u)", shader.number(offset))
 }
 
 /// The most keys that any of the workgroup's queries sees. Barriers need a bound that is the same in every thread.

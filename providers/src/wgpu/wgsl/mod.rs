@@ -89,6 +89,8 @@ impl Variant {
 pub struct Recipe {
     pub launches: Vec<Launch>,
     pub scratch_bytes: usize,
+    /// See [`Offer::is_in_place`](crate::contract::Offer::is_in_place).
+    pub is_in_place: bool,
     variant: Variant,
     /// The part of the scratch that holds [`Slot::Accumulator`], if it is stored at all.
     accumulator: Binding,
@@ -114,6 +116,7 @@ impl Recipe {
         Self {
             launches: Vec::new(),
             scratch_bytes: 0,
+            is_in_place: false,
             variant,
             accumulator: Binding::Scratch { offset: 0, bytes: 0 },
         }
@@ -134,6 +137,7 @@ impl Recipe {
                 base,
                 axes,
                 combine: *combine,
+                is_in_place: region.is_in_place,
                 operator_id: region.sources()[0],
             }),
             _ => Err(Unsupported("only its owner can run an opaque operator".into())),

@@ -1,6 +1,6 @@
 //! Primitives whose results depend on the order of their elements: scans, sorts and scatters.
 
-use placewise_program::graph::{BinaryOp, IndexedAxis, ReduceOp, SourceId};
+use placewise_program::graph::{BinaryOp, IndexedAxis, ReduceOp, SourceId, are_disjoint};
 use placewise_program::region::{Access, Slot};
 use placewise_program::tensor::{DType, Scalar, View};
 
@@ -16,7 +16,22 @@ pub(super) struct Scatter<'a> {
     pub base: &'a View,
     pub axes: &'a [IndexedAxis],
     pub combine: Option<ReduceOp>,
+    pub is_in_place: bool,
     pub operator_id: SourceId,
+}
+
+impl Scatter<'_> {
+    /// Gives each thread an update, and returns its coordinates and its target's position.
+    fn begin_update(&self, shader: &mut Shader) -> (Vec<String>, String) {
+        shader.begin_elements(self.base.len());
+        let coordinates = shader.coordinates("element", &self.base.shape);
+        let mut at = shader.position(self.base, &coordinates);
+        for (indices, &axis) in self.operands[2..].iter().zip(self.axes) {
+            let index = shader.load_at(indices, &coordinates);
+            at = shader.indexed_position(&at, &index, indices.dtype, axis, self.operator_id, "true");
+        }
+        (coordinates, at)
+    }
 }
 
 /// The rows of an operand along its last axis, and their length.
@@ -138,6 +153,10 @@ impl Recipe {
     /// race and the order is the reference's.
     pub(super) fn scatter(&mut self, scatter: &Scatter<'_>) -> Result<(), Unsupported> {
         let (data, updates) = (&scatter.operands[0], &scatter.operands[1]);
+        let indices = scatter.operands[2..].iter().map(|index| &index.view);
+        if scatter.is_in_place && scatter.combine.is_none() && are_disjoint(scatter.base, indices) {
+            return self.write_in_place(scatter);
+        }
         let (elements, update_count, dtype) = (data.view.len(), updates.view.len(), data.dtype);
         // With `combine`, each update's target. Without, one more than the number of each element's last update.
         let targets = self.scratch(
@@ -192,15 +211,19 @@ impl Recipe {
         self.push(shader, iterations, work)
     }
 
+    /// For updates that cannot meet.
+    fn write_in_place(&mut self, scatter: &Scatter<'_>) -> Result<(), Unsupported> {
+        let (mut shader, updates) = (self.shader(), &scatter.operands[1]);
+        let (coordinates, at) = scatter.begin_update(&mut shader);
+        let (at, update) = (shader.define(&at), shader.load_at(updates, &coordinates));
+        shader.store(Slot::Output(0), updates.dtype, &at, &update);
+        self.is_in_place = true;
+        self.add(shader, 1, 2 * updates.view.len() * updates.dtype.size())
+    }
+
     fn find_targets(&mut self, scatter: &Scatter<'_>, targets: Binding) -> Result<(), Unsupported> {
         let mut shader = self.shader();
-        shader.begin_elements(scatter.base.len());
-        let coordinates = shader.coordinates("element", &scatter.base.shape);
-        let mut at = shader.position(scatter.base, &coordinates);
-        for (indices, &axis) in scatter.operands[2..].iter().zip(scatter.axes) {
-            let index = shader.load_at(indices, &coordinates);
-            at = shader.indexed_position(&at, &index, indices.dtype, axis, scatter.operator_id, "true");
-        }
+        let (_, at) = scatter.begin_update(&mut shader);
         match scatter.combine {
             Some(_) => emit!(
                 shader,

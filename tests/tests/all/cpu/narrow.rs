@@ -283,6 +283,7 @@ fn attention_with_an_online_softmax() {
             keys: strided(case, dtype, &[1, 1, 1, n, k]),
             values: strided(case, dtype, &[1, 1, 1, n, d]),
             bias: case.rng.bool().then(|| draw_bias(case)),
+            length: None,
         };
         let softmax = Softmax {
             scale: Scalar::of(pick(case, &[0.25f32, 3.0, -1.0])),

@@ -4,7 +4,7 @@ use placewise_program::graph::BinaryOp::{Add, Max};
 use placewise_program::graph::{AttentionOperands, ConvParams, Layout, Operand, ReduceOp, Softmax, Window};
 use placewise_program::tensor::DType::{self, BF16, F16, F32, I8, U8};
 use placewise_program::tensor::{Scalar, Shape};
-use placewise_tests::patterns::{grouped_attention, quantized_layer, typed_layer};
+use placewise_tests::patterns::{attention_with_length, grouped_attention, quantized_layer, typed_layer};
 use placewise_tests::random::{Case, CaseBuilder, tensor};
 
 use super::cases::{case, product};
@@ -42,6 +42,11 @@ pub fn matmuls() -> Vec<Case> {
         typed_layer(F16, [1, 2048, 1000], false),
         typed_layer(BF16, [77, 256, 1001], false),
         typed_layer(F16, [2001, 67, 703], true),
+        typed_layer(F32, [1, 576, 960], false),
+        typed_layer(F16, [3, 1536, 576], true),
+        typed_layer(BF16, [7, 3000, 8704], false),
+        product(F32, [2, 1000, 4400], [false, true]),
+        product(F16, [1, 8, 40], [false, true]),
         product(F16, [200, 328, 136], [true, false]),
         product(F16, [24, 1000, 72], [true, true]),
         product(BF16, [75, 99, 64], [true, false]),
@@ -194,6 +199,7 @@ fn biased_attention(dtype: DType, [m, n, k, d]: [usize; 4], magnitude: f64, scal
                 keys: keys.with_view(keys.view.permuted(&[0, 1, 2, 4, 3])),
                 values: with_extremes(case, dtype, &[1, 2, 1, n, d]),
                 bias: (magnitude == 1.0).then(|| case.given(bias)),
+                length: None,
             };
             let softmax = Softmax {
                 scale: Scalar::of(scale),
@@ -217,6 +223,10 @@ pub fn attention() -> Vec<Case> {
             grouped_attention(dtype, 3, [1, 2100, 64], false, true),
             grouped_attention(dtype, 2, [150, 333, 128], true, true),
             grouped_attention(dtype, 35, [129, 65, 32], false, false),
+            attention_with_length(dtype, 3, [1, 512, 64], 341, true),
+            attention_with_length(dtype, 3, [1, 4096, 64], 2500, false),
+            attention_with_length(dtype, 1, [2, 4096, 128], 9, true),
+            attention_with_length(dtype, 2, [140, 1024, 64], 600, true),
             biased_attention(dtype, [70, 136, 24, 72], 1.0, 0.125),
             biased_attention(dtype, [33, 200, 96, 7], 256.0, 0.5),
             biased_attention(dtype, [9, 77, 16, 16], 2.0, -0.25),

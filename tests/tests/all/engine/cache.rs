@@ -42,7 +42,9 @@ fn a_scalar_argument_never_replans() {
 #[test]
 fn a_thousand_shapes_reuse_decisions_and_keep_the_cache_and_memory_bounded() {
     let device = Simulated::default();
-    let engine = beside(&device).devices("sim").cached_plans(16).build().unwrap();
+    // Under a limit, no call is padded.
+    let engine = beside(&device).devices("sim").memory_limit("cpu", 1 << 30);
+    let engine = engine.cached_plans(16).build().unwrap();
     let mut builder = Program::builder();
     let x = builder.input("x", DType::F32, &["n".into()]).unwrap();
     let y = builder.neg(x).unwrap();

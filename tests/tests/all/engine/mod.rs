@@ -10,6 +10,7 @@ mod extending;
 mod faults;
 mod feedback;
 mod gpu;
+mod growing;
 mod inspecting;
 mod limits;
 mod offload;

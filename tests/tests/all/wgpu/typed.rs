@@ -176,6 +176,7 @@ fn steep_attention() -> Case {
             keys,
             values,
             bias: None,
+            length: None,
         };
         case.graph.attention(&operands, softmax).unwrap()
     })
@@ -202,6 +203,7 @@ fn attention_too_long_for_its_scores_to_be_stored_is_still_offered() {
         keys: input("k"),
         values: input("v"),
         bias: None,
+        length: None,
     };
     let softmax = Softmax {
         scale: Scalar::of(0.125f32),
