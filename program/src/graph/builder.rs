@@ -25,6 +25,8 @@ pub struct GraphBuilder<'a> {
     pub(crate) folds_constants: bool,
     /// For each half-precision value that later arithmetic should skip, the `F32` value that it was rounded from.
     pub(super) unrounded: FxHashMap<ValueId, ValueId>,
+    /// The widened forms of half-precision operands that are broadcast.
+    pub(super) shared_widened: FxHashMap<Operand, Operand>,
 }
 
 impl<'a> GraphBuilder<'a> {
@@ -48,6 +50,7 @@ impl<'a> GraphBuilder<'a> {
             source: SourceId::default(),
             folds_constants: true,
             unrounded: FxHashMap::default(),
+            shared_widened: FxHashMap::default(),
         }
     }
 

@@ -56,6 +56,21 @@ impl GraphBuilder<'_> {
         }
     }
 
+    /// [`Self::widened`] for an operand that may be broadcast to `other`. Such a cast cannot be fused into its reader,
+    /// so all readers share one.
+    pub(super) fn widened_beside(&mut self, operand: &Operand, other: &Operand) -> Built {
+        let is_broadcast = operand.view.len() < other.view.len();
+        if !is_broadcast || !operand.dtype.is_half() || self.unrounded.contains_key(&operand.value) {
+            return self.widened(operand);
+        }
+        if let Some(wide) = self.shared_widened.get(operand) {
+            return Ok(wide.clone());
+        }
+        let wide = self.widened(operand)?;
+        self.shared_widened.insert(operand.clone(), wide.clone());
+        Ok(wide)
+    }
+
     /// Makes later readers see the rounded value. It must be stored anyway, and the wide one then need not be.
     pub(crate) fn keep_rounded(&mut self, operand: &Operand) {
         self.unrounded.remove(&operand.value);

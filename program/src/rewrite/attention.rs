@@ -45,6 +45,8 @@ struct Scores<'a> {
 struct Source {
     operand: Operand,
     scale: f64,
+    /// Whether it had half precision at some step since.
+    is_rounded: bool,
 }
 
 pub(super) struct Finder<'a> {
@@ -102,6 +104,7 @@ impl<'a> Finder<'a> {
         let (k, d) = (keys.shape()[keys.rank() - 2], values.shape()[values.rank() - 1]);
         let images = if batch.len() > 1 { batch[0] } else { 1 };
         let heads = batch.iter().product::<usize>() / images;
+        let dtype = scores.matmul.operands[0].dtype;
         // The most query heads that share their keys and values.
         let mut groups = (1..=heads).rev().filter(|group| heads.is_multiple_of(*group));
         let (group, [queries, keys, values]) = groups.find_map(|group| {
@@ -109,14 +112,14 @@ impl<'a> Finder<'a> {
                 Some(x.with_view(x.view.reshaped(&[images, heads / group, group, rows, columns])?))
             };
             let keys = split(keys, k, n)?;
-            let keys = self.source(&keys.with_view(keys.view.permuted(&[0, 1, 2, 4, 3])), true);
-            let values = self.source(&split(values, n, d)?, false);
+            let keys = self.source(&keys.with_view(keys.view.permuted(&[0, 1, 2, 4, 3])), dtype, true);
+            let values = self.source(&split(values, n, d)?, dtype, false);
             let is_shared =
                 group == 1 || keys.operand.view.strides[2] == 0 && values.operand.view.strides[2] == 0;
-            is_shared.then_some((group, [self.source(&split(queries, m, k)?, true), keys, values]))
+            is_shared.then_some((group, [self.source(&split(queries, m, k)?, dtype, true), keys, values]))
         })?;
-        let dtype = scores.matmul.operands[0].dtype;
-        if second.operands[1].dtype != dtype && !(dtype.is_half() && self.was_half(&values.operand, dtype)) {
+        let was_half = dtype.is_half() && (values.is_rounded || self.was_half(&values.operand, dtype));
+        if second.operands[1].dtype != dtype && !was_half {
             return None;
         }
         let mut mask = scores.mask;
@@ -343,12 +346,14 @@ impl<'a> Finder<'a> {
     }
 
     /// Goes back through copies and, if `takes_scales`, through scales, as long as the rows stay contiguous.
-    fn source(&self, operand: &Operand, takes_scales: bool) -> Source {
+    /// `dtype` is the attention's, and the only half type that it passes.
+    fn source(&self, operand: &Operand, dtype: DType, takes_scales: bool) -> Source {
         let mut best = Source {
             operand: operand.clone(),
             scale: 1.0,
+            is_rounded: false,
         };
-        let (mut current, mut scale) = (operand.clone(), 1.0);
+        let (mut current, mut scale, mut is_rounded) = (operand.clone(), 1.0, false);
         while let Some((op, arguments)) = self.graph.map_behind(&current) {
             let from = match self
                 .factor(op, &arguments)
@@ -363,14 +368,16 @@ impl<'a> Finder<'a> {
                 None => break,
             };
             let is_rounding = current.dtype.is_half() && from.dtype == DType::F32;
-            if from.dtype.is_half() && from.dtype != operand.dtype {
+            if from.dtype.is_half() && from.dtype != dtype {
                 break;
             }
+            is_rounded |= from.dtype.is_half();
             current = from.clone();
             if !is_rounding && (current.view.strides[4] == 1 || best.operand.view.strides[4] != 1) {
                 best = Source {
                     operand: current.clone(),
                     scale,
+                    is_rounded,
                 };
             }
         }

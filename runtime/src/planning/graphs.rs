@@ -30,10 +30,8 @@ pub(super) fn offer(problem: &mut StageProblem<'_>) -> Result<()> {
     {
         return Ok(());
     }
-    let mut all_replayed = problem.builder.clone();
-    set_replayed_costs(input, &candidates.offers, &mut all_replayed);
     // If there is no plan, solving the real problem says why.
-    let Ok(plan) = solve(&build(all_replayed)?) else {
+    let Ok(plan) = solve(&build(as_replayed(problem))?) else {
         return Ok(());
     };
     // A saved plan may have added graphs already, and those are no offers.
@@ -50,11 +48,13 @@ pub(super) fn offer(problem: &mut StageProblem<'_>) -> Result<()> {
     Ok(())
 }
 
-/// For a concurrent problem. A graph candidate would hold all its weights from its start, so none could stream.
-pub(super) fn price_as_replayed(problem: &mut StageProblem<'_>) {
+/// The problem as if every launch that can be captured were replayed.
+pub(super) fn as_replayed(problem: &StageProblem<'_>) -> ProblemBuilder {
+    let mut builder = problem.builder.clone();
     if may_pay(problem.input) {
-        set_replayed_costs(problem.input, &problem.candidates.offers, &mut problem.builder);
+        set_replayed_costs(problem.input, &problem.candidates.offers, &mut builder);
     }
+    builder
 }
 
 fn may_pay(input: PlanningInput<'_>) -> bool {

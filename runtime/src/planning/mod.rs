@@ -83,7 +83,8 @@ pub(crate) fn formulate<'a>(
     state::choose_memory(&mut problem)?;
     let adherence = saved::follow(&mut problem)?;
     if problem.is_concurrent {
-        graphs::price_as_replayed(&mut problem);
+        // A graph candidate would hold all its weights from its start, so none could stream.
+        problem.builder = graphs::as_replayed(&problem);
     } else if adherence != Adherence::Exact {
         graphs::offer(&mut problem)?;
     }

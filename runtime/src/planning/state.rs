@@ -3,7 +3,7 @@
 use placewise_placement::solve;
 
 use super::problem::{StageProblem, build};
-use super::{Goal, PlanningInput};
+use super::{Goal, PlanningInput, graphs};
 use crate::devices::MemoryId;
 use crate::error::Result;
 
@@ -19,7 +19,7 @@ pub(super) fn choose_memory(problem: &mut StageProblem<'_>) -> Result<()> {
     let mut best_ns = u64::MAX;
     for memory in problem.memories.clone() {
         problem.set_state_memory(memory);
-        let Ok(plan) = solve(&build(problem.builder.clone())?) else {
+        let Ok(plan) = solve(&build(graphs::as_replayed(problem))?) else {
             continue;
         };
         let total_ns = plan
