@@ -32,7 +32,10 @@ impl GraphBuilder<'_> {
         if op == BinaryOp::Pow && self.is_literal(right, 2.0) {
             return self.binary(BinaryOp::Mul, left, left);
         }
-        let (wide_left, wide_right) = (self.widened_beside(left, right)?, self.widened_beside(right, left)?);
+        let (wide_left, wide_right) = (
+            self.widened_beside(left, right)?,
+            self.widened_beside(right, left)?,
+        );
         if op.is_comparison() {
             return self.map(MapOp::Binary(op), &[&wide_left, &wide_right], DType::Bool);
         }

@@ -116,7 +116,10 @@ impl<'a> Finder<'a> {
             let values = self.source(&split(values, n, d)?, dtype, false);
             let is_shared =
                 group == 1 || keys.operand.view.strides[2] == 0 && values.operand.view.strides[2] == 0;
-            is_shared.then_some((group, [self.source(&split(queries, m, k)?, dtype, true), keys, values]))
+            is_shared.then_some((
+                group,
+                [self.source(&split(queries, m, k)?, dtype, true), keys, values],
+            ))
         })?;
         let was_half = dtype.is_half() && (values.is_rounded || self.was_half(&values.operand, dtype));
         if second.operands[1].dtype != dtype && !was_half {

@@ -22,6 +22,8 @@ pub(crate) struct DeviceSpec {
     pub ordinal: usize,
     /// The memory that it keeps values and weights in.
     pub memory: MemoryId,
+    /// Whether it only runs the operators that placewise lacks.
+    pub is_fallback: bool,
 }
 
 /// A device in the engine's table.

@@ -54,7 +54,7 @@ impl Devices {
             registry,
         };
         for choice in selection.devices {
-            if !devices.add(choice, None) {
+            if !devices.add(choice, false) {
                 return Err(Error::options(format_args!(
                     "an engine has at most {MAX_DEVICES} devices"
                 )));
@@ -78,8 +78,8 @@ impl Devices {
         Ok(devices)
     }
 
-    /// Returns `false` if the table is full. `disabled` says why plans may not use the device.
-    fn add(&self, Choice { provider, ordinal }: Choice, disabled: Option<&str>) -> bool {
+    /// Returns `false` if the table is full.
+    fn add(&self, Choice { provider, ordinal }: Choice, is_fallback: bool) -> bool {
         let name = device_name(provider.name(), ordinal);
         let state = match self.options.profiled(&name) {
             Some(profiled) => DeviceState {
@@ -110,10 +110,11 @@ impl Devices {
             provider,
             ordinal,
             memory,
+            is_fallback,
         };
         let entry = DeviceEntry::new(spec, state);
-        if let Some(cause) = disabled {
-            entry.disable(cause);
+        if is_fallback {
+            entry.disable("it only runs the operators that placewise lacks");
         }
         self.entries[id].get_or_init(|| entry);
         true
@@ -236,7 +237,7 @@ impl Devices {
         if self.mode == Mode::Auto && entry.ordinal == 0 {
             for ordinal in 1..entry.provider.devices()?.len() {
                 let provider = entry.provider.clone();
-                self.add(Choice { provider, ordinal }, None);
+                self.add(Choice { provider, ordinal }, false);
             }
         }
         self.take_properties(entry, device.info(), device.properties()?);
@@ -283,6 +284,9 @@ impl Devices {
 
     /// The device that a user's name means.
     pub fn named(&self, name: &str) -> Result<&DeviceEntry> {
+        if let Some(device) = self.iter().find(|device| *device.name == *name) {
+            return Ok(device);
+        }
         let name = standard_name(name);
         let Choice { provider, ordinal } = selection::resolve(&name, &self.options, &self.registry)?;
         // A provider's later devices are found when its first is started.
@@ -315,10 +319,7 @@ impl Devices {
                 && able().next().is_none()
                 && let Some(provider) = self.registry.find("ort:cpu")
             {
-                self.add(
-                    Choice::first_of(provider),
-                    Some("it only runs the operators that placewise lacks"),
-                );
+                self.add(Choice::first_of(provider), true);
             }
         });
         able()

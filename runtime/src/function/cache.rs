@@ -196,8 +196,8 @@ impl PlanCache {
         self.entries.put(
             plan.stage.id,
             CacheEntry {
+                lifecycle: Lifecycle::new(state).passing_for(plan.stage.passing_calls()),
                 plan,
-                lifecycle: Lifecycle::new(state),
             },
         );
         evicted

@@ -10,7 +10,8 @@ use super::background::Background;
 use super::cache::PlanCache;
 use super::foreign::ForeignModels;
 use super::outputs::OutputNames;
-use super::points::{ProgramPoint, ProgramPoints};
+use super::points::ProgramPoints;
+use super::stage::Stage;
 use super::{CompileOptions, EngineInner};
 use crate::error::{Error, Result};
 use crate::planning::{Buckets, Constraints, Pin, SavedPlan};
@@ -115,14 +116,16 @@ impl CompiledFunction {
         function
     }
 
-    /// The calls that one-off costs are spread over, for a stage that one call is expected to run `trips` times.
-    /// `None` is the steady state.
-    pub fn expected_calls(&self, point: &ProgramPoint, trips: u64) -> Option<u64> {
-        let options = &self.engine.options;
+    /// The runs of a stage that one-off costs are spread over. `None` is the steady state.
+    pub fn expected_calls(&self, stage: &Stage) -> Option<u64> {
+        let (options, Stage { point, trips, .. }) = (&self.engine.options, stage);
+        let trips = *trips;
         match options.expected_calls {
             Some(u64::MAX) => None,
             Some(calls) => Some(calls.saturating_mul(trips.max(1))),
             None if options.is_frozen => None,
+            // A caller who keeps a cache is going to call for every token.
+            None if stage.cache_capacity.is_some() && trips <= 1 => None,
             None => Some(point.calls.load(Relaxed).max(trips).max(1)),
         }
     }

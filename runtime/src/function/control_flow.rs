@@ -13,7 +13,7 @@ use super::guards::{StageCall, contents};
 use super::points::ProgramPoint;
 use super::stack::Stack;
 use super::stage::Next;
-use crate::devices::{DeviceId, Failure};
+use crate::devices::{DeviceId, Failure, MemoryId};
 use crate::error::{Error, Result};
 use crate::execute::{Event, EventKind, Executor, Tensors};
 use crate::planning::Goal;
@@ -77,7 +77,7 @@ impl Value<'_> {
     }
 
     /// A tensor that nothing else holds, copied if need be.
-    fn into_tensor(self, executor: &Executor) -> Result<Tensor, Failure> {
+    fn into_tensor(self, executor: &Executor, goal: Goal) -> Result<Tensor, Failure> {
         let shared = match self {
             Self::Made(tensor) => match Rc::try_unwrap(tensor) {
                 Ok(tensor) => return Ok(tensor),
@@ -86,6 +86,13 @@ impl Value<'_> {
             other => other,
         };
         let input = shared.as_input(Role::Kept);
+        if goal != Goal::HOST
+            && let Some(tensor) = input.tensor()
+            && let Some(memory) = tensor.memories(executor.memory(MemoryId::HOST)).iter().last()
+            && memory != MemoryId::HOST
+        {
+            return tensor.duplicate_in(executor.memory(memory));
+        }
         contents(executor, &input)?;
         Ok(input.contents()?.to_tensor()?)
     }
@@ -118,8 +125,9 @@ pub(super) fn run_later_stages(
         first,
     )?;
     for (position, result) in results.into_iter().enumerate() {
-        let tensor = result.into_tensor(executor)?;
-        if let Goal::In(memory) = request.goals.get(position).copied().unwrap_or(Goal::HOST)
+        let goal = request.goals.get(position).copied().unwrap_or(Goal::HOST);
+        let tensor = result.into_tensor(executor, goal)?;
+        if let Goal::In(memory) = goal
             && executor.devices.is_usable(memory, attempt.excluded)
         {
             tensor.migrate_to(executor.memory(memory))?;

@@ -20,6 +20,10 @@ use crate::sync::lock;
 
 /// Enough for a device that keeps failing to be demoted, so that the last attempt does without it.
 const MAX_ATTEMPTS: usize = 4;
+/// See [`Sample::is_far_off`].
+const FAR_OFF: u64 = 3;
+/// A stage of more regions takes milliseconds to solve, so no call waits for that.
+const MOST_REGIONS_SOLVED_IN_CALL: usize = 64;
 
 /// Whether the thread that plans again may wait for slow set-ups.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -59,11 +63,13 @@ pub(super) fn after_call(
         Action::Tune => tuning::finish(function, plan, rivals, std::mem::take(&mut frame.rival_times)),
         other => other,
     };
+    let has_tiering = function.engine.options.has_tiering;
     match next {
-        Action::Replan => improve(function, plan, Patience::InCall),
-        Action::PrepareRivals if function.engine.options.has_tiering => {
-            background::start(function, plan, Job::PrepareRivals)
+        Action::Replan if has_tiering && plan.stage.lowered.regions.len() > MOST_REGIONS_SOLVED_IN_CALL => {
+            background::start(function, plan, Job::Replan)
         }
+        Action::Replan => improve(function, plan, Patience::InCall),
+        Action::PrepareRivals if has_tiering => background::start(function, plan, Job::PrepareRivals),
         Action::PrepareRivals => tuning::prepare_rivals(function, plan),
         Action::None | Action::Sample { .. } | Action::Tune => {}
     }
@@ -104,6 +110,7 @@ fn learn(function: &CompiledFunction, plan: &CachedPlan, frame: &mut Frame, call
         calls,
         sampling_ns: plan.prepared.sampling_ns(),
         verdict,
+        is_far_off: elapsed_ns / FAR_OFF > plan.placement.estimated_ns,
         tuning: tuning::need(function, plan, elapsed_ns),
         skipped_setup_ns: solution.skipped_setup_ns.filter(|_| expects_more_calls),
     };
@@ -147,10 +154,7 @@ pub(super) fn policy_for_replanning(
         takes_feedback: true,
         prices_every_device: true,
         state_memory,
-        ..function
-            .engine
-            .options
-            .policy(function.expected_calls(&stage.point, stage.trips))
+        ..function.engine.options.policy(function.expected_calls(stage))
     }
 }
 

@@ -42,7 +42,7 @@ pub(super) fn plan(function: &Arc<CompiledFunction>, request: &Request<'_>) -> R
     let stage = lower(function, request)?;
     let policy = Policy {
         prices_every_device: true,
-        ..engine.options.policy(function.expected_calls(&stage.point, 1))
+        ..engine.options.policy(function.expected_calls(&stage))
     };
     let scheduled = pipeline::plan(engine, &stage, &policy)?;
     let solution = scheduled

@@ -48,6 +48,8 @@ pub(super) struct Lifecycle {
     running_ns: u64,
     /// The running time when the skipped set-ups were last weighed against it.
     weighed_at_ns: u64,
+    /// The calls that one sequence makes of a cache's capacity. Improving the plan pays only if there are more.
+    passing_calls: u64,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -78,6 +80,8 @@ pub(super) struct Sample {
     /// About what it cost to take.
     pub sampling_ns: u64,
     pub verdict: Verdict,
+    /// Whether it took so much longer than predicted that even a passing plan is worth improving.
+    pub is_far_off: bool,
     pub tuning: Need,
     /// The cheapest set-up that the plan skipped, if more calls could change that.
     pub skipped_setup_ns: Option<u64>,
@@ -108,7 +112,7 @@ impl PlanState {
     pub fn reused(regions: usize, predicted_ns: u64) -> Self {
         let due_at = regions as u64 * REUSE_NS_PER_REGION / predicted_ns.max(1);
         Self::Reused {
-            due_at: due_at.max(FIRST_SAMPLE),
+            due_at: due_at.max(FIRST_SAMPLE + 1),
         }
     }
 }
@@ -122,6 +126,19 @@ impl Lifecycle {
             samples: 0,
             running_ns: 0,
             weighed_at_ns: 0,
+            passing_calls: 0,
+        }
+    }
+
+    pub fn passing_for(mut self, passing_calls: u64) -> Self {
+        if let PlanState::Reused { due_at } = &mut self.state
+            && *due_at > FIRST_SAMPLE
+        {
+            *due_at = passing_calls.max(*due_at);
+        }
+        Self {
+            passing_calls,
+            ..self
         }
     }
 
@@ -180,6 +197,12 @@ impl Lifecycle {
         self.running_ns = self
             .running_ns
             .saturating_add(sample.elapsed_ns.saturating_mul(sample.calls));
+        if self.calls < self.passing_calls && !sample.is_far_off && sample.verdict != Verdict::Replan {
+            self.state = PlanState::Settled {
+                due_at: self.passing_calls,
+            };
+            return (self, Action::None);
+        }
         // The ski-rental rule: weigh a set-up again once as much time has been spent without it. The threshold
         // doubles each time, and is never so low that solving would be more than a small part of the running time.
         let budget_ns = sample.sampling_ns * OVERHEAD_PARTS;
@@ -234,6 +257,7 @@ mod tests {
             calls: 1,
             sampling_ns: 2_500,
             verdict,
+            is_far_off: false,
             tuning: Need::None,
             skipped_setup_ns,
         })
@@ -364,6 +388,24 @@ mod tests {
             }
         }
         (sampled, replanned)
+    }
+
+    #[test]
+    fn a_passing_plan_is_left_alone_unless_it_is_far_off() {
+        let Sampled(repaid) = sample(Verdict::Unsettled, Some(0)) else {
+            unreachable!()
+        };
+        let after = |is_far_off| {
+            let life = Lifecycle::new(Sampling).passing_for(64);
+            let (life, action) = life.next(Sampled(Sample {
+                is_far_off,
+                calls: 9,
+                ..repaid
+            }));
+            (life.state, action)
+        };
+        assert_eq!(after(false), (Settled { due_at: 64 }, Action::None));
+        assert_eq!(after(true), (Replanning, Action::Replan));
     }
 
     #[test]

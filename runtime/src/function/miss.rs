@@ -122,7 +122,7 @@ fn first_plan(function: &CompiledFunction, stage: &Stage, purpose: &Purpose<'_>)
     let is_ahead_of_time = matches!(purpose, Purpose::AheadOfTime);
     let expected_calls = match options.expected_calls {
         None if is_ahead_of_time => None,
-        _ => function.expected_calls(&stage.point, stage.trips),
+        _ => function.expected_calls(stage),
     };
     let policy = options.policy(expected_calls);
     if matches!(purpose, Purpose::Call) && !options.is_frozen {

@@ -19,7 +19,7 @@ use super::points::hash_of;
 use crate::sync::lock;
 use crate::tensor::Input;
 
-const SMALLEST_CACHE_CAPACITY: usize = 64;
+pub(super) const SMALLEST_CACHE_CAPACITY: usize = 64;
 /// The plans that are made for exact shapes before padding is weighed.
 const EXACT_PLANS_FIRST: u32 = 8;
 /// About what it takes to lower and prepare for a new shape, with a nearby shape's decision.

@@ -11,6 +11,7 @@ use super::compiled::CompiledFunction;
 use super::foreign::ForeignStep;
 use super::guards::{Guards, StageCall, contents};
 use super::measure::Measurements;
+use super::padding::SMALLEST_CACHE_CAPACITY;
 use super::points::{ProgramPoint, hash_of};
 use super::sessions::Room;
 use crate::devices::{Devices, Failure, PerMemory};
@@ -34,6 +35,8 @@ pub(super) struct Stage {
     /// What it hands on.
     pub results: Vec<Place>,
     pub padded: Option<PaddedResults>,
+    /// The rows that its caches have room for, if any grows in place.
+    pub cache_capacity: Option<usize>,
     pub next: Next,
     /// Whether the graph's outputs, in order, are all that the program gives.
     pub is_whole_program: bool,
@@ -59,6 +62,12 @@ pub(super) enum Next {
 }
 
 impl Stage {
+    /// The calls in which a growing cache passes through its capacity.
+    pub fn passing_calls(&self) -> u64 {
+        let rows = |capacity: usize| (capacity / 2).max(SMALLEST_CACHE_CAPACITY);
+        self.cache_capacity.map_or(0, rows) as u64
+    }
+
     /// What a reader of its plan should know, if it is padded.
     pub fn padding_note(&self) -> Option<String> {
         let capacities: Vec<_> = self
@@ -173,7 +182,10 @@ pub(super) fn lower(
         .iter()
         .map(output_of)
         .eq((0..output_count - usize::from(has_check)).map(Some));
+    let grows = lowered.regions.iter().any(|region| region.is_in_place);
+    let padding = point.cursor.padding().filter(|_| grows);
     Ok(Stage {
+        cache_capacity: padding.and_then(|padding| padding.capacities.first().copied()),
         id: NEXT_ID.fetch_add(1, Relaxed),
         point: point.clone(),
         guards,

@@ -77,7 +77,7 @@ pub(super) fn need(function: &CompiledFunction, plan: &CachedPlan, elapsed_ns: u
     let gain_ns = elapsed_ns
         .saturating_sub(estimated_ns)
         .max(elapsed_ns / HOPED_GAIN);
-    let calls = function.expected_calls(&plan.stage.point, plan.stage.trips);
+    let calls = function.expected_calls(&plan.stage);
     if calls.is_none_or(|calls| gain_ns.saturating_mul(calls) >= cost_ns) {
         Need::Now
     } else if elapsed_ns as f64 > FAR_OFF * estimated_ns as f64 {

@@ -45,7 +45,8 @@ impl Candidates {
         let host_ns = candidates.host_only_ns(input);
         for device in &machine.devices[1..] {
             if let Some(cause) = why_unusable(stage, device) {
-                if machine.mode == Mode::Required {
+                // A device that has joined only to run foreign operators was not asked for.
+                if machine.mode == Mode::Required && !device.is_fallback {
                     let cause = format_args!("{} is not usable: {cause}", device.name);
                     return Err(Error::new(ErrorKind::DeviceFailed, cause));
                 }

@@ -189,6 +189,17 @@ impl Tensor {
         Ok(self.span_in(memory).unwrap_or_default())
     }
 
+    /// Another tensor with the same elements, which only this memory holds.
+    pub(crate) fn duplicate_in(&self, memory: &Arc<Memory>) -> Result<Self, Failure> {
+        let (from, on_owner) = (self.migrate_to(memory)?, |fault| Failure::on(memory.owner, fault));
+        let copy = memory.allocate(from.bytes).map_err(on_owner)?;
+        // SAFETY: the source is this tensor's copy in the memory, and the target is new and as long.
+        unsafe { memory.copy_within(from, copy.span()) }.map_err(on_owner)?;
+        let mut duplicate = Self::without_copies(self.dtype(), self.shape());
+        duplicate.adopt(copy);
+        Ok(duplicate)
+    }
+
     fn blame(&self, FailedDownload { source, fault }: FailedDownload, host: &Arc<Memory>) -> Failure {
         match source {
             Some(source) if Arc::ptr_eq(source.host(), host) => Failure::on(source.owner, fault),

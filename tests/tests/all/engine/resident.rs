@@ -236,6 +236,30 @@ fn an_output_feeds_another_program_without_leaving_its_device() {
 }
 
 #[test]
+fn an_input_that_is_also_an_output_stays_on_its_device() {
+    let device = Simulated::default();
+    let mut builder = Program::builder();
+    let x = builder
+        .input("x", placewise::DType::F32, &[WIDTH.into()])
+        .unwrap();
+    builder.output("y", x).unwrap();
+    let function = frozen_beside(&device)
+        .compile(&builder.finish().unwrap())
+        .unwrap();
+    let pass = |x: &Tensor| {
+        let call = function.call().input(0, x).keep_on(0, "sim");
+        call.run().unwrap().take(0).unwrap()
+    };
+    let x = floats(0, &[WIDTH]);
+    let y = pass(&pass(&pass(&x)));
+    assert_eq!(
+        (device.counters().uploaded_bytes, device.counters().downloads),
+        (4 * WIDTH, 0)
+    );
+    assert_eq!(y.as_bytes().unwrap(), x.as_bytes().unwrap());
+}
+
+#[test]
 fn a_tensor_outlives_its_engine_and_serves_another() {
     let (device, program) = (Simulated::default(), programs::layers(1, WIDTH));
     let x = floats(0, &[4, WIDTH]);

@@ -101,6 +101,16 @@ fn as_a_fallback_it_runs_only_what_we_lack() {
 
 #[test]
 #[ignore = "needs ONNX Runtime"]
+fn the_fallback_does_not_stop_a_required_device() {
+    let builder = Engine::builder().ort_fallback(super::library());
+    let device = std::sync::Arc::new(placewise_tests::simulated::Simulated::default());
+    let engine = builder.internal_provider(device).devices("sim").build().unwrap();
+    let function = engine.compile(&engine.load_bytes(&unique()).unwrap()).unwrap();
+    assert_eq!(run(&function, row(&[2.0, -2.0])).0, [-2.0]);
+}
+
+#[test]
+#[ignore = "needs ONNX Runtime"]
 fn operators_that_pass_a_sequence_are_one_piece() {
     let nodes = vec![
         node("Neg", &["x"], "a"),
