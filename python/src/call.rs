@@ -1,6 +1,5 @@
 //! Calls of a compiled program.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -9,6 +8,7 @@ use placewise::{Call, Outputs, TensorView};
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedStr;
 use pyo3::types::{PyDict, PyList};
+use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use crate::arrays::{self, Readable};
@@ -46,9 +46,9 @@ impl Cancellation {
 #[derive(FromPyObject)]
 struct CallOptions {
     /// The outputs that stay as tensors, each with its device, or `None` for where it is made.
-    keep: HashMap<String, Option<String>>,
+    keep: FxHashMap<PyBackedStr, Option<PyBackedStr>>,
     /// The output that follows each input that is state.
-    state: HashMap<String, String>,
+    state: FxHashMap<PyBackedStr, PyBackedStr>,
     cancellation: Option<Py<Cancellation>>,
     timeout: Option<f64>,
     record: bool,
@@ -152,7 +152,7 @@ impl Function {
             call = match (argument, next_of(name)) {
                 (Argument::View(view), _) => call.input(&**name, view),
                 (Argument::Tensor(current), Some(next)) => {
-                    call.next_state(&**name, next.as_str(), current.tensor())
+                    call.next_state(&**name, &**next, current.tensor())
                 }
                 (Argument::Tensor(current), None) => call.input(&**name, current.tensor()),
             };
@@ -171,8 +171,8 @@ impl Function {
 fn with_options<'a>(mut call: Call<'a>, options: &'a CallOptions, deadline: Option<Instant>) -> Call<'a> {
     for (output, device) in &options.keep {
         call = match device {
-            Some(device) => call.keep_on(output.as_str(), device),
-            None => call.keep(output.as_str()),
+            Some(device) => call.keep_on(&**output, device),
+            None => call.keep(&**output),
         };
     }
     if let Some(cancellation) = &options.cancellation {
@@ -195,11 +195,13 @@ impl Function {
     ) -> PyResult<(Bound<'py, PyList>, Report)> {
         let (py, Compiled { function, engine }) = (inputs.py(), self.0.get()?);
         let mut outputs = self.call(inputs, options.as_ref(), |call| call.run())?;
-        let values = PyList::empty(py);
+        let (values, mut device) = (PyList::empty(py), None);
         for (position, name) in function.output_names().enumerate() {
             let tensor = outputs.take(position).map_err(raise)?;
             if options.as_ref().is_some_and(|options| options.is_kept(name)) {
-                values.append(Tensor::of(Storage::own(engine, tensor).map_err(raise)?))?;
+                values.append(Tensor::of(
+                    Storage::own_after(engine, tensor, &mut device).map_err(raise)?,
+                ))?;
             } else {
                 values.append(arrays::from_tensor(py, tensor)?)?;
             }

@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use placewise::{Cuda, DType, Engine, Result, Tensor, TensorView};
 
 /// One of an engine's CUDA devices.
+#[derive(Clone)]
 pub struct CudaDevice {
     pub engine: Arc<Engine>,
     pub cuda: Cuda,
@@ -63,16 +64,24 @@ impl Current<'_> {
 impl Storage {
     /// Takes a tensor that `engine` has made. It is on the last device that holds it.
     pub fn own(engine: &Arc<Engine>, tensor: Tensor) -> Result<Self> {
+        Self::own_after(engine, tensor, &mut None)
+    }
+
+    /// The same for one of many. `last` remembers a CUDA device, since finding one asks the driver.
+    pub fn own_after(engine: &Arc<Engine>, tensor: Tensor, last: &mut Option<CudaDevice>) -> Result<Self> {
         let device = tensor.residency().pop().unwrap_or_else(|| "cpu".into());
         let ordinal = device
             .strip_prefix("cuda:")
             .and_then(|ordinal| ordinal.parse().ok());
+        if let Some(ordinal) = ordinal
+            && last.as_ref().is_none_or(|known| known.ordinal != ordinal)
+        {
+            *last = Some(CudaDevice::new(engine, ordinal)?);
+        }
         Ok(Self {
             dtype: tensor.dtype(),
             shape: tensor.shape().to_vec(),
-            cuda: ordinal
-                .map(|ordinal| CudaDevice::new(engine, ordinal))
-                .transpose()?,
+            cuda: ordinal.and_then(|_| last.clone()),
             device,
             memory: Memory::Own(tensor),
             is_shared: AtomicBool::new(false),

@@ -62,7 +62,7 @@ pub enum Primitive {
 
 /// Whether no two of a scatter's updates can meet, since all have the same indices. `indices` are its operands' views.
 pub fn are_disjoint<'a>(base: &View, mut indices: impl Iterator<Item = &'a View>) -> bool {
-    base.distinct_len() == base.len() && indices.all(|view| view.distinct_len() == 1)
+    !base.may_overlap() && indices.all(|view| view.distinct_len() == 1)
 }
 
 impl Primitive {

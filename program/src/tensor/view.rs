@@ -133,6 +133,23 @@ impl View {
             .product()
     }
 
+    /// Whether two elements may share a position, as in a broadcast or in sliding windows.
+    pub fn may_overlap(&self) -> bool {
+        let moving = self.axes().filter(|&(size, _)| size > 1);
+        let mut axes: Vec<_> = moving
+            .map(|(size, stride)| (stride.unsigned_abs(), size))
+            .collect();
+        axes.sort_unstable();
+        let mut reach = 0;
+        for (stride, size) in axes {
+            if stride <= reach {
+                return true;
+            }
+            reach += stride * (size - 1);
+        }
+        false
+    }
+
     /// Whether every position lies in a buffer of `len` elements.
     pub fn fits(&self, len: usize) -> bool {
         let (mut lowest, mut highest) = (self.offset as i128, self.offset as i128);

@@ -1,7 +1,6 @@
 """I/O binding: inputs and outputs that stay where the caller has them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -17,21 +16,16 @@ if TYPE_CHECKING:
     from ._session import InferenceSession
 
 
-@dataclass(slots=True)
-class _Output:
-    device: str
-    value: OrtValue | None = None
-    """The caller's buffer, or what the last call made."""
-    is_buffer: bool = False
-
-
 class IOBinding:
     """The inputs and outputs of `InferenceSession.run_with_iobinding`."""
 
     def __init__(self, session: "InferenceSession") -> None:
         self._session = session
         self._inputs: dict[str, Value | OrtValue] = {}
-        self._outputs: dict[str, _Output] = {}
+        # Each output's device, the caller's buffers for some, and what the last call made of each.
+        self._outputs: dict[str, str | None] = {}
+        self._buffers: dict[str, OrtValue] = {}
+        self._made: dict[str, OrtValue] = {}
 
     def bind_cpu_input(self, name: str, arr_on_cpu: NDArray[Any]) -> None:
         """An array, which each call reads where it lies."""
@@ -65,7 +59,10 @@ class IOBinding:
         """Asks for an output on a device: in new memory at each call, or in a buffer of the caller's."""
         device = device_name(device_type, device_id)
         if buffer_ptr is None:
-            self._outputs[name] = _Output(device)
+            self._outputs[name] = device
+            if self._made:
+                self._buffers.pop(name, None)
+                self._made.pop(name, None)
         elif element_type is None or shape is None:
             raise InvalidArgument(f"output `{name}` has a buffer, so it needs element_type and shape too")
         else:
@@ -73,14 +70,14 @@ class IOBinding:
 
     def bind_ortvalue_output(self, name: str, ortvalue: OrtValue) -> None:
         """Has an output written into a value of its type and shape."""
-        self._outputs[name] = _Output(ortvalue._device(), ortvalue, is_buffer=True)
+        self._outputs[name] = ortvalue._device()
+        self._buffers[name] = self._made[name] = ortvalue
 
     def get_outputs(self) -> list[OrtValue]:
         """The outputs of the last call, in the order in which they were bound."""
-        values = [output.value for output in self._outputs.values() if output.value]
-        if not values or len(values) < len(self._outputs):
+        if not self._made or len(self._made) < len(self._outputs):
             raise RuntimeError("there are no outputs yet: bind them, and call run_with_iobinding")
-        return values
+        return [self._made[name] for name in self._outputs]
 
     def copy_outputs_to_cpu(self) -> list[NDArray[Any]]:
         """The same as arrays of their own."""
@@ -92,13 +89,13 @@ class IOBinding:
 
     def clear_binding_outputs(self) -> None:
         """Unbinds every output."""
-        self._outputs.clear()
+        self._outputs, self._buffers, self._made = {}, {}, {}
 
     def synchronize_inputs(self) -> None:
         """Waits for all the work on the GPUs that hold bound values, whichever library queued it."""
         values = [value._value if isinstance(value, OrtValue) else value for value in self._inputs.values()]
         devices = {value.device for value in values if isinstance(value, _native.Tensor)}
-        for device in (devices | {output.device for output in self._outputs.values()}) - {"cpu"}:
+        for device in (devices | set(filter(None, self._outputs.values()))) - {"cpu"}:
             self._engine_with(device).synchronize(device)
 
     def synchronize_outputs(self) -> None:
@@ -112,18 +109,14 @@ class IOBinding:
         return at_address(device, address, dtype_of(element_type), tuple(shape), self._engine_with(device))
 
     def _run(self, session: "InferenceSession", run_options: "RunOptions | None") -> None:
-        outputs = self._outputs
-        keep: dict[str, str | None] = {name: output.device for name, output in outputs.items()}
-        results = session._run(tuple(outputs), self._inputs, run_options, keep)
+        results = session._run(tuple(self._outputs), self._inputs, run_options, self._outputs)
+        made = dict(zip(self._outputs, map(OrtValue, results), strict=True))
         # A call that fails must leave every buffer as it was.
-        for (name, output), result in zip(outputs.items(), results, strict=True):
-            if output.is_buffer and output.value:
-                _check_buffer(name, output.value._value, result)
-        for output, result in zip(outputs.values(), results, strict=True):
-            if output.is_buffer and output.value:
-                output.value.update_inplace(OrtValue(result))
-            else:
-                output.value = OrtValue(result)
+        for name, buffer in self._buffers.items():
+            _check_buffer(name, buffer._value, made[name]._value)
+        for name, buffer in self._buffers.items():
+            buffer.update_inplace(made[name])
+        self._made = made | self._buffers
 
 
 def _check_buffer(name: str, buffer: Value, result: Value) -> None:

@@ -3,6 +3,7 @@
 import ctypes
 import math
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 import ml_dtypes
@@ -46,6 +47,7 @@ def type_name(dtype: np.dtype[Any] | None) -> str:
     return f"tensor({'undefined' if dtype is None else _TYPES[_NUMBERS[dtype]][0]})"
 
 
+@cache
 def device_name(device_type: str, device_id: int | None) -> str:
     if device_type == "cpu":
         return "cpu"

@@ -155,6 +155,11 @@ impl Devices {
         device == DeviceId::HOST || !self[device].failures.has_evicted.swap(true, Relaxed)
     }
 
+    /// Whether its plans have been evicted for lack of memory, and no call has succeeded on it since.
+    pub fn has_evicted(&self, device: DeviceId) -> bool {
+        self[device].failures.has_evicted.load(Relaxed)
+    }
+
     /// Has later plans fit in what the device was seen to hold, or else in half of what they last assumed.
     fn assume_less_memory(&self, device: &DeviceEntry, report: &FaultReport<'_>) -> Demotion {
         let mut state = lock(&device.state);

@@ -16,6 +16,7 @@ use crate::tensor::{DType, Tensor, byte_count};
 /// One of an engine's CUDA devices, as the driver API sees it. The handles are valid while this lives.
 ///
 /// The engine queues all its work on the one stream, so kernels queued there need no other synchronisation.
+#[derive(Clone)]
 pub struct Cuda {
     context: usize,
     stream: usize,

@@ -19,7 +19,7 @@ pub(crate) struct Successor {
 }
 
 impl Successor {
-    /// `None` if the new schedule's weights and set-ups fit beside all of `old`. Otherwise it compiles the new kernels
+    /// `None` if the new schedule's weights and set-ups fit beside all that is held now. Otherwise it compiles the new kernels
     /// and pins the new streamed weights, which take no room. A fault is left for preparing to meet.
     pub fn if_crowded(
         executor: &Executor,
@@ -55,7 +55,14 @@ impl Successor {
             }
         }
         machine.memories.iter().find(|memory| {
-            let (held, added) = (old.schedule.allocated_bytes[memory.id], added_bytes[memory.id]);
+            // Other plans hold memory too, as a decoder's plan for prompts does.
+            let used = executor
+                .memory_of(memory.owner)
+                .map_or(0, |memory| memory.usage().used_bytes);
+            let (held, added) = (
+                old.schedule.allocated_bytes[memory.id].max(used),
+                added_bytes[memory.id],
+            );
             held > 0
                 && added > 0
                 && memory

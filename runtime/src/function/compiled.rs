@@ -97,10 +97,7 @@ impl CompiledFunction {
             .map(|output| output.name.clone())
             .collect();
         let function = Arc::new(Self {
-            output_names: Arc::new(OutputNames {
-                engine: engine.clone(),
-                names,
-            }),
+            output_names: Arc::new(OutputNames::new(engine.clone(), names)),
             points: ProgramPoints::new(program.source()),
             cache: Mutex::new(PlanCache::new(engine.options.cached_plans)),
             buckets: Mutex::default(),

@@ -126,7 +126,8 @@ pub(super) fn improve(function: &Arc<CompiledFunction>, plan: &Arc<CachedPlan>, 
             Ok(Replanned::Deferred) => return background::start(function, plan, Job::Replan),
             Err(Failure::Device { device, fault }) => (device, fault),
             Err(Failure::Final(error)) => {
-                tracing::debug!(%error, "a better plan could not be made");
+                let message = format!("a better plan could not be made: {error}");
+                devices.warnings.warn(WarningKind::Fallback, message);
                 break;
             }
         };

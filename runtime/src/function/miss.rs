@@ -11,9 +11,9 @@ use super::guards::{StageCall, contents};
 use super::lifecycle::PlanState;
 use super::pipeline::{self, Preparation, Scheduled};
 use super::stage::{self, Stage};
-use crate::devices::{DeviceId, Failure};
+use crate::devices::{DeviceEntry, DeviceId, Failure, PerMemory};
 use crate::error::Result;
-use crate::execute::{Event, EventKind, Interrupts};
+use crate::execute::{Event, EventKind, Executor, Interrupts};
 use crate::planning::{Adherence, Policy};
 use crate::sync::lock;
 
@@ -83,7 +83,7 @@ pub(super) fn make_plan(
     // The session chose the successor of a plan that has made way, so no nearby shape's decision is looked for.
     let margins = lock(&function.cache).take_margins(stage.lowered.spec.key);
     let is_successor = margins.is_some();
-    *lock(&stage.margins) = margins.unwrap_or_default();
+    *lock(&stage.margins) = margins.unwrap_or_else(|| held_by_others(&engine.executor, call));
     let (plan, is_baseline) = loop {
         interrupts.check()?;
         let FirstPlan {
@@ -114,6 +114,25 @@ pub(super) fn make_plan(
         background::start(function, &plan, Job::Replan);
     }
     Ok(plan)
+}
+
+/// What is still in use, besides the call's arguments, in each memory whose plans have just been evicted for lack of
+/// room. It is the caller's other tensors, such as the smaller copy of a cache that has outgrown its capacity.
+fn held_by_others(executor: &Executor, call: &StageCall<'_>) -> PerMemory<u64> {
+    let mut held = PerMemory::default();
+    let crowded = |device: &&DeviceEntry| device.has_own_memory() && executor.devices.has_evicted(device.id);
+    for device in executor.devices.iter().filter(crowded) {
+        let Some(memory) = executor.memory_of(device.id) else {
+            continue;
+        };
+        let spans = call
+            .arguments
+            .iter()
+            .filter_map(|input| input.tensor()?.span_in(memory));
+        let own_bytes: u64 = spans.map(|span| span.bytes as u64).sum();
+        held[memory.id] = memory.usage().used_bytes.saturating_sub(own_bytes);
+    }
+    held
 }
 
 /// The decision of a nearby shape, the best decision, or one that can run at once while the best is prepared.

@@ -5,7 +5,9 @@ use std::ops::Index;
 use std::sync::Arc;
 
 use placewise_placement::Plan;
+use rustc_hash::FxHashMap;
 
+use super::port::Key;
 use super::record::Record;
 use super::{EngineInner, PortKey};
 use crate::devices::{DeviceInfo, DeviceSet};
@@ -18,6 +20,7 @@ pub(super) struct OutputNames {
     /// It has the names of the devices.
     pub engine: Arc<EngineInner>,
     pub names: Vec<Arc<str>>,
+    positions: FxHashMap<Arc<str>, usize>,
 }
 
 /// The outputs of one call, by name or by position in the program, and what is known about the call.
@@ -98,8 +101,23 @@ impl Outputs {
 }
 
 impl OutputNames {
+    pub fn new(engine: Arc<EngineInner>, names: Vec<Arc<str>>) -> Self {
+        // Of two outputs with one name, the first is meant.
+        let positions = names.iter().cloned().zip(0..names.len()).rev().collect();
+        Self {
+            engine,
+            names,
+            positions,
+        }
+    }
+
     #[inline]
     pub fn position(&self, output: PortKey<'_>) -> Result<usize> {
+        if let Key::Name(name) = output.0
+            && let Some(&position) = self.positions.get(name)
+        {
+            return Ok(position);
+        }
         output.find("output", self.names.iter().map(|name| &**name))
     }
 }

@@ -3,6 +3,7 @@
 //! It changes nothing that the caller can see, so whatever goes wrong, the call can be run again with exact sizes. That
 //! also gives an error the caller's own sizes.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -28,13 +29,15 @@ use crate::tensor::{Block, Claim, DType, Input, Source, Tensor, TensorView, byte
 pub(super) struct PaddedInputs {
     point: Arc<ProgramPoint>,
     inputs: Vec<Padded>,
+    /// On the copies, in their order, which is also that of a model's outputs as a rule.
+    claims: VecDeque<Claim>,
 }
 
 enum Padded {
     AsGiven,
     Placeholder(Shape),
-    /// The whole buffer, with the claim on it.
-    Copy(Tensor, Option<Claim>),
+    /// The whole buffer.
+    Copy(Tensor),
 }
 
 /// Appends the stage's outputs and gives its plan, unless the call must be run with exact sizes.
@@ -135,6 +138,7 @@ impl PaddedInputs {
             return Ok(None);
         };
         let mut inputs = Vec::with_capacity(call.arguments.len());
+        let mut claims = VecDeque::with_capacity(call.arguments.len());
         for (position, input) in call.arguments.iter().enumerate() {
             if sizes.extents[position].is_empty() {
                 inputs.push(Padded::AsGiven);
@@ -146,7 +150,9 @@ impl PaddedInputs {
             } else {
                 let is_cache = sizes.grows && padder.is_some_and(|padder| padder.is_cache(position));
                 let claim = pad(executor, call, input, &shape, is_cache)?;
-                Padded::Copy(claim.donate(input.dtype()), Some(claim))
+                let whole = claim.donate(input.dtype());
+                claims.push_back(claim);
+                Padded::Copy(whole)
             });
         }
         let cursor = Cursor::padded(Padding {
@@ -158,7 +164,11 @@ impl PaddedInputs {
         point
             .calls
             .store(call.point.calls.load(Relaxed).saturating_sub(1), Relaxed);
-        Ok(Some(Self { point, inputs }))
+        Ok(Some(Self {
+            point,
+            inputs,
+            claims,
+        }))
     }
 
     /// Lends `act` the padded form of `call`.
@@ -168,7 +178,7 @@ impl PaddedInputs {
             arguments.push(match padded {
                 Padded::AsGiven => given.reborrow(),
                 Padded::Placeholder(shape) => Input::placeholder(given.dtype(), shape),
-                Padded::Copy(whole, _) => Input(Source::Tensor(whole, given.role())),
+                Padded::Copy(whole) => Input(Source::Tensor(whole, given.role())),
             });
         }
         arguments.extend(sizes.symbols.iter().map(|&size| Input::from(size as i64)));
@@ -183,10 +193,8 @@ impl PaddedInputs {
 
     fn take_claim_behind(&mut self, output: &Tensor) -> Option<Claim> {
         let shared = output.shared_copies();
-        self.inputs.iter_mut().find_map(|padded| match padded {
-            Padded::Copy(_, claim) => claim.take_if(|claim| claim.is_among(&shared)),
-            _ => None,
-        })
+        let position = self.claims.iter().position(|claim| claim.is_among(&shared))?;
+        self.claims.remove(position)
     }
 }
 

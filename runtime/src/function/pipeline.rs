@@ -176,12 +176,17 @@ impl Scheduled {
     /// Whether preparing it would hold a call up for long enough to leave that to another thread.
     pub fn is_worth_deferring(&self, engine: &EngineInner) -> bool {
         const NOTICEABLE_NS: u64 = 2_000_000;
+        // Deferring solves the problem twice more.
+        const DEFERRING_NS_PER_LAUNCH: u64 = 200_000;
         let Proposal {
-            placement, unpaid_ns, ..
+            placement,
+            unpaid_ns,
+            offers,
         } = &self.proposal;
+        let deferring_ns = DEFERRING_NS_PER_LAUNCH * offers.len() as u64;
         engine.options.has_tiering
             && !engine.options.is_frozen
-            && *unpaid_ns > placement.predicted_ns.max(NOTICEABLE_NS)
+            && *unpaid_ns > placement.predicted_ns.max(NOTICEABLE_NS).max(deferring_ns)
     }
 
     /// Starts its devices, checks its schedule and prepares it.

@@ -315,6 +315,22 @@ pub fn update_in_place(dtype: DType, width: usize) -> Case {
     })
 }
 
+/// Updates of sliding windows, which meet though they have no indices.
+pub fn overlapping_windows(combine: Option<ReduceOp>) -> Case {
+    case(format!("overlapping windows by {combine:?}"), |case| {
+        let (data, updates) = (case.input(F32, &[90]), case.input(F32, &[40, 7]));
+        case.graph.donate(data.value);
+        let windows = View::from_axes(0, [(40, 2), (7, 1)]);
+        Ok(vec![case.graph.scatter(
+            &data,
+            &updates,
+            windows,
+            &[],
+            combine,
+        )?])
+    })
+}
+
 /// A few updates of a donated vector, of which some meet.
 pub fn sparse_update_in_place(combine: Option<ReduceOp>) -> Case {
     case(format!("sparse update in place by {combine:?}"), |case| {
@@ -372,6 +388,8 @@ pub fn typed_parts() -> Vec<Case> {
         update_in_place(F32, 8),
         update_in_place(F16, 5),
         update_in_place(U8, 3),
+        overlapping_windows(None),
+        overlapping_windows(Some(ReduceOp::Sum)),
         sparse_update_in_place(None),
         sparse_update_in_place(Some(ReduceOp::Sum)),
     ]);

@@ -2,7 +2,7 @@
 // each has a pack of it and of its value. All of a step's loads are in flight together.
 
 constexpr int PACK_LEN = CHUNK_LEN<T>, LANES = VALUE_LEN / PACK_LEN, AT_ONCE = THREADS / LANES, WARPS = THREADS / 32;
-typedef Pack<T, PACK_LEN> Part;
+typedef Chunk<T> Part;
 
 KERNEL(1) {
     const Block block(a);
@@ -10,7 +10,7 @@ KERNEL(1) {
     await_earlier_kernels();
     const Index column = threadIdx.x % LANES * PACK_LEN, slot = threadIdx.x / LANES;
     const auto part_of = [&](const Corner<T>& lines, Index line) {
-        return line < lines.rows && column < lines.columns ? Part::load(lines.first + line * lines.row_stride + column) : Part{};
+        return Part::load_if(line < lines.rows && column < lines.columns, lines.first + line * lines.row_stride + column);
     };
     const Part query = part_of(block.queries(), 0);
     f32 greatest = lowest<f32>(), total = 0, sum[PACK_LEN] = {};
@@ -24,11 +24,13 @@ KERNEL(1) {
             values[turn] = part_of(block.values(first), turn * AT_ONCE + slot);
             score[turn] = block.score(0, 0, first + slot, turn * AT_ONCE);
         }
+        // Never taken. Within one basic block, the assembler would wait for the first loads before it asks for the rest.
+        if (__syncthreads_or(false)) break;
         #pragma unroll
         for (int turn = 0; turn < TURNS_A_STEP; turn++) {
             f32 product = 0;
             #pragma unroll
-            for (int j = 0; j < PACK_LEN; j++) product = fmaf(cast<f32>(query.element[j]), cast<f32>(keys[turn].element[j]), product);
+            for (int j = 0; j < PACK_LEN; j++) product = fmaf(query[j], keys[turn][j], product);
             product = join_in_warp<FoldSum>(product, 1, LANES);
             const bool is_seen = first + turn * AT_ONCE + slot < block.end_key;
             score[turn] = is_seen ? fmaf(product, SCALES ? a.scale : 1, score[turn]) : lowest<f32>();
@@ -44,7 +46,7 @@ KERNEL(1) {
             const f32 weight = block.weight(score[turn], origin);
             total += weight;
             #pragma unroll
-            for (int j = 0; j < PACK_LEN; j++) sum[j] = fmaf(weight, cast<f32>(values[turn].element[j]), sum[j]);
+            for (int j = 0; j < PACK_LEN; j++) sum[j] = fmaf(weight, values[turn][j], sum[j]);
         }
     }
 

@@ -14,9 +14,12 @@ struct Arguments {
 };
 
 constexpr int PACK_LEN = 16 / sizeof(T), WARPS = THREADS / 32;
-constexpr int COLUMNS = ALONG_K ? 1 : PACK_LEN, DEPTHS = ALONG_K ? PACK_LEN : 1;
+constexpr int COLUMNS = ALONG_K ? 1 : PACK_LEN;
 constexpr int BLOCK_COLUMNS = ALONG_K ? THREADS / LANES : LANES * PACK_LEN, TURN_DEPTH = ALONG_K ? LANES * PACK_LEN : THREADS / LANES;
-typedef Pack<T, PACK_LEN> Part;
+typedef Chunk<T> Part;
+
+INLINE f32 factor(const Part& left, int j) { return left[j]; }
+INLINE f32 factor(T left, int) { return cast<f32>(left); }
 
 INLINE void finish(const Arguments& a, Index row, Index column, f32 sum) {
     if (row >= (Index)a.m || column >= (Index)a.n) return;
@@ -37,23 +40,31 @@ KERNEL(2) {
         #pragma unroll
         for (int turn = 0; turn < TURNS; turn++) {
             const Index depth = first + turn * TURN_DEPTH + own_depth;
-            parts[turn] = depth < (Index)a.k && column < (Index)a.n ? Part::load(right + depth * (Index)a.right_depth_stride) : Part{};
+            parts[turn] = Part::load_if(depth < (Index)a.k && column < (Index)a.n, right + depth * (Index)a.right_depth_stride);
         }
         if (IS_WEIGHT && first == 0) await_earlier_kernels();
         #pragma unroll
         for (int row = 0; row < ROWS; row++) {
             const T* line = a.left + min(first_row + row, (Index)a.m - 1) * (Index)a.left_row_stride;
-            Pack<T, DEPTHS> left[TURNS];
+#if ALONG_K
+            Part left[TURNS];
+#else
+            T left[TURNS];
+#endif
             #pragma unroll
             for (int turn = 0; turn < TURNS; turn++) {
                 const Index depth = first + turn * TURN_DEPTH + own_depth;
-                left[turn] = depth < (Index)a.k ? Pack<T, DEPTHS>::load(line + depth * (Index)a.left_depth_stride) : Pack<T, DEPTHS>{};
+#if ALONG_K
+                left[turn] = Part::load_if(depth < (Index)a.k, line + depth);
+#else
+                left[turn] = depth < (Index)a.k ? line[depth * (Index)a.left_depth_stride] : T{};
+#endif
             }
             #pragma unroll
             for (int turn = 0; turn < TURNS; turn++)
                 #pragma unroll
                 for (int j = 0; j < PACK_LEN; j++)
-                    sum[row][j % COLUMNS] = fmaf(cast<f32>(left[turn].element[j % DEPTHS]), cast<f32>(parts[turn].element[j]), sum[row][j % COLUMNS]);
+                    sum[row][j % COLUMNS] = fmaf(factor(left[turn], j), parts[turn][j], sum[row][j % COLUMNS]);
         }
     }
 #if ALONG_K

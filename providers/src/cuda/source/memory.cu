@@ -68,6 +68,19 @@ template <class T, int N> struct alignas(sizeof(T) * N < 16 ? sizeof(T) * N : 16
     }
 };
 
+// Floats that stay packed in four words until each is used. Halves in a `Pack` are taken apart as soon as a load
+// under a condition is made, so that each load would be waited for before the next is asked for.
+template <class T> struct alignas(16) Chunk {
+    u32 word[4];
+
+    static INLINE Chunk load_if(bool is_inside, const T* from) { return is_inside ? *(const Chunk*)from : Chunk{}; }
+
+    INLINE f32 operator[](int j) const {
+        if constexpr (sizeof(T) == 4) return __uint_as_float(word[j]);
+        else return cast<f32>(T{(u16)(word[j / 2] >> j % 2 * 16)});
+    }
+};
+
 template <class T> INLINE T shuffle_xor(T value, int distance) {
     if constexpr (sizeof(T) < 4) return (T)__shfl_xor_sync(~0u, (int)value, distance);
     else return __shfl_xor_sync(~0u, value, distance);

@@ -1,10 +1,11 @@
 //! Caches that grow in place, and plans that serve every size up to a capacity.
 
-use placewise::ErrorKind;
+use placewise::{DType, ErrorKind};
+use placewise_cost_model::Curve;
 use placewise_providers::contract::Fault;
 use placewise_tests::random::{for_all, programs as random_programs};
 
-use super::programs::WIDTH;
+use super::programs::{self, WIDTH};
 use super::*;
 
 fn copy_of(tensor: &Tensor) -> Tensor {
@@ -55,7 +56,7 @@ pub(super) fn running_mean() -> Program {
     let mut builder = Program::builder();
     let parts = ["past", "new"].map(|name| {
         builder
-            .input(name, placewise::DType::F32, &[name.into(), WIDTH.into()])
+            .input(name, DType::F32, &[name.into(), WIDTH.into()])
             .unwrap()
     });
     let present = builder.concat(&parts, 0).unwrap();
@@ -235,4 +236,73 @@ fn sizes_that_keep_changing_share_plans_until_one_recurs() {
         function.run(&views(&inputs)).unwrap();
     }
     assert!(function.last_miss().unwrap().contains("has shape [40, 8]"));
+}
+
+/// Layers that each append their input to a cache, and attend to that.
+fn decoder(layers: usize, width: usize) -> Program {
+    programs::build(|builder| {
+        let mut x = builder.input("x", DType::F32, &["tokens".into(), width.into()])?;
+        let scale = builder.number(DType::F32, (width as f64).sqrt().recip());
+        for layer in 0..layers {
+            let past = builder.input(
+                &format!("past{layer}"),
+                DType::F32,
+                &["past".into(), width.into()],
+            )?;
+            let present = builder.concat(&[past, x], 0)?;
+            builder.output(&format!("present{layer}"), present)?;
+            let keys = builder.transpose(present, &[1, 0])?;
+            let scores = builder.matmul(x, keys)?;
+            let weights = builder.softmax(scores, 1)?;
+            let mixed = builder.matmul(weights, present)?;
+            let matrix = builder.parameter(
+                &format!("w{layer}"),
+                &floats(layer as u64, &[width, width]).view()?,
+            )?;
+            let product = builder.matmul(mixed, matrix)?;
+            let scaled = builder.mul(product, scale)?;
+            x = builder.add(x, scaled)?;
+        }
+        builder.output("y", x)
+    })
+}
+
+#[test]
+fn with_half_the_memory_a_prompt_streams_and_tokens_split_over_one_cache() {
+    const LAYERS: usize = 4;
+    const WIDE: usize = 384;
+    let mut settings = Settings {
+        runs_ahead: true,
+        ..Settings::default()
+    };
+    settings.profile.upload = Curve::from_bandwidths(0.0, &[(1 << 20, 12.0)]);
+    let (device, limit) = (Simulated::new(settings), LAYERS * WIDE * WIDE * 2);
+    let engine = beside(&device).memory_limit("sim", limit as u64).build().unwrap();
+    let function = engine.compile(&decoder(LAYERS, WIDE)).unwrap();
+    for _sequence in 0..2 {
+        let mut caches: Vec<_> = (0..LAYERS).map(|_| floats(0, &[0, WIDE])).collect();
+        let mut known: Vec<_> = caches.iter().map(copy_of).collect();
+        for (seed, tokens) in [30, 1, 1].into_iter().enumerate() {
+            let (x, before) = (floats(seed as u64, &[tokens, WIDE]), device.counters());
+            let mut call = function.call().input("x", x.view().unwrap());
+            for (layer, cache) in caches.iter_mut().enumerate() {
+                call = call.state(layer + 1, layer, cache);
+            }
+            let outputs = call.run().unwrap();
+            known.insert(0, x);
+            let mut expected = reference(function.program(), &known);
+            assert_is(&outputs["y"], &expected.pop().unwrap());
+            known = expected.iter().map(as_tensor).collect();
+            assert_eq!(
+                device.counters().prefetches > before.prefetches,
+                tokens > 1,
+                "{seed}: {:?}",
+                devices(&outputs)
+            );
+            assert!(!outputs.fell_back());
+            assert!(tokens > 1 || devices(&outputs) == ["cpu", "sim:0"]);
+        }
+    }
+    assert!(device.counters().peak_bytes <= limit);
+    assert_eq!(engine.take_warnings(), []);
 }

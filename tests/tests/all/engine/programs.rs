@@ -9,7 +9,7 @@ use proptest::strategy::Strategy;
 
 use super::floats;
 
-fn build(body: impl FnOnce(&mut ProgramBuilder) -> Result<()>) -> Program {
+pub fn build(body: impl FnOnce(&mut ProgramBuilder) -> Result<()>) -> Program {
     let mut builder = Program::builder();
     body(&mut builder).unwrap();
     builder.finish().unwrap()
