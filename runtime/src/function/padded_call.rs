@@ -67,7 +67,10 @@ pub(super) fn run(
             Ok(None)
         }
         Err(Failure::Device { device, fault }) if matches!(*fault, Fault::OutOfMemory { .. }) => {
-            pause(call, sizes);
+            // Evicting a device's other plans is tried first.
+            if device == DeviceId::HOST || attempt.function.engine.executor.devices.has_evicted(device) {
+                pause(call, sizes);
+            }
             Err(Failure::Device { device, fault })
         }
         other => other,

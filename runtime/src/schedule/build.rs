@@ -188,9 +188,10 @@ impl Builder<'_> {
             let regions = &stage.regions[self.decision.launches[*launch].regions.clone()];
             regions.iter().any(|region| region.inputs.contains(&data))
         };
-        // Launches of the host that run at once are ordered only by what they write.
+        // Launches that run at once are ordered only by what they write.
         let own = self.schedule.launches.len();
-        let first_rival = if self.concurrent_regions > 1 { 0 } else { own };
+        let runs_at_once = self.concurrent_regions > 1 || self.decision.is_concurrent;
+        let first_rival = if runs_at_once { 0 } else { own };
         let is_read_later = (first_rival..self.decision.launches.len())
             .filter(|&launch| launch != own)
             .any(|launch| reads(&launch));

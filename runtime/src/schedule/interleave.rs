@@ -105,8 +105,10 @@ impl Interleaver<'_> {
     }
 
     fn obstacle(&self, op: &Op) -> Obstacle {
-        let reads = self.schedule.reads(op);
-        let mut locations = reads.iter().map(|&slot| self.slots[slot]);
+        let (reads, writes) = (self.schedule.reads(op), self.schedule.writes(op));
+        // An update in place does not wait for itself.
+        let is_other = |location: &usize| writes.iter().all(|&slot| self.slots[slot] != *location);
+        let mut locations = reads.iter().map(|&slot| self.slots[slot]).filter(is_other);
         if locations
             .clone()
             .any(|location| self.unwritten.contains(&location))

@@ -273,18 +273,21 @@ fn with_half_the_memory_a_prompt_streams_and_tokens_split_over_one_cache() {
     const WIDE: usize = 384;
     let mut settings = Settings {
         runs_ahead: true,
+        // The host then appends in place, while the device works.
+        supports: Arc::new(|region| !region.is_in_place),
         ..Settings::default()
     };
     settings.profile.upload = Curve::from_bandwidths(0.0, &[(1 << 20, 12.0)]);
     let (device, limit) = (Simulated::new(settings), LAYERS * WIDE * WIDE * 2);
     let engine = beside(&device).memory_limit("sim", limit as u64).build().unwrap();
     let function = engine.compile(&decoder(LAYERS, WIDE)).unwrap();
+    let plans = || engine.counters().plans_solved + engine.counters().plans_widened;
     for _sequence in 0..2 {
         let mut caches: Vec<_> = (0..LAYERS).map(|_| floats(0, &[0, WIDE])).collect();
         let mut known: Vec<_> = caches.iter().map(copy_of).collect();
         for (seed, tokens) in [30, 1, 1].into_iter().enumerate() {
             let (x, before) = (floats(seed as u64, &[tokens, WIDE]), device.counters());
-            let mut call = function.call().input("x", x.view().unwrap());
+            let (mut call, planned) = (function.call().input("x", x.view().unwrap()), plans());
             for (layer, cache) in caches.iter_mut().enumerate() {
                 call = call.state(layer + 1, layer, cache);
             }
@@ -299,7 +302,7 @@ fn with_half_the_memory_a_prompt_streams_and_tokens_split_over_one_cache() {
                 "{seed}: {:?}",
                 devices(&outputs)
             );
-            assert!(!outputs.fell_back());
+            assert!(!outputs.fell_back() && (seed < 2 || plans() == planned));
             assert!(tokens > 1 || devices(&outputs) == ["cpu", "sim:0"]);
         }
     }
