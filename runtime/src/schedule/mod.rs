@@ -10,6 +10,7 @@ mod check;
 mod concurrent;
 mod graphs;
 mod interleave;
+mod violation;
 mod waits;
 
 use std::ops::Range;
@@ -20,7 +21,7 @@ use smallvec::SmallVec;
 
 pub(crate) use build::build;
 #[cfg(test)]
-pub(crate) use check::Problem;
+pub(crate) use violation::Problem;
 pub(crate) use check::{CheckedSchedule, check};
 
 use crate::devices::{DeviceId, Link, Machine, MemoryId, PerMemory};
