@@ -7,6 +7,7 @@
 pub mod builder;
 mod error;
 pub mod fuse;
+mod gradient;
 pub mod graph;
 mod lower;
 pub mod onnx;
@@ -16,4 +17,4 @@ pub mod rewrite;
 pub mod source;
 pub mod tensor;
 
-pub use error::ProgramError;
+pub use error::{ProgramError, SharedError};

@@ -1,4 +1,4 @@
-//! Trains a two-layer network, with its gradients written out. The parameters are state: the planner keeps them on
+//! Trains a two-layer network, by gradient descent. The parameters are state: the planner keeps them on
 //! the device that runs the step, so a step moves only its batch and its loss.
 //!
 //! `cargo run --release --example train [DEVICES]`
@@ -104,21 +104,9 @@ fn training_step() -> Result<Program> {
     let loss = b.mean(squares, &[0, 1], false)?;
     b.output("loss", loss)?;
 
-    let scale = b.number(DType::F32, 2.0 / BATCH as f64);
-    let d_guess = b.mul(error, scale)?;
-    let w2_transposed = b.transpose(w2, &[1, 0])?;
-    let d_hidden = b.matmul(d_guess, w2_transposed)?;
-    let (one, hidden_squared) = (b.number(DType::F32, 1.0), b.mul(hidden, hidden)?);
-    let slope = b.sub(one, hidden_squared)?;
-    let d_before_tanh = b.mul(d_hidden, slope)?;
-
-    let [d_w1, d_b1] = affine_gradients(b, x, d_before_tanh)?;
-    let [d_w2, d_b2] = affine_gradients(b, hidden, d_guess)?;
-    for ((name, _), (value, gradient)) in
-        PARAMETERS
-            .iter()
-            .zip([(w1, d_w1), (b1, d_b1), (w2, d_w2), (b2, d_b2)])
-    {
+    let values = [w1, b1, w2, b2];
+    let gradients = b.gradients(loss, &values)?;
+    for (((name, _), value), gradient) in PARAMETERS.iter().zip(values).zip(gradients) {
         let change = b.mul(gradient, rate)?;
         let next = b.sub(value, change)?;
         b.output(&format!("next_{name}"), next)?;
@@ -129,13 +117,4 @@ fn training_step() -> Result<Program> {
 fn affine(builder: &mut ProgramBuilder, x: Var, weights: Var, bias: Var) -> Result<Var> {
     let product = builder.matmul(x, weights)?;
     builder.add(product, bias)
-}
-
-/// The gradients of an affine layer's weights and bias, from its input and the gradient of its result.
-fn affine_gradients(builder: &mut ProgramBuilder, x: Var, d_result: Var) -> Result<[Var; 2]> {
-    let x_transposed = builder.transpose(x, &[1, 0])?;
-    Ok([
-        builder.matmul(x_transposed, d_result)?,
-        builder.sum(d_result, &[0], true)?,
-    ])
 }

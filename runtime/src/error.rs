@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use placewise_program::{ProgramError, SharedError};
+
 /// The result of everything here that can fail.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -14,6 +16,7 @@ struct Details {
     kind: ErrorKind,
     message: String,
     is_refusal: bool,
+    source: Option<SharedError>,
 }
 
 /// The sorts of [`Error`], by what a caller can do about them.
@@ -56,6 +59,7 @@ impl Error {
             kind,
             message: message.to_string(),
             is_refusal,
+            source: None,
         }))
     }
 
@@ -72,6 +76,14 @@ impl Error {
 
     pub(crate) fn options(message: impl fmt::Display) -> Self {
         Self::new(ErrorKind::Options, message)
+    }
+
+    /// Keeps the embedder's own error, if that is the cause.
+    pub(crate) fn caused_by(mut self, cause: &ProgramError) -> Self {
+        if let ProgramError::Refused(source) = cause {
+            self.0.source = Some(source.clone());
+        }
+        self
     }
 
     /// What sort of error it is.
@@ -97,4 +109,12 @@ impl fmt::Debug for Error {
     }
 }
 
-impl std::error::Error for Error {}
+impl std::error::Error for Error {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        Some(&*self.0.source.as_ref()?.0)
+    }
+}
+
+// An embedder's error is only read, and `Error` has always been safe to carry across a panic.
+impl std::panic::UnwindSafe for Error {}
+impl std::panic::RefUnwindSafe for Error {}

@@ -78,8 +78,8 @@ pub use error::{Error, ErrorKind, Result};
 pub use execute::{Cancellation, Counters, Event, EventKind};
 pub use explain::Explanation;
 pub use extend::{
-    BoxError, DeviceOperands, Fact, HostOperands, Implementation, Kernel, Link, NodeView, OperandView,
-    Operands, Operator, Provider, ProviderError, RegionView, ValueView,
+    BoxError, DeviceOperands, Fact, HostOperands, Implementation, Kernel, Link, NodeView, OperandError,
+    OperandView, Operands, Operator, Provider, ProviderError, RegionView, ValueView,
 };
 pub use function::{Call, CompileOptions, Function, Outputs, Pending, PortKey};
 pub use memory::MemoryUse;
@@ -88,5 +88,5 @@ pub use placewise_cost_model::FitQuality;
 pub use placewise_placement::{self as placement, Cost, Plan};
 pub use planning::Blocker;
 pub use profile::{Profile, ProfiledDevice};
-pub use program::{Dim, Header, Port, Program, ProgramBuilder, Var};
+pub use program::{Attribute, Dim, Header, Port, Program, ProgramBuilder, Var, Window};
 pub use tensor::{DType, Element, Input, Tensor, TensorView};

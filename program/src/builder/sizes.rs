@@ -1,9 +1,9 @@
 //! Symbolic sizes: how they combine, and where a call finds their values.
 
 use super::{Built, Kind, ProgramBuilder, Var, refuse};
-use crate::lower::{Context, Lowered};
+use crate::lower::{Context, Lowered, invalid, single, to_sizes};
 use crate::source::{Dim, Extents, describe_dims};
-use crate::tensor::Shape;
+use crate::tensor::{DType, Scalar, Shape};
 
 /// A shape that is worked out when the program is lowered.
 pub(super) struct Sizes(Vec<Size>);
@@ -36,7 +36,46 @@ impl Sizes {
 }
 
 impl ProgramBuilder {
-    /// Finds each symbol among the program's inputs, and appends those to a step's `inputs`. An unknown size is 1.
+    /// The size of an axis, as one `I64`.
+    pub fn size(&mut self, x: Var, axis: usize) -> Built {
+        self.kind(x)?.check_axis("Size", axis)?;
+        let lowering = single(move |cx| cx.reshape(&cx.shape_list(axis..axis + 1)?, &[]));
+        self.add(
+            "Size",
+            &axis.to_string(),
+            &[x],
+            Kind::scalar(DType::I64),
+            lowering,
+        )
+    }
+
+    /// Names the size that a value holds.
+    pub fn symbol(&mut self, name: &str, size: Var) -> Built<Dim> {
+        let (dim, kind) = (Dim::from(name), self.kind(size)?);
+        if kind.dtype != DType::I64 || !kind.dims.is_empty() {
+            refuse!("Symbol", "a size is one i64, not {}", kind.describe());
+        }
+        if self
+            .locate("Symbol", std::slice::from_ref(&dim), &mut Vec::new())
+            .is_ok()
+        {
+            refuse!("Symbol", "the name `{name}` is taken");
+        }
+        let kind = Kind {
+            dtype: DType::Bool,
+            dims: vec![dim.clone()],
+        };
+        let lowering = single(|cx| {
+            let (sizes, extents) = cx.sizes_in(0)?;
+            cx.give_extents(|| Ok(extents))?;
+            cx.filled(Scalar::of(false), &to_sizes(&sizes)?)
+        });
+        let holder = self.add("Symbol", name, &[size], kind, lowering)?;
+        self.derived.push((name.into(), holder));
+        Ok(dim)
+    }
+
+    /// Finds a value that has each symbol, and appends those to a step's `inputs`. An unknown size is 1.
     pub(super) fn locate(&self, operator: &str, dims: &[Dim], inputs: &mut Vec<Var>) -> Built<Sizes> {
         let locate = |dim: &Dim| match dim {
             Dim::Fixed(size) => Ok(Size::Fixed(*size)),
@@ -44,11 +83,9 @@ impl ProgramBuilder {
             Dim::Symbol(symbol) => {
                 let axis_of =
                     |id: &crate::source::VarId| self.kinds[id.index()].dims.iter().position(|own| own == dim);
-                let Some((id, axis)) = self
-                    .body
-                    .inputs
-                    .vars
-                    .iter()
+                let derived = self.derived.iter().map(|(_, var)| &var.id);
+                let Some((id, axis)) = (self.body.inputs.vars.iter())
+                    .chain(derived)
                     .find_map(|id| Some((*id, axis_of(id)?)))
                 else {
                     refuse!(operator, "no input has the size `{symbol}`")
@@ -67,7 +104,35 @@ impl ProgramBuilder {
     }
 }
 
+/// Checks a result's shape against what was declared for it, which has come to `resolved` where it is known.
+pub(super) fn check_declared(dims: &[Dim], resolved: &[usize], found: &[usize]) -> Lowered<()> {
+    let agrees = |axis: usize| dims[axis] == Dim::Unknown || resolved[axis] == found[axis];
+    if dims.len() != found.len() || !(0..dims.len()).all(agrees) {
+        invalid!(
+            "a result has shape {found:?}, and was declared as {}",
+            describe_dims(dims)
+        );
+    }
+    Ok(())
+}
+
 impl Kind {
+    pub fn scalar(dtype: DType) -> Self {
+        Self {
+            dtype,
+            dims: Vec::new(),
+        }
+    }
+
+    /// What is known of a value that may be either, if their types and ranks agree.
+    pub fn either(&self, other: &Self) -> Option<Self> {
+        let either = |(a, b): (&Dim, &Dim)| if a == b { a.clone() } else { Dim::Unknown };
+        (self.dtype == other.dtype && self.dims.len() == other.dims.len()).then(|| Self {
+            dtype: self.dtype,
+            dims: self.dims.iter().zip(&other.dims).map(either).collect(),
+        })
+    }
+
     pub fn describe(&self) -> String {
         format!("{} {}", self.dtype, describe_dims(&self.dims))
     }
@@ -89,7 +154,7 @@ pub(super) fn shared(left: &Dim, right: &Dim) -> Option<Dim> {
 }
 
 /// NumPy's rule.
-pub(super) fn broadcast(left: &[Dim], right: &[Dim]) -> Option<Vec<Dim>> {
+pub fn broadcast(left: &[Dim], right: &[Dim]) -> Option<Vec<Dim>> {
     let (long, short) = if left.len() >= right.len() {
         (left, right)
     } else {

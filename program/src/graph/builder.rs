@@ -6,6 +6,7 @@ use rustc_hash::FxHashMap;
 use smallvec::{SmallVec, smallvec};
 
 use super::folding::FoldKey;
+use super::watched::Watched;
 use super::{
     FoldCache, Graph, MapOp, Node, NodeId, Operand, Origin, Primitive, Source, SourceId, Value, ValueId,
 };
@@ -27,6 +28,7 @@ pub struct GraphBuilder<'a> {
     pub(super) unrounded: FxHashMap<ValueId, ValueId>,
     /// The widened forms of half-precision operands that are broadcast.
     pub(super) shared_widened: FxHashMap<Operand, Operand>,
+    pub(super) watched: Watched,
 }
 
 impl<'a> GraphBuilder<'a> {
@@ -51,12 +53,17 @@ impl<'a> GraphBuilder<'a> {
             folds_constants: true,
             unrounded: FxHashMap::default(),
             shared_widened: FxHashMap::default(),
+            watched: Watched::default(),
         }
     }
 
     /// Says which operator the nodes added from now on come from.
     pub fn set_source(&mut self, source: SourceId) {
         self.source = source;
+    }
+
+    pub(crate) fn source_id(&self) -> SourceId {
+        self.source
     }
 
     pub fn source(&self) -> &Source {
@@ -225,7 +232,14 @@ impl<'a> GraphBuilder<'a> {
     /// Gives each output a buffer of its own, and drops the nodes that none needs.
     pub fn finish(mut self, outputs: &[Operand]) -> Result<Graph, ProgramError> {
         let mut taken = rustc_hash::FxHashSet::default();
+        for operand in self.graph.nodes.iter_mut().flat_map(|node| &mut node.operands) {
+            operand.value = self.watched.original(operand.value);
+        }
         for output in outputs {
+            let output = &Operand {
+                value: self.watched.original(output.value),
+                ..output.clone()
+            };
             let value = self.value(output.value);
             let producer = value.producer();
             let owned = if output.view.is_empty() {

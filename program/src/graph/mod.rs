@@ -8,6 +8,7 @@ mod half;
 mod indexing;
 mod linear;
 mod primitive;
+mod watched;
 
 use std::ops::Index;
 use std::sync::Arc;

@@ -28,7 +28,7 @@ pub(crate) type Ints = SmallVec<[i64; 8]>;
 
 /// Methods take `&self`, so that calls nest as a formula does.
 pub(crate) struct Context<'a> {
-    pub(super) graph: RefCell<GraphBuilder<'a>>,
+    pub graph: RefCell<GraphBuilder<'a>>,
     variables: FxHashMap<VarId, Operand>,
     /// The variables that are held as levels, and so have no entry in `variables`.
     quantized: FxHashMap<VarId, QuantizedVariable>,
@@ -297,7 +297,9 @@ impl<'a> Context<'a> {
         let value = self.graph.borrow().value(operand.value).clone();
         let whole = match value.origin {
             Origin::Constant { .. } => return Some(operand.clone()),
-            _ if value.len() > MOST_EVALUATED => return None,
+            _ if value.len() > MOST_EVALUATED || self.graph.borrow().is_watched(operand.value) => {
+                return None;
+            }
             Origin::Input(argument) => self.varying(self.guard(argument, operand.value).ok()?),
             Origin::Node(node) => {
                 let node = self.graph.borrow().node(node).clone();

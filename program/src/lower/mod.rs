@@ -10,6 +10,7 @@ mod padding;
 mod quantized;
 mod staged;
 mod statistics;
+mod windows;
 
 use std::sync::Arc;
 
@@ -23,6 +24,7 @@ pub(crate) use movement::{resolve_axes, resolve_axis, resolve_axis_set, slice_ra
 pub(crate) use padded::require_exact;
 pub(crate) use quantized::{Blocks, Quantized};
 pub(crate) use staged::{Begun, HostFunction, Staged};
+pub(crate) use windows::{padded_sizes, windows_of};
 
 use crate::ProgramError;
 use crate::graph::Operand;

@@ -16,9 +16,15 @@ impl Context<'_> {
         })
     }
 
-    /// `x` less its greatest element along the axes, which keeps the exponential finite.
+    /// `x` less its greatest element along the axes, which keeps the exponential finite. What is made from it must
+    /// not change with a shift of `x`.
     pub fn below_peak(&self, x: &Operand, axes: &[usize]) -> Lowered {
-        self.sub(x, &self.reduce(ReduceOp::Max, x, axes, true)?)
+        let peak = self.reduce(ReduceOp::Max, x, axes, true)?;
+        // Along axes of size 1, the peak is `x` itself.
+        if peak.view.len() < x.view.len() {
+            self.graph.borrow_mut().detach(peak.value);
+        }
+        self.sub(x, &peak)
     }
 
     pub fn softmax(&self, x: &Operand, axes: &[usize]) -> Lowered {

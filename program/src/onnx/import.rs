@@ -15,6 +15,7 @@ use super::schema::{self, Function, Graph, Model, Node, Opset, is_standard};
 use super::scope::{Kind, Scopes};
 use super::weights::Weights;
 use super::{ImportOptions, LoadError, foreign, int4, order, pieces, sequences, tensors, types};
+use crate::gradient::Gradient;
 use crate::graph::SourceId;
 use crate::source::{Action, Appended, Fingerprint, Program, Step, ValueInfo, VarId};
 
@@ -314,6 +315,21 @@ impl<'a> Importer<'a> {
             Definition::If { then, otherwise } => return self.branch(node, inputs, [then, otherwise]),
             Definition::Loop(body) => return self.repeat(node, inputs, body),
             Definition::Scan(scan) => return self.scan(node, inputs, &scan),
+            Definition::Gradient(y) => {
+                if !self.scopes.trip_counters().is_empty() {
+                    return self.refuse(
+                        Refusal::Form("inside a loop".into()),
+                        &node.operator,
+                        node.label(),
+                    );
+                }
+                let gradient = Gradient {
+                    count: inputs.len(),
+                    are_independent: true,
+                };
+                inputs.insert_many(0, [Some(self.scopes.resolve_required(&y, node.label())?), None]);
+                (self.source(node), Action::Gradient(gradient))
+            }
             Definition::Plain(lowering) => (self.source(node), Action::Lower(lowering)),
             Definition::Staged(staged) => (self.source(node), Action::Staged(staged)),
             Definition::Absent => {

@@ -1,5 +1,6 @@
 //! ONNX import.
 
+mod applied;
 mod attributes;
 mod control;
 mod error;
@@ -23,8 +24,11 @@ mod weights;
 use std::fs::File;
 use std::path::Path;
 
+pub use applied::Attribute;
+pub(crate) use applied::apply;
 pub use error::LoadError;
 pub use foreign::{Binding, Foreign};
+pub(crate) use operators::input_gradient;
 pub use operators::{OperatorInfo, operators};
 
 use crate::source::Program;

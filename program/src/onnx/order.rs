@@ -14,7 +14,15 @@ pub(super) fn names_read(node: &Node) -> Vec<&str> {
         .iter()
         .map(String::as_str)
         .filter(|name| !name.is_empty());
-    own.chain(node.subgraphs().flat_map(captured)).collect()
+    // A gradient names what it is of in an attribute.
+    let named = node
+        .attributes
+        .iter()
+        .filter(|attribute| node.operator == "Gradient" && attribute.name == "y");
+    let named = named.filter_map(|attribute| str::from_utf8(attribute.text.as_deref()?).ok());
+    own.chain(named)
+        .chain(node.subgraphs().flat_map(captured))
+        .collect()
 }
 
 fn captured(graph: &Graph) -> Vec<&str> {

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use super::{Program, ValueInfo};
+use crate::gradient::Gradient;
 use crate::graph::{Source, SourceId};
 use crate::lower::{Lowering, Staged};
 use crate::onnx::Foreign;
@@ -21,6 +22,8 @@ pub(crate) struct Variable {
     pub is_parameter: bool,
     /// Whether the user can ask for it by name. A value inside a branch or a function is hidden.
     pub is_visible: bool,
+    /// Whether a gradient is taken with respect to it.
+    pub is_watched: bool,
 }
 
 /// Reads variables and sets others. Only the results of an `If` are set by two steps, one in each branch.
@@ -51,6 +54,7 @@ pub(crate) enum Action {
         carried: usize,
     },
     Foreign(Arc<Foreign>),
+    Gradient(Gradient),
 }
 
 /// Inputs or outputs, each with its variable.
@@ -71,6 +75,8 @@ pub(crate) struct Body {
     /// Whether the names of its sizes are only hints, as exporters give one name to sizes that may differ.
     pub has_size_hints: bool,
     pub appended: Vec<super::Appended>,
+    /// For the number of an opaque operator, that of the one which gives its gradient.
+    pub opaque_gradients: BTreeMap<u32, u32>,
     pub header: super::Header,
     pub metadata: BTreeMap<String, String>,
 }
@@ -85,6 +91,21 @@ pub(super) struct Liveness {
 impl VarId {
     pub fn index(self) -> usize {
         self.0 as usize
+    }
+}
+
+impl Step {
+    /// Keeps its jumps right when its list of steps is moved by so many positions.
+    pub fn move_jumps(&mut self, distance: isize) {
+        let shift = |target: &mut usize| *target = target.wrapping_add_signed(distance);
+        match &mut self.action {
+            Action::Branch { otherwise, end } => {
+                shift(otherwise);
+                shift(end);
+            }
+            Action::Jump(end) => shift(end),
+            _ => {}
+        }
     }
 }
 
@@ -110,6 +131,7 @@ impl Body {
             constant,
             is_parameter: false,
             is_visible,
+            is_watched: false,
         });
         VarId(self.variables.len() as u32 - 1)
     }

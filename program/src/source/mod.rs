@@ -2,10 +2,12 @@
 //!
 //! [`Program::lower`] turns it into a [`Graph`](crate::graph::Graph) for one set of shapes, a stage at a time.
 
+mod blame;
 mod body;
 mod check;
 mod evaluate;
 mod fingerprint;
+mod gradients;
 mod handover;
 mod header;
 mod padding;
@@ -17,7 +19,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::{Arc, OnceLock};
 
-pub(crate) use body::{Action, Body, Step, VarId};
+pub(crate) use body::{Action, Body, Ports, Step, VarId};
 pub use check::InputError;
 pub use evaluate::EvaluateError;
 pub(crate) use fingerprint::Fingerprint;
@@ -49,6 +51,7 @@ impl Program {
         if body.sources.is_empty() {
             body.add_source("outputs".into(), "Identity".into());
         }
+        body.prepare_gradients();
         let sources = std::mem::take(&mut body.sources).into();
         Self::assemble(body, sources, Arc::default())
     }
@@ -62,7 +65,7 @@ impl Program {
     ) -> Self {
         let mut body = Body::default();
         let mut ports = |count: usize| {
-            let mut ports = body::Ports::default();
+            let mut ports = Ports::default();
             for _ in 0..count {
                 let (name, dtype, dims) = (operator.name.clone(), None, None);
                 let var = body.add_variable(name.clone(), None, false);
@@ -100,6 +103,14 @@ impl Program {
     /// The same operators with another body, sharing what has been folded from the weights.
     fn with_body(&self, body: Body) -> Self {
         Self::assemble(body, self.0.sources.clone(), self.0.folds.clone())
+    }
+
+    /// Its body, with its sources, to be copied into another.
+    pub(crate) fn to_body(&self) -> Body {
+        Body {
+            sources: self.0.sources.to_vec(),
+            ..self.0.body.clone()
+        }
     }
 
     /// The inputs that each call must give, in order.

@@ -8,8 +8,7 @@ use super::{
     Action, Cursor, End, Extents, ForeignCall, HostCall, InputLayout, Loop, LowerError, PaddedResults,
     Padding, Place, Program, Stage, Step, VarId,
 };
-use crate::ProgramError;
-use crate::graph::{GraphBuilder, Operand};
+use crate::graph::{GraphBuilder, Operand, Origin};
 use crate::lower::{Begun, Context, Lowered, Outputs, Staged, Stop, invalid};
 
 use crate::tensor::{DType, Scalar, Tensor};
@@ -46,6 +45,7 @@ fn lower_stage(
         cx,
         position: cursor.position(),
         handover: Handover::default(),
+        is_first: cursor.is_start(),
     };
     let (results, end) = staging
         .begin(cursor)
@@ -53,7 +53,7 @@ fn lower_stage(
         .map_err(|stop| staging.blame(stop))?;
     let padded = staging.finish_padded(&end).map_err(|stop| staging.blame(stop))?;
     let (graph, guards) = staging.cx.into_parts();
-    let graph = graph.finish(&staging.handover.outputs).map_err(|cause| {
+    let mut graph = graph.finish(&staging.handover.outputs).map_err(|cause| {
         let operator = program.0.sources[program.0.sources.len() - 1].clone();
         LowerError {
             operator,
@@ -61,6 +61,17 @@ fn lower_stage(
             inputs: String::new(),
         }
     })?;
+    // An argument that is handed on must stay as it is.
+    let is_handed_on = |input: usize| {
+        results
+            .iter()
+            .any(|place| matches!(place, Place::Argument(at) if *at == input))
+    };
+    let may_change = |origin: &Origin| matches!(origin, Origin::Input(at) if !is_handed_on(*at));
+    let values = &graph.values;
+    graph
+        .donated
+        .retain(|input| matches!(end, End::Finished) && may_change(&values[input.index()].origin));
     Ok(Stage {
         graph,
         guards,
@@ -80,12 +91,14 @@ enum Resume {
     After,
 }
 
-struct Staging<'a> {
-    program: &'a Program,
+pub(super) struct Staging<'a> {
+    pub program: &'a Program,
     layouts: &'a [InputLayout],
-    cx: Context<'a>,
-    position: usize,
+    pub cx: Context<'a>,
+    pub position: usize,
     handover: Handover,
+    /// Whether the graph holds all that the program has computed so far.
+    pub is_first: bool,
 }
 
 impl<'a> Staging<'a> {
@@ -102,7 +115,7 @@ impl<'a> Staging<'a> {
             }
             for (layout, &var) in self.layouts.iter().zip(&body.inputs.vars) {
                 let operand = self.add_argument(body.variables[var.index()].name.clone(), layout)?;
-                self.cx.set(var, operand);
+                self.set(var, operand)?;
             }
             return cursor
                 .padding()
@@ -193,7 +206,7 @@ impl<'a> Staging<'a> {
         self.cx.graph_mut().set_source(step.source);
         let outputs = match &step.action {
             Action::Staged(staged) => {
-                self.enter(step);
+                self.enter(step)?;
                 staged.resume(&self.cx, returned)?
             }
             _ => returned.into(),
@@ -228,8 +241,8 @@ impl<'a> Staging<'a> {
     }
 
     /// Moves past a step, or says how the stage ends at it.
-    fn take_step(&mut self, step: &'a Step) -> Lowered<Option<End>> {
-        self.enter(step);
+    pub fn take_step(&mut self, step: &'a Step) -> Lowered<Option<End>> {
+        self.enter(step)?;
         self.position = match &step.action {
             Action::Lower(lowering) => {
                 let outputs = lowering(&self.cx)?;
@@ -252,6 +265,11 @@ impl<'a> Staging<'a> {
             }
             | Action::Jump(target) => *target,
             Action::Loop { body, carried } => return self.end_at_loop(step, body, *carried).map(Some),
+            Action::Gradient(gradient) => {
+                let outputs = self.gradients(step, *gradient)?;
+                self.bind(step, outputs)?;
+                self.position + 1
+            }
             Action::Foreign(operator) => {
                 let inputs = self.places(step.inputs.iter().flatten().copied())?;
                 let call = ForeignCall {
@@ -266,11 +284,20 @@ impl<'a> Staging<'a> {
         Ok(None)
     }
 
-    fn enter(&mut self, step: &'a Step) {
-        for &var in step.inputs.iter().flatten() {
-            self.bind_constant(var);
-        }
+    pub fn enter(&mut self, step: &'a Step) -> Lowered<()> {
         self.cx.enter(step);
+        step.inputs
+            .iter()
+            .flatten()
+            .try_for_each(|&var| self.bind_constant(var))
+    }
+
+    pub fn set(&mut self, var: VarId, mut operand: Operand) -> Lowered<()> {
+        if self.program.0.body.variables[var.index()].is_watched {
+            operand = self.cx.graph_mut().watch(&operand)?;
+        }
+        self.cx.set(var, operand);
+        Ok(())
     }
 
     /// Says how the stage ends, unless the operator can be finished in it.
@@ -349,13 +376,14 @@ impl<'a> Staging<'a> {
     }
 
     /// Constants join the graph when they are first read.
-    fn bind_constant(&mut self, var: VarId) {
+    fn bind_constant(&mut self, var: VarId) -> Lowered<()> {
         let variable = &self.program.0.body.variables[var.index()];
         if let Some(tensor) = variable.constant.as_ref().filter(|_| self.cx.get(var).is_none()) {
             let operand = self.cx.graph_mut().constant(tensor.clone());
             self.cx.graph_mut().set_name(operand.value, variable.name.clone());
-            self.cx.set(var, operand);
+            self.set(var, operand)?;
         }
+        Ok(())
     }
 
     fn bind(&mut self, step: &Step, outputs: Outputs) -> Lowered<()> {
@@ -368,7 +396,7 @@ impl<'a> Staging<'a> {
         }
         for (var, operand) in step.outputs.iter().zip(outputs) {
             if let Some(var) = var {
-                self.cx.set(*var, operand);
+                self.set(*var, operand)?;
             }
         }
         Ok(())
@@ -376,7 +404,7 @@ impl<'a> Staging<'a> {
 
     fn places(&mut self, vars: impl IntoIterator<Item = VarId>) -> Lowered<Vec<Place>> {
         let place = |var| {
-            self.bind_constant(var);
+            self.bind_constant(var)?;
             let Some(operand) = self.cx.get(var).cloned() else {
                 invalid!("a result is never computed")
             };
@@ -414,35 +442,6 @@ impl<'a> Staging<'a> {
         Cursor {
             resumption: Some(Arc::new(resumption)),
             padding: None,
-        }
-    }
-
-    fn blame(&self, stop: Stop) -> LowerError {
-        let contents = &self.program.0;
-        let step = contents
-            .body
-            .steps
-            .get(self.position)
-            .or(contents.body.steps.last());
-        let operands = step
-            .iter()
-            .flat_map(|step| step.inputs.iter().flatten())
-            .filter_map(|&var| self.cx.get(var));
-        let inputs: Vec<_> = operands
-            .map(|operand| format!("{} {:?}", operand.dtype, operand.shape()))
-            .collect();
-        LowerError {
-            operator: contents.sources[step.map_or(0, |step| step.source.0 as usize)].clone(),
-            cause: match stop {
-                Stop::Fault(cause) => *cause,
-                Stop::Unpadded => ProgramError::invalid("it needs exact sizes"),
-                Stop::Needs(_) | Stop::Unread => ProgramError::invalid("an input could not be read"),
-            },
-            inputs: if inputs.is_empty() {
-                String::new()
-            } else {
-                format!(" (its inputs: {})", inputs.join(", "))
-            },
         }
     }
 }

@@ -1,6 +1,6 @@
 //! `If`, `Loop` and `Scan`.
 
-use placewise_program::onnx::schema::Graph;
+use placewise_program::onnx::schema::{Attribute, Graph};
 
 use crate::model::{graph, input, node, run, subgraph};
 use crate::notation::{assert_is, tensor};
@@ -91,4 +91,33 @@ fn a_scan_walks_its_inputs_along_any_axis_in_either_direction() {
         "f32[2,3] 1..6",
     );
     assert_is(&backwards[1], "f32[2,3] 6 5 3 115 111 106");
+}
+
+#[test]
+fn a_gradient_follows_the_branch_that_was_taken() {
+    for (x, expected) in [("f32[] 3", "f32[] 6"), ("f32[] -3", "f32[] -1")] {
+        let mut choice = node("If", &["is_positive"], &["y"]);
+        choice.attributes = vec![
+            subgraph(
+                "then_branch",
+                graph(vec![node("Mul", &["x", "x"], &["square"])], &["square"]),
+            ),
+            subgraph(
+                "else_branch",
+                graph(vec![node("Neg", &["x"], &["negated"])], &["negated"]),
+            ),
+        ];
+        let mut gradient = node("Gradient y=\"y\"", &["x"], &["slope"]);
+        gradient.domain = "ai.onnx.preview.training".into();
+        gradient.attributes.push(Attribute {
+            name: "xs".into(),
+            texts: vec!["x".into()],
+            ..Attribute::default()
+        });
+        let nodes = vec![gradient, node("Less", &["zero", "x"], &["is_positive"]), choice];
+        assert_is(
+            &run(graph(nodes, &["slope"]), &[("x", x), ("zero", "f32[] 0")])[0],
+            expected,
+        );
+    }
 }

@@ -135,6 +135,7 @@ fn every_operator_has_a_case() {
         "If",
         "Loop",
         "Scan",
+        "ai.onnx.preview.training.Gradient",
         "SequenceEmpty",
         "SequenceConstruct",
         "SplitToSequence",

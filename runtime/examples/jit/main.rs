@@ -5,6 +5,7 @@
 //!
 //! `cargo run --release --example jit [DEVICES]`
 
+mod algorithms;
 mod builtin;
 mod matrix;
 mod runtime;
@@ -27,6 +28,9 @@ fn main() -> Result<()> {
         "a trace serves every size, and every value of its scalars"
     );
     running_totals(&mut runtime)?;
+    algorithms::cluster(&engine)?;
+    algorithms::diffuse(&engine)?;
+    algorithms::solve(&engine)?;
 
     let counters = engine.counters();
     println!(

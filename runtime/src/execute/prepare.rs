@@ -141,6 +141,7 @@ impl PreparedSchedule {
                 "node {:?} ({}): {cause}",
                 source.name, source.operator
             ))
+            .caused_by(cause)
             .into();
         }
         Failure::on(device, fault)

@@ -9,6 +9,7 @@ use std::sync::{Arc, OnceLock};
 use placewise_cost_model::{Curve, DeviceProfile, Rates, Work};
 use placewise_placement::CandidateKind;
 use placewise_program::graph::Primitive;
+use placewise_program::graph::SourceId;
 use placewise_program::region::{Body, Region};
 use placewise_providers::contract::{
     self, Allocation, Buffers, Device, DeviceInfo, Executable, Fault, MemorySpace, Offer, Precision, Queue,
@@ -40,7 +41,8 @@ struct AdaptedDevice<P> {
 
 struct AdaptedQueue<P>(Arc<P>);
 
-struct AdaptedKernel<P: Provider>(Kernel<P::Buffer>);
+/// With the operator that its bad operands are laid to.
+struct AdaptedKernel<P: Provider>(Kernel<P::Buffer>, SourceId);
 
 struct AdaptedBuffer<P: Provider> {
     /// Shared, so that moving the allocation asserts nothing about the pointers to it.
@@ -60,6 +62,7 @@ fn fault(error: ProviderError, bytes: usize) -> Fault {
         ProviderError::OutOfMemory => Fault::OutOfMemory { bytes },
         ProviderError::Failed(cause) => Fault::Failed(cause),
         ProviderError::Lost(cause) => Fault::Lost(cause),
+        ProviderError::Operands(cause) => Fault::Failed(cause.to_string()),
     }
 }
 
@@ -161,7 +164,10 @@ unsafe impl<P: Provider> Device for AdaptedDevice<P> {
 
     fn prepare(&self, region: &Region, _offer: &Offer) -> Result<Box<dyn Executable>, Fault> {
         match self.provider.prepare(&RegionView(region.clone())) {
-            Ok(kernel) => Ok(Box::new(AdaptedKernel::<P>(kernel))),
+            Ok(kernel) => Ok(Box::new(AdaptedKernel::<P>(
+                kernel,
+                region.graph[region.nodes[0]].source,
+            ))),
             Err(ProviderError::Failed(cause)) => Err(Fault::Prepare(cause)),
             Err(other) => Err(fault(other, 0)),
         }
@@ -246,6 +252,9 @@ unsafe impl<P: Provider> Executable for AdaptedKernel<P> {
             .iter()
             .map(|&span| unsafe { &mut *buffer_of::<P>(span) })
             .collect();
-        self.0(&inputs, &mut outputs).map_err(|error| fault(error, 0))
+        self.0(&inputs, &mut outputs).map_err(|error| match error {
+            ProviderError::Operands(cause) => cause.at(self.1),
+            other => fault(other, 0),
+        })
     }
 }

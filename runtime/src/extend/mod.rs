@@ -2,6 +2,7 @@
 
 mod adapter;
 mod fact;
+mod operand_error;
 mod operands;
 mod operator;
 mod provider;
@@ -10,6 +11,7 @@ mod region;
 pub(crate) use adapter::adapt;
 pub use fact::Fact;
 pub(crate) use fact::FactRevision;
+pub use operand_error::OperandError;
 pub use operands::{DeviceOperands, HostOperands, Operands};
 pub use operator::{Implementation, Operator};
 pub use provider::{Kernel, Link, Provider, ProviderError};

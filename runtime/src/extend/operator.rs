@@ -4,10 +4,12 @@ use std::fmt;
 use std::sync::Arc;
 
 use placewise_placement::{CandidateKind, Cost, Guard, Name};
+use placewise_program::builder::ShapeFunction;
+use placewise_program::graph::SourceId;
 use placewise_program::region::Region;
 use placewise_providers::contract::{Buffers, Executable, Fault, MemorySpace, Offer, Queue};
 
-use super::{BoxError, DeviceOperands, Fact, FactRevision, HostOperands, Operands};
+use super::{BoxError, DeviceOperands, Fact, FactRevision, HostOperands, OperandError, Operands};
 use crate::devices::{DeviceSpec, standard_name};
 
 /// Work that placewise cannot look into, such as arithmetic on complex or sparse values. It is a region of its own,
@@ -33,10 +35,12 @@ use crate::devices::{DeviceSpec, standard_name};
 /// assert_eq!(outputs[0].as_slice::<i64>()?, [1, 2, 3]);
 /// # Ok::<(), placewise::Error>(())
 /// ```
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Operator {
     name: Arc<str>,
     implementations: Vec<Implementation>,
+    shapes: Option<ShapeFunction>,
+    gradient: Option<Arc<Self>>,
 }
 
 type HostCode = dyn Fn(&mut HostOperands<'_>) -> Result<(), BoxError> + Send + Sync;
@@ -80,6 +84,8 @@ impl Operator {
         Self {
             name: name.into(),
             implementations: Vec::new(),
+            shapes: None,
+            gradient: None,
         }
     }
 
@@ -90,6 +96,37 @@ impl Operator {
             .retain(|known| known.name != implementation.name);
         self.implementations.push(implementation);
         self
+    }
+
+    /// Gives the results' shapes from the operands', so that a result may be declared with
+    /// [unknown](crate::Dim::Unknown) sizes. It is asked once for each set of shapes, and its error is as an [`OperandError`].
+    ///
+    /// For a size that depends on data, give the most that it can be, and the true count as one more result. Then cut
+    /// the first with [`slice_between`](crate::ProgramBuilder::slice_between).
+    #[must_use]
+    pub fn with_shapes(
+        mut self,
+        shapes: impl Fn(&[&[usize]]) -> Result<Vec<Vec<usize>>, BoxError> + Send + Sync + 'static,
+    ) -> Self {
+        let refused = |cause| OperandError::new(cause).into_cause();
+        self.shapes = Some(Arc::new(move |operands| shapes(operands).map_err(refused)));
+        self
+    }
+
+    /// Gives it a [gradient](crate::ProgramBuilder::gradients). That operator takes this one's operands, its results, and
+    /// the gradient of each result that is a float. It gives the gradient of each operand that is a float.
+    #[must_use]
+    pub fn with_gradient(mut self, gradient: Self) -> Self {
+        self.gradient = Some(Arc::new(gradient));
+        self
+    }
+
+    pub(crate) fn shape_function(&self) -> Option<ShapeFunction> {
+        self.shapes.clone()
+    }
+
+    pub(crate) fn gradient(&self) -> Option<&Self> {
+        self.gradient.as_deref()
     }
 
     /// Its name.
@@ -216,9 +253,19 @@ impl Implementation {
         Box::new(CustomKernel {
             name: self.name,
             node,
+            source: region.graph[region.nodes[0]].source,
             code: self.code.clone(),
             shapes: Operands::of(region),
         })
+    }
+}
+
+impl fmt::Debug for Operator {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        (formatter.debug_struct("Operator"))
+            .field("name", &self.name)
+            .field("implementations", &self.implementations)
+            .finish_non_exhaustive()
     }
 }
 
@@ -231,6 +278,7 @@ impl fmt::Debug for Implementation {
 struct CustomKernel {
     name: &'static str,
     node: Arc<str>,
+    source: SourceId,
     code: Code,
     shapes: Operands,
 }
@@ -246,7 +294,9 @@ unsafe impl Executable for CustomKernel {
                 buffers,
             }),
         };
-        outcome
-            .map_err(|cause| Fault::Failed(format!("{} failed at node {:?}: {cause}", self.name, self.node)))
+        outcome.map_err(|cause| match cause.downcast::<OperandError>() {
+            Ok(refusal) => refusal.at(self.source),
+            Err(cause) => Fault::Failed(format!("{} failed at node {:?}: {cause}", self.name, self.node)),
+        })
     }
 }

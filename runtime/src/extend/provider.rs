@@ -138,4 +138,7 @@ pub enum ProviderError {
     /// The device and everything in its memory are gone, and it is not used again.
     #[error("the device is lost: {0}")]
     Lost(String),
+    /// A kernel was given bad data, such as an index out of range. The call fails, and the device is not blamed.
+    #[error("{0}")]
+    Operands(super::OperandError),
 }

@@ -58,6 +58,12 @@ impl<'a> Request<'a> {
         }
     }
 
+    /// Whether an attempt may write to one of its inputs.
+    #[inline]
+    pub fn has_donation(&self) -> bool {
+        self.inputs.iter().any(Input::is_donated)
+    }
+
     /// Its call of a function's first stage.
     #[inline]
     pub fn first_stage(&self, function: &'a CompiledFunction, excluded: DeviceSet) -> StageCall<'a> {
@@ -114,7 +120,12 @@ impl<'a> Attempt<'a> {
         call.point
             .calls
             .store(call.point.calls.load(Relaxed) + 1, Relaxed);
-        let padder = call.point.padder.as_ref();
+        // A padded call may have to be run again.
+        let padder = call
+            .point
+            .padder
+            .as_ref()
+            .filter(|_| !self.request.has_donation());
         if let Some(padder) = padder
             && let Some(sizes) = padder.for_state(call)
             && let Some(plan) = padded_call::run(self, call, &sizes, outputs)?

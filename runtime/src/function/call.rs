@@ -53,6 +53,7 @@ pub struct Call<'a> {
     function: &'a Arc<CompiledFunction>,
     inputs: SmallVec<[(usize, Input<'a>); 4]>,
     targets: SmallVec<[(usize, Target<'a>); 4]>,
+    donated: Vec<(usize, Tensor)>,
     interrupts: Interrupts<'a>,
     profiling: ProfilingLevel,
     mistake: Option<Error>,
@@ -65,6 +66,7 @@ impl<'a> Call<'a> {
             function,
             inputs: SmallVec::new(),
             targets: SmallVec::new(),
+            donated: Vec::new(),
             interrupts: Interrupts::default(),
             profiling: ProfilingLevel::Off,
             mistake: None,
@@ -76,6 +78,18 @@ impl<'a> Call<'a> {
     pub fn input<'k>(mut self, input: impl Into<PortKey<'k>>, value: impl Into<Input<'a>>) -> Self {
         if let Some(position) = self.input_position(input.into()) {
             self.inputs.push((position, value.into()));
+        }
+        self
+    }
+
+    /// Gives a tensor up as an input, so that an output may take over its buffer. If that output is the input with some
+    /// elements [replaced](crate::ProgramBuilder::put), only those are written, in a program with no control flow. On a
+    /// device, [keep](Self::keep) the output too.
+    ///
+    /// If the call fails, the tensor is gone. A device's fault then ends the call, with no fallback.
+    pub fn donate<'k>(mut self, input: impl Into<PortKey<'k>>, tensor: Tensor) -> Self {
+        if let Some(position) = self.input_position(input.into()) {
+            self.donated.push((position, tensor));
         }
         self
     }
@@ -223,6 +237,14 @@ impl<'a> Call<'a> {
         for (position, input) in &self.inputs {
             inputs[*position] = input.reborrow();
         }
+        for (position, tensor) in &mut self.donated {
+            // Verifying reads a region's operands after it has run.
+            if self.profiling != ProfilingLevel::Verified {
+                tensor.drop_padding()?;
+                tensor.donate();
+            }
+            inputs[*position] = Input::from(&*tensor);
+        }
         let output_count = if self.targets.is_empty() {
             0
         } else {
@@ -262,6 +284,7 @@ impl<'a> Call<'a> {
             _ => None,
         });
         let given = self.inputs.iter().map(|(position, _)| *position).chain(state);
+        let given = given.chain(self.donated.iter().map(|(position, _)| *position));
         let mut counts: SmallVec<[u32; 16]> = smallvec![0; program.inputs().len()];
         for position in given.clone() {
             counts[position] += 1;

@@ -71,10 +71,27 @@ pub(super) fn run(function: &Arc<CompiledFunction>, request: &Request<'_>) -> Re
                 // The frame's queues and graphs are not trusted after a fault.
                 drop((frame, record));
                 outputs.tensors.clear();
+                if request.has_donation() && !used_devices.is_empty() {
+                    return Err(end_after_donation(function, device, &fault, culprit));
+                }
                 recovery.recover(function, request, device, &fault, culprit)?;
             }
         }
     }
+}
+
+/// A call cannot start again once it may have written to an input.
+#[cold]
+fn end_after_donation(
+    function: &CompiledFunction,
+    device: DeviceId,
+    fault: &Fault,
+    culprit: Option<SetupKey>,
+) -> Error {
+    if device != DeviceId::HOST {
+        function.engine.record_fault(device, fault, culprit, false);
+    }
+    device_error(&function.engine.executor.devices[device].name, fault)
 }
 
 /// Adds to an error about the inputs that two of them differ in a size to which the model gives one name.
@@ -87,6 +104,7 @@ pub(super) fn with_hint(function: &CompiledFunction, request: &Request<'_>, erro
             .iter()
             .map(Input::layout)
             .collect::<Result<Vec<_>>>()
+        && std::error::Error::source(&error).is_none()
         && program.check_inputs(&layouts).is_ok()
         && let Err(mismatch) = program.check_symbols(&layouts)
     {

@@ -100,7 +100,7 @@ impl From<LowerError> for Failure {
     fn from(error: LowerError) -> Self {
         match error.cause {
             ProgramError::TooLarge { .. } => Error::too_large(error).into(),
-            _ => Error::input(error).into(),
+            _ => Error::input(&error).caused_by(&error.cause).into(),
         }
     }
 }
@@ -114,13 +114,18 @@ pub(super) fn lower(
     static NEXT_ID: AtomicU64 = AtomicU64::new(0);
     let (engine, point) = (&*function.engine, call.point);
     let executor = &engine.executor;
-    let layouts = call
+    let mut layouts = call
         .arguments
         .iter()
         .map(Input::layout)
         .collect::<Result<Vec<_>>>()?;
     if point.id == function.points.start.id {
         point.program.check_inputs(&layouts).map_err(Error::input)?;
+    } else if point.cursor.padding().is_none() {
+        // After the first stage, other arguments or later trips may hold a donated input too.
+        for layout in &mut layouts {
+            layout.is_donated = false;
+        }
     }
     // The arguments are looked at before lowering, which may download some of them.
     let mut argument_guards = Vec::with_capacity(layouts.len());

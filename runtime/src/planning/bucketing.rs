@@ -72,11 +72,7 @@ impl Buckets {
     /// Remembers a decision that was made for this many expected calls. It merges with the buckets that it overlaps
     /// and agrees with.
     pub fn insert(&mut self, stage: &LoweredStage, proposal: &Proposal, expected_calls: Option<u64>) {
-        let has_custom_operator = stage
-            .regions
-            .iter()
-            .any(|region| stage.custom_operator(region).is_some());
-        if stage.saved.is_some() || has_custom_operator {
+        if stage.saved.is_some() {
             return;
         }
         let Placement {

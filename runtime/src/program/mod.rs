@@ -7,8 +7,9 @@ use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 
-pub use builder::ProgramBuilder;
+pub use builder::{ProgramBuilder, Window};
 pub use placewise_program::builder::Var;
+pub use placewise_program::onnx::Attribute;
 use placewise_program::source::{self, ValueInfo};
 pub use placewise_program::source::{Dim, Header};
 

@@ -20,9 +20,9 @@ use placewise_providers::contract::EventId;
 use smallvec::SmallVec;
 
 pub(crate) use build::build;
+pub(crate) use check::{CheckedSchedule, check};
 #[cfg(test)]
 pub(crate) use violation::Problem;
-pub(crate) use check::{CheckedSchedule, check};
 
 use crate::devices::{DeviceId, Link, Machine, MemoryId, PerMemory};
 

@@ -1,6 +1,7 @@
 //! One binary for all the tests across crates, since each binary is slow to link.
 
 mod alternatives;
+mod builder;
 mod cpu;
 mod cuda;
 mod engine;

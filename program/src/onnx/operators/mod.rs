@@ -33,12 +33,15 @@ mod scoring;
 mod shapes;
 mod signals;
 mod slice;
+mod training;
 mod transposed;
 mod window;
 
 use std::sync::{Arc, LazyLock};
 
 use rustc_hash::FxHashMap;
+
+pub(crate) use transposed::input_gradient;
 
 use super::attributes::{Attributes, Parsed};
 use super::error::Refusal;
@@ -72,6 +75,8 @@ pub(super) enum Definition<'a> {
     },
     Loop(&'a Graph),
     Scan(Scan<'a>),
+    /// Of the value with this name, with respect to the node's first inputs.
+    Gradient(String),
 }
 
 type Defined<'a> = Parsed<Definition<'a>>;
@@ -134,6 +139,7 @@ const FAMILIES: &[Family] = &[
     random::FAMILY,
     losses::FAMILY,
     CONTROL,
+    training::FAMILY,
 ];
 
 /// An ONNX operator that placewise runs.

@@ -8,7 +8,7 @@ use super::window::{Axis, Geometry, window_of};
 use super::{Attributes, Defined, Family, Parsed, Refusal, several, single};
 use crate::graph::{BinaryOp, Operand, ReduceOp, Window};
 use crate::lower::{Context, Lowered, Quantized, invalid, to_size};
-use crate::tensor::{DType, Scalar, Shape, View};
+use crate::tensor::{DType, Scalar, Shape};
 
 pub(super) const FAMILY: Family = Family {
     name: "Pooling",
@@ -45,10 +45,10 @@ fn max_pool<'a>(node: &Attributes<'a>) -> Defined<'a> {
             });
         }
         let x = cx.input(0)?;
-        let (window, axes) = geometry.window(x, &kernel)?;
+        let (window, _) = geometry.window(x, &kernel)?;
         let mut outputs = smallvec![cx.pool(ReduceOp::Max, x, window.clone())?];
         if cx.wants(1) {
-            let mut positions = positions_of(cx, x, &outputs[0], &window, &axes)?;
+            let mut positions = positions_of(cx, x, &outputs[0], &window)?;
             if is_column_major {
                 let order: Shape = [0, 1].into_iter().chain((2..x.rank()).rev()).collect();
                 let numbered = cx.reshape(&cx.positions(x.view.len())?, cx.permute(x, &order)?.shape())?;
@@ -65,22 +65,14 @@ fn max_pool<'a>(node: &Attributes<'a>) -> Defined<'a> {
 }
 
 /// The row-major position in `x` of each window's first greatest element.
-fn positions_of(
-    cx: &Context<'_>,
-    x: &Operand,
-    greatest: &Operand,
-    window: &Window,
-    axes: &[Axis],
-) -> Lowered {
+fn positions_of(cx: &Context<'_>, x: &Operand, greatest: &Operand, window: &Window) -> Lowered {
     let nowhere = cx.filled(Scalar::highest(DType::I64), &[])?;
-    let positions = unfold(
-        cx,
+    let positions = cx.unfold(
         &cx.reshape(&cx.positions(x.view.len())?, x.shape())?,
         window,
-        axes,
         &nowhere,
     )?;
-    let elements = unfold(cx, x, window, axes, &cx.literal(x.dtype, 0.0))?;
+    let elements = cx.unfold(x, window, &cx.literal(x.dtype, 0.0))?;
     let taps: Shape = (x.rank()..elements.rank()).collect();
     let greatest = taps
         .iter()
@@ -92,39 +84,6 @@ fn positions_of(
         &taps,
         false,
     )
-}
-
-/// `[batch, channels, output.., kernel..]`: each window's elements, with `fill` for padding.
-fn unfold(cx: &Context<'_>, x: &Operand, window: &Window, axes: &[Axis], fill: &Operand) -> Lowered {
-    let mut padded = x.clone();
-    for (at, (axis, &count)) in (2..).zip(axes.iter().zip(&window.output)) {
-        let reach = count.saturating_sub(1) * axis.stride + axis.span();
-        padded = cx.pad(
-            &padded,
-            at,
-            axis.before,
-            reach.saturating_sub(axis.before + axis.input),
-            fill,
-        )?;
-    }
-    let steps = |counts: &Shape, steps: &Shape| -> Vec<_> {
-        let strides = padded.view.strides[2..].iter().zip(steps);
-        counts
-            .iter()
-            .copied()
-            .zip(strides.map(|(stride, &step)| stride.saturating_mul(step as isize)))
-            .collect()
-    };
-    let axes = padded
-        .view
-        .axes()
-        .take(2)
-        .chain(steps(&window.output, &window.strides));
-    let view = View::from_axes(
-        padded.view.offset,
-        axes.chain(steps(&window.size, &window.dilations)),
-    );
-    cx.broadcast(&padded.with_view(view.clone()), &view.shape)
 }
 
 fn average_pool<'a>(node: &Attributes<'a>) -> Defined<'a> {

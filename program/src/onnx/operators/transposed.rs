@@ -6,7 +6,7 @@ use super::convolution::{Convolution, kernel_of, with_bias};
 use super::shapes::sizes;
 use super::window::{Axis, Geometry, Padding, size_list, window_of};
 use super::{Attributes, Defined, single};
-use crate::graph::{IndexedAxis, Operand, ReduceOp};
+use crate::graph::{ConvParams, IndexedAxis, Operand, ReduceOp};
 use crate::lower::{Context, Lowered, invalid, to_sizes};
 use crate::tensor::{DType, Scalar, Shape, View};
 
@@ -69,11 +69,18 @@ fn phases_of(axis: &Axis) -> Lowered<Vec<Phases>> {
     Ok(runs)
 }
 
-/// A transposed convolution's operands, and the number of strides in its result along each axis.
-struct Transposed<'a> {
+/// A transposed convolution's operands.
+#[derive(Clone, Copy)]
+struct Layer<'a> {
     x: &'a Operand,
     weights: &'a Operand,
+    bias: Option<&'a Operand>,
     groups: usize,
+}
+
+/// A layer, and the number of strides in its result along each axis.
+struct Transposed<'a> {
+    layer: Layer<'a>,
     cells: Shape,
 }
 
@@ -90,16 +97,19 @@ impl Transposed<'_> {
     }
 
     fn convolve(&self, cx: &Context<'_>, runs: &[Phases]) -> Lowered {
-        let (view, groups) = (&self.weights.view, self.groups);
+        let Layer {
+            x, weights, groups, ..
+        } = self.layer;
+        let view = &weights.view;
         let (channels, filters) = (view.shape[0] / groups, view.shape[1]);
         let counts = runs.iter().map(|run| run.count);
-        let shape: Shape = [self.x.shape()[0], groups * filters]
+        let shape: Shape = [x.shape()[0], groups * filters]
             .into_iter()
             .chain(counts.clone())
             .chain(self.cells.iter().copied())
             .collect();
         if runs.iter().any(|run| run.axis.kernel == 0) {
-            return cx.widened(&cx.filled(Scalar::from_i128(self.x.dtype, 0), &shape)?);
+            return cx.widened(&cx.filled(Scalar::from_i128(x.dtype, 0), &shape)?);
         }
         // `[groups, filters, phases.., channels, taps..]`, with each phase's taps in reverse.
         let spatial = || runs.iter().zip(&view.strides[2..]);
@@ -114,11 +124,8 @@ impl Transposed<'_> {
         .chain(spatial().map(|(run, &stride)| (run.count, stride)))
         .chain([(channels, view.strides[0])])
         .chain(spatial().map(|(run, &stride)| (run.axis.kernel, -stride * run.tap_step as isize)));
-        let arranged = cx.dense(
-            &self
-                .weights
-                .with_view(View::from_axes(view.offset.wrapping_add_signed(last_taps), axes)),
-        )?;
+        let arranged =
+            cx.dense(&weights.with_view(View::from_axes(view.offset.wrapping_add_signed(last_taps), axes)))?;
         let kernel = runs.iter().map(|run| run.axis.kernel);
         let flat: Shape = [groups * filters * counts.product::<usize>(), channels]
             .into_iter()
@@ -126,7 +133,7 @@ impl Transposed<'_> {
             .collect();
         let axes: Vec<_> = runs.iter().map(|run| run.axis).collect();
         let sums = cx.conv(
-            self.x,
+            x,
             &cx.reshape(&arranged, &flat)?,
             window_of(&axes, self.cells.clone()),
             groups,
@@ -146,44 +153,81 @@ pub(super) fn convolution<'a>(node: &Attributes<'a>) -> Defined<'a> {
     single(move |cx| {
         let (x, weights) = (cx.input(0)?, cx.input(1)?);
         let axes = geometry.axes(x, kernel_of(weights))?;
-        let (channels, rank) = (weights.shape()[0], axes.len());
+        let channels = weights.shape()[0];
         if groups == 0 || channels == 0 || !channels.is_multiple_of(groups) {
             invalid!("{channels} channels do not make {groups} groups");
         }
         let kept = kept_ranges(&axes, geometry.padding, extra.as_deref(), asked.as_deref())?;
-        let cells = axes
-            .iter()
-            .zip(&kept)
-            .map(|(axis, (start, len))| (start + len).div_ceil(axis.stride))
-            .collect();
-        let runs = axes.iter().map(phases_of).collect::<Lowered<Vec<_>>>()?;
-        if runs.iter().map(Vec::len).fold(1, usize::saturating_mul) > MOST_PARTS {
-            invalid!(
-                "its strides and dilations need more than {MOST_PARTS} convolutions, which is the limit"
-            );
-        }
-        let transposed = Transposed {
+        let layer = Layer {
             x,
             weights,
+            bias: cx.optional(2),
             groups,
-            cells,
         };
-        let phases = with_bias(cx, &transposed.phases(cx, &[], &runs)?, cx.optional(2))?;
-        let order: Shape = [0, 1]
-            .into_iter()
-            .chain((0..rank).flat_map(|at| [2 + rank + at, 2 + at]))
-            .collect();
-        let spatial = axes
-            .iter()
-            .zip(&transposed.cells)
-            .map(|(axis, cells)| axis.stride * cells);
-        let shape: Shape = phases.shape()[..2].iter().copied().chain(spatial).collect();
-        let mut result = cx.reshape(&cx.permute(&phases, &order)?, &shape)?;
-        for (axis, &(start, len)) in (2..).zip(&kept) {
-            result = cx.narrow(&result, axis, start, len)?;
-        }
-        cx.cast(&result, x.dtype)
+        transpose(cx, layer, &axes, &kept)
     })
+}
+
+/// The gradient of a convolution's input, which has this shape, from that of its result.
+pub(crate) fn input_gradient(
+    cx: &Context<'_>,
+    adjoint: &Operand,
+    weights: &Operand,
+    ConvParams { window, groups, .. }: &ConvParams,
+    shape: &[usize],
+) -> Lowered {
+    let axis = |at: usize| Axis {
+        input: window.output[at],
+        kernel: window.size[at],
+        stride: window.strides[at],
+        dilation: window.dilations[at],
+        before: 0,
+        after: 0,
+    };
+    let axes: Vec<_> = (0..window.size.len()).map(axis).collect();
+    let kept: Vec<_> = window
+        .pads_before
+        .iter()
+        .copied()
+        .zip(shape[2..].iter().copied())
+        .collect();
+    let layer = Layer {
+        x: adjoint,
+        weights,
+        bias: None,
+        groups: *groups,
+    };
+    transpose(cx, layer, &axes, &kept)
+}
+
+/// Gives the part of the full result that is `kept`.
+fn transpose(cx: &Context<'_>, layer: Layer<'_>, axes: &[Axis], kept: &[(usize, usize)]) -> Lowered {
+    let rank = axes.len();
+    let cells = axes
+        .iter()
+        .zip(kept)
+        .map(|(axis, (start, len))| (start + len).div_ceil(axis.stride))
+        .collect();
+    let runs = axes.iter().map(phases_of).collect::<Lowered<Vec<_>>>()?;
+    if runs.iter().map(Vec::len).fold(1, usize::saturating_mul) > MOST_PARTS {
+        invalid!("its strides and dilations need more than {MOST_PARTS} convolutions, which is the limit");
+    }
+    let transposed = Transposed { layer, cells };
+    let phases = with_bias(cx, &transposed.phases(cx, &[], &runs)?, layer.bias)?;
+    let order: Shape = [0, 1]
+        .into_iter()
+        .chain((0..rank).flat_map(|at| [2 + rank + at, 2 + at]))
+        .collect();
+    let spatial = axes
+        .iter()
+        .zip(&transposed.cells)
+        .map(|(axis, cells)| axis.stride * cells);
+    let shape: Shape = phases.shape()[..2].iter().copied().chain(spatial).collect();
+    let mut result = cx.reshape(&cx.permute(&phases, &order)?, &shape)?;
+    for (axis, &(start, len)) in (2..).zip(kept) {
+        result = cx.narrow(&result, axis, start, len)?;
+    }
+    cx.cast(&result, layer.x.dtype)
 }
 
 /// For each axis, the first position and the number of positions that are kept of the full result.

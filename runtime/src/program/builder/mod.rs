@@ -1,18 +1,29 @@
 //! Builds a program in code.
 
+mod control;
+mod creation;
+mod elementwise;
+mod indexing;
+mod layers;
+mod manipulation;
+mod onnx;
+mod statistics;
+
 use std::fmt;
 
-use placewise_program::builder::{self, BuildError};
+use placewise_program::builder::{self, BuildError, Opaque};
 use placewise_program::graph::{BinaryOp, ReduceOp, UnaryOp};
 use placewise_program::tensor::{Scalar, Tensor};
+
+pub use layers::Window;
 
 use super::{Dim, Program, Var};
 use crate::{DType, Error, ErrorKind, Operator, Result, TensorView};
 
 /// Builds a [`Program`]. Types and symbolic sizes are checked as each operator is added.
 ///
-/// Operands of one operator have one type, and their shapes broadcast as in NumPy. Each node is named for its
-/// operator and its position, such as `matmul_3`.
+/// Operands of one operator have one type, and their shapes broadcast as in NumPy. Methods follow the Python
+/// array API standard. Each node is named for its operator and its position, such as `matmul_3`.
 ///
 /// ```
 /// use placewise::{DType, Program};
@@ -34,6 +45,10 @@ pub struct ProgramBuilder {
 
 fn built<T>(outcome: Result<T, BuildError>) -> Result<T> {
     outcome.map_err(|error| Error::new(ErrorKind::Program, error))
+}
+
+fn refusal(operator: &str, cause: impl fmt::Display) -> Error {
+    Error::new(ErrorKind::Program, format_args!("{operator}: {cause}"))
 }
 
 macro_rules! unary {
@@ -106,7 +121,19 @@ impl ProgramBuilder {
         built(self.inner.dims(value))
     }
 
-    /// Applies an operator of the caller's own. Each size of a result is fixed, or a symbol of the inputs.
+    /// The size of an axis, as one `i64`.
+    pub fn size(&mut self, x: Var, axis: usize) -> Result<Var> {
+        built(self.inner.size(x, axis))
+    }
+
+    /// Names the size that one `i64` holds, for the methods that take [`Dim`]s. One that is worked out from other
+    /// [sizes](Self::size) costs nothing. One that comes from data needs a plan for each of its values.
+    pub fn symbol(&mut self, name: &str, size: Var) -> Result<Dim> {
+        built(self.inner.symbol(name, size))
+    }
+
+    /// Applies an operator of the caller's own. Each size of a result is fixed or a symbol, unless the operator has a
+    /// [shape function](Operator::with_shapes).
     pub fn apply(
         &mut self,
         operator: &Operator,
@@ -117,12 +144,16 @@ impl ProgramBuilder {
             .iter()
             .map(|&(dtype, dims)| (dtype, dims.to_vec()))
             .collect();
-        let made =
-            built(
-                self.inner
-                    .opaque(self.operators.len() as u32, operator.name(), operands, &results),
-            )?;
+        let id = self.operators.len() as u32;
+        let opaque = Opaque {
+            id,
+            name: operator.name(),
+            shapes: operator.shape_function(),
+            gradient: operator.gradient().map(|_| id + 1),
+        };
+        let made = built(self.inner.opaque(opaque, operands, &results))?;
         self.operators.push(operator.clone());
+        self.operators.extend(operator.gradient().cloned());
         Ok(made)
     }
 
@@ -235,6 +266,43 @@ impl ProgramBuilder {
     /// that is out of range fails the call.
     pub fn gather(&mut self, x: Var, axis: usize, indices: Var) -> Result<Var> {
         built(self.inner.gather(x, axis, indices))
+    }
+}
+
+/// What the methods that are made of others share.
+impl ProgramBuilder {
+    /// A number of the same type as a value.
+    fn like(&mut self, x: Var, number: f64) -> Result<Var> {
+        Ok(self.number(self.dtype(x)?, number))
+    }
+
+    fn integer(&mut self, number: i64) -> Var {
+        self.inner.constant(Tensor::from_scalar(Scalar::of(number)))
+    }
+
+    fn integers(&mut self, numbers: &[i64]) -> Var {
+        self.inner.constant(Tensor::from_slice(&[numbers.len()], numbers))
+    }
+
+    /// A value's sizes, if it has this axis.
+    fn dims_with(&self, operator: &str, x: Var, axis: usize) -> Result<Vec<Dim>> {
+        let dims = self.dims(x)?;
+        if axis >= dims.len() {
+            return Err(refusal(
+                operator,
+                format_args!("a value of {} axes has no axis {axis}", dims.len()),
+            ));
+        }
+        Ok(dims.into())
+    }
+
+    /// Refuses a value whose type is not as `is_taken` wants.
+    fn require(&self, operator: &str, x: Var, is_taken: impl Fn(DType) -> bool) -> Result<DType> {
+        let dtype = self.dtype(x)?;
+        if !is_taken(dtype) {
+            return Err(refusal(operator, format_args!("it does not take {dtype}")));
+        }
+        Ok(dtype)
     }
 }
 
