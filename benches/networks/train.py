@@ -23,7 +23,7 @@ import placewise
 
 RATE, BETAS, EPSILON = 1e-3, (0.9, 0.999), 1e-8
 TRAINING = "ai.onnx.preview.training"
-ADAM = f"""<ir_version: 10, opset_import: ["" : 17], domain: "local"> Adam (w, g, m, v, t) => (w1, m1, v1) {{
+ADAM = f"""<opset_import: ["" : 17], domain: "local"> Adam (w, g, m, v, t) => (w1, m1, v1) {{
     one = Constant <value_float = 1.0> () rate = Constant <value_float = {RATE}> () eps = Constant <value_float = {EPSILON:.10f}> ()
     b1 = Constant <value_float = {BETAS[0]}> () b2 = Constant <value_float = {BETAS[1]}> ()
     dm = Sub(m, g) km = Mul(dm, b1) m1 = Add(g, km) gg = Mul(g, g) dv = Sub(v, gg) kv = Mul(dv, b2) v1 = Add(gg, kv)

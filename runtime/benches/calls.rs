@@ -5,7 +5,7 @@
 use std::hint::black_box;
 use std::time::{Duration, Instant};
 
-use placewise::{DType, Engine, Function, Input, Program, Result, TensorView};
+use placewise::{DType, Engine, Function, Input, Program, Result, Tensor, TensorView};
 
 const ROUNDS: usize = 41;
 
@@ -24,12 +24,51 @@ fn main() -> Result<()> {
         ("idle", idle),
         ("chain", chains),
         ("beside", beside_planning),
+        ("donate", assignment),
     ];
     sections
         .iter()
         .filter(|(name, _)| is_wanted(name))
         .try_for_each(|(_, section)| section())?;
     models.into_iter().try_for_each(|model| ragged_batches(model))
+}
+
+/// `x(i) = v` on a long vector, with `x` donated and with it borrowed.
+fn assignment() -> Result<()> {
+    const LEN: usize = 100_000_000;
+    let mut builder = Program::builder();
+    let x = builder.input("x", DType::F32, &["n".into()])?;
+    let (index, value) = (
+        builder.input("i", DType::I64, &[])?,
+        builder.input("v", DType::F32, &[])?,
+    );
+    let assigned = builder.put(x, 0, index, value)?;
+    builder.output("y", assigned)?;
+    let (function, mut x) = (
+        Engine::cpu().compile(&builder.finish()?)?,
+        Tensor::zeros(DType::F32, &[LEN])?,
+    );
+    for (label, is_donated, calls) in [("donated", true, 1001), ("borrowed", false, 5)] {
+        let mut samples = Vec::new();
+        for turn in 0..calls {
+            let (start, call) = (
+                Instant::now(),
+                function.call().input("i", turn * 99_991i64).input("v", 1f32),
+            );
+            x = if is_donated {
+                call.donate("x", x).run()
+            } else {
+                call.input("x", &x).run()
+            }?
+            .take(0)?;
+            samples.push(start.elapsed().as_nanos() as f64);
+        }
+        println!(
+            "assigning one of {LEN} elements, {label}: {:.1} µs",
+            median(samples) / 1e3
+        );
+    }
+    Ok(())
 }
 
 fn median(mut samples: Vec<f64>) -> f64 {

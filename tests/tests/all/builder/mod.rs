@@ -4,6 +4,7 @@ mod arrays;
 mod control;
 mod gradients;
 mod operators;
+mod own_kernel;
 
 use placewise::{DType, Dim, Engine, Input, Outputs, Program, ProgramBuilder, Result, Tensor, Var};
 
