@@ -32,7 +32,7 @@ ADAM = f"""<opset_import: ["" : 17], domain: "local"> Adam (w, g, m, v, t) => (w
     change = Mul(direction, size) w1 = Sub(w, change) }}"""
 
 
-class Classifier(nn.Module):
+class Classifier(nn.Module):  # type: ignore[misc]
     def __init__(self, *layers: nn.Module) -> None:
         super().__init__()
         self.layers = nn.Sequential(*layers)
@@ -65,7 +65,7 @@ def placewise_step(network: nn.Module, batch: list[torch.Tensor], device: str) -
     graph.node.append(make_node("Gradient", [*weights], gradients, domain=TRAINING, xs=[*weights], y="loss"))
     graph.ClearField("initializer")
     graph.input.append(onnx.helper.make_tensor_value_info("t", onnx.TensorProto.FLOAT, []))
-    initial = {}
+    initial: dict[str, Any] = {}
     for name, value in weights.items():
         own = {name: value, f"m.{name}": np.zeros_like(value), f"v.{name}": np.zeros_like(value)}
         inputs, outputs = [name, f"g.{name}", f"m.{name}", f"v.{name}", "t"], [f"next.{key}" for key in own]
@@ -123,7 +123,9 @@ def main() -> None:
         ours()
         after = model.counters()
         up, down = after.uploaded_bytes - before.uploaded_bytes, after.downloaded_bytes - before.downloaded_bytes
-        print(f"{make.__name__}: placewise={own:.0f} torch={peer:.0f} ratio={own / peer:.2f}; bytes up {up}, down {down}")
+        print(
+            f"{make.__name__}: placewise={own:.0f} torch={peer:.0f} ratio={own / peer:.2f}; bytes up {up}, down {down}"
+        )
 
 
 if __name__ == "__main__":

@@ -45,7 +45,9 @@ def test_the_gradients_of_a_models_parameters_are_pytorchs(make, device):
         parameter.data += 0.1 * torch.randn_like(parameter)
     network.register_forward_hook(lambda module, inputs, y: y.sin().sum())
     file = io.BytesIO()
-    torch.onnx.export(network, x, file, input_names=["x"], output_names=["loss"], do_constant_folding=False, dynamo=False)
+    torch.onnx.export(
+        network, x, file, input_names=["x"], output_names=["loss"], do_constant_folding=False, dynamo=False
+    )
     parameters = dict(network.named_parameters())
     model = with_gradients(onnx.load_from_string(file.getvalue()), "loss", list(parameters), ["x"])
     found = placewise.load(model, device=device)(x.numpy())

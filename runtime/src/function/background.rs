@@ -34,10 +34,13 @@ impl Background {
     /// Drops the work that is waiting, and waits for that which has begun: a driver must not be loading while the
     /// process ends.
     pub fn stop(&self) {
-        let mut state = lock(&self.0);
-        state.waiting.clear();
-        let worker = state.worker.take();
-        drop(state);
+        lock(&self.0).waiting.clear();
+        self.wait();
+    }
+
+    /// Waits for the worker to end. The worker itself must not call this.
+    pub fn wait(&self) {
+        let worker = lock(&self.0).worker.take();
         if let Some(worker) = worker {
             _ = worker.join();
         }

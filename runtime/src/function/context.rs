@@ -123,6 +123,13 @@ impl EngineInner {
     pub(super) fn evict_plans(&self, device: DeviceId, reason: &str) {
         for function in self.functions() {
             lock(&function.buckets).clear();
+        }
+        self.make_room(device, reason);
+    }
+
+    /// Frees what plans hold on a device. Their decisions stay, so that plans which take turns there are not solved again.
+    pub(super) fn make_room(&self, device: DeviceId, reason: &str) {
+        for function in self.functions() {
             let evicted = lock(&function.cache).evict_users_of(device, reason);
             drop(evicted);
         }

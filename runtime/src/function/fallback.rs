@@ -131,7 +131,11 @@ impl Recovery {
             && self.out_of_memory.insert(device)
             && devices.begin_eviction(device)
         {
-            engine.evict_plans(device, &format!("{name} ran out of memory"));
+            let reason = format!("{name} ran out of memory");
+            engine.make_room(device, &reason);
+            // A plan that is being improved keeps its memory, and its successor takes more.
+            function.background.wait();
+            engine.make_room(device, &reason);
             return Ok(());
         }
         if device == DeviceId::HOST {

@@ -38,7 +38,7 @@ pub(super) enum Replanned {
     Ready(Arc<CachedPlan>),
     /// The best plan is too slow to prepare in a call.
     Deferred,
-    /// There is no room for both plans. The old one has been evicted, and the next call prepares the new.
+    /// The old plan has been evicted, perhaps as there is no room for both. The next call prepares the new.
     MadeWay,
 }
 
@@ -182,6 +182,9 @@ pub(super) fn replan(
                 scheduled.machine,
             );
             break (new, PlanEvent::Confirmed);
+        }
+        if lock(&function.cache).entry_of(stage).is_none() {
+            return Ok(Replanned::MadeWay);
         }
         let (machine, offers) = (&scheduled.machine, &scheduled.proposal.offers);
         if let Some(successor) = Successor::if_crowded(

@@ -16,6 +16,7 @@ use crate::error::Result;
 use crate::execute::{Event, EventKind, Executor, Interrupts};
 use crate::planning::{Adherence, Policy};
 use crate::sync::lock;
+use crate::tensor::Role;
 
 /// What a plan is made for.
 pub(super) enum Purpose<'a> {
@@ -125,10 +126,9 @@ fn held_by_others(executor: &Executor, call: &StageCall<'_>) -> PerMemory<u64> {
         let Some(memory) = executor.memory_of(device.id) else {
             continue;
         };
-        let spans = call
-            .arguments
-            .iter()
-            .filter_map(|input| input.tensor()?.span_in(memory));
+        // State may move to another memory, and its copy here is then in no plan's count.
+        let counted = call.arguments.iter().filter(|input| input.role() != Role::State);
+        let spans = counted.filter_map(|input| input.tensor()?.span_in(memory));
         let own_bytes: u64 = spans.map(|span| span.bytes as u64).sum();
         held[memory.id] = memory.usage().used_bytes.saturating_sub(own_bytes);
     }
@@ -147,7 +147,7 @@ fn first_plan(function: &CompiledFunction, stage: &Stage, purpose: &Purpose<'_>)
     if matches!(purpose, Purpose::Call) && !options.is_frozen {
         let bucket = lock(&function.buckets).find(lowered, expected_calls);
         if let Some(bucket) = bucket
-            && let Some(scheduled) = pipeline::reuse(engine, lowered, &policy, &bucket)
+            && let Some(scheduled) = pipeline::reuse(engine, stage, &policy, &bucket)
             && !scheduled.is_worth_deferring(engine)
         {
             engine.executor.counters.plans_reused.add(1);

@@ -10,7 +10,7 @@ use super::EngineInner;
 use super::cache::CachedPlan;
 use super::measure::{MeasuredKernel, measure_offers};
 use super::stage::Stage;
-use crate::devices::{DeviceSet, Failure, Machine, WarningKind};
+use crate::devices::{DeviceSet, Failure, Machine, MemorySnapshot, WarningKind};
 use crate::error::{Error, ErrorKind, Result};
 use crate::execute::{Interrupts, PrepareError, PreparedSchedule};
 use crate::memory::ResidentKey;
@@ -96,10 +96,11 @@ pub(super) fn plan(engine: &EngineInner, stage: &Stage, policy: &Policy) -> Resu
 /// A nearby shape's decision, unless one of its offers is not made for this stage, or it does not fit in memory.
 pub(super) fn reuse(
     engine: &EngineInner,
-    stage: &LoweredStage,
+    stage: &Stage,
     policy: &Policy,
     bucket: &Bucket,
 ) -> Option<Scheduled> {
+    let (margins, stage) = (lock(&stage.margins).clone(), &*stage.lowered);
     let machine = engine.executor.devices.snapshot();
     let input = PlanningInput {
         stage,
@@ -110,7 +111,11 @@ pub(super) fn reuse(
     let done = done_setups(engine, stage, &offers);
     let proposal = bucket.propose(input, offers, &done);
     let schedule = schedule::build(input, &proposal, engine.options.concurrent_regions);
-    if schedule.overflow(&machine).is_some() {
+    let overflows = |memory: &MemorySnapshot| {
+        let needed = schedule.allocated_bytes[memory.id].saturating_add(margins[memory.id]);
+        memory.capacity().is_some_and(|capacity| needed > capacity)
+    };
+    if machine.memories.iter().any(overflows) {
         return None;
     }
     Some(Scheduled {

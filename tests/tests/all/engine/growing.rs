@@ -282,7 +282,8 @@ fn with_half_the_memory_a_prompt_streams_and_tokens_split_over_one_cache() {
     let engine = beside(&device).memory_limit("sim", limit as u64).build().unwrap();
     let function = engine.compile(&decoder(LAYERS, WIDE)).unwrap();
     let plans = || engine.counters().plans_solved + engine.counters().plans_widened;
-    for _sequence in 0..2 {
+    for sequence in 0..2 {
+        let solved = engine.counters().plans_solved;
         let mut caches: Vec<_> = (0..LAYERS).map(|_| floats(0, &[0, WIDE])).collect();
         let mut known: Vec<_> = caches.iter().map(copy_of).collect();
         for (seed, tokens) in [30, 1, 1].into_iter().enumerate() {
@@ -305,6 +306,7 @@ fn with_half_the_memory_a_prompt_streams_and_tokens_split_over_one_cache() {
             assert!(!outputs.fell_back() && (seed < 2 || plans() == planned));
             assert!(tokens > 1 || devices(&outputs) == ["cpu", "sim:0"]);
         }
+        assert!(sequence == 0 || engine.counters().plans_solved == solved);
     }
     assert!(device.counters().peak_bytes <= limit);
     assert_eq!(engine.take_warnings(), []);
