@@ -8,9 +8,10 @@ use prost::Message;
 
 use super::error::Refusal;
 use super::import::{Imported, Importer, Vars};
+use super::limits::MOST_FILE_BYTES;
 use super::schema::{self, Graph, Model, Node, TensorType, Type, is_standard};
 use super::types::{self, code_of};
-use super::{int4, order, tensors};
+use super::{order, tensors};
 use crate::source::{Action, Body, Fingerprint, Step};
 use crate::tensor::{DType, Tensor};
 
@@ -19,7 +20,6 @@ const OLDEST_IR_VERSION: i64 = 4;
 /// The oldest that ONNX Runtime runs.
 const OLDEST_OPSET: i64 = 7;
 const FOREIGN_PORTS: &str = "the model's inputs and outputs must be tensors of types that placewise has";
-const EXTERNAL_DATA: &str = "it would need weights from external data; save the model as one file";
 
 /// One operator, or several between which values pass that placewise cannot hold.
 pub struct Foreign {
@@ -169,7 +169,7 @@ impl Importer<'_> {
             label: first.label().into(),
             input_names,
             output_names,
-            model,
+            model: self.with_external_data(model)?,
         };
         let source = self.source(first);
         self.push(
@@ -179,6 +179,34 @@ impl Importer<'_> {
             inputs,
             &outputs,
         );
+        Ok(())
+    }
+
+    /// Reads in a model's external data, so that the other runtime opens no file and our rules on paths hold.
+    pub fn with_external_data(&mut self, mut model: Model) -> Imported<Model> {
+        let mut room = MOST_FILE_BYTES;
+        if let Some(graph) = &mut model.graph {
+            self.embed(&mut graph.initializers, &mut graph.nodes, &mut room)?;
+        }
+        for function in &mut model.functions {
+            self.embed(&mut [], &mut function.nodes, &mut room)?;
+        }
+        Ok(model)
+    }
+
+    fn embed(&mut self, weights: &mut [schema::Tensor], nodes: &mut [Node], room: &mut u64) -> Imported {
+        let mut stored_tensors: Vec<_> = weights.iter_mut().collect();
+        for attribute in nodes.iter_mut().flat_map(|node| &mut node.attributes) {
+            stored_tensors.extend(attribute.tensor.as_deref_mut());
+            if let Some(graph) = &mut attribute.graph {
+                self.embed(&mut graph.initializers, &mut graph.nodes, room)?;
+            }
+        }
+        for stored in stored_tensors {
+            if let Err(refusal) = tensors::embed(stored, self.folder, room) {
+                self.refuse(refusal, "weight", &stored.name)?;
+            }
+        }
         Ok(())
     }
 
@@ -232,30 +260,20 @@ pub(super) fn obstacle(graph: &Graph, opset: Option<i64>) -> Option<&'static str
         .iter()
         .filter(|input| !weights.contains(&input.name))
         .chain(&graph.outputs);
-    let int4 = int4::dequantized_weights(graph);
-    let mut external = graph
-        .initializers
-        .iter()
-        .filter(|stored| stored.is_external && !int4.contains(&stored.name));
     if opset.is_some_and(|opset| opset < OLDEST_OPSET) {
         Some("it runs no opset before 7; convert the model with onnx.version_converter")
     } else if !ports.filter_map(|port| port.value_type.as_ref()).all(is_held) {
         Some(FOREIGN_PORTS)
-    } else if external.any(|stored| is_lacking(stored.element_type)) {
-        Some(EXTERNAL_DATA)
     } else {
         None
     }
 }
 
 /// The whole model as one foreign step, or why it cannot be one. `imported` lists its inputs and outputs.
-pub(super) fn whole_model(model: &Model, imported: &Body) -> Result<Body, &'static str> {
+pub(super) fn whole_model(model: Model, imported: &Body) -> Result<Body, &'static str> {
     let mut ports = imported.inputs.infos.iter().chain(&imported.outputs.infos);
     if ports.any(|info| info.dtype.is_none()) {
         return Err(FOREIGN_PORTS);
-    }
-    if model.graph.iter().any(tensors::has_external_data) {
-        return Err(EXTERNAL_DATA);
     }
     let mut body = Body::default();
     for info in &imported.inputs.infos {
@@ -273,7 +291,7 @@ pub(super) fn whole_model(model: &Model, imported: &Body) -> Result<Body, &'stat
         output_names: body.outputs.names().map(String::from).collect(),
         model: Model {
             ir_version: model.ir_version.max(OLDEST_IR_VERSION),
-            ..model.clone()
+            ..model
         },
     };
     let mut hash = Fingerprint::new();

@@ -108,15 +108,21 @@ pub(super) fn model(
         importer.nodes(&graph.nodes)
     }?;
     importer.outputs(graph)?;
-    let mut body = importer.scopes.close_program().body;
     let (operators, types) = (
         importer.missing_operators.describe(),
         importer.missing_types.describe(),
     );
-    if !operators.is_empty() || !types.is_empty() {
-        let whole = match obstacle {
-            None if keep_foreign => foreign::whole_model(&model, &body).map_err(Some),
-            _ => Err(obstacle),
+    let is_lacking = !operators.is_empty() || !types.is_empty();
+    let embedded = if is_lacking && keep_foreign {
+        Some(importer.with_external_data(model.clone())?)
+    } else {
+        None
+    };
+    let mut body = importer.scopes.close_program().body;
+    if is_lacking {
+        let whole = match embedded {
+            Some(model) => foreign::whole_model(model, &body).map_err(Some),
+            None => Err(obstacle),
         };
         body = whole.map_err(|obstacle| LoadError::Unsupported {
             operators,
@@ -141,7 +147,7 @@ fn standard_version(opsets: &[Opset]) -> Option<i64> {
 
 impl<'a> Importer<'a> {
     /// Notes what placewise lacks and goes on, so that all of it is reported at once. Damage ends the import.
-    fn refuse(&mut self, refusal: Refusal, kind: &str, name: &str) -> Imported {
+    pub fn refuse(&mut self, refusal: Refusal, kind: &str, name: &str) -> Imported {
         let place = format!("{kind} `{}{name}`", self.prefix);
         match refusal {
             Refusal::Form(form) => {

@@ -11,7 +11,7 @@ use super::{foreign, operators, order, types};
 
 /// Whether a stored weight is left to the pieces that read it.
 pub(super) fn is_foreign_weight(stored: &Tensor) -> bool {
-    !stored.is_external && matches!(types::dtype_of(stored.element_type.into()), Err(Refusal::Type(_)))
+    matches!(types::dtype_of(stored.element_type.into()), Err(Refusal::Type(_)))
 }
 
 /// Whether an operator's results are ordinary tensors, whatever it reads.

@@ -8,6 +8,7 @@ use prost::bytes::Bytes;
 
 use super::Folder;
 use super::error::Refusal;
+use super::limits::MOST_FILE_BYTES;
 use super::types::{check_rank, dtype_of};
 use super::{LoadError, schema};
 use crate::lower::to_sizes;
@@ -170,6 +171,26 @@ fn is_inside(path: &Path, folder: Folder<'_>) -> std::io::Result<bool> {
     )
 }
 
-pub(super) fn has_external_data(graph: &schema::Graph) -> bool {
-    graph.initializers.iter().any(|stored| stored.is_external)
+/// Moves a tensor's external data into it, whatever its type. `room` is how many more bytes its model can hold.
+pub(super) fn embed(
+    stored: &mut schema::Tensor,
+    folder: Option<Folder<'_>>,
+    room: &mut u64,
+) -> Result<(), Refusal> {
+    if !stored.is_external {
+        return Ok(());
+    }
+    let (mut file, len) = open_external(stored, folder)?;
+    *room = room.checked_sub(len).ok_or_else(|| {
+        Refusal::Load(LoadError::Limit(format!(
+            "weight `{}` is left to ONNX Runtime, which is given at most {MOST_FILE_BYTES} bytes of weights in one piece",
+            stored.name
+        )))
+    })?;
+    let mut bytes = vec![0; len as usize];
+    file.read_exact(&mut bytes).map_err(Refusal::invalid)?;
+    stored.raw = bytes.into();
+    stored.external.clear();
+    stored.is_external = false;
+    Ok(())
 }

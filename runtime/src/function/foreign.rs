@@ -10,10 +10,11 @@ use placewise_placement::{
 use placewise_program::onnx::{Binding, Foreign};
 use placewise_program::source::{ForeignCall, Place};
 use placewise_program::tensor::{self as internal, DType, TensorId};
-use placewise_providers::contract::{Fault, ForeignExecutable, ForeignInput};
+use placewise_providers::contract::{Fault, ForeignExecutable, ForeignInput, Precision};
 use rustc_hash::FxHashMap;
 
 use super::compiled::CompiledFunction;
+use super::foreign_trials::Trials;
 use super::guards::contents;
 use super::points::ProgramPoint;
 use crate::devices::{DeviceId, Devices, Failure, device_error};
@@ -29,7 +30,9 @@ const MIN_WEIGHT_BYTES: usize = 1024;
 pub(super) struct ForeignStep {
     pub call: Box<ForeignCall>,
     pub after: Arc<ProgramPoint>,
-    model: OnceLock<Arc<Model>>,
+    models: OnceLock<Arc<[Model]>>,
+    /// Each stage times the devices for itself, since the fastest depends on the shapes.
+    trials: OnceLock<Mutex<Trials>>,
 }
 
 /// One operator as an ONNX model, loaded on a device.
@@ -41,7 +44,7 @@ struct Model {
 /// The models that a function's stages hold, so that one serves every shape.
 #[derive(Default)]
 pub(super) struct ForeignModels {
-    loaded: Mutex<FxHashMap<ModelKey, Weak<Model>>>,
+    loaded: Mutex<FxHashMap<ModelKey, Weak<[Model]>>>,
     loading: SingleFlight<ModelKey>,
 }
 
@@ -65,18 +68,19 @@ impl ForeignStep {
         Self {
             call,
             after,
-            model: OnceLock::new(),
+            models: OnceLock::new(),
+            trials: OnceLock::new(),
         }
     }
 
     /// `inputs` has one value for each of the call's.
     pub fn run(&self, function: &CompiledFunction, inputs: &[Input<'_>]) -> Result<ForeignRun, Failure> {
         let executor = &function.engine.executor;
-        let model = match self.model.get() {
-            Some(model) => model,
+        let models = match self.models.get() {
+            Some(models) => models,
             None => {
                 let loaded = self.load(function, inputs)?;
-                self.model.get_or_init(|| loaded)
+                self.models.get_or_init(|| loaded)
             }
         };
         // The weights are in the model, and the other inputs must be row-major on the host.
@@ -103,8 +107,32 @@ impl ForeignStep {
                 bytes: copy.as_ref().map_or(view.bytes, internal::Tensor::bytes),
             });
         let given: Vec<_> = given.collect();
+        let trials = self.trials.get_or_init(|| Mutex::new(Trials::new(models.len())));
+        let chosen = lock(trials).next();
+        match self.run_on(function, &models[chosen], &given) {
+            Ok(run) => {
+                lock(trials).record(chosen, run.times_ns.end - run.times_ns.start);
+                Ok(run)
+            }
+            Err(failure) if chosen == 0 => Err(failure),
+            Err(_) => {
+                // The inputs are to blame if the first device refuses them too.
+                let run = self.run_on(function, &models[0], &given)?;
+                lock(trials).rule_out(chosen);
+                Ok(run)
+            }
+        }
+    }
+
+    fn run_on(
+        &self,
+        function: &CompiledFunction,
+        model: &Model,
+        given: &[ForeignInput<'_>],
+    ) -> Result<ForeignRun, Failure> {
+        let executor = &function.engine.executor;
         let began_ns = executor.now_ns();
-        let results = model.executable.run(&given).map_err(|fault| {
+        let results = model.executable.run(given).map_err(|fault| {
             let place = format!("{} on {}", self.place(), executor.devices[model.device].name);
             match fault {
                 // Nothing has checked these inputs' shapes and contents but the provider.
@@ -119,7 +147,7 @@ impl ForeignStep {
         })
     }
 
-    fn load(&self, function: &CompiledFunction, inputs: &[Input<'_>]) -> Result<Arc<Model>> {
+    fn load(&self, function: &CompiledFunction, inputs: &[Input<'_>]) -> Result<Arc<[Model]>> {
         let (operator, models) = (&self.call.operator, &function.foreign_models);
         let given = || {
             inputs
@@ -140,32 +168,39 @@ impl ForeignStep {
         let bindings: Vec<_> = given()
             .map(|(dtype, weight)| weight.map_or(Binding::Open(dtype), Binding::Weight))
             .collect();
-        let model = Arc::new(self.load_on_first_able(function, &operator.to_model(&bindings))?);
+        let model = Arc::from(self.load_on_devices(function, &operator.to_model(&bindings))?);
         let mut loaded = lock(&models.loaded);
         loaded.retain(|_, known| known.strong_count() > 0);
         loaded.insert(key, Arc::downgrade(&model));
         Ok(model)
     }
 
-    /// Tries the device that the operator is pinned to, or else each in the engine's order.
-    fn load_on_first_able(&self, function: &CompiledFunction, model: &[u8]) -> Result<Model> {
+    /// Loads it on the device that it is pinned to, or else on each that takes it. A frozen engine measures nothing,
+    /// so it stops at the first.
+    fn load_on_devices(&self, function: &CompiledFunction, model: &[u8]) -> Result<Vec<Model>> {
         let devices = &function.engine.executor.devices;
         let pin = function.constraints.pinned_device(self.call.operator.label());
-        let mut causes = Vec::new();
+        let (mut models, mut causes) = (Vec::new(), Vec::new());
         for device in devices.for_foreign_operators() {
             if pin.is_none_or(|pinned| pinned == device.id)
                 && let Ok(running) = devices.start(device.id)
+                // Timing must not trade precision for speed.
+                && (models.is_empty() || running.info().precision == Precision::F32)
             {
                 match running.prepare_foreign(model) {
-                    Ok(executable) => {
-                        return Ok(Model {
-                            device: device.id,
-                            executable,
-                        });
-                    }
+                    Ok(executable) => models.push(Model {
+                        device: device.id,
+                        executable,
+                    }),
                     Err(fault) => causes.push(format!("{} {fault}", device.name)),
                 }
             }
+            if function.engine.options.is_frozen && !models.is_empty() {
+                break;
+            }
+        }
+        if !models.is_empty() {
+            return Ok(models);
         }
         let cause = match pin {
             _ if !causes.is_empty() => causes.join("; "),

@@ -15,6 +15,7 @@ mod control_flow;
 mod fallback;
 mod feedback;
 mod foreign;
+mod foreign_trials;
 mod guards;
 mod inspect;
 mod lifecycle;

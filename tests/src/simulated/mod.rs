@@ -13,9 +13,11 @@ use placewise_cost_model::{Curve, DeviceProfile, Rates, Work};
 use placewise_placement::CandidateKind;
 use placewise_program::graph::Primitive;
 use placewise_program::region::{Body, Region};
+use placewise_program::tensor::Tensor;
 use placewise_providers::contract::{
-    Allocation, Device, DeviceInfo, DeviceProperties, Executable, Fault, LibraryVersion, MemorySpace, Offer,
-    Peer, Precision, Provider, Queue, Replay, Setup, SetupKey, Span, Unsupported,
+    Allocation, Device, DeviceInfo, DeviceProperties, Executable, Fault, ForeignExecutable, ForeignInput,
+    LibraryVersion, MemorySpace, Offer, Peer, Precision, Provider, Queue, Replay, Setup, SetupKey, Span,
+    Unsupported,
 };
 
 /// Decides which regions a simulated device takes.
@@ -23,6 +25,16 @@ pub type Support = Arc<dyn Fn(&Region) -> bool + Send + Sync>;
 
 /// Is told the name of an offer and its region whenever a kernel really runs, and may make it fail.
 pub type Observer = Arc<dyn Fn(&str, &Region) -> Result<(), Fault> + Send + Sync>;
+
+/// Stands for every foreign operator.
+#[derive(Clone)]
+pub struct Foreign(pub Arc<dyn Fn() -> Result<Vec<Tensor>, Fault> + Send + Sync>);
+
+impl ForeignExecutable for Foreign {
+    fn run(&self, _inputs: &[ForeignInput<'_>]) -> Result<Vec<Tensor>, Fault> {
+        self.0()
+    }
+}
 
 /// What kind of device to simulate.
 #[derive(Clone)]
@@ -44,6 +56,7 @@ pub struct Settings {
     /// The names of the variants of `fused`, each of which claims twice the work of the one before.
     pub rivals: &'static [&'static str],
     pub on_run: Observer,
+    pub foreign: Option<Foreign>,
     /// Of the one library that it claims to have loaded.
     pub library_version: u64,
 }
@@ -115,6 +128,7 @@ impl Default for Settings {
             largest_arena_bytes: usize::MAX,
             rivals: &[],
             on_run: Arc::new(|_, _| Ok(())),
+            foreign: None,
             library_version: 1,
         }
     }
@@ -194,6 +208,10 @@ unsafe impl Provider for Simulated {
 
     fn largest_arena_bytes(&self) -> usize {
         self.0.settings.largest_arena_bytes
+    }
+
+    fn runs_foreign_operators(&self) -> bool {
+        self.0.settings.foreign.is_some()
     }
 
     fn prior(&self) -> DeviceProfile {
@@ -301,6 +319,13 @@ unsafe impl Provider for Simulated {
 
 // SAFETY: its allocations, queues and executables are of one device, and do what its offers state.
 unsafe impl Device for Simulated {
+    fn prepare_foreign(&self, _model: &[u8]) -> Result<Box<dyn ForeignExecutable>, Fault> {
+        let foreign = self.0.settings.foreign.clone();
+        Ok(Box::new(foreign.ok_or_else(|| {
+            Fault::Prepare("it runs no foreign operators".into())
+        })?))
+    }
+
     fn info(&self) -> &DeviceInfo {
         &self.0.info
     }

@@ -183,3 +183,11 @@ fn threads_share_one_session() {
         }
     });
 }
+
+#[test]
+#[ignore = "needs ONNX Runtime with OpenVINO"]
+fn openvino_has_no_allocator_to_lend_on_its_cpu_device() {
+    let engine = engine("cpu,ort:openvino").build().unwrap();
+    let lent = engine.host_accessible("ort:openvino", placewise::DType::F32, &[4]);
+    assert!(lent.unwrap().is_none());
+}

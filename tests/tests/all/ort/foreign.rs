@@ -1,7 +1,12 @@
 //! Operators that placewise lacks.
 
+use std::sync::Arc;
+
 use placewise::{Engine, ErrorKind, Function, Program, TensorView};
 use placewise_program::onnx::schema::{self, Message};
+use placewise_program::tensor::Tensor;
+use placewise_providers::contract::Fault;
+use placewise_tests::simulated::{Foreign, Settings, Simulated};
 
 use super::engine;
 use super::models::{FLOAT8_E4M3, floats, model, node, weight, with_int};
@@ -141,6 +146,91 @@ fn a_weight_of_a_type_that_we_lack_stays_with_its_reader() {
     let (y, devices) = run(&compile(&model(nodes, weights)), row(&[2.0, 4.0]));
     assert_eq!(y, [3.0, -2.0]);
     assert_eq!(devices, ["ort:cpu", "cpu"]);
+}
+
+/// A weight whose `len` bytes are at `offset` in the file at `location`.
+fn external(stored: schema::Tensor, location: &str, offset: usize, len: usize) -> schema::Tensor {
+    let entries = [
+        ("location", location.into()),
+        ("offset", offset.to_string()),
+        ("length", len.to_string()),
+    ];
+    let external = entries.map(|(key, value): (&str, String)| schema::Entry {
+        key: key.into(),
+        value: value.into(),
+    });
+    schema::Tensor {
+        external: external.into(),
+        is_external: true,
+        ..stored
+    }
+}
+
+#[test]
+#[ignore = "needs ONNX Runtime"]
+fn external_data_is_read_for_a_piece_under_our_rules_on_paths() {
+    let folder = tempfile::tempdir().unwrap();
+    let inner = folder.path().join("inner");
+    std::fs::create_dir(&inner).unwrap();
+    for place in [folder.path(), &inner] {
+        std::fs::write(place.join("weights"), [0, 0x44, 0xb8, 0]).unwrap();
+    }
+    let engine = engine("cpu,ort").build().unwrap();
+    let load = |location: &str| {
+        let nodes = vec![
+            node("DequantizeLinear", &["w", "scale"], "d"),
+            node("Mul", &["d", "x"], "y"),
+        ];
+        let weights = vec![
+            external(weight("w", FLOAT8_E4M3, &[2], &[]), location, 1, 2),
+            floats("scale", &[], &[0.5]),
+        ];
+        std::fs::write(inner.join("model.onnx"), model(nodes, weights)).unwrap();
+        engine.load(inner.join("model.onnx"))
+    };
+    let function = engine.compile(&load("weights").unwrap()).unwrap();
+    assert_eq!(run(&function, row(&[2.0, 4.0])).0, [3.0, -2.0]);
+    let refusal = load("../weights").unwrap_err().to_string();
+    assert!(
+        refusal.contains("weight `w`") && refusal.contains("not a file inside"),
+        "{refusal}"
+    );
+}
+
+/// Which of two simulated devices each of ten calls gives a foreign operator to: 1 or 2.
+fn takers(is_frozen: bool, second_fails: bool) -> Vec<f32> {
+    let device = |name, answer: Result<f32, Fault>| {
+        let body = move || Ok(vec![Tensor::from_slice(&[1], &[answer.clone()?])]);
+        Arc::new(Simulated::new(Settings {
+            name,
+            foreign: Some(Foreign(Arc::new(body))),
+            ..Settings::default()
+        }))
+    };
+    let second = if second_fails {
+        Err(Fault::Failed("no such kernel".into()))
+    } else {
+        Ok(2.0)
+    };
+    let engine = Engine::builder()
+        .internal_provider(device("one", Ok(1.0)))
+        .internal_provider(device("two", second))
+        .devices("cpu,one,two")
+        .frozen(is_frozen)
+        .build()
+        .unwrap();
+    let bytes = model(vec![node("Frobnicate", &["x"], "y")], Vec::new());
+    let function = engine.compile(&engine.load_bytes(&bytes).unwrap()).unwrap();
+    (0..10).map(|_| run(&function, row(&[0.0])).0[0]).collect()
+}
+
+#[test]
+fn each_able_device_is_timed_and_one_is_kept() {
+    let tried = takers(false, false);
+    assert_eq!(tried[..6], [1.0, 1.0, 1.0, 2.0, 2.0, 2.0]);
+    assert_eq!(tried[6..], [tried[6]; 4]);
+    assert_eq!(takers(true, false), [1.0; 10]);
+    assert_eq!(takers(false, true), [1.0; 10]);
 }
 
 #[test]
