@@ -104,7 +104,7 @@ impl Emitter<'_> {
         for (Register(number), op, _) in reductions {
             let (dtype, position) = (code[Register(number)].dtype, self.reductions);
             self.line(format!(
-                "const {dtype} r{number} = walk.template join<Fold{op:?}>(total{number}, {position});"
+                "{dtype} r{number} = walk.template join<Fold{op:?}>(total{number}, {position});"
             ));
             self.reductions += 1;
         }
@@ -153,7 +153,7 @@ Index (&at)[ACCESSES] = positions[turn], &count = counts[turn];";
         }
         self.line("Pack<f32, WIDTH> kept;\n#pragma unroll\nfor (int j = 0; j < WIDTH; j++) {");
         for &register in &sweep.registers {
-            let restore = || format!("const f32 {} = restored.element[j];", name(register));
+            let restore = || format!("f32 {} = restored.element[j];", name(register));
             self.line(if sweep.restored == Some(register) {
                 restore()
             } else {
@@ -253,7 +253,9 @@ Index (&at)[ACCESSES] = positions[turn], &count = counts[turn];";
             Op::Map(MapOp::Binary(op)) => format!("{op:?}({}, {})", arguments[0], arguments[1]),
             Op::Reduce(_) | Op::Store(_) => return String::new(),
         };
-        format!("const {dtype} {} = {value};", name(register))
+        // Registers are not `const`. NVRTC tries to evaluate a `const` initialiser along every path to it, which takes
+        // time exponential in the depth of a kernel that reuses its values.
+        format!("{dtype} {} = {value};", name(register))
     }
 
     fn gather(&self, instruction: &Instruction, access: u16, first_axis: u16) -> String {
