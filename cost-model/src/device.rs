@@ -10,6 +10,7 @@ use crate::{Confidence, Cost, CostSource, Curve, Work};
 /// What one device's work and copies cost: built-in priors, or measured.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+#[non_exhaustive]
 pub struct DeviceProfile {
     pub source: CostSource,
     pub confidence: Confidence,
@@ -43,6 +44,7 @@ pub struct DeviceProfile {
 /// The rates of one family of kernels, or of set-ups.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+#[non_exhaustive]
 pub struct Rates {
     pub launch_ns: f64,
     /// On one thread.
@@ -52,6 +54,7 @@ pub struct Rates {
 }
 
 impl Rates {
+    /// Rates for a family that moves its bytes at the speed of the memory curve.
     pub fn new(launch_ns: f64, operation_ns: f64) -> Self {
         Self {
             launch_ns,
@@ -62,6 +65,15 @@ impl Rates {
 }
 
 impl DeviceProfile {
+    /// A profile with these families, whose memory and links cost nothing until their curves are set.
+    pub fn new<'a>(families: impl IntoIterator<Item = (&'a str, Rates)>) -> Self {
+        let families = families.into_iter().map(|(name, rates)| (name.into(), rates));
+        Self {
+            families: families.collect(),
+            ..Self::default()
+        }
+    }
+
     /// Prices work done one item after another. Work of a family that has no rates costs only its bytes.
     pub fn price(&self, work: &[Work]) -> Cost {
         let [queue, execution, upload, download, wait] = self.parts_ns(work);

@@ -2,6 +2,7 @@
 
 /// Counted work of one kind. A candidate, or a set-up, is a short list of these.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[non_exhaustive]
 pub struct Work {
     /// Names the [`Rates`](crate::Rates) that apply, such as `matmul`. Each provider has its own families.
     pub family: &'static str,
@@ -33,5 +34,17 @@ impl Work {
             threads: 1,
             ..Self::default()
         }
+    }
+
+    /// The same work in this many launches.
+    #[must_use]
+    pub fn with_launches(self, launches: u32) -> Self {
+        Self { launches, ..self }
+    }
+
+    /// The same work, shared between host threads.
+    #[must_use]
+    pub fn with_threads(self, threads: u32) -> Self {
+        Self { threads, ..self }
     }
 }

@@ -26,7 +26,7 @@
 //! | Choose devices, threads and memory limits | [`EngineBuilder`] |
 //! | Keep values on a device between calls | [`Call::keep`], [`Call::state`], [`Tensor`] |
 //! | See what runs where, and why | [`Call::plan`], [`Explanation`], [`Call::record`], [`Function::last_miss`] |
-//! | Plan your own code beside ours | [`Operator`], [`Provider`] |
+//! | Plan your own code beside ours | [`Operator`], [`Provider`], [`provider`] |
 //!
 //! The crate reads no environment variable and prints nothing: it reports through [`Error`], [`Warning`] and `tracing`.
 
@@ -70,6 +70,15 @@ mod engine;
 
 #[cfg(test)]
 mod tests;
+
+/// The whole provider contract, for a real device: queues, events, set-ups, several offers, and every setting of the work.
+///
+/// [`EngineBuilder::device_provider`] adds one. The simpler [`Provider`] is an adapter over it.
+pub mod provider {
+    pub use placewise_contract::*;
+    #[cfg(feature = "provider-suite")]
+    pub use placewise_suite::suite::{Coverage, Suite};
+}
 
 pub use calibrate::Progress;
 pub use devices::{DeviceInfo, DeviceStatus, Missing, Warning, WarningKind};

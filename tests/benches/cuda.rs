@@ -114,14 +114,14 @@ fn time_case(
     };
     let inputs: Vec<_> = region.inputs.iter().filter_map(contents).collect();
     provider
-        .offer(&region, &mut offers)
+        .offer((&region).into(), &mut offers)
         .map_err(|reason| Fault::Prepare(reason.to_string()))?;
     let offering = median_us(|| {
         provider
-            .offer(&region, &mut Vec::new())
+            .offer((&region).into(), &mut Vec::new())
             .map_err(|reason| Fault::Prepare(reason.to_string()))
     })?;
-    let preparing = median_us(|| device.prepare(&region, &offers[0]).map(drop))?;
+    let preparing = median_us(|| device.prepare((&region).into(), &offers[0]).map(drop))?;
     print!(
         "{:52} offered in {offering:.1}, prepared in {preparing:.1};",
         case.name

@@ -108,8 +108,9 @@ impl Bench {
 
     fn region(&mut self, name: &str, region: &Region, chosen: &str) -> Outcome<()> {
         let mut offers = Vec::new();
-        self.provider.offer(region, &mut offers)?;
-        self.provider.offer_variants(region, &|_| true, &mut offers);
+        self.provider.offer(region.into(), &mut offers)?;
+        self.provider
+            .offer_variants(region.into(), &|_| true, &mut offers);
         let memory = self.provider.memory();
         offers.retain(|offer| offer.reads == memory && offer.writes == memory && offer.name != "reference");
         let Some(chosen) = offers.iter().find(|offer| offer.name == chosen) else {

@@ -57,7 +57,7 @@ impl Operands {
         offer: &Offer,
         replays: bool,
     ) -> Result<f64, Fault> {
-        let (executable, mut queue) = (device.prepare(region, offer)?, device.queue()?);
+        let (executable, mut queue) = (device.prepare(region.into(), offer)?, device.queue()?);
         let scratch = device.allocate(offer.scratch_bytes + 1)?;
         let spans = |allocations: &[Box<dyn Allocation>]| -> Vec<_> {
             allocations.iter().map(|allocation| allocation.span()).collect()

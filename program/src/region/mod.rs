@@ -1,5 +1,6 @@
 //! Regions: the units of work that are placed, and what a provider is asked to run.
 
+pub mod derived;
 mod joined;
 mod kernel;
 mod parts;

@@ -6,7 +6,7 @@ use super::queue::CpuQueue;
 use super::simd::Processor;
 use super::weights::PackedWeights;
 use super::{HostAllocation, Machine, offers, reference};
-use crate::contract::{Allocation, Device, DeviceInfo, Executable, Fault, Offer, Precision, Queue, SetupKey};
+use crate::contract::{Allocation, Device, DeviceInfo, Executable, Fault, Offer, Queue, SetupKey};
 use crate::threads::ThreadPool;
 
 pub(super) struct CpuDevice {
@@ -18,15 +18,13 @@ pub(super) struct CpuDevice {
 
 impl CpuDevice {
     pub fn new(processor: Processor, pool: ThreadPool) -> Self {
-        let info = DeviceInfo {
-            name: "cpu".into(),
-            hardware: brand()
+        let mut info = DeviceInfo::new(
+            "cpu",
+            brand()
                 .or_else(arm_part)
                 .unwrap_or_else(|| std::env::consts::ARCH.into()),
-            driver: processor.instruction_set().name().into(),
-            precision: Precision::F32,
-            ..DeviceInfo::default()
-        };
+        );
+        info.driver = processor.instruction_set().name().into();
         Self {
             info,
             processor,
@@ -86,7 +84,12 @@ unsafe impl Device for CpuDevice {
         }
     }
 
-    fn prepare(&self, region: &Region, offer: &Offer) -> Result<Box<dyn Executable>, Fault> {
+    fn prepare(
+        &self,
+        region: &placewise_contract::Region,
+        offer: &Offer,
+    ) -> Result<Box<dyn Executable>, Fault> {
+        let region: &Region = region.into();
         if offer.name == reference::NAME {
             return Ok(Box::new(reference::Reference(region.clone())));
         }

@@ -42,10 +42,8 @@ pub(super) fn add_offers(parts: &Parts, machine: Machine, list: &mut Vec<Offer>)
         .iter()
         .filter(|offer| offer.name != reference::NAME)
     {
-        let mut whole = Offer {
-            work: SmallVec::new(),
-            ..main.clone()
-        };
+        let mut whole = main.clone();
+        whole.work.clear();
         for offer in choose(&lists, position, main) {
             whole.work.extend_from_slice(&offer.work);
             whole.scratch_bytes = whole.scratch_bytes.max(offer.scratch_bytes);

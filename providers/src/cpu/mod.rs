@@ -102,7 +102,8 @@ unsafe impl Provider for CpuProvider {
         prior::profile(self.machine())
     }
 
-    fn offer(&self, region: &Region, offers: &mut Vec<Offer>) -> Result<(), Unsupported> {
+    fn offer(&self, region: &placewise_contract::Region, offers: &mut Vec<Offer>) -> Result<(), Unsupported> {
+        let region: &Region = region.into();
         if let Body::Single {
             primitive: Primitive::Opaque(_),
             ..

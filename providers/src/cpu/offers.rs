@@ -77,7 +77,7 @@ const ONLY_TILE: Identity = Identity {
 
 /// What one run takes.
 pub(super) struct Estimate {
-    pub work: SmallVec<[Work; 2]>,
+    pub work: Vec<Work>,
     pub scratch_bytes: usize,
     pub is_in_place: bool,
 }
@@ -95,10 +95,8 @@ impl Estimate {
     /// share, since it wakes no threads of its own.
     pub fn add_within(&mut self, family: &'static str, operations: f64) {
         let threads = self.work.last().map_or(1, |work| work.threads);
-        self.work.push(Work {
-            launches: 0,
-            ..Work::new(family, operations / f64::from(threads), 0)
-        });
+        self.work
+            .push(Work::new(family, operations / f64::from(threads), 0).with_launches(0));
     }
 
     fn is_shared(&self) -> bool {
@@ -113,11 +111,9 @@ struct Offers<'a> {
 
 impl Offers<'_> {
     fn add(&mut self, Identity { name, kind }: Identity, estimate: Estimate, setup: Option<Setup>) {
-        let mut offer = Offer {
-            scratch_bytes: estimate.scratch_bytes,
-            is_in_place: estimate.is_in_place,
-            ..Offer::new(name, kind, MemorySpace::Host, [])
-        };
+        let mut offer = Offer::new(name, kind, MemorySpace::Host, []);
+        offer.scratch_bytes = estimate.scratch_bytes;
+        offer.is_in_place = estimate.is_in_place;
         offer.setups.extend(setup);
         if estimate.is_shared() {
             let work = Work::new(prior::THREADS, (self.machine.threads - 1) as f64, 0);
@@ -135,10 +131,8 @@ impl Offers<'_> {
         offer
             .assumptions
             .extend((kind == SpecializedNativeCpu).then_some(Assumption::ExactShapes));
-        self.list.push(Offer {
-            work: estimate.work,
-            ..offer
-        });
+        offer.work = estimate.work;
+        self.list.push(offer);
     }
 
     /// Offers an algorithm on the calling thread if it can run the region, and across the pool if the work divides.

@@ -49,14 +49,9 @@ pub(super) fn profile(Machine { processor, threads }: Machine) -> DeviceProfile 
         .into_iter()
         .zip(limits)
         .map(|((bytes, rate), limit)| (bytes, limit.min(rate * threads as f64)));
-    DeviceProfile {
-        families: families
-            .into_iter()
-            .map(|(name, rates)| (name.into(), rates))
-            .collect(),
-        memory: Curve::from_bandwidths(0.0, &alone),
-        shared_memory: Curve::from_bandwidths(0.0, &shared.collect::<Vec<_>>()),
-        wake_ns: 1500.0 + 100.0 * threads as f64,
-        ..DeviceProfile::default()
-    }
+    let mut profile = DeviceProfile::new(families);
+    profile.memory = Curve::from_bandwidths(0.0, &alone);
+    profile.shared_memory = Curve::from_bandwidths(0.0, &shared.collect::<Vec<_>>());
+    profile.wake_ns = 1500.0 + 100.0 * threads as f64;
+    profile
 }

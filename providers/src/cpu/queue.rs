@@ -2,12 +2,11 @@
 
 use std::sync::{Mutex, PoisonError};
 
-use placewise_program::ProgramError;
 use placewise_program::graph::SourceId;
 use placewise_program::region::Slot;
 
 use super::HostAllocation;
-use crate::contract::{Allocation, Buffers, Fault, Queue, Span};
+use crate::contract::{Allocation, Buffers, Fault, OperandError, Queue, Span};
 use crate::threads::ThreadPool;
 
 pub(super) struct CpuQueue {
@@ -123,7 +122,7 @@ impl From<BadIndex> for Fault {
     ) -> Self {
         Self::Program {
             operator,
-            cause: ProgramError::IndexOutOfRange { index, extent },
+            cause: OperandError::index_out_of_range(index, extent),
         }
     }
 }

@@ -17,10 +17,8 @@ pub(super) fn offer(region: &Region) -> Offer {
     let nodes = region.nodes.iter().map(|&node| &graph[node]);
     let bytes: usize = nodes.clone().map(|node| graph[node.result()].bytes()).sum();
     let operations = nodes.map(|node| operations(graph, node)).sum();
-    let work = Work {
-        launches: region.nodes.len() as u32,
-        ..Work::new(prior::REFERENCE, operations, 2 * bytes as u64)
-    };
+    let work =
+        Work::new(prior::REFERENCE, operations, 2 * bytes as u64).with_launches(region.nodes.len() as u32);
     Offer::new(NAME, CandidateKind::SharedRuntime, MemorySpace::Host, [work])
 }
 
@@ -66,7 +64,7 @@ unsafe impl Executable for Reference {
                 },
                 cause => Fault::Program {
                     operator: node.source,
-                    cause,
+                    cause: cause.into(),
                 },
             }
         })?;

@@ -70,10 +70,7 @@ impl Rows {
         let operations =
             (self.input.starts.len() * (self.len + 10)) as f64 * (each + if is_common { 0.0 } else { 5.0 });
         let work = Work::new(prior::SCALAR, operations, region.boundary_bytes() as u64);
-        Estimate::new([Work {
-            threads: self.threads.min(self.rows.parts) as u32,
-            ..work
-        }])
+        Estimate::new([work.with_threads(self.threads.min(self.rows.parts) as u32)])
     }
 
     unsafe fn scan(&self, row: Grid, to: *mut u8) {

@@ -135,10 +135,8 @@ impl<'a> Windows<'a> {
         let operations = copying + self.plane_count * (depth.output * height.output * (row + 150) + 800);
         let bytes = (self.input.view.distinct_len() + self.plane_count * positions) * size;
         let work = Work::new(prior::ELEMENTWISE, operations as f64, bytes as u64);
-        let mut estimate = Estimate::new([Work {
-            threads: self.machine.threads.min(self.planes.parts) as u32,
-            ..work
-        }]);
+        let mut estimate =
+            Estimate::new([work.with_threads(self.machine.threads.min(self.planes.parts) as u32)]);
         if let Some(kernel) = self.epilogue {
             estimate.add_within(
                 prior::ELEMENTWISE,

@@ -77,17 +77,13 @@ impl Drop for Started {
 
 impl CudaDevice {
     pub(super) fn new(driver: &Arc<Driver>, ordinal: usize, gpu: Gpu, options: &CudaOptions) -> Self {
-        let info = DeviceInfo {
-            name: format!("cuda:{ordinal}"),
-            hardware: gpu.name.clone(),
-            driver: driver.version_name(),
-            memory_bytes: Some(gpu.memory_bytes as u64),
-            precision: if options.tf32 {
-                Precision::Tf32
-            } else {
-                Precision::F32
-            },
-            is_software: false,
+        let mut info = DeviceInfo::new(format!("cuda:{ordinal}"), gpu.name.clone());
+        info.driver = driver.version_name();
+        info.memory_bytes = Some(gpu.memory_bytes as u64);
+        info.precision = if options.tf32 {
+            Precision::Tf32
+        } else {
+            Precision::F32
         };
         Self {
             info,
@@ -210,14 +206,15 @@ unsafe impl Device for CudaDevice {
             name: format!("cuda:{ordinal}"),
             curve: prior.pinned_download.clone(),
         };
-        Ok(DeviceProperties {
-            peers: self.driver.peers_of(&self.gpu)?.into_iter().map(peer).collect(),
-            prior: Some(prior),
-            free_bytes,
-            shares_host_memory: self.gpu.is_integrated,
-            watchdog_ns: self.gpu.has_watchdog.then_some(WATCHDOG_NS),
-            unsupported: Vec::from_iter(lacks_ampere.then(|| (ampere_setup().key, NEEDS_AMPERE.into()))),
-        })
+        let mut properties = DeviceProperties::default();
+        properties.peers = self.driver.peers_of(&self.gpu)?.into_iter().map(peer).collect();
+        properties.prior = Some(prior);
+        properties.free_bytes = free_bytes;
+        properties.shares_host_memory = self.gpu.is_integrated;
+        properties.watchdog_ns = self.gpu.has_watchdog.then_some(WATCHDOG_NS);
+        properties.unsupported =
+            Vec::from_iter(lacks_ampere.then(|| (ampere_setup().key, NEEDS_AMPERE.into())));
+        Ok(properties)
     }
 
     fn loaded_libraries(&self) -> Vec<LibraryVersion> {
@@ -265,7 +262,12 @@ unsafe impl Device for CudaDevice {
                 .is_some_and(|started| started.weights.has(setup))
     }
 
-    fn prepare(&self, region: &Region, offer: &Offer) -> Result<Box<dyn Executable>, Fault> {
+    fn prepare(
+        &self,
+        region: &placewise_contract::Region,
+        offer: &Offer,
+    ) -> Result<Box<dyn Executable>, Fault> {
+        let region: &Region = region.into();
         let mut recipe = recipe_of(region, offer, self.options.tf32)?;
         let steps = Steps::new(self.enter()?, self.kernels(), &mut recipe)?;
         Ok(match recipe.streaming {

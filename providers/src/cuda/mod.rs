@@ -129,7 +129,8 @@ unsafe impl Provider for CudaProvider {
                 .any(|node| std::path::Path::new(node).exists())
     }
 
-    fn offer(&self, region: &Region, offers: &mut Vec<Offer>) -> Result<(), Unsupported> {
+    fn offer(&self, region: &placewise_contract::Region, offers: &mut Vec<Offer>) -> Result<(), Unsupported> {
+        let region: &Region = region.into();
         let (before, general) = (
             offers.len(),
             Algorithm::Kernel.offer(region, Choice::BestEstimate, self.options.tf32),
@@ -143,7 +144,13 @@ unsafe impl Provider for CudaProvider {
         if offers.len() > before { Ok(()) } else { refusal }
     }
 
-    fn offer_variants(&self, region: &Region, is_wanted: &dyn Fn(&str) -> bool, offers: &mut Vec<Offer>) {
+    fn offer_variants(
+        &self,
+        region: &placewise_contract::Region,
+        is_wanted: &dyn Fn(&str) -> bool,
+        offers: &mut Vec<Offer>,
+    ) {
+        let region: &Region = region.into();
         let tf32 = self.options.tf32;
         for variant in Variant::all(tf32)
             .iter()

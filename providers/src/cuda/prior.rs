@@ -94,11 +94,7 @@ pub fn replay(launches: u32) -> Replay {
 
 pub fn profile() -> DeviceProfile {
     const CYCLE_NS: f64 = 0.55;
-    const MILLISECOND: Rates = Rates {
-        launch_ns: 0.0,
-        operation_ns: 1e6,
-        memory_factor: 1.0,
-    };
+    let millisecond = Rates::new(0.0, 1e6);
     let (kernel, library) = (Rates::new(3_000.0, CYCLE_NS), Rates::new(6_000.0, CYCLE_NS));
     let kernels = [KERNEL, DOUBLE_KERNEL, TILED, DOUBLE_TILED, MMA].map(|family| (family, kernel));
     let libraries = [
@@ -111,7 +107,7 @@ pub fn profile() -> DeviceProfile {
         MMA_CUDNN,
     ]
     .map(|family| (family, library));
-    let setups = [START, LOAD, COMPILE, PACK].map(|family| (family, MILLISECOND));
+    let setups = [START, LOAD, COMPILE, PACK].map(|family| (family, millisecond));
     let graphs = [
         (CAPTURE, Rates::new(50_000.0, 8_000.0)),
         (REPLAY, Rates::new(4_000.0, 1_000.0)),
@@ -123,18 +119,14 @@ pub fn profile() -> DeviceProfile {
         (16 << 20, 35.0),
         (256 << 20, 45.0),
     ];
-    DeviceProfile {
-        families: families
-            .map(|(family, rates)| (family.to_owned(), rates))
-            .collect(),
-        memory: Curve::from_bandwidths(0.0, &[(16 << 20, CACHE_GB_PER_S), (256 << 20, MAIN_GB_PER_S)]),
-        synchronize_ns: 5_000.0,
-        upload: Curve::from_bandwidths(4_000.0, &link),
-        download: Curve::from_bandwidths(9_000.0, &link),
-        pinned_upload: Curve::from_bandwidths(4_000.0, &[(16 << 20, 50.0)]),
-        pinned_download: Curve::from_bandwidths(9_000.0, &[(16 << 20, 50.0)]),
-        ..DeviceProfile::default()
-    }
+    let mut profile = DeviceProfile::new(families);
+    profile.memory = Curve::from_bandwidths(0.0, &[(16 << 20, CACHE_GB_PER_S), (256 << 20, MAIN_GB_PER_S)]);
+    profile.synchronize_ns = 5_000.0;
+    profile.upload = Curve::from_bandwidths(4_000.0, &link);
+    profile.download = Curve::from_bandwidths(9_000.0, &link);
+    profile.pinned_upload = Curve::from_bandwidths(4_000.0, &[(16 << 20, 50.0)]);
+    profile.pinned_download = Curve::from_bandwidths(9_000.0, &[(16 << 20, 50.0)]);
+    profile
 }
 
 /// The rates of [`profile`], scaled by how a GPU's peak throughputs compare with those of the GPU that it describes.

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use cudarc::driver::sys::{CUgraphExec, CUstream, CUstreamCaptureMode};
-use placewise_program::ProgramError;
 use placewise_program::graph::SourceId;
 
 use super::api::Owned;
@@ -13,7 +12,9 @@ use super::executable::Steps;
 use super::prefetch::CopyStream;
 use super::recipe::{Buffer, MAPPED_BYTES};
 use super::staging::{Direction, Transfer, copy_on_host};
-use crate::contract::{Allocation, Buffers, EventId, Executable, Fault, Queue, Span, own_queue};
+use crate::contract::{
+    Allocation, Buffers, EventId, Executable, Fault, OperandError, Queue, Span, own_queue,
+};
 
 /// The driver puts an upload this small into the stream itself, which is quicker than any staging.
 const INLINE_BYTES: usize = 32 << 10;
@@ -306,10 +307,7 @@ unsafe impl Queue for CudaQueue {
         }
         // SAFETY: as above.
         unsafe { self.memory.clear()? };
-        let cause = ProgramError::IndexOutOfRange {
-            index,
-            extent: extent as usize,
-        };
+        let cause = OperandError::index_out_of_range(index, extent as usize);
         Err(Fault::Program {
             operator: SourceId(operator as u32),
             cause,

@@ -59,13 +59,9 @@ impl OrtDevice {
                 describe(&error)
             ))
         })?;
-        let info = DeviceInfo {
-            name: target.device_name().into(),
-            hardware: name.into(),
-            driver: format!("ONNX Runtime {}", library.version),
-            precision: target.precision(),
-            ..DeviceInfo::default()
-        };
+        let mut info = DeviceInfo::new(target.device_name(), name);
+        info.driver = format!("ONNX Runtime {}", library.version);
+        info.precision = target.precision();
         Ok(Self {
             info,
             settings,
@@ -124,7 +120,12 @@ unsafe impl Device for OrtDevice {
             .any(|(key, loaded)| *key == setup && loaded.strong_count() > 0)
     }
 
-    fn prepare(&self, region: &Region, _offer: &Offer) -> Result<Box<dyn Executable>, Fault> {
+    fn prepare(
+        &self,
+        region: &placewise_contract::Region,
+        _offer: &Offer,
+    ) -> Result<Box<dyn Executable>, Fault> {
+        let region: &Region = region.into();
         let expanded = region.expanded();
         let region = expanded.as_ref().unwrap_or(region);
         let Exported {

@@ -100,14 +100,14 @@ unsafe impl Provider for OrtProvider {
         Some(prior::start_up())
     }
 
-    fn offer(&self, region: &Region, offers: &mut Vec<Offer>) -> Result<(), Unsupported> {
+    fn offer(&self, region: &placewise_contract::Region, offers: &mut Vec<Offer>) -> Result<(), Unsupported> {
+        let region: &Region = region.into();
         let expanded = region.expanded();
         let region = expanded.as_ref().unwrap_or(region);
         export::check_support(region, self.target)?;
-        offers.push(Offer {
-            precision: self.target.precision(),
-            ..prior::offer(region, self.options.threads)
-        });
+        let mut offer = prior::offer(region, self.options.threads);
+        offer.precision = self.target.precision();
+        offers.push(offer);
         Ok(())
     }
 

@@ -7,7 +7,6 @@ use placewise_cost_model::{Curve, DeviceProfile, Rates, Work};
 use placewise_placement::CandidateKind;
 use placewise_program::graph::{Graph, Node, Primitive};
 use placewise_program::region::Region;
-use smallvec::smallvec;
 
 use super::ExecutionProvider;
 use crate::contract::{Assumption, MemorySpace, Offer, Setup, SetupKey};
@@ -39,15 +38,10 @@ pub(super) fn profile(target: ExecutionProvider) -> DeviceProfile {
         (MATMUL, Rates::new(3000.0, MATMUL_NS)),
         (ELEMENT, Rates::new(1500.0, ELEMENT_NS)),
     ];
-    DeviceProfile {
-        families: families
-            .into_iter()
-            .map(|(name, rates)| (name.into(), rates))
-            .collect(),
-        memory: Curve::from_bandwidths(0.0, &[(1 << 20, 20.0), (64 << 20, 8.0)]),
-        wake_ns: 10_000.0,
-        ..DeviceProfile::default()
-    }
+    let mut profile = DeviceProfile::new(families);
+    profile.memory = Curve::from_bandwidths(0.0, &[(1 << 20, 20.0), (64 << 20, 8.0)]);
+    profile.wake_ns = 10_000.0;
+    profile
 }
 
 pub(super) fn start_up() -> Work {
@@ -57,10 +51,7 @@ pub(super) fn start_up() -> Work {
 pub(super) fn offer(region: &Region, threads: usize) -> Offer {
     const LEAST_SHARED_OPERATIONS: f64 = 1e5;
     let graph = &*region.graph;
-    let mut work = [MATMUL, ELEMENT].map(|family| Work {
-        launches: 0,
-        ..Work::new(family, 0.0, 0)
-    });
+    let mut work = [MATMUL, ELEMENT].map(|family| Work::new(family, 0.0, 0).with_launches(0));
     for node in region.nodes.iter().map(|&node| &graph[node]) {
         let read = node
             .operands
@@ -86,11 +77,10 @@ pub(super) fn offer(region: &Region, threads: usize) -> Offer {
         .into_iter()
         .filter(|item| item.launches > 0)
         .chain([Work::new(CALL, 0.0, 0)]);
-    Offer {
-        setups: smallvec![setup],
-        assumptions: smallvec![Assumption::ExactShapes],
-        ..Offer::new("session", CandidateKind::ProviderLibrary, MemorySpace::Host, work)
-    }
+    let mut offer = Offer::new("session", CandidateKind::ProviderLibrary, MemorySpace::Host, work);
+    offer.setups = vec![setup];
+    offer.assumptions = vec![Assumption::ExactShapes];
+    offer
 }
 
 fn operations(graph: &Graph, node: &Node) -> f64 {

@@ -119,7 +119,7 @@ fn measure(
     for (position, regions) in regions.into_iter().enumerate() {
         for region in regions {
             let mut offers = Vec::new();
-            provider.offer(&region, &mut offers).ok();
+            provider.offer((&region).into(), &mut offers).ok();
             offers.retain(|offer| {
                 prior.nanoseconds(&offer.work) * slowdowns.get(offer.name).unwrap_or(&1.0) <= LONGEST_RUN_NS
             });

@@ -71,20 +71,22 @@ impl Stopwatch<'_> {
         let (mut generated, device) = (Vec::new(), self.device);
         for region in regions {
             let mut offers = Vec::new();
-            self.provider.offer(region, &mut offers).ok();
+            self.provider.offer(region.into(), &mut offers).ok();
             offers.retain(|offer| offer.kind != CandidateKind::ProviderLibrary);
             generated.extend(offers.into_iter().map(|offer| (region, offer)));
         }
         for (region, offer) in generated.iter().step_by(TIMED_ONE_IN) {
             let (work, start) = (self.pending_setups(offer), Instant::now());
-            if device.prepare(region, offer).is_ok() && !work.is_empty() {
+            if device.prepare((*region).into(), offer).is_ok() && !work.is_empty() {
                 self.samples.push(Sample {
                     work,
                     nanoseconds: start.elapsed().as_nanos() as f64,
                 });
             }
         }
-        pool.map(&generated, |(region, offer)| drop(device.prepare(region, offer)));
+        pool.map(&generated, |(region, offer)| {
+            drop(device.prepare((*region).into(), offer))
+        });
     }
 
     fn pending_setups(&self, offer: &Offer) -> Vec<Work> {
@@ -145,7 +147,7 @@ impl Stopwatch<'_> {
             scratch: scratch.span(),
         };
         let start = Instant::now();
-        let executable = self.device.prepare(region, offer)?;
+        let executable = self.device.prepare(region.into(), offer)?;
         let prepared_ns = start.elapsed().as_nanos() as f64;
         // SAFETY: the buffers are as the offer asks, and outlive each wait in `once`.
         let mut run = |queue: &mut dyn Queue| unsafe { executable.run(queue, buffers) };
@@ -160,10 +162,8 @@ impl Stopwatch<'_> {
         let runs = ((if is_queued { 5e5 } else { 1e5 } / second_ns) as usize)
             .clamp(1, if is_queued { 16 } else { 8 });
         let nanoseconds = self.time(runs, &mut run)?;
-        let wait = Work {
-            synchronizes: is_queued,
-            ..Work::default()
-        };
+        let mut wait = Work::default();
+        wait.synchronizes = is_queued;
         let repeated = || offer.work.iter().copied().cycle().take(runs * offer.work.len());
         self.samples.push(Sample {
             work: repeated().chain([wait]).collect(),
@@ -182,7 +182,7 @@ impl Stopwatch<'_> {
             });
             // SAFETY: it runs on the recorded buffers, which outlive each wait.
             let nanoseconds = self.time(1, |queue| unsafe { recording.run(queue, buffers) })?;
-            let replayed = repeated().map(|work| Work { launches: 0, ..work });
+            let replayed = repeated().map(|work| work.with_launches(0));
             self.samples.push(Sample {
                 work: replayed.chain([replay.each_call, wait]).collect(),
                 nanoseconds,

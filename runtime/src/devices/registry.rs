@@ -9,7 +9,7 @@ use placewise_providers::cpu::{CpuOptions, CpuProvider};
 use placewise_providers::cuda::{CudaDevice, CudaOptions, CudaProvider};
 use placewise_providers::threads::ThreadPool;
 #[cfg(feature = "wgpu")]
-use placewise_providers::wgpu;
+use placewise_wgpu as wgpu;
 
 use super::{DeviceStatus, Missing};
 use crate::error::{Error, Result};

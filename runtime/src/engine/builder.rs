@@ -179,9 +179,8 @@ impl EngineBuilder {
         self
     }
 
-    #[cfg(feature = "internal")]
-    #[doc(hidden)]
-    pub fn internal_provider(mut self, provider: Arc<dyn placewise_providers::contract::Provider>) -> Self {
+    /// Adds devices of the caller's own that implement the [whole contract](crate::provider).
+    pub fn device_provider(mut self, provider: Arc<dyn placewise_contract::Provider>) -> Self {
         self.devices.providers.custom.push(provider);
         self
     }

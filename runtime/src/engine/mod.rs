@@ -1,5 +1,6 @@
 //! The engine: the public face of the devices, memories and threads that compiled programs share.
 
+mod buffers;
 mod builder;
 mod cuda;
 #[cfg(feature = "wgpu-31")]

@@ -1,6 +1,6 @@
 //! Shares one wgpu device between the engine and its caller.
 
-use placewise_providers::wgpu::api::{Device, Queue};
+use placewise_wgpu::api::{Device, Queue};
 
 use super::{Engine, EngineBuilder};
 use crate::devices::as_wgpu;

@@ -40,7 +40,8 @@ impl Divided {
             executor.devices.start(device)?,
             executor.devices.start(DeviceId::HOST)?,
         );
-        let prepare = |device: &dyn Device, part: &Part| device.prepare(&part.piece.region, &part.offer);
+        let prepare =
+            |device: &dyn Device, part: &Part| device.prepare((&part.piece.region).into(), &part.offer);
         Ok(Self {
             on_device: division
                 .on_device

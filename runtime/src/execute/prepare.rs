@@ -141,7 +141,7 @@ impl PreparedSchedule {
                 "node {:?} ({}): {cause}",
                 source.name, source.operator
             ))
-            .caused_by(cause)
+            .caused_by(&cause.clone().into())
             .into();
         }
         Failure::on(device, fault)
@@ -264,7 +264,7 @@ pub(super) fn prepare_kernel(
             let executable = executor
                 .devices
                 .start(priced.device)?
-                .prepare(region, &priced.offer)?;
+                .prepare(region.into(), &priced.offer)?;
             Ok(if priced.offer.is_in_place {
                 Box::new(InPlace(executable))
             } else {

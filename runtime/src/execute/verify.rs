@@ -53,7 +53,7 @@ pub(super) unsafe fn compare_with_reference(
         reference::evaluate_nodes(graph, region.nodes.iter().copied(), found).map_err(|error| {
             failure(Fault::Program {
                 operator: graph[error.node].source,
-                cause: error.cause,
+                cause: error.cause.into(),
             })
         })?;
     let device = &executor.devices[launch.device];

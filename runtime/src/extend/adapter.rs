@@ -1,4 +1,4 @@
-//! Presents a public [`Provider`] through the internal contract.
+//! Presents a public [`Provider`] through the whole contract.
 //!
 //! The device says that no allocation may be divided, so each span is a whole buffer, and its base is the address of
 //! the provider's own `Buffer`.
@@ -12,8 +12,8 @@ use placewise_program::graph::Primitive;
 use placewise_program::graph::SourceId;
 use placewise_program::region::{Body, Region};
 use placewise_providers::contract::{
-    self, Allocation, Buffers, Device, DeviceInfo, Executable, Fault, MemorySpace, Offer, Precision, Queue,
-    SetupKey, Span, Unsupported,
+    self, Allocation, Buffers, Device, DeviceInfo, Executable, Fault, MemorySpace, Offer, Queue, SetupKey,
+    Span, Unsupported,
 };
 use smallvec::SmallVec;
 
@@ -95,16 +95,15 @@ unsafe impl<P: Provider> contract::Provider for Adapter<P> {
             link.latency_ns as f64,
             &[(1 << 30, link.bytes_per_second.max(1) as f64 / 1e9)],
         );
-        let families = [(STATED.to_owned(), Rates::new(0.0, 1.0))].into();
-        DeviceProfile {
-            families,
-            upload: curve.clone(),
-            download: curve,
-            ..DeviceProfile::default()
-        }
+        let families = [(STATED, Rates::new(0.0, 1.0))];
+        let mut profile = DeviceProfile::new(families);
+        profile.upload = curve.clone();
+        profile.download = curve;
+        profile
     }
 
-    fn offer(&self, region: &Region, offers: &mut Vec<Offer>) -> Result<(), Unsupported> {
+    fn offer(&self, region: &placewise_contract::Region, offers: &mut Vec<Offer>) -> Result<(), Unsupported> {
+        let region: &Region = region.into();
         if let Body::Single {
             primitive: Primitive::Opaque(_),
             ..
@@ -137,12 +136,7 @@ unsafe impl<P: Provider> contract::Provider for Adapter<P> {
                 format!("{}:0", self.name()),
                 self.provider.start().map_err(unavailable)?,
             );
-            let info = DeviceInfo {
-                name,
-                hardware,
-                precision: Precision::F32,
-                ..DeviceInfo::default()
-            };
+            let info = DeviceInfo::new(name, hardware);
             Ok(Arc::new(AdaptedDevice {
                 provider: self.provider.clone(),
                 info,
@@ -162,7 +156,12 @@ unsafe impl<P: Provider> Device for AdaptedDevice<P> {
         true
     }
 
-    fn prepare(&self, region: &Region, _offer: &Offer) -> Result<Box<dyn Executable>, Fault> {
+    fn prepare(
+        &self,
+        region: &placewise_contract::Region,
+        _offer: &Offer,
+    ) -> Result<Box<dyn Executable>, Fault> {
+        let region: &Region = region.into();
         match self.provider.prepare(&RegionView(region.clone())) {
             Ok(kernel) => Ok(Box::new(AdaptedKernel::<P>(
                 kernel,
@@ -253,7 +252,10 @@ unsafe impl<P: Provider> Executable for AdaptedKernel<P> {
             .map(|&span| unsafe { &mut *buffer_of::<P>(span) })
             .collect();
         self.0(&inputs, &mut outputs).map_err(|error| match error {
-            ProviderError::Operands(cause) => cause.at(self.1),
+            ProviderError::Operands(cause) => Fault::Program {
+                operator: self.1,
+                cause,
+            },
             other => fault(other, 0),
         })
     }

@@ -2,7 +2,6 @@
 
 mod adapter;
 mod fact;
-mod operand_error;
 mod operands;
 mod operator;
 mod provider;
@@ -11,9 +10,9 @@ mod region;
 pub(crate) use adapter::adapt;
 pub use fact::Fact;
 pub(crate) use fact::FactRevision;
-pub use operand_error::OperandError;
 pub use operands::{DeviceOperands, HostOperands, Operands};
 pub use operator::{Implementation, Operator};
+pub use placewise_contract::OperandError;
 pub use provider::{Kernel, Link, Provider, ProviderError};
 pub use region::{NodeView, OperandView, RegionView, ValueView};
 

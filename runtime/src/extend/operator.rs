@@ -108,7 +108,7 @@ impl Operator {
         mut self,
         shapes: impl Fn(&[&[usize]]) -> Result<Vec<Vec<usize>>, BoxError> + Send + Sync + 'static,
     ) -> Self {
-        let refused = |cause| OperandError::new(cause).into_cause();
+        let refused = |cause| OperandError::new(cause).into();
         self.shapes = Some(Arc::new(move |operands| shapes(operands).map_err(refused)));
         self
     }
@@ -295,7 +295,10 @@ unsafe impl Executable for CustomKernel {
             }),
         };
         outcome.map_err(|cause| match cause.downcast::<OperandError>() {
-            Ok(refusal) => refusal.at(self.source),
+            Ok(refusal) => Fault::Program {
+                operator: self.source,
+                cause: *refusal,
+            },
             Err(cause) => Fault::Failed(format!("{} failed at node {:?}: {cause}", self.name, self.node)),
         })
     }

@@ -2,8 +2,8 @@
 
 use std::fmt;
 
+use placewise_contract::{Body, Fault};
 use placewise_program::graph::{MapOp, Node, Operand, Primitive, ValueId};
-use placewise_program::reference;
 use placewise_program::region::Region;
 
 use super::ProviderError;
@@ -49,30 +49,19 @@ impl RegionView {
     /// The bytes of each output, as the slow reference works them out from the bytes of each input. It defines what a
     /// kernel must compute.
     pub fn evaluate(&self, inputs: &[&[u8]]) -> Result<Vec<Vec<u8>>, ProviderError> {
-        let region = &self.0;
-        if !self
-            .inputs()
-            .map(ValueView::byte_len)
-            .eq(inputs.iter().map(|bytes| bytes.len()))
-        {
-            return Err(ProviderError::Failed(
-                "the bytes are not those of the region's inputs".into(),
-            ));
-        }
-        let given = |value| {
-            region
-                .inputs
-                .iter()
-                .position(|&input| input == value)
-                .map_or(&[][..], |at| inputs[at])
-        };
-        let results = reference::evaluate_nodes(&region.graph, region.nodes.iter().copied(), given);
-        let results = results.map_err(|error| ProviderError::Failed(error.to_string()))?;
-        Ok(region
-            .outputs
-            .iter()
-            .map(|output| results[output].bytes().to_vec())
-            .collect())
+        self.contract().evaluate(inputs).map_err(|fault| match fault {
+            Fault::Program { cause, .. } => ProviderError::Operands(cause),
+            other => ProviderError::Failed(other.to_string()),
+        })
+    }
+
+    /// The same work as a fused kernel, a matmul with its epilogue and so on, with every setting.
+    pub fn body(&self) -> Body {
+        self.contract().body()
+    }
+
+    fn contract(&self) -> &placewise_contract::Region {
+        (&self.0).into()
     }
 }
 
@@ -110,8 +99,8 @@ impl<'a> NodeView<'a> {
     ///   name of each one- or two-operand method of [`ProgramBuilder`](crate::ProgramBuilder), such as `exp` or `add`.
     /// - `sum`, `product`, `min` and `max` fold away the operand's last axes, as many as the result has fewer.
     /// - `matmul` multiplies `[batch.., m, k]` by `[batch.., k, n]`.
-    /// - `scan`, `convolution`, `pool`, `gather`, `scatter`, `concat` and `sort` have settings that are not shown, so
-    ///   only [`RegionView::evaluate`] can run them.
+    /// - `scan`, `convolution`, `pool`, `gather`, `scatter`, `concat` and `sort` have settings, which
+    ///   [`RegionView::body`] gives.
     pub fn operation(self) -> String {
         let camel_case = match &self.1.primitive {
             Primitive::Map(MapOp::Unary(op)) => format!("{op:?}"),

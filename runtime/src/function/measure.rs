@@ -103,7 +103,7 @@ fn measure(
     let device = devices.start(priced.device)?;
     let ban = |fault: &Fault| devices.ban(priced.device, priced.key_to_ban(stage, fault), fault);
     let executable = device
-        .prepare(priced.region(stage), &priced.offer)
+        .prepare(priced.region(stage).into(), &priced.offer)
         .inspect_err(ban)?;
     if let Some(cost) = executable.measure().transpose().inspect_err(ban)? {
         priced.cost = cost.with_scratch(priced.cost.scratch_bytes);

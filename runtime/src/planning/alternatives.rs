@@ -127,7 +127,7 @@ fn stage_ns(regions: &[Region], device: &DeviceSnapshot, machine: &Machine) -> u
 
 fn cheapest_ns(region: &Region, device: &DeviceSnapshot) -> Option<u64> {
     let mut offers = Vec::new();
-    device.provider.offer(region, &mut offers).ok()?;
+    device.provider.offer(region.into(), &mut offers).ok()?;
     drop_unsupported(device, &mut offers).ok()?;
     offers
         .iter()

@@ -5,7 +5,6 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use placewise_cost_model::Work;
 use placewise_placement::{CandidateKind, Cost};
 use placewise_program::region::{FewerRows, Region, Rows};
 use placewise_providers::contract::{MemorySpace, Offer, Span};
@@ -128,7 +127,7 @@ fn is_balanced(
 /// A device's quickest offer in its own memory. It packs no weight, since those of the whole region are there already.
 fn quickest(device: &DeviceSnapshot, region: &Region) -> Option<(Offer, u64)> {
     let mut offers = Vec::new();
-    device.provider.offer(region, &mut offers).ok()?;
+    device.provider.offer(region.into(), &mut offers).ok()?;
     drop_unsupported(device, &mut offers).ok()?;
     let memory = device.provider.memory();
     offers.retain(|offer| {
@@ -262,11 +261,9 @@ impl Divider<'_> {
                 .iter()
                 .flat_map(|part| part.offer.setups.iter().cloned()),
         );
-        *offer.work.first_mut()? = Work {
-            uploaded_bytes: times.uploaded_bytes,
-            downloaded_bytes: times.downloaded_bytes,
-            ..*offer.work.first()?
-        };
+        let work = offer.work.first_mut()?;
+        work.uploaded_bytes = times.uploaded_bytes;
+        work.downloaded_bytes = times.downloaded_bytes;
         if offer.scratch_bytes > self.input.machine[self.device.memory].largest_arena_bytes {
             return None;
         }

@@ -7,7 +7,6 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use placewise_program::region::Region;
-use placewise_providers::contract::Offer;
 
 use super::setups::{saturating_sum, start_up_ns};
 use super::{Candidates, DoneSetups, LoweredStage, PlanningInput, PricedOffer};
@@ -68,11 +67,9 @@ fn join(
         last_readers[value.index()] >= run.end
     });
     let mut offers = Vec::new();
-    device.provider.offer(&region, &mut offers).ok()?;
-    let offer = Offer {
-        name: JOINED,
-        ..offers.pop()?
-    };
+    device.provider.offer((&region).into(), &mut offers).ok()?;
+    let mut offer = offers.pop()?;
+    offer.name = JOINED;
     let mut priced = PricedOffer::new(device, run, &region, offer);
     priced.joined = Some(Arc::new(region));
     Some(priced)

@@ -106,7 +106,7 @@ pub(super) fn ask(
     let mut offers = Vec::new();
     device
         .provider
-        .offer(region, &mut offers)
+        .offer(region.into(), &mut offers)
         .map_err(|unsupported| Name::from(unsupported.0))?;
     let timing = tuning::timing_of(input, device, region);
     let fastest = timing
@@ -118,10 +118,14 @@ pub(super) fn ask(
         .as_ref()
         .and_then(|saved| saved.offer_for(index));
     if input.policy.offers_every_variant {
-        device.provider.offer_variants(region, &|_| true, &mut offers);
+        device
+            .provider
+            .offer_variants(region.into(), &|_| true, &mut offers);
     } else if fastest.or(saved).is_some() {
         let is_wanted = |name: &str| [fastest, saved].contains(&Some(name));
-        device.provider.offer_variants(region, &is_wanted, &mut offers);
+        device
+            .provider
+            .offer_variants(region.into(), &is_wanted, &mut offers);
     }
     drop_unsupported(device, &mut offers)?;
     if device.is_host() {

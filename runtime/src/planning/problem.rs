@@ -396,6 +396,9 @@ impl<'a> StageProblem<'a> {
                         candidate = candidate.with_guard(Guard::Shape { input, dimensions });
                     }
                 }
+                other => {
+                    unreachable!("the contract is released with this crate, which has no guard for {other:?}")
+                }
             }
         }
         let facts = priced.custom.iter().flat_map(|custom| custom.fact_guards());

@@ -16,8 +16,7 @@ use placewise_program::region::{Body, Region};
 use placewise_program::tensor::Tensor;
 use placewise_providers::contract::{
     Allocation, Device, DeviceInfo, DeviceProperties, Executable, Fault, ForeignExecutable, ForeignInput,
-    LibraryVersion, MemorySpace, Offer, Peer, Precision, Provider, Queue, Replay, Setup, SetupKey, Span,
-    Unsupported,
+    LibraryVersion, MemorySpace, Offer, Peer, Provider, Queue, Replay, Setup, SetupKey, Span, Unsupported,
 };
 
 /// Decides which regions a simulated device takes.
@@ -107,15 +106,10 @@ impl Default for Settings {
     fn default() -> Self {
         let link = Curve::from_bandwidths(1.0, &[(1 << 20, 1000.0)]);
         let families = [("kernel", 2.0), ("replay", 1.0), ("compile", 1.0)];
-        let profile = DeviceProfile {
-            families: families
-                .into_iter()
-                .map(|(name, launch_ns)| (name.into(), Rates::new(launch_ns, 1e-4)))
-                .collect(),
-            upload: link.clone(),
-            download: link,
-            ..DeviceProfile::default()
-        };
+        let mut profile =
+            DeviceProfile::new(families.map(|(name, launch_ns)| (name, Rates::new(launch_ns, 1e-4))));
+        profile.upload = link.clone();
+        profile.download = link;
         Self {
             name: "sim",
             capacity_bytes: usize::MAX,
@@ -142,14 +136,9 @@ impl Default for Simulated {
 
 impl Simulated {
     pub fn new(settings: Settings) -> Self {
-        let info = DeviceInfo {
-            name: format!("{}:0", settings.name),
-            hardware: "a simulated device".into(),
-            driver: "none".into(),
-            memory_bytes: (settings.capacity_bytes != usize::MAX).then_some(settings.capacity_bytes as u64),
-            precision: Precision::F32,
-            is_software: false,
-        };
+        let mut info = DeviceInfo::new(format!("{}:0", settings.name), "a simulated device");
+        info.driver = "none".into();
+        info.memory_bytes = (settings.capacity_bytes != usize::MAX).then_some(settings.capacity_bytes as u64);
         Self(Arc::new(Shared {
             settings,
             info,
@@ -222,7 +211,12 @@ unsafe impl Provider for Simulated {
         Some(Work::new("start", 0.0, 0))
     }
 
-    fn offer(&self, region: &Region, offers: &mut Vec<Offer>) -> Result<(), Unsupported> {
+    fn offer(
+        &self,
+        region: &placewise::provider::Region,
+        offers: &mut Vec<Offer>,
+    ) -> Result<(), Unsupported> {
+        let region: &Region = region.into();
         let is_opaque = matches!(
             region.body,
             Body::Single {
@@ -250,23 +244,19 @@ unsafe impl Provider for Simulated {
             work: Work::new("compile", 0.0, 0),
             resident_bytes: 0,
         };
-        let fused = Offer {
-            setups: region.body.kernels().iter().take(1).map(compile).collect(),
-            is_capturable: self.0.settings.captures,
-            is_in_place: region.is_in_place,
-            ..Offer::new(
-                "fused",
-                CandidateKind::ProviderFusion,
-                MemorySpace::Device,
-                [work],
-            )
-        };
+        let mut fused = Offer::new(
+            "fused",
+            CandidateKind::ProviderFusion,
+            MemorySpace::Device,
+            [work],
+        );
+        fused.setups = region.body.kernels().iter().take(1).map(compile).collect();
+        fused.is_capturable = self.0.settings.captures;
+        fused.is_in_place = region.is_in_place;
         if self.0.settings.maps_host_memory {
-            let work = Work {
-                uploaded_bytes: work.bytes,
-                synchronizes: true,
-                ..work
-            };
+            let mut work = work;
+            work.uploaded_bytes = work.bytes;
+            work.synchronizes = true;
             offers.push(Offer::new(
                 "mapped",
                 CandidateKind::ProviderFusion,
@@ -278,19 +268,24 @@ unsafe impl Provider for Simulated {
         Ok(())
     }
 
-    fn offer_variants(&self, region: &Region, is_wanted: &dyn Fn(&str) -> bool, offers: &mut Vec<Offer>) {
+    fn offer_variants(
+        &self,
+        region: &placewise::provider::Region,
+        is_wanted: &dyn Fn(&str) -> bool,
+        offers: &mut Vec<Offer>,
+    ) {
+        let region: &Region = region.into();
         let mut plain = Vec::new();
-        let Some(mut variant) = self.offer(region, &mut plain).ok().and(plain.pop()) else {
+        let Some(mut variant) = self.offer(region.into(), &mut plain).ok().and(plain.pop()) else {
             return;
         };
         for &name in self.0.settings.rivals {
             variant.work[0].operations *= 2.0;
             if is_wanted(name) {
-                offers.push(Offer {
-                    name,
-                    scratch_bytes: 64,
-                    ..variant.clone()
-                });
+                let mut offer = variant.clone();
+                offer.name = name;
+                offer.scratch_bytes = 64;
+                offers.push(offer);
             }
         }
     }
@@ -335,10 +330,9 @@ unsafe impl Device for Simulated {
             name: peer.0.info.name.clone(),
             curve: self.0.settings.profile.download.clone(),
         };
-        Ok(DeviceProperties {
-            peers: self.0.settings.peers.iter().map(peer).collect(),
-            ..DeviceProperties::default()
-        })
+        let mut properties = DeviceProperties::default();
+        properties.peers = self.0.settings.peers.iter().map(peer).collect();
+        Ok(properties)
     }
 
     fn loaded_libraries(&self) -> Vec<LibraryVersion> {
@@ -352,7 +346,12 @@ unsafe impl Device for Simulated {
         self.state().compiled.contains(&setup)
     }
 
-    fn prepare(&self, region: &Region, offer: &Offer) -> Result<Box<dyn Executable>, Fault> {
+    fn prepare(
+        &self,
+        region: &placewise::provider::Region,
+        offer: &Offer,
+    ) -> Result<Box<dyn Executable>, Fault> {
+        let region: &Region = region.into();
         let mut state = self.fault_point()?;
         state.counters.prepares += 1;
         for setup in &offer.setups {

@@ -171,7 +171,7 @@ impl Task {
                 let results = reference::evaluate_nodes(&region.graph, region.nodes.iter().copied(), given)
                     .map_err(|error| Fault::Program {
                     operator: region.graph[error.node].source,
-                    cause: error.cause,
+                    cause: error.cause.into(),
                 })?;
                 outputs
                     .iter()

@@ -58,7 +58,7 @@ fn matmuls_are_merged_for_a_device_with_slow_launches_and_not_for_the_host() {
     slow_launches.profile.families.insert("kernel".into(), rates);
     let (host_regions, expected) = outcome(Engine::builder().devices("cpu"));
     let device = Arc::new(Simulated::new(slow_launches));
-    let (device_regions, merged) = outcome(Engine::builder().internal_provider(device).devices("sim"));
+    let (device_regions, merged) = outcome(Engine::builder().device_provider(device).devices("sim"));
     assert_eq!((host_regions, device_regions), (4, 2));
     for (merged, expected) in merged.iter().zip(&expected) {
         assert!((merged - expected).abs() < 1e-4, "{merged} is not {expected}");

@@ -12,9 +12,9 @@ use placewise_providers::contract::Provider;
 use placewise_providers::cpu::CpuProvider;
 use placewise_providers::cuda::CudaProvider;
 use placewise_providers::ort::{ExecutionProvider, Optimization, OrtOptions, OrtProvider};
-use placewise_providers::wgpu::WgpuProvider;
 use placewise_tests::patterns::{self, DTYPES};
 use placewise_tests::random::{Case, CaseBuilder};
+use placewise_wgpu::WgpuProvider;
 
 const PAGE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/operators.md");
 const GENERATED_FROM: &str = "## Operators\n";
@@ -85,7 +85,7 @@ fn answers(provider: &dyn Provider, cases: &[Case]) -> Vec<(Primitive, DType, bo
         (
             node.primitive.clone(),
             node.operands[0].dtype,
-            provider.offer(&single, &mut Vec::new()).is_ok(),
+            provider.offer((&single).into(), &mut Vec::new()).is_ok(),
         )
     };
     regions

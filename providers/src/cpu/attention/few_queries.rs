@@ -111,10 +111,8 @@ impl FewQueries {
         const EACH_SCORE: usize = 100;
         let scores = self.tasks * self.rows() * self.key_count.most;
         let operations = scores as f64 * (2 * (self.key_width + self.value_width) + EACH_SCORE) as f64;
-        Estimate::new([Work {
-            threads: self.threads.min(self.tasks) as u32,
-            ..Work::new(prior::MATMUL, operations, self.traffic_bytes as u64)
-        }])
+        Estimate::new([Work::new(prior::MATMUL, operations, self.traffic_bytes as u64)
+            .with_threads(self.threads.min(self.tasks) as u32)])
     }
 
     /// The queries in a task.

@@ -136,10 +136,7 @@ impl FlashAttention {
             self.heads as f64 * multiplying,
             self.traffic_bytes as u64,
         );
-        let mut estimate = Estimate::new([Work {
-            threads: self.threads.min(tasks) as u32,
-            ..work
-        }]);
+        let mut estimate = Estimate::new([work.with_threads(self.threads.min(tasks) as u32)]);
         estimate.add_within(prior::ELEMENTWISE, self.heads as f64 * scores * SOFTMAX);
         estimate
     }

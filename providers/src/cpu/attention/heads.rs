@@ -105,10 +105,7 @@ impl Heads {
             each * self.tasks().next_multiple_of(threads) as f64,
             bytes as u64,
         );
-        let mut estimate = Estimate::new([Work {
-            threads: threads as u32,
-            ..work
-        }]);
+        let mut estimate = Estimate::new([work.with_threads(threads as u32)]);
         estimate.add_within(
             prior::ELEMENTWISE,
             Epilogue::operations(&attention.weights, n, n, self.machine.processor)?,

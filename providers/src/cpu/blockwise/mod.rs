@@ -121,10 +121,7 @@ impl<'a> Arrangement<'a> {
         let result_bytes = tiling.matrices * tiling.rows * tiling.columns * tiling.element_size;
         let bytes = (kernel.operand_bytes() + result_bytes) as u64;
         let work = Work::new(kernel.family(), self.division.operations(kernel, threads), bytes);
-        let mut estimate = Estimate::new([Work {
-            threads: threads.min(self.division.tasks()) as u32,
-            ..work
-        }]);
+        let mut estimate = Estimate::new([work.with_threads(threads.min(self.division.tasks()) as u32)]);
         match self.timing {
             Timing::Never => {}
             Timing::EachBlock(_, operations) => estimate.add_within(prior::ELEMENTWISE, operations),

@@ -67,18 +67,17 @@ impl Outline {
 
     pub fn work(&self, kernel: &Kernel, threads: usize) -> Work {
         let work = Work::new(prior::ELEMENTWISE, self.operations, kernel.traffic_bytes() as u64);
-        Work {
-            threads: threads.min(self.parts.0 * self.parts.1) as u32,
-            ..work
-        }
+        work.with_threads(threads.min(self.parts.0 * self.parts.1) as u32)
     }
 
     /// The work without a loop around its steps, if the kernel is one tile.
     pub fn work_as_only_tile(&self, kernel: &Kernel) -> Option<Work> {
-        self.layout.is_one_tile().then(|| Work {
-            operations: self.operations - work::TILE,
-            ..self.work(kernel, 1)
-        })
+        if !self.layout.is_one_tile() {
+            return None;
+        }
+        let mut work = self.work(kernel, 1);
+        work.operations = self.operations - work::TILE;
+        Some(work)
     }
 }
 

@@ -1,6 +1,7 @@
 //! Attention as one kernel, or as its three parts where the scores are too long for shared memory.
 
 use placewise_cost_model::Work;
+use placewise_program::region::derived::coalesce;
 use placewise_program::region::{Attention, MatMul, MatMulSizes};
 use placewise_program::tensor::DType;
 
@@ -9,7 +10,6 @@ use super::packing::pack_width;
 use super::{Builder, Launch, Outcome, distinct_bytes, unsupported};
 use crate::cuda::prior::{LANES, LOAD_CYCLES, MULTIPROCESSORS, TILED};
 use crate::cuda::source::{Packing, Template, VOLTA_SHARED_BYTES, Weight};
-use crate::gpu::coalesce;
 
 /// The two stages of the larger of the kernel's tiles.
 const STAGE_BYTES: usize = 21_504;

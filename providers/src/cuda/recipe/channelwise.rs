@@ -2,6 +2,7 @@
 
 use placewise_cost_model::Work;
 use placewise_program::graph::{Layout, ReduceOp, Window};
+use placewise_program::region::derived::store_accumulator;
 use placewise_program::region::{Access, Conv, Kernel};
 use placewise_program::tensor::DType;
 
@@ -12,7 +13,6 @@ use super::panel::has_aligned_runs;
 use super::{Builder, Launch, Outcome, distinct_bytes, output, unsupported};
 use crate::cuda::prior::{KERNEL, LOAD_CYCLES, RESIDENT_THREADS, kernel_cycles};
 use crate::cuda::source::{Define, Packing, THREADS, Template, Weight};
-use crate::gpu::store_accumulator;
 
 /// The elements along the last axis that a thread can hold in registers, for each of its channels.
 const LONGEST_SPAN: usize = 16;

@@ -2,6 +2,7 @@
 
 use placewise_cost_model::Work;
 use placewise_program::graph::{Layout, ReduceOp, Window};
+use placewise_program::region::derived::{as_matmul, store_accumulator};
 use placewise_program::region::{Access, Conv, Kernel, MatMul, MatMulSizes};
 use placewise_program::tensor::{DType, Shape, View};
 
@@ -10,7 +11,6 @@ use super::panel::has_aligned_runs;
 use super::{Builder, Launch, Multiplier, Outcome, distinct_bytes, output, unsupported};
 use crate::cuda::prior::{KERNEL, LOAD_CYCLES, kernel_cycles};
 use crate::cuda::source::{Define, Packing, THREADS, Template, Weight};
-use crate::gpu::{as_matmul, store_accumulator};
 
 /// With fewer filters in a group, most of a tile would be idle.
 const FEWEST_TILED_FILTERS: usize = 4;

@@ -1,6 +1,7 @@
 //! Matmuls by cuBLASLt. Operands in layouts that it lacks are copied first.
 
 use placewise_cost_model::Work;
+use placewise_program::region::derived::coalesce;
 use placewise_program::region::{Access, Kernel, MatMul, MatMulSizes};
 use placewise_program::tensor::DType;
 
@@ -12,7 +13,6 @@ use super::{Builder, Choice, Outcome, Place, Step, distinct_bytes, unsupported};
 use crate::cuda::api::Operands;
 use crate::cuda::api::cublaslt::{Gemm, Matrix};
 use crate::cuda::prior::{CUBLASLT, DOUBLE_CUBLASLT, LOAD_CYCLES, MMA_CUBLASLT, TF32_CUBLASLT};
-use crate::gpu::coalesce;
 
 const MOST_WORKSPACE_BYTES: usize = 16 << 20;
 

@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use placewise_program::graph::{BinaryOp, MapOp};
+use placewise_program::region::derived::{copy_kernel, store_accumulator};
 use placewise_program::region::{Access, Code, Instruction, Kernel, Level, Op, Register, Slot};
 use placewise_program::tensor::{DType, Scalar, View};
 
 use super::{Builder, Outcome};
-use crate::gpu::{copy_kernel, store_accumulator};
 
 /// `result = sums + bias + addend`, rounded once. All three have one type, and the result and the addend are dense.
 #[derive(Clone, Debug)]

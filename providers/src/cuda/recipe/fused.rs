@@ -1,13 +1,13 @@
 //! Maps, gathers and reductions: how a fused kernel's elements are shared between threads.
 
 use placewise_cost_model::Work;
+use placewise_program::region::derived::{copy_kernel, is_columnwise};
 use placewise_program::region::{Access, Kernel, Slot};
 
 use super::packing::{has_whole_packs, is_aligned, most_unrolled, pack_width, suits_packs_of_eight};
 use super::{Builder, Launch, Outcome};
 use crate::cuda::prior::{DOUBLE_KERNEL, KERNEL, LOAD_CYCLES, RESIDENT_THREADS, kernel_cycles};
 use crate::cuda::source::{Generated, Packing, Step, THREADS, Template, Weight};
-use crate::gpu::{copy_kernel, is_columnwise};
 
 /// A thread sums no more packs than this in a row, which keeps long sums accurate.
 const MOST_STEPS: usize = 128;

@@ -2,6 +2,7 @@
 
 use placewise_cost_model::Work;
 use placewise_program::graph::Layout;
+use placewise_program::region::derived::{coalesce, result_shape, store_accumulator};
 use placewise_program::region::{Access, Kernel, MatMul, MatMulSizes};
 use placewise_program::tensor::{DType, View};
 
@@ -11,7 +12,6 @@ use super::tiling::{TiledProblem, Tiling};
 use super::{Buffer, Builder, Launch, Multiplier, Outcome, distinct_bytes, output, unsupported};
 use crate::cuda::prior::{DOUBLE_TILED, TILED};
 use crate::cuda::source::{Packing, Template, Weight};
-use crate::gpu::{coalesce, result_shape, store_accumulator};
 
 /// Which operand of a matmul a matrix is.
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -1,6 +1,7 @@
 //! A few rows times a matrix of floats, as in a decoder's step.
 
 use placewise_cost_model::Work;
+use placewise_program::region::derived::{result_shape, store_accumulator};
 use placewise_program::region::{Kernel, MatMul, MatMulSizes};
 use placewise_program::tensor::DType;
 
@@ -8,7 +9,6 @@ use super::panel::{CHUNK_BYTES, has_aligned_runs};
 use super::{Builder, Launch, Outcome, distinct_bytes, output, unsupported};
 use crate::cuda::prior::{KERNEL, LOAD_CYCLES, MULTIPROCESSORS, kernel_cycles};
 use crate::cuda::source::{Packing, THREADS, Template};
-use crate::gpu::{result_shape, store_accumulator};
 
 /// The rows that share one reading of the matrix. With twice as many, tiles do better.
 const ROWS_AT_ONCE: usize = 4;

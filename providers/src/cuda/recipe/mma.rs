@@ -2,6 +2,7 @@
 
 use placewise_cost_model::Work;
 use placewise_program::graph::Layout;
+use placewise_program::region::derived::{coalesce, store_accumulator};
 use placewise_program::region::{Access, Conv, Kernel, MatMul, MatMulSizes};
 use placewise_program::tensor::{DType, View};
 
@@ -13,7 +14,6 @@ use super::{Buffer, Builder, Launch, Outcome, distinct_bytes, output, tma, unsup
 use crate::cuda::api::tensor_map::MappedTensor;
 use crate::cuda::prior::MMA;
 use crate::cuda::source::{Define, Packing, Template, Weight};
-use crate::gpu::{coalesce, store_accumulator};
 
 /// The TMA is slow to fill panels that lie mostly outside a matrix, as they do with no more lines than this.
 const FEW_LINES: usize = 32;

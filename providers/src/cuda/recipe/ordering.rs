@@ -3,13 +3,13 @@
 use placewise_cost_model::Work;
 use placewise_program::graph::{IndexedAxis, ReduceOp, SourceId, are_disjoint};
 use placewise_program::region::Access;
+use placewise_program::region::derived::{coalesce, copy_kernel};
 use placewise_program::tensor::{DType, View};
 use smallvec::SmallVec;
 
 use super::{Builder, Launch, Outcome, Place, output};
 use crate::cuda::prior::{KERNEL, LOAD_CYCLES, RESIDENT_THREADS, kernel_cycles};
 use crate::cuda::source::{Define, THREADS, Template};
-use crate::gpu::{coalesce, copy_kernel};
 
 const SPARSE_RATIO: usize = 64;
 

@@ -91,10 +91,9 @@ impl Variant {
                 .map(|setup| setup.key)
                 .eq(best.setups.iter().map(|setup| setup.key));
         let has_hope = cycles(&variant) <= MAX_ESTIMATE_ERROR * cycles(&best);
-        (is_other_choice && has_hope).then_some(Offer {
-            name: &self.name,
-            ..variant
-        })
+        let mut offer = variant;
+        offer.name = &self.name;
+        (is_other_choice && has_hope).then_some(offer)
     }
 }
 

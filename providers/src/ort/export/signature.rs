@@ -76,7 +76,7 @@ impl Check {
             .try_for_each(|index| resolve_index(index, self.axis).map(drop))
             .map_err(|cause| Fault::Program {
                 operator: self.operator,
-                cause,
+                cause: cause.into(),
             })
     }
 }

@@ -87,7 +87,7 @@ pub(super) fn evaluate(region: &Region, inputs: &[Tensor]) -> Result<Vec<Tensor>
 fn choices(provider: &CpuProvider, rates: &DeviceProfile, operation: &Region) -> Result<[Offer; 2], Fault> {
     let mut offers = Vec::new();
     provider
-        .offer(operation, &mut offers)
+        .offer(operation.into(), &mut offers)
         .map_err(|cause| Fault::Prepare(cause.to_string()))?;
     let once_ns = |offer: &Offer| {
         offer
@@ -112,7 +112,7 @@ unsafe fn run(
     offer: &Offer,
     inputs: &[Span],
 ) -> Result<Tensor, Fault> {
-    let (executable, mut queue) = (device.prepare(operation, offer)?, device.queue()?);
+    let (executable, mut queue) = (device.prepare(operation.into(), offer)?, device.queue()?);
     let (scratch, result) = (
         device.allocate(offer.scratch_bytes.max(1))?,
         &operation.graph[operation.outputs[0]],

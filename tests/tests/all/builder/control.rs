@@ -156,7 +156,7 @@ fn a_call_with_a_donation_does_not_start_again() {
         ..Settings::default()
     });
     let engine = Engine::builder()
-        .internal_provider(Arc::new(device))
+        .device_provider(Arc::new(device))
         .devices("cpu,sim")
         .frozen(true)
         .build()

@@ -10,10 +10,10 @@ use placewise_placement::CandidateKind;
 use placewise_program::fuse::partition;
 use placewise_program::graph::ValueId;
 use placewise_program::region::Region;
-use placewise_providers::contract::{Device, MemorySpace, Offer, Provider};
+use placewise_providers::contract::{Device, Offer, Provider};
 use placewise_providers::cpu::{CpuOptions, CpuProvider, InstructionSet};
 use placewise_providers::threads::ThreadPool;
-use placewise_tests::harness::{Start, run_offer};
+use placewise_tests::harness::{Memory, Start, run_offer};
 use placewise_tests::patterns;
 use placewise_tests::random::Case;
 use placewise_tests::suite::{Suite, all_values};
@@ -35,7 +35,7 @@ struct Chosen {
 impl Chosen {
     fn new(provider: &CpuProvider, case: &Case, name: &str) -> Self {
         let (region, mut offers) = (partition(case.graph.clone()).remove(0), Vec::new());
-        provider.offer(&region, &mut offers).unwrap();
+        provider.offer((&region).into(), &mut offers).unwrap();
         let offer = offers
             .into_iter()
             .find(|offer| offer.name == name)
@@ -55,7 +55,7 @@ impl Chosen {
         let inputs: Vec<_> = self.region.inputs.iter().map(contents).collect();
         run_offer(
             &*self.device,
-            MemorySpace::Host,
+            Memory::Host,
             &self.region,
             &self.offer,
             &inputs,
@@ -127,8 +127,8 @@ fn a_packed_weight_lasts_as_long_as_the_executables_that_use_it() {
     let packing = offer.setups[0].key;
     assert!(!device.has_done(packing));
     let mut executables = vec![
-        device.prepare(&region, &offer).unwrap(),
-        device.prepare(&region, &offer).unwrap(),
+        device.prepare((&region).into(), &offer).unwrap(),
+        device.prepare((&region).into(), &offer).unwrap(),
     ];
     executables.remove(0);
     assert!(device.has_done(packing));

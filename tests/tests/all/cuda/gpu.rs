@@ -7,9 +7,9 @@ use placewise_program::fuse::partition;
 use placewise_program::graph::Layout;
 use placewise_program::region::Region;
 use placewise_program::tensor::{DType, Tensor};
-use placewise_providers::contract::{Buffers, Device, Fault, MemorySpace, Provider, Span};
+use placewise_providers::contract::{Buffers, Device, Fault, Provider, Span};
 use placewise_providers::cuda::{CudaOptions, CudaProvider};
-use placewise_tests::harness::{Start, run_offer};
+use placewise_tests::harness::{Memory, Start, run_offer};
 use placewise_tests::random::{Case, CaseBuilder};
 use placewise_tests::suite::{Suite, all_values};
 use placewise_tests::{compare, patterns};
@@ -132,15 +132,7 @@ fn remainders_are_exact() {
     for case in [DType::F32, DType::F64].map(cases::remainders) {
         let (region, inputs, expected) = only_region(&case);
         let offer = &offers(&CudaProvider::default(), &case)[0];
-        let outputs = run_offer(
-            &*device,
-            MemorySpace::Device,
-            &region,
-            offer,
-            &inputs,
-            Start::Directly,
-        )
-        .unwrap();
+        let outputs = run_offer(&*device, Memory::Device, &region, offer, &inputs, Start::Directly).unwrap();
         assert!(outputs[0] == expected.bytes(), "{}", case.name);
     }
 }
@@ -158,7 +150,7 @@ fn a_kernel_of_five_billion_elements_is_indexed_whole() {
     let device = device(CudaOptions::default());
     let outputs = run_offer(
         &*device,
-        MemorySpace::Device,
+        Memory::Device,
         region,
         offer,
         &case.inputs,
@@ -210,7 +202,10 @@ fn a_hundred_replays_with_fresh_inputs_match_the_reference() {
     let (region, inputs, expected) = only_region(&case);
     let mut draws = CaseBuilder::new(1);
     for offer in offers(&CudaProvider::default(), &case) {
-        let (executable, mut queue) = (device.prepare(&region, &offer).unwrap(), device.queue().unwrap());
+        let (executable, mut queue) = (
+            device.prepare((&region).into(), &offer).unwrap(),
+            device.queue().unwrap(),
+        );
         let sizes = inputs
             .iter()
             .chain([&expected])
@@ -276,15 +271,7 @@ fn a_cached_kernel_serves_the_next_process_and_a_damaged_one_is_rebuilt() {
         let before = written_at();
         device.properties().unwrap();
         assert_eq!(device.has_done(kernel), is_listed);
-        let outputs = run_offer(
-            &*device,
-            MemorySpace::Device,
-            &region,
-            offer,
-            &inputs,
-            Start::Directly,
-        )
-        .unwrap();
+        let outputs = run_offer(&*device, Memory::Device, &region, offer, &inputs, Start::Directly).unwrap();
         assert_eq!(compare::difference(&expected, &outputs[0]), None);
         written_at() != before
     };

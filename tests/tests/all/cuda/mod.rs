@@ -9,17 +9,18 @@ mod other_gpus;
 use std::collections::BTreeSet;
 
 use placewise_program::fuse::partition;
+use placewise_program::graph::{BinaryOp, UnaryOp};
 use placewise_program::tensor::DType;
 use placewise_providers::contract::{Offer, Precision, Provider, SetupKey};
 use placewise_providers::cuda::{CudaOptions, CudaProvider};
 use placewise_tests::patterns;
-use placewise_tests::random::{Case, random_case};
+use placewise_tests::random::{Case, CaseBuilder, random_case};
 
 fn offers(provider: &CudaProvider, case: &Case) -> Vec<Offer> {
     let mut offers = Vec::new();
     for region in partition(case.graph.clone()) {
         provider
-            .offer(&region, &mut offers)
+            .offer((&region).into(), &mut offers)
             .unwrap_or_else(|reason| panic!("{}: {reason}", case.name));
     }
     offers
@@ -85,7 +86,7 @@ fn tf32_is_used_only_when_asked_for_and_is_named() {
 fn cheapest(case: &Case) -> &'static str {
     let (provider, mut offers) = (CudaProvider::default(), Vec::new());
     provider
-        .offer(&partition(case.graph.clone())[0], &mut offers)
+        .offer((&partition(case.graph.clone())[0]).into(), &mut offers)
         .unwrap();
     let prior = provider.prior();
     let time = |offer: &&Offer| prior.price(&offer.work).execution_ns + 1000 * offer.work.len() as u64;
@@ -126,13 +127,13 @@ fn variants_have_names_of_their_own_and_are_offered_only_when_wanted() {
     for (dtype, tile) in [(DType::F16, "mma-"), (DType::F32, "kernel-")] {
         let region = partition(patterns::typed_layer(dtype, [128, 3072, 768], false).graph).remove(0);
         let mut offers = Vec::new();
-        provider.offer_variants(&region, &|name| name == "cublaslt-3", &mut offers);
+        provider.offer_variants((&region).into(), &|name| name == "cublaslt-3", &mut offers);
         assert_eq!(
             Vec::from_iter(offers.drain(..).map(|offer| offer.name)),
             ["cublaslt-3"]
         );
-        provider.offer(&region, &mut offers).unwrap();
-        provider.offer_variants(&region, &|_| true, &mut offers);
+        provider.offer((&region).into(), &mut offers).unwrap();
+        provider.offer_variants((&region).into(), &|_| true, &mut offers);
         let names: BTreeSet<_> = offers.iter().map(|offer| offer.name).collect();
         assert_eq!(names.len(), offers.len());
         assert!(
@@ -166,6 +167,18 @@ fn a_convolution_packs_its_constant_weights_once_and_counts_their_memory() {
     assert_eq!((offer.work.len(), resident), (1, 72 * 64 * 3 * 3 * 2));
 }
 
+/// One kernel with 2⁶⁰ paths from its input to its result, which a compiler must not follow one by one.
+fn chain_of_selections() -> Case {
+    let mut case = CaseBuilder::new(0);
+    let (mut x, zero) = (case.input(DType::F32, &[64]), case.number(DType::F32, 0.0));
+    for _ in 0..60 {
+        let is_negative = case.graph.binary(BinaryOp::Less, &x, &zero).unwrap();
+        let negated = case.graph.unary(UnaryOp::Neg, &x).unwrap();
+        x = case.graph.select(&is_negative, &negated, &x).unwrap();
+    }
+    case.finish("chain of selections", &[x])
+}
+
 #[test]
 #[ignore = "needs NVRTC"]
 fn generated_kernels_compile() {
@@ -182,12 +195,13 @@ fn generated_kernels_compile() {
         cases::product(DType::F64, [9; 3], [true; 2]),
         cases::convolutions().remove(2),
         narrow::convolutions().remove(0),
+        chain_of_selections(),
     ];
     let mut sources = BTreeSet::new();
     for case in (0..10).map(random_case).chain(fixed).chain(others) {
         for region in partition(case.graph.clone()) {
             let mut offers = Vec::new();
-            provider.offer(&region, &mut offers).unwrap();
+            provider.offer((&region).into(), &mut offers).unwrap();
             // Single operations are compiled from the same templates as the rest.
             for offer in offers.iter().filter(|offer| offer.name != "operations") {
                 sources.extend(provider.sources(&region, offer).unwrap());

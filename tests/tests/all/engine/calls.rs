@@ -32,7 +32,7 @@ fn random_programs_are_right_on_two_devices() {
             largest_arena_bytes: 0,
             ..choosy_settings(seed + 1)
         });
-        let builder = beside(&choosy(seed)).internal_provider(Arc::new(second));
+        let builder = beside(&choosy(seed)).device_provider(Arc::new(second));
         let function = builder
             .devices("cpu,sim,other")
             .build()
@@ -180,7 +180,7 @@ fn mistakes_in_options_are_refused() {
         (Engine::builder().memory_limit("gpu0", 1), "memory limit"),
         (Engine::builder().session("{}"), "session"),
         (
-            beside(&Simulated::default()).internal_provider(Arc::new(Simulated::default())),
+            beside(&Simulated::default()).device_provider(Arc::new(Simulated::default())),
             "taken",
         ),
     ];

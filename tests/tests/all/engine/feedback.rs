@@ -243,7 +243,7 @@ fn slow_to_start(start_ns: f64) -> Simulated {
 }
 
 fn lazily(device: &Simulated) -> EngineBuilder {
-    Engine::builder().internal_provider(Arc::new(device.clone()))
+    Engine::builder().device_provider(Arc::new(device.clone()))
 }
 
 #[test]

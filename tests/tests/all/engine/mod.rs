@@ -33,7 +33,7 @@ use placewise_tests::simulated::{Settings, Simulated};
 
 /// An engine on the host and a simulated device, which plans for the steady state on the calling thread.
 fn beside(device: &Simulated) -> EngineBuilder {
-    let builder = Engine::builder().internal_provider(Arc::new(device.clone()));
+    let builder = Engine::builder().device_provider(Arc::new(device.clone()));
     builder.devices("cpu,sim").expected_calls(u64::MAX).tiering(false)
 }
 

@@ -48,7 +48,7 @@ fn engine_on(devices: &[&Simulated]) -> Engine {
     devices
         .iter()
         .fold(builder, |builder, &device| {
-            builder.internal_provider(Arc::new(device.clone()))
+            builder.device_provider(Arc::new(device.clone()))
         })
         .build()
         .unwrap()

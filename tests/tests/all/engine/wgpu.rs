@@ -1,7 +1,7 @@
 //! Residency, limits and faults on a real second memory. Mesa's software Vulkan driver will do.
 
 use placewise::{ErrorKind, WarningKind};
-use placewise_providers::wgpu::api::Backends;
+use placewise_wgpu::api::Backends;
 
 use super::programs::{self, WIDTH};
 use super::*;

@@ -109,7 +109,7 @@ fn as_a_fallback_it_runs_only_what_we_lack() {
 fn the_fallback_does_not_stop_a_required_device() {
     let builder = Engine::builder().ort_fallback(super::library());
     let device = std::sync::Arc::new(placewise_tests::simulated::Simulated::default());
-    let engine = builder.internal_provider(device).devices("sim").build().unwrap();
+    let engine = builder.device_provider(device).devices("sim").build().unwrap();
     let function = engine.compile(&engine.load_bytes(&unique()).unwrap()).unwrap();
     assert_eq!(run(&function, row(&[2.0, -2.0])).0, [-2.0]);
 }
@@ -213,8 +213,8 @@ fn takers(is_frozen: bool, second_fails: bool) -> Vec<f32> {
         Ok(2.0)
     };
     let engine = Engine::builder()
-        .internal_provider(device("one", Ok(1.0)))
-        .internal_provider(device("two", second))
+        .device_provider(device("one", Ok(1.0)))
+        .device_provider(device("two", second))
         .devices("cpu,one,two")
         .frozen(is_frozen)
         .build()

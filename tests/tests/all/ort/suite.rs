@@ -5,9 +5,9 @@ use placewise_program::fuse::partition;
 use placewise_program::graph::{BinaryOp, IndexedAxis, ReduceOp, UnaryOp, Window};
 use placewise_program::region::Region;
 use placewise_program::tensor::{DType, Shape, Tensor, View};
-use placewise_providers::contract::{Fault, MemorySpace, Provider};
+use placewise_providers::contract::{Fault, Provider};
 use placewise_providers::ort::{ExecutionProvider, OrtProvider};
-use placewise_tests::harness::{Start, run_offer};
+use placewise_tests::harness::{Memory, Start, run_offer};
 use placewise_tests::random::{Case, CaseBuilder, random_case};
 use placewise_tests::suite::{Coverage, Suite, all_values};
 use placewise_tests::{compare, patterns};
@@ -31,7 +31,7 @@ fn whole(case: &Case) -> Region {
 /// The outputs of a case as one session, or `None` if the provider declines it.
 fn run_whole(provider: &OrtProvider, case: &Case) -> Option<Result<Vec<Vec<u8>>, Fault>> {
     let (region, mut offers) = (whole(case), Vec::new());
-    provider.offer(&region, &mut offers).ok()?;
+    provider.offer((&region).into(), &mut offers).ok()?;
     let graph = &case.graph;
     let given = |value| {
         graph
@@ -48,7 +48,7 @@ fn run_whole(provider: &OrtProvider, case: &Case) -> Option<Result<Vec<Vec<u8>>,
     let device = provider.devices().unwrap().remove(0);
     Some(run_offer(
         &*device,
-        MemorySpace::Host,
+        Memory::Host,
         &region,
         &offers[0],
         &inputs,
@@ -214,7 +214,7 @@ fn cpu_reports_a_computed_index_out_of_range() {
     .unwrap();
     let expected = ProgramError::IndexOutOfRange { index: 8, extent: 5 };
     assert!(
-        matches!(&outcome, Err(Fault::Program { cause, .. }) if *cause == expected),
+        matches!(&outcome, Err(Fault::Program { cause, .. }) if *cause == expected.into()),
         "{outcome:?}"
     );
 }

@@ -3,11 +3,11 @@
 use placewise_program::fuse::partition;
 use placewise_program::graph::{BinaryOp, UnaryOp};
 use placewise_program::tensor::{DType, Scalar, Tensor};
-use placewise_providers::contract::{Device, MemorySpace, Provider};
-use placewise_providers::wgpu::WgpuProvider;
-use placewise_tests::harness::{Start, run_offer};
+use placewise_providers::contract::{Device, Provider};
+use placewise_tests::harness::{Memory, Start, run_offer};
 use placewise_tests::random::{Case, CaseBuilder, tensor};
 use placewise_tests::suite::all_values;
+use placewise_wgpu::WgpuProvider;
 
 use DType::{Bool, F16, F32, F64, I8, I16, I32, I64, U8, U16, U32, U64};
 
@@ -39,11 +39,13 @@ fn worst_error(device: &dyn Device, case: &Case) -> (f64, String) {
         partition(case.graph.clone()).remove(0),
         Vec::new(),
     );
-    WgpuProvider::default().offer(&region, &mut offers).unwrap();
+    WgpuProvider::default()
+        .offer((&region).into(), &mut offers)
+        .unwrap();
     let inputs: Vec<_> = region.inputs.iter().map(|value| values[value].clone()).collect();
     let outputs = run_offer(
         device,
-        MemorySpace::Device,
+        Memory::Device,
         &region,
         &offers[0],
         &inputs,

@@ -6,10 +6,10 @@ use placewise_program::fuse::partition;
 use placewise_program::graph::UnaryOp;
 use placewise_program::tensor::DType;
 use placewise_providers::contract::{Assumption, Device, Fault, Provider, Span};
-use placewise_providers::wgpu::{Handles, WgpuOptions, WgpuProvider, api};
 use placewise_tests::patterns;
 use placewise_tests::random::CaseBuilder;
 use placewise_tests::suite::Suite;
+use placewise_wgpu::{Handles, WgpuOptions, WgpuProvider, api};
 
 /// A device as a caller would make one: with no features, and WebGPU's default limits.
 pub fn plain_device(backends: api::Backends) -> Handles {
@@ -99,9 +99,9 @@ fn what_a_device_lacks_rules_out_the_offers_that_need_it() {
         let x = case.graph.input("x".into(), dtype, &[len]).unwrap();
         let result = case.graph.unary(UnaryOp::Neg, &x).unwrap();
         let region = partition(case.finish(need, &[result]).graph).remove(0);
-        provider.offer(&region, &mut offers).unwrap();
+        provider.offer((&region).into(), &mut offers).unwrap();
         assert!(offers[0].assumptions.contains(&Assumption::Capability(need)));
-        let fault = device.prepare(&region, &offers[0]).err().unwrap();
+        let fault = device.prepare((&region).into(), &offers[0]).err().unwrap();
         let Fault::Unavailable {
             setup: Some(key),
             cause,
@@ -125,10 +125,10 @@ fn a_device_without_f16_refuses_only_the_f16_shaders() {
     let device = device_of(&provider);
     let region = partition(patterns::typed_layer(DType::F16, [3, 8, 8], false).graph).remove(0);
     let mut offers = Vec::new();
-    provider.offer(&region, &mut offers).unwrap();
+    provider.offer((&region).into(), &mut offers).unwrap();
     assert_eq!(offers.len(), 4);
     for offer in &offers {
-        let fault = device.prepare(&region, offer).err();
+        let fault = device.prepare((&region).into(), offer).err();
         assert_eq!(fault.is_some(), offer.name.ends_with("-f16"), "{fault:?}");
         assert!(fault.is_none_or(|fault| device.missing().contains(&fault)));
     }
@@ -166,14 +166,14 @@ fn a_lost_device_gives_faults() {
         partition(patterns::normalisation(2, 9).graph).remove(0),
         Vec::new(),
     );
-    provider.offer(&region, &mut offers).unwrap();
+    provider.offer((&region).into(), &mut offers).unwrap();
     let faults = [
         queue.wait().err(),
         // SAFETY: as above.
         unsafe { queue.upload(Span::of(&back), buffer.span()) }.err(),
         device.allocate(64).err(),
         device.queue().err(),
-        device.prepare(&region, &offers[0]).err(),
+        device.prepare((&region).into(), &offers[0]).err(),
     ];
     assert!(
         faults.iter().all(|fault| matches!(fault, Some(Fault::Lost(_)))),

@@ -4,9 +4,9 @@ use placewise_program::fuse::partition;
 use placewise_program::graph::{Operand, ReduceOp};
 use placewise_program::tensor::{DType, Scalar};
 use placewise_providers::contract::{Offer, Provider, Unsupported};
-use placewise_providers::wgpu::WgpuProvider;
 use placewise_tests::patterns;
 use placewise_tests::random::{Case, CaseBuilder, tensor};
+use placewise_wgpu::WgpuProvider;
 
 use super::check;
 
@@ -19,7 +19,7 @@ pub fn case(name: &str, build: impl FnOnce(&mut CaseBuilder) -> Operand) -> Case
 pub fn offers(case: &Case) -> Result<Vec<Offer>, Unsupported> {
     let mut offers = Vec::new();
     for region in partition(case.graph.clone()) {
-        WgpuProvider::default().offer(&region, &mut offers)?;
+        WgpuProvider::default().offer((&region).into(), &mut offers)?;
     }
     Ok(offers)
 }

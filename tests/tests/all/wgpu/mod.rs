@@ -9,10 +9,10 @@ use std::sync::LazyLock;
 
 use placewise_program::fuse::partition;
 use placewise_providers::contract::Provider;
-use placewise_providers::wgpu::WgpuProvider;
 use placewise_tests::patterns;
 use placewise_tests::random::{Case, for_all, graphs};
 use placewise_tests::suite::{Coverage, Suite};
+use placewise_wgpu::WgpuProvider;
 
 /// Shared, so that each shader is compiled once.
 static SUITE: LazyLock<Suite> = LazyLock::new(|| Suite::new(WgpuProvider::default()));
@@ -25,7 +25,7 @@ fn check(cases: Vec<Case>) {
 fn check_offers(cases: Vec<Case>) -> Coverage {
     for case in &cases {
         for region in partition(case.graph.clone()) {
-            if let Err(why) = WgpuProvider::default().offer(&region, &mut Vec::new()) {
+            if let Err(why) = WgpuProvider::default().offer((&region).into(), &mut Vec::new()) {
                 assert!(why.0.ends_with("` for f64"), "{}: {why}", case.name);
             }
         }

@@ -5,11 +5,11 @@ use placewise_program::graph::{
     AttentionOperands, BinaryOp, Layout, Quantization, QuantizedWeight, ReduceOp, Softmax,
 };
 use placewise_program::tensor::{DType, Scalar, View};
-use placewise_providers::contract::{Assumption, MemorySpace, Provider};
-use placewise_providers::wgpu::WgpuProvider;
-use placewise_tests::harness::{Start, run_offer};
+use placewise_providers::contract::{Assumption, Provider};
+use placewise_tests::harness::{Memory, Start, run_offer};
 use placewise_tests::patterns::{self, grouped_attention, quantized_layer, typed_convolutions, typed_layer};
 use placewise_tests::random::{Case, CaseBuilder, tensor};
+use placewise_wgpu::WgpuProvider;
 
 use super::check;
 use super::kernels::{case, offers};
@@ -33,7 +33,7 @@ fn assert_casts_are_exact(provider: &WgpuProvider, pairs: &[[Scalar; 2]]) {
     for offer in offers(&case).unwrap() {
         let outputs = run_offer(
             &*device,
-            MemorySpace::Device,
+            Memory::Device,
             &region,
             &offer,
             &case.inputs,
