@@ -14,6 +14,7 @@ mod inputs;
 mod limits;
 mod machine;
 mod model;
+mod progress;
 mod report;
 mod terminal;
 
@@ -29,7 +30,9 @@ use placewise::text;
 /// itself if the words cannot be parsed, or ask for help.
 pub fn run(words: impl IntoIterator<Item = OsString>) -> u8 {
     let started = Instant::now();
-    match commands::dispatch(arguments::Command::parse_from(words), started) {
+    let outcome = commands::dispatch(arguments::Command::parse_from(words), started);
+    progress::clear();
+    match outcome {
         Ok(()) => 0,
         Err(failure) => {
             terminal::error(&failure);

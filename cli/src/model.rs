@@ -8,9 +8,9 @@ use placewise_placement::Plan;
 
 use crate::arguments::{InputArguments, PlacementArguments};
 use crate::failure::{Failure, Refuse, Result};
-use crate::files;
 use crate::inputs::{self, Inputs, Purpose};
 use crate::machine::{self, report_warnings};
+use crate::{files, progress};
 
 /// The number of expected calls at which one-off costs vanish.
 pub const STEADY_STATE: u64 = u64::MAX;
@@ -51,6 +51,7 @@ fn load(engine: &Engine, request: &Request<'_>) -> placewise::Result<placewise::
 impl Model {
     pub fn open(request: &Request<'_>) -> Result<Self> {
         let started = Instant::now();
+        progress::working("loading the model");
         let engine = engine_for(request)?.build()?;
         let program = inputs::with_given_defaults(load(&engine, request)?, request.inputs)?;
         let function = engine.compile_with(&program, compile_options(request)?);
@@ -75,6 +76,11 @@ impl Model {
     /// As [`call`](Self::call), under `--timeout`.
     pub fn first_call(&self) -> Result<Call<'_>> {
         Ok(self.deadline.into_iter().fold(self.call()?, Call::deadline))
+    }
+
+    pub fn plan(&self) -> Result<Plan> {
+        progress::working("planning");
+        self.checked(self.first_call()?.plan())
     }
 
     /// Shows what the engine has warned of, a fallback above all, whether or not the work succeeded.

@@ -1,18 +1,22 @@
 //! The two standard streams. Nothing that a terminal would act on passes through.
 
 use std::fmt::Display;
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, Write};
 
 use crate::failure::{Failure, Result};
+use crate::progress;
 use crate::text::inert;
 
 /// Writes a result to standard output. A reader that has left, as `head` does, is no failure.
 pub fn print(text: &str) -> Result<()> {
+    print_own(inert(text).as_bytes())
+}
+
+/// As [`print`], for text that holds nothing from a user's files.
+pub fn print_own(bytes: &[u8]) -> Result<()> {
+    progress::clear();
     let mut stdout = io::stdout().lock();
-    match stdout
-        .write_all(inert(text).as_bytes())
-        .and_then(|()| stdout.flush())
-    {
+    match stdout.write_all(bytes).and_then(|()| stdout.flush()) {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
             Err(Failure::failed(error).at("standard output"))
         }
@@ -36,20 +40,7 @@ pub fn error(message: impl Display) {
     remark("error", &message);
 }
 
-/// A bar that is redrawn on a terminal. A log gets one line, at the start.
-pub fn progress(task: &str, done: usize, total: usize) {
-    const BAR_WIDTH: usize = 30;
-    let mut stderr = io::stderr();
-    if stderr.is_terminal() {
-        let bar = "#".repeat(BAR_WIDTH * done / total.max(1));
-        let end = if done == total { "\n" } else { "" };
-        let _ = write!(stderr, "\r{} [{bar:BAR_WIDTH$}] {done}/{total}{end}", inert(task));
-    } else if done == 0 {
-        note(task);
-    }
-}
-
 fn remark(label: &str, message: &dyn Display) {
     // With standard error gone there is nowhere left to complain.
-    let _ = io::stderr().write_all(inert(&format!("{label}: {message}\n")).as_bytes());
+    let _ = progress::hidden(|| io::stderr().write_all(inert(&format!("{label}: {message}\n")).as_bytes()));
 }

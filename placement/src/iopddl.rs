@@ -110,6 +110,7 @@ impl Instance {
                 ),
             };
             Infeasible {
+                shortfalls: Vec::new(),
                 limit,
                 region: None,
                 message,

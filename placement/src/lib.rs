@@ -45,16 +45,20 @@ mod schedule;
 mod session;
 mod solve;
 mod solver;
+#[doc(hidden)]
+pub mod units;
 
-pub use analysis::{Analysis, Load, Reason, Rejection, Resource};
+pub use analysis::{
+    Analysis, Change, Counterfactual, CurvePoint, Forced, Held, Load, Peak, Reason, Rejection, Resource,
+};
 pub use check::{CheckError, Fault, FaultKind, check};
 pub use json::FormatError;
 pub use placewise_cost_model::{Confidence, Cost, CostSource};
-pub use plan::{Carried, PaidSetup, Plan, Step, StopReason, Transfer};
+pub use plan::{Carried, PaidSetup, Plan, Step, StopReason, Transfer, UnplannedWork};
 pub use problem::{
     Candidate, CandidateId, CandidateKind, Device, DeviceId, Guard, Lifetime, Link, LinkId, Memory, MemoryId,
     MemorySet, Name, Pin, Preparation, Problem, ProblemBuilder, ProblemError, Region, RegionGuard, RegionId,
     Residency, Setup, SetupId, Unsupported, Value, ValueId,
 };
 pub use session::{Advice, Invalidation, Observation, PlanKey, Session, SessionOptions};
-pub use solve::{Infeasible, Limit, SolveError, Solver, solve};
+pub use solve::{Infeasible, Limit, Shortfall, SolveError, Solver, solve};

@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::json::{self, FormatError, Version};
-use crate::problem::{is_one, one};
+use crate::problem::{is_default, is_one, one};
 use crate::{CandidateId, CandidateKind, LinkId, MemoryId, Name, Problem, RegionId, SetupId, ValueId};
 
 /// A placement of every region, with the copies and set-ups that it needs and the problem that it solves.
@@ -45,6 +45,15 @@ pub struct Plan {
     /// The plans of the program's other stages. The totals above leave them out.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub other_stages: Vec<Plan>,
+    /// How often the call ran this stage, as a loop runs its body. The stage's own times are those of one run.
+    #[serde(default = "one::<u64>", skip_serializing_if = "is_one")]
+    pub runs: u64,
+    /// Whether the program has later stages that are left out, because they are planned only when they run.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub partial: bool,
+    /// What the call was measured to do between its stages. Only its first stage lists it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub unplanned: Vec<UnplannedWork>,
 }
 
 /// Why a search ended.
@@ -67,6 +76,9 @@ pub enum StopReason {
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Step {
+    /// The name of its first region, after [`Plan::add_names`].
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub name: Option<Name>,
     /// The candidate, which the problem describes in full.
     pub candidate: CandidateId,
     /// The first region that it covers.
@@ -86,6 +98,9 @@ pub struct Step {
     /// The measured time of all its executions.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub measured_ns: Option<u64>,
+    /// The same for each of its regions, if it covers several and they were timed one by one.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub regions_measured_ns: Vec<u64>,
 }
 
 /// One copy of a value over one link.
@@ -93,6 +108,15 @@ pub struct Step {
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Transfer {
+    /// The value's name, after [`Plan::add_names`].
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub name: Option<Name>,
+    /// The name of the memory `from`, likewise.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub from_name: Option<Name>,
+    /// The name of the memory `to`, likewise.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub to_name: Option<Name>,
     /// The value.
     pub value: ValueId,
     /// The value's size.
@@ -145,7 +169,52 @@ pub struct Carried {
     pub objective_ns: u64,
 }
 
+/// Work between a program's stages, which no problem states: an operator that the host runs by itself, or the copies
+/// that bring values to where the next stage wants them.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct UnplannedWork {
+    /// The operator, or what is copied.
+    pub name: Name,
+    /// The device, or for copies the two memories, as in `host → cuda:0`.
+    pub place: Name,
+    /// How often the call did it.
+    pub count: u64,
+    /// The bytes of all the copies, or 0 for an operator.
+    pub bytes: u64,
+    /// The time of all of it.
+    pub measured_ns: u64,
+}
+
+impl UnplannedWork {
+    /// Work that has not been done yet.
+    pub fn new(name: impl Into<Name>, place: impl Into<Name>) -> Self {
+        Self {
+            name: name.into(),
+            place: place.into(),
+            count: 0,
+            bytes: 0,
+            measured_ns: 0,
+        }
+    }
+}
+
 impl Plan {
+    /// Gives a valid plan's steps and transfers the names that their ids stand for, so that its JSON can be read by
+    /// itself. That takes version 2 of the format.
+    pub fn add_names(&mut self) {
+        self.version = Version(2);
+        for step in &mut self.steps {
+            step.name = Some(self.problem[step.region].name.clone());
+        }
+        for transfer in &mut self.transfers {
+            transfer.name = Some(self.problem[transfer.value].name.clone());
+            transfer.from_name = Some(self.problem[transfer.from].name.clone());
+            transfer.to_name = Some(self.problem[transfer.to].name.clone());
+        }
+    }
+
     /// Reads a plan. Its problem is validated; pass the plan to [`check`](crate::check) before using it.
     pub fn from_json(json: impl AsRef<[u8]>) -> Result<Self, FormatError> {
         json::read_versioned(json.as_ref(), "plan", 2)

@@ -3,7 +3,9 @@
 use std::fmt;
 
 use crate::solver::Budget;
-use crate::{CheckError, MemoryId, Plan, Problem, RegionId, StopReason, ValueId, native};
+use crate::{
+    CheckError, Memory, MemoryId, Peak, Plan, Problem, RegionId, StopReason, ValueId, native, units,
+};
 
 /// Finds the cheapest plan within the default budget of work, and checks it.
 ///
@@ -29,6 +31,7 @@ pub fn solve(problem: &Problem) -> Result<Plan, SolveError> {
 pub struct Solver<'a> {
     work_limit: Option<u64>,
     stop: Option<&'a (dyn Fn() -> bool + Sync)>,
+    pub(crate) start: Option<&'a Plan>,
 }
 
 impl<'a> Solver<'a> {
@@ -51,6 +54,16 @@ impl<'a> Solver<'a> {
     pub fn stop_when(self, stop: &'a (dyn Fn() -> bool + Sync)) -> Self {
         Self {
             stop: Some(stop),
+            ..self
+        }
+    }
+
+    /// Also searches from a plan of a problem with the same parts, whose costs, pins or limits may differ. If that plan
+    /// is still valid, the result is no worse. Any other plan is ignored.
+    #[must_use]
+    pub fn starting_from(self, plan: &'a Plan) -> Self {
+        Self {
+            start: Some(plan),
             ..self
         }
     }
@@ -131,6 +144,43 @@ pub struct Infeasible {
     pub region: Option<RegionId>,
     /// The same in words, with names and figures.
     pub message: String,
+    /// The memories that are too small. With all of them made large enough, a plan exists.
+    pub shortfalls: Vec<Shortfall>,
+}
+
+/// A memory that is too small, and a size that would do. It is shown as the user's limit, without its exempt bytes.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Shortfall {
+    /// The memory's id.
+    pub id: MemoryId,
+    /// The memory, as the problem states it.
+    pub memory: Memory,
+    /// A capacity for which a plan was found. It is near the least such, but need not be the least.
+    pub enough_bytes: u64,
+    /// What that plan holds there when it is fullest.
+    pub peak: Peak,
+}
+
+impl fmt::Display for Shortfall {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Memory {
+            name,
+            capacity_bytes,
+            exempt_bytes,
+        } = &self.memory;
+        let [limit, enough] = [capacity_bytes.unwrap_or(0), self.enough_bytes]
+            .map(|bytes| units::bytes(bytes.saturating_sub(*exempt_bytes)));
+        write!(formatter, "{name:?} has room for {limit}, and {enough} is enough")?;
+        if *exempt_bytes > 0 {
+            write!(
+                formatter,
+                ", besides {} that its limit does not count",
+                units::bytes(*exempt_bytes)
+            )?;
+        }
+        write!(formatter, "; it is then fullest {}", self.peak)
+    }
 }
 
 /// What keeps a problem from having a plan.

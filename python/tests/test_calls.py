@@ -136,7 +136,7 @@ def test_a_memory_limit_is_one_models_own():
     both = [placewise.load(model, device="cpu", memory_limit={"cpu": "4MB"}) for _ in range(4)]
     held = [each(x) for each in both]
     assert len(held) == 4 and all(0 < each.counters().peak_bytes["cpu"] <= 4e6 for each in both)
-    with pytest.raises(MemoryError, match="too few"):
+    with pytest.raises(MemoryError, match="has room for"):
         placewise.load(model, device="cpu", memory_limit={"cpu": 1000})(x)
 
 

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use placewise_placement::Shortfall;
 use placewise_program::{ProgramError, SharedError};
 
 /// The result of everything here that can fail.
@@ -16,6 +17,7 @@ struct Details {
     kind: ErrorKind,
     message: String,
     is_refusal: bool,
+    shortfalls: Vec<Shortfall>,
     source: Option<SharedError>,
 }
 
@@ -60,6 +62,7 @@ impl Error {
             message: message.to_string(),
             is_refusal,
             source: None,
+            shortfalls: Vec::new(),
         }))
     }
 
@@ -84,6 +87,16 @@ impl Error {
             self.0.source = Some(source.clone());
         }
         self
+    }
+
+    pub(crate) fn with_shortfalls(mut self, shortfalls: Vec<Shortfall>) -> Self {
+        self.0.shortfalls = shortfalls;
+        self
+    }
+
+    /// The memories that the planner found too small, if that is the cause.
+    pub(crate) fn shortfalls(&self) -> &[Shortfall] {
+        &self.0.shortfalls
     }
 
     /// What sort of error it is.

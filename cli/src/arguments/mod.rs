@@ -7,8 +7,9 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Args, Parser, ValueEnum};
+use clap_complete::Shell;
 
-pub use model::{InputArguments, MachineArguments, PlacementArguments, named};
+pub use model::{InputArguments, MachineArguments, PlacementArguments, model_option, named};
 pub use values::byte_size;
 
 /// Runs ONNX models where they are cheapest, on the CPU or a GPU, and says why.
@@ -27,8 +28,19 @@ pub enum Command {
         #[arg(value_name = "PLAN.json")]
         plan: PathBuf,
     },
-    /// Say why each region of a plan runs where it does
+    /// Say where the time of a model or a plan goes, why, and what to change
     Explain(ExplainArguments),
+    /// Describe a model: its inputs, outputs, weights and operators
+    Inspect {
+        /// An ONNX model
+        #[arg(value_name = "MODEL.onnx")]
+        model: PathBuf,
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+        #[command(flatten)]
+        machine: MachineArguments,
+    },
     /// List the devices, and say how to get what is missing
     Devices {
         /// Print JSON
@@ -39,6 +51,11 @@ pub enum Command {
     },
     /// Measure this machine, so that later plans rest on its own rates
     Calibrate(CalibrateArguments),
+    /// Print the script that completes these commands in a shell
+    Completions {
+        #[arg(ignore_case = true)]
+        shell: Shell,
+    },
 }
 
 /// What `run` and `bench` share.
@@ -113,15 +130,19 @@ pub struct PlanArguments {
 
 #[derive(Debug, Args)]
 pub struct ExplainArguments {
-    /// A plan from `plan`, or from --plan
-    #[arg(value_name = "PLAN.json")]
-    pub plan: PathBuf,
+    /// An ONNX model, whose name ends in .onnx; or a plan from `plan`, or from --plan
+    #[arg(value_name = "MODEL.onnx|PLAN.json")]
+    pub file: PathBuf,
     /// Show one region's candidates and why it is not elsewhere; the name of one of its operators will do
     #[arg(long, value_name = "NAME")]
     pub region: Option<String>,
-    /// Also write a page that works offline, with the graph, memory and every candidate
+    /// Also write a page that works offline, with a timeline, the graph and every candidate
     #[arg(long, value_name = "REPORT.html")]
     pub html: Option<PathBuf>,
+    #[command(flatten)]
+    pub inputs: InputArguments,
+    #[command(flatten)]
+    pub placement: PlacementArguments,
 }
 
 #[derive(Debug, Args)]

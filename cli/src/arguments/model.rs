@@ -98,3 +98,23 @@ pub struct MachineArguments {
 pub fn named(path: &Option<PathBuf>) -> Option<&Path> {
     path.as_deref().filter(|path| !path.as_os_str().is_empty())
 }
+
+/// An option that was given and applies only to a model, which a problem or a plan would silently override.
+pub fn model_option(inputs: &InputArguments, placement: &PlacementArguments) -> Option<&'static str> {
+    let options = [
+        ("--inputs", inputs.inputs.is_some()),
+        ("--input", !inputs.input.is_empty()),
+        ("--dim", !inputs.dim.is_empty()),
+        ("--state", !inputs.state.is_empty()),
+        ("--timeout", placement.timeout.is_some()),
+        ("--device", placement.device.is_some()),
+        ("--runs", placement.runs.is_some()),
+        ("--memory-limit", !placement.memory_limit.is_empty()),
+        ("--pin", !placement.pin.is_empty()),
+        ("--profile", placement.profile.is_some()),
+        ("--tf32", placement.tf32),
+    ];
+    options
+        .into_iter()
+        .find_map(|(option, given)| given.then_some(option))
+}

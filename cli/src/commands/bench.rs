@@ -10,8 +10,8 @@ use crate::arguments::BenchArguments;
 use crate::failure::Result;
 use crate::model::{Model, STEADY_STATE};
 use crate::report::summary;
-use crate::terminal;
 use crate::text::{self, Table};
+use crate::{progress, terminal};
 
 const WARM_UP_CALLS: usize = 2;
 const MAX_SETTLING: Duration = Duration::from_secs(10);
@@ -60,7 +60,7 @@ pub fn execute(
     // Recording waits for each step, so it has a call of its own, outside the timed ones.
     let recorded = model.checked(model.call()?.record().run())?;
     let mut plan = results::recorded_plan(&recorded)?.clone();
-    if plan.other_stages.is_empty() {
+    if plan.other_stages.is_empty() && plan.unplanned.is_empty() {
         plan.measured_ns = Some(median_ns);
     }
     results::write_record(arguments, &plan, &recorded)?;
@@ -70,7 +70,11 @@ pub fn execute(
         p99_ns: timed.percentile(99),
         min_ns: timed.percentile(0),
         first_run_ns: timed.first_ns,
-        predicted_ns: plan.stages().iter().map(|stage| stage.predicted_ns).sum(),
+        predicted_ns: plan
+            .stages()
+            .iter()
+            .map(|stage| stage.predicted_ns * stage.runs)
+            .sum(),
         calls: timed.calls,
         settled: timed.settled,
         devices: devices.iter().map(|device| device.name.to_string()).collect(),
@@ -104,6 +108,7 @@ fn time_calls(model: &Model, duration: Duration) -> Result<Timed> {
         };
         outputs.or_else(|error| model.checked(Err(error)))
     };
+    progress::working("planning and warming up");
     let started = Instant::now();
     let mut last = model.checked(model.first_call()?.run())?;
     let first_ns = started.elapsed().as_nanos() as u64;
@@ -117,6 +122,7 @@ fn time_calls(model: &Model, duration: Duration) -> Result<Timed> {
     let settled = function.is_settled();
 
     let (mut samples, mut calls, mut generator) = (Vec::new(), 0, fastrand::Rng::with_seed(0));
+    progress::working_for("timing calls", duration);
     let end = Instant::now() + duration;
     loop {
         // Freeing a call's outputs is part of its cost.

@@ -7,7 +7,7 @@ use placewise::{Profile, Progress};
 use crate::arguments::CalibrateArguments;
 use crate::failure::{Failure, Result};
 use crate::text::{self, Table};
-use crate::{files, machine, terminal};
+use crate::{files, machine, progress, terminal};
 
 pub fn execute(
     CalibrateArguments {
@@ -53,7 +53,7 @@ pub fn execute(
 }
 
 fn show_progress(progress: &Progress<'_>) {
-    terminal::progress(
+    progress::counted(
         &format!("measuring {}", progress.device()),
         progress.done(),
         progress.total(),

@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use super::plan_problem;
-use crate::arguments::{PlanArguments, ProblemFormat};
+use crate::arguments::{PlanArguments, ProblemFormat, model_option};
 use crate::failure::{Failure, Result};
 use crate::inputs::Purpose;
 use crate::model::{Model, Request, STEADY_STATE};
@@ -26,7 +26,7 @@ pub fn execute(arguments: &PlanArguments, started: Instant) -> Result<()> {
             .extension()
             .is_some_and(|extension| extension.eq_ignore_ascii_case("json"))
     {
-        return match model_option(arguments) {
+        return match model_option(inputs, placement) {
             Some(option) => Err(Failure::refused(format!(
                 "{option} applies to a model, and this is a placement problem"
             ))
@@ -53,29 +53,11 @@ pub fn execute(arguments: &PlanArguments, started: Instant) -> Result<()> {
         default_runs: STEADY_STATE,
         purpose: Purpose::Planning,
     })?;
-    terminal::print(&model.checked(model.first_call()?.plan())?.to_json())
-}
-
-/// An option that was given, and that a problem file would silently override.
-fn model_option(
-    PlanArguments {
-        inputs, placement, ..
-    }: &PlanArguments,
-) -> Option<&'static str> {
-    let options = [
-        ("--inputs", inputs.inputs.is_some()),
-        ("--input", !inputs.input.is_empty()),
-        ("--dim", !inputs.dim.is_empty()),
-        ("--state", !inputs.state.is_empty()),
-        ("--timeout", placement.timeout.is_some()),
-        ("--device", placement.device.is_some()),
-        ("--runs", placement.runs.is_some()),
-        ("--memory-limit", !placement.memory_limit.is_empty()),
-        ("--pin", !placement.pin.is_empty()),
-        ("--profile", placement.profile.is_some()),
-        ("--tf32", placement.tf32),
-    ];
-    options
-        .into_iter()
-        .find_map(|(option, given)| given.then_some(option))
+    let plan = model.plan()?;
+    if plan.partial {
+        terminal::note(
+            "this is only the first stage: later ones are planned when they run, so `run --plan` has them",
+        );
+    }
+    terminal::print(&plan.to_json())
 }

@@ -7,7 +7,7 @@ use placewise_placement::{Problem, SolveError, Solver, iopddl, runmat};
 
 use crate::arguments::ProblemFormat;
 use crate::failure::{Failure, Refuse, Result};
-use crate::{files, terminal};
+use crate::{files, progress, terminal};
 
 /// The share of a time limit that reading and searching may take. The rest is for checking and printing.
 const SEARCH_SHARE: f64 = 0.95;
@@ -20,6 +20,7 @@ pub fn execute(
     time_limit: Option<Duration>,
     started: Instant,
 ) -> Result<()> {
+    progress::working("solving");
     let json = files::read_json(path)?;
     let is_late = || time_limit.is_some_and(|limit| started.elapsed() >= limit.mul_f64(SEARCH_SHARE));
     let solver = match time_limit {
@@ -29,7 +30,10 @@ pub fn execute(
     let answer = match format {
         ProblemFormat::Native => solver
             .solve(&Problem::from_json(json).or_refuse(path)?)
-            .map(|plan| plan.to_json()),
+            .map(|mut plan| {
+                plan.add_names();
+                plan.to_json()
+            }),
         ProblemFormat::Runmat => {
             let request = runmat::Request::from_json(json).or_refuse(path)?;
             let request = if has_device_margin {

@@ -6,7 +6,7 @@ use super::results;
 use crate::arguments::RunArguments;
 use crate::failure::Result;
 use crate::report::summary;
-use crate::{terminal, text};
+use crate::{progress, terminal, text};
 
 pub fn execute(
     RunArguments {
@@ -15,6 +15,7 @@ pub fn execute(
     }: &RunArguments,
 ) -> Result<()> {
     let model = results::open_model(arguments, 1)?;
+    progress::working("planning and running");
     let call = model.first_call()?.record();
     let started = Instant::now();
     let outputs = model.checked(if *verify { call.verify() } else { call }.run())?;

@@ -54,7 +54,7 @@ impl Inputs {
                 }
             });
         }
-        if !drawn.is_empty() {
+        if !drawn.is_empty() && purpose == Purpose::Running {
             notes.push(format!("using seeded random inputs: {}", text::listed(drawn, 6)));
         }
         notes.iter().for_each(terminal::note);

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use placewise::{DeviceInfo, Event, EventKind};
-use placewise_placement::{Plan, Step};
+use placewise_placement::{Plan, Step, UnplannedWork};
 
 use crate::arrays::ArrayRef;
 use crate::text::{self, Table};
@@ -72,7 +72,7 @@ pub fn outputs(arrays: &[(&str, ArrayRef<'_>)]) -> String {
 /// Steps or copies that share a row.
 #[derive(Default)]
 struct Group<'a> {
-    count: usize,
+    count: u64,
     bytes: u64,
     measured_ns: Option<u64>,
     /// The weight and name of the member that stands for the row.
@@ -80,14 +80,21 @@ struct Group<'a> {
 }
 
 impl<'a> Group<'a> {
-    fn add(&mut self, name: &'a str, weight: u64, measured_ns: Option<u64>) {
-        self.count += 1;
+    /// `measured_ns` and `weight` are for each of `runs`.
+    fn add(&mut self, name: &'a str, weight: u64, measured_ns: Option<u64>, runs: u64) {
+        self.count += runs;
         self.measured_ns = self
             .measured_ns
             .into_iter()
-            .chain(measured_ns)
+            .chain(measured_ns.map(|ns| ns * runs))
             .reduce(u64::saturating_add);
-        self.foremost = self.foremost.max(Some((weight, name)));
+        self.foremost = self.foremost.max(Some((weight * runs, name)));
+    }
+
+    fn add_unplanned(&mut self, work: &'a UnplannedWork) {
+        self.add(&work.name, work.measured_ns, Some(work.measured_ns), 1);
+        self.count += work.count.saturating_sub(1);
+        self.bytes += work.bytes;
     }
 
     fn time(&self) -> String {
@@ -108,15 +115,25 @@ fn steps(stages: &[&Plan]) -> String {
             region,
             measured_ns,
             predicted_ns,
+            regions_measured_ns,
             ..
         } in &plan.steps
         {
-            let weight = measured_ns.unwrap_or(*predicted_ns);
-            groups.entry((device.as_str(), *kind)).or_default().add(
-                &plan.problem[*region].name,
+            let slowest = regions_measured_ns.iter().copied().zip(region.index()..).max();
+            let (weight, region) = slowest.unwrap_or((measured_ns.unwrap_or(*predicted_ns), region.index()));
+            let group = groups.entry((device.as_str(), kind.name())).or_default();
+            group.add(
+                &plan.problem.regions()[region].name,
                 weight,
                 *measured_ns,
+                plan.runs,
             );
+        }
+        for work in plan.unplanned.iter().filter(|work| work.bytes == 0) {
+            groups
+                .entry((&work.place, "between stages"))
+                .or_default()
+                .add_unplanned(work);
         }
     }
     if groups.is_empty() {
@@ -142,6 +159,8 @@ fn transfers(stages: &[&Plan]) -> String {
         problem,
         transfers,
         steps,
+        runs,
+        unplanned,
         ..
     } in stages
     {
@@ -156,13 +175,20 @@ fn transfers(stages: &[&Plan]) -> String {
                 &problem[transfer.value].name,
                 transfer.bytes,
                 transfer.measured_ns,
+                if transfer.count == 0 { 1 } else { *runs },
             );
-            group.bytes += transfer.bytes * transfer.count.max(1);
+            group.bytes += transfer.bytes * (transfer.count * runs).max(1);
+        }
+        for work in unplanned.iter().filter(|work| work.bytes > 0) {
+            groups
+                .entry(format!("{}, between stages", work.place))
+                .or_default()
+                .add_unplanned(work);
         }
         let mut chosen = steps.iter().map(|step| &problem[step.candidate]);
         streamed |= chosen.any(|candidate| candidate.reads != problem[candidate.device].memory);
     }
-    let mut table = Table::new(&["Moved", ">Values", ">Bytes", ">Time", "Largest"]);
+    let mut table = Table::new(&["Moved", ">Copies", ">Bytes", ">Time", "Largest"]);
     for (route, group) in &groups {
         table.add([
             route.clone(),

@@ -1,9 +1,12 @@
 //! The text of `explain`, for problems whose costs are made up and so never change.
 
+use std::fs::File;
+use std::io::Read;
+
 use placewise_placement::CandidateKind::{CpuLibrary, ProviderFusion, ProviderGraph};
 use placewise_placement::*;
 
-use crate::support::Folder;
+use crate::support::{Folder, fixture};
 
 /// Regions in a row, each reading the one before, on a host and a GPU.
 struct Chain {
@@ -159,4 +162,64 @@ fn a_damaged_plan_is_not_explained() {
 fn a_plan_that_streams_its_weights() {
     let folder = Folder::new().with("plans/decoder_v2.json");
     insta::assert_snapshot!(folder.transcript(&["check decoder_v2.json", "explain decoder_v2.json"]));
+}
+
+#[test]
+fn a_pin_a_missing_library_and_an_input_that_could_be_resident_are_named() {
+    let mut chain = Chain::new("table", 512_000_000);
+    chain.then("lookup", 2_000_000, 1_200, Some(50));
+    let product = chain.then("product", 2_000_000, 90_000, Some(4_000));
+    let library = Candidate::new("library", product, ProviderFusion, Cost::execution(900_000));
+    chain.offer_gpu(library.ruled_out_by("cuBLASLt was not found"));
+    let pinned = chain.then("normalise", 2_000_000, 2_000, Some(20));
+    chain.builder.pin(pinned, Pin::Device(DeviceId::HOST));
+    let commands = [
+        "explain plan.json",
+        "explain plan.json --region normalise",
+        "explain plan.json --dim n=1",
+    ];
+    insta::assert_snapshot!(transcript(&chain.solve(), &commands));
+}
+
+#[test]
+fn a_model_is_explained_as_its_plan_is() {
+    let folder = Folder::new().with("recommender.onnx").with("profiles/gpu.json");
+    let options = "--dim rows=2000000 --dim batch=8192 --profile gpu.json";
+    let planned = folder.succeed(&format!("plan recommender.onnx {options}"));
+    let plan = planned.json();
+    assert_eq!(plan["steps"][0]["name"], "gather_0");
+    let copy = &plan["transfers"][0];
+    assert_eq!(
+        [&copy["name"], &copy["from_name"], &copy["to_name"]],
+        ["reducemean_1", "host", "cuda:0"]
+    );
+    folder.write("plan.json", &planned.stdout);
+    let explained = folder.succeed(&format!("explain recommender.onnx {options}"));
+    assert_eq!(explained.stdout, folder.succeed("explain plan.json").stdout);
+}
+
+/// The plan is that of `Xenova/all-MiniLM-L6-v2` for 32 sequences of 128 tokens, with `gpu.json` and `cuda=80MB`.
+#[test]
+fn an_encoder_under_a_memory_limit() {
+    let (folder, mut json) = (Folder::new(), Vec::new());
+    let mut archive = zip::ZipArchive::new(File::open(fixture("plans/minilm_80mb.zip")).unwrap()).unwrap();
+    archive.by_index(0).unwrap().read_to_end(&mut json).unwrap();
+    folder.write("plan.json", json);
+    insta::assert_snapshot!(folder.transcript(&["explain plan.json"]));
+}
+
+#[test]
+fn a_model_is_inspected_and_the_commands_are_completed() {
+    let folder = Folder::new();
+    insta::assert_snapshot!(folder.transcript(&["inspect lookup.onnx", "inspect default.onnx"]));
+    let inputs = &folder.succeed("inspect lookup.onnx --json").json()["inputs"];
+    assert_eq!(inputs[0]["shape"], serde_json::json!(["rows", 3]));
+    for shell in ["bash", "zsh", "fish", "powershell"] {
+        assert!(
+            folder
+                .succeed(&format!("completions {shell}"))
+                .stdout
+                .contains("memory-limit")
+        );
+    }
 }

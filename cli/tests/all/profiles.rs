@@ -51,10 +51,7 @@ fn the_lookup_stays_on_the_host_because_of_the_tables_upload() {
             .split_whitespace()
             .collect::<Vec<_>>()
             .join(" ");
-        let why = text
-            .split_once("runs on cpu. Not on cuda:0: it would take ")
-            .unwrap()
-            .1;
+        let why = text.split_once("Not on cuda:0: it would take ").unwrap().1;
         assert!(
             why.contains(" there against ") && why.contains("the upload of \"table\" (512 MB"),
             "{text}"

@@ -1,10 +1,12 @@
 // Runs the built binary, which PLACEWISE names, in a scratch folder.
 
 import { execFileSync } from "node:child_process";
-import { mkdtempSync, rmSync, writeFileSync } from "node:fs";
+import { mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { fileURLToPath } from "node:url";
+
+import { unzipSync } from "fflate";
 
 export const inRepository = (...parts) => join(fileURLToPath(new URL("../../..", import.meta.url)), ...parts);
 
@@ -49,4 +51,10 @@ export function chain(names) {
     regions: names.map((name, at) => ({ name, operators: [name], inputs: [at], outputs: [at + 1] })),
     candidates: names.flatMap((_, at) => [candidate(at, 0, "cpu_library"), candidate(at, 1, "provider_fusion")]),
   });
+}
+
+/** The saved plan of MiniLM under a memory limit. */
+export function limitedEncoder() {
+  const [json] = Object.values(unzipSync(readFileSync(inRepository("fixtures", "plans", "minilm_80mb.zip"))));
+  return saved("encoder.json", json);
 }

@@ -1,12 +1,31 @@
 //! Adds up what a plan holds in each memory at each moment.
 
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
 use std::ops::Range;
+use std::sync::LazyLock;
 
 use smallvec::{SmallVec, smallvec};
 
 use super::replay::Trace;
 use super::{Checker, FaultKind};
-use crate::{Candidate, MemoryId, Plan, Value};
+use crate::{Candidate, Held, MemoryId, Name, Peak, Plan, Value};
+
+/// By its position in the problem.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Owner {
+    Value(usize),
+    Setup(usize),
+    Scratch,
+}
+
+/// Room that something takes for a while. It is negative where two values share a buffer.
+struct Hold<'a> {
+    owner: Owner,
+    name: &'a Name,
+    moments: Range<usize>,
+    bytes: i128,
+}
 
 /// Numbers the moments at which memory is counted: the regions, and from version 2 on also the start of the call and
 /// each transfer, in the plan's order.
@@ -92,21 +111,72 @@ impl Checker<'_> {
 
     /// The bytes in one memory at each moment.
     pub(super) fn usage(&self, memory: MemoryId, traces: &[Trace]) -> Vec<i128> {
-        let (plan, problem, end) = (self.plan, self.problem, self.moments.count);
-        if problem.regions().is_empty() {
+        if self.problem.regions().is_empty() {
             return Vec::new();
         }
+        let end = self.moments.count;
         let mut changes = vec![0i128; end + 1];
-        let mut hold = |moments: Range<usize>, bytes: i128| {
-            if !moments.is_empty() {
-                changes[moments.start] += bytes;
-                changes[moments.end] -= bytes;
+        for Hold { moments, bytes, .. } in self.holds(memory, traces) {
+            changes[moments.start] += bytes;
+            changes[moments.end] -= bytes;
+        }
+        let running_total = |held: &mut i128, change: &i128| {
+            *held += change;
+            Some(*held)
+        };
+        changes[..end].iter().scan(0, running_total).collect()
+    }
+
+    pub(super) fn peak(&self, memory: MemoryId, traces: &[Trace]) -> Option<Peak> {
+        let usage = self.usage(memory, traces);
+        let (moment, &bytes) = usage.iter().enumerate().rev().max_by_key(|(_, bytes)| **bytes)?;
+        let mut by_owner = BTreeMap::<(Owner, &Name), i128>::new();
+        for hold in self.holds(memory, traces) {
+            if hold.moments.contains(&moment) {
+                *by_owner.entry((hold.owner, hold.name)).or_default() += hold.bytes;
+            }
+        }
+        let saturated = |bytes: i128| bytes.try_into().unwrap_or(u64::MAX);
+        let held = by_owner.into_iter().filter(|&(_, bytes)| bytes > 0);
+        let mut held: Vec<_> = held
+            .map(|((_, name), bytes)| Held {
+                name: name.clone(),
+                bytes: saturated(bytes),
+            })
+            .collect();
+        held.sort_by_key(|held| Reverse(held.bytes));
+        Some(Peak {
+            bytes: saturated(bytes),
+            region: self.problem.regions()[self.moments.region_at(moment)?]
+                .name
+                .clone(),
+            held,
+        })
+    }
+
+    fn holds(&self, memory: MemoryId, traces: &[Trace]) -> Vec<Hold<'_>> {
+        static SCRATCH: LazyLock<Name> = LazyLock::new(|| "scratch".into());
+        let (plan, problem, end) = (self.plan, self.problem, self.moments.count);
+        let mut holds = Vec::new();
+        let mut hold = |owner, name, moments: Range<usize>, bytes: i128| {
+            if !moments.is_empty() && bytes != 0 {
+                holds.push(Hold {
+                    owner,
+                    name,
+                    moments,
+                    bytes,
+                });
             }
         };
-        for (value, trace) in problem.values().iter().zip(traces) {
+        for (position, (value, trace)) in problem.values().iter().zip(traces).enumerate() {
             let lives = self.lives(value, trace, memory);
             for life in &lives {
-                hold(life.clone(), value.bytes.into());
+                hold(
+                    Owner::Value(position),
+                    &value.name,
+                    life.clone(),
+                    value.bytes.into(),
+                );
             }
             let Some((input, producer)) = value.overwrites.zip(trace.producer) else {
                 continue;
@@ -119,6 +189,8 @@ impl Checker<'_> {
             {
                 let shared = value.bytes.min(problem[input].bytes);
                 hold(
+                    Owner::Value(input.index()),
+                    &problem[input].name,
                     new.start.max(old.start)..new.end.min(old.end),
                     -i128::from(shared),
                 );
@@ -127,25 +199,28 @@ impl Checker<'_> {
         for candidate in plan.steps.iter().map(|step| &problem[step.candidate]) {
             if problem[candidate.device].memory == memory {
                 hold(
+                    Owner::Scratch,
+                    &*SCRATCH,
                     self.moments.of_regions(candidate.regions()),
                     candidate.cost.scratch_bytes.into(),
                 );
             }
         }
-        for setup in plan
-            .setups
-            .iter()
-            .filter_map(|paid| problem.setups().get(paid.setup.index()))
-        {
-            if setup.memory == memory {
-                hold(0..end, setup.resident_bytes.into());
+        for position in plan.setups.iter().map(|paid| paid.setup.index()) {
+            if let Some(setup) = problem
+                .setups()
+                .get(position)
+                .filter(|setup| setup.memory == memory)
+            {
+                hold(
+                    Owner::Setup(position),
+                    &setup.name,
+                    0..end,
+                    setup.resident_bytes.into(),
+                );
             }
         }
-        let running_total = |held: &mut i128, change: &i128| {
-            *held += change;
-            Some(*held)
-        };
-        changes[..end].iter().scan(0, running_total).collect()
+        holds
     }
 
     fn candidate_at(&self, region: usize) -> &Candidate {

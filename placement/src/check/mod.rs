@@ -20,7 +20,7 @@ use std::fmt;
 
 use memory::Moments;
 
-use crate::{CandidateId, MemoryId, Pin, Plan, Problem, StopReason};
+use crate::{CandidateId, MemoryId, Name, Peak, Pin, Plan, Problem, StopReason};
 
 /// Every fault found in a plan.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -99,6 +99,13 @@ pub(crate) fn usage(plan: &Plan, memory: MemoryId) -> Vec<i128> {
     checker.moments.by_region(&checker.usage(memory, &traces))
 }
 
+/// What a valid plan holds in one memory when that is fullest. `None` if the plan has no regions.
+pub(crate) fn peak(plan: &Plan, memory: MemoryId) -> Option<Peak> {
+    let mut checker = Checker::new(plan);
+    let traces = checker.replay();
+    checker.peak(memory, &traces)
+}
+
 struct Checker<'a> {
     plan: &'a Plan,
     problem: &'a Problem,
@@ -132,6 +139,7 @@ impl<'a> Checker<'a> {
                 checker.permission(position, step.candidate);
                 checker.step_figures(position);
             }
+            checker.labels();
             checker.setups();
             checker.carried();
             let values = checker.replay();
@@ -183,6 +191,45 @@ impl<'a> Checker<'a> {
             );
         }
         self.faults.is_empty()
+    }
+
+    /// What a plan holds only for its readers must agree with the rest.
+    fn labels(&mut self) {
+        let (plan, problem) = (self.plan, self.problem);
+        let differs =
+            |stated: &Option<Name>, actual: Option<&Name>| stated.is_some() && stated.as_ref() != actual;
+        for (position, step) in plan.steps.iter().enumerate() {
+            let candidate = &problem[step.candidate];
+            if differs(&step.name, Some(&problem[candidate.region].name)) {
+                self.fault(
+                    FaultKind::Cover,
+                    format!("step {position} has another name than its region"),
+                );
+            }
+            let (times, span) = (step.regions_measured_ns.len(), candidate.regions().len());
+            if times != 0 && times != span {
+                self.fault(
+                    FaultKind::Cover,
+                    format!("step {position} has measured times for {times} of its {span} regions"),
+                );
+            }
+        }
+        let memory = |id: MemoryId| problem.memories().get(id.index()).map(|memory| &memory.name);
+        for (position, transfer) in plan.transfers.iter().enumerate() {
+            let value = problem
+                .values()
+                .get(transfer.value.index())
+                .map(|value| &value.name);
+            if differs(&transfer.name, value)
+                || differs(&transfer.from_name, memory(transfer.from))
+                || differs(&transfer.to_name, memory(transfer.to))
+            {
+                self.fault(
+                    FaultKind::Transfer,
+                    format!("transfer {position} has a name that its ids do not stand for"),
+                );
+            }
+        }
     }
 
     fn is_lost(&self, memory: MemoryId) -> bool {

@@ -49,6 +49,9 @@ pub(crate) fn serial_plan(
         problem: problem.clone(),
         stage: None,
         other_stages: Vec::new(),
+        runs: 1,
+        partial: false,
+        unplanned: Vec::new(),
     })
 }
 
@@ -97,6 +100,8 @@ fn step(problem: &Problem, choice: &Choice) -> Step {
     let candidate = &problem[choice.id];
     let once = candidate.cost.total_ns().unwrap_or(u64::MAX);
     Step {
+        name: None,
+        regions_measured_ns: Vec::new(),
         candidate: choice.id,
         region: candidate.region,
         span: candidate.span,
@@ -163,6 +168,9 @@ pub(crate) fn transfers(lowering: &Lowering<'_>, labels: &[u32], by_region: &[Ch
                 .chain(relayed.map(|later| later.before_step))
                 .min();
             transfers.push(Transfer {
+                name: None,
+                from_name: None,
+                to_name: None,
                 value: id,
                 bytes: value.bytes,
                 from: hop.from,

@@ -253,6 +253,7 @@ fn no_candidate(problem: &Problem, memories: Memories, region: RegionId) -> Infe
     }
     let name = place("region", region.index(), &problem[region].name);
     Infeasible {
+        shortfalls: Vec::new(),
         limit,
         region: Some(region),
         message: format!("{name} has no usable candidate: {}", causes.join("; ")),

@@ -3,7 +3,7 @@
 use super::lower::Lowering;
 use crate::problem::validate::place;
 use crate::solver::{self, InfeasibleCore};
-use crate::{Infeasible, Limit, RegionId, Solver};
+use crate::{Infeasible, Limit, RegionId, Solver, units};
 
 /// Explains a network that is proved to have no valid labels.
 pub(super) fn explain(lowering: &Lowering<'_>, solver: &Solver<'_>) -> Infeasible {
@@ -16,6 +16,7 @@ pub(super) fn explain(lowering: &Lowering<'_>, solver: &Solver<'_>) -> Infeasibl
             region_name(region)
         );
         return Infeasible {
+            shortfalls: Vec::new(),
             limit: if pinned { Limit::Pin } else { Limit::Candidates },
             region: Some(region),
             message,
@@ -41,18 +42,20 @@ pub(super) fn explain(lowering: &Lowering<'_>, solver: &Solver<'_>) -> Infeasibl
                     .nth(resource)
                     .expect("resources are bounded memories");
                 let region = time.map(RegionId::new);
-                let what = region.map_or("any plan".to_owned(), |region| {
-                    format!("what {} needs", region_name(region))
-                });
-                let capacity = problem[memory].capacity_bytes.unwrap_or(u64::MAX);
+                let room = problem[memory]
+                    .capacity_bytes
+                    .unwrap_or(u64::MAX)
+                    .saturating_sub(problem[memory].exempt_bytes);
                 let message = format!(
-                    "the {capacity} bytes of {:?} are too few for {what}",
+                    "the {} of {:?} are too few",
+                    units::bytes(room),
                     problem[memory].name
                 );
                 (Limit::Memory(memory), region, message)
             }
         };
     Infeasible {
+        shortfalls: Vec::new(),
         limit,
         region,
         message,

@@ -8,6 +8,7 @@ mod infeasible;
 pub(crate) mod lower;
 pub(crate) mod multipliers;
 pub(crate) mod routes;
+mod shortfall;
 mod values;
 
 use choices::Prune;
@@ -35,6 +36,14 @@ pub(crate) struct Solved {
 }
 
 pub(crate) fn solve(problem: &Problem, solver: &Solver<'_>) -> Result<Solved, SolveError> {
+    search(problem, solver).map_err(|error| match error {
+        SolveError::Infeasible(proof) => shortfall::with_sizes(proof, problem, solver).into(),
+        other => other,
+    })
+}
+
+/// As [`solve`], but a refusal names no size that is enough, which takes more searches.
+pub(crate) fn search(problem: &Problem, solver: &Solver<'_>) -> Result<Solved, SolveError> {
     let lowering = Lowering::with(problem, Prune::Dominated, None)?;
     let network = &lowering.network;
     let usual_work = Solver::usual_work(network.size());
@@ -64,7 +73,7 @@ pub(crate) fn solve(problem: &Problem, solver: &Solver<'_>) -> Result<Solved, So
             full_work
         };
         budget.lend(work, |budget| {
-            schedule::search(&lowering, labels.as_deref(), &mut progress, budget)
+            schedule::search(&lowering, labels.as_deref(), solver.start, &mut progress, budget)
         })?;
     }
     let has_time_to_spare = budget.left() > full_work && !budget.is_over();

@@ -310,6 +310,7 @@ impl Lowering<'_> {
             _ => format!("no links take {name} to every memory that needs it"),
         };
         Infeasible {
+            shortfalls: Vec::new(),
             limit: Limit::Route(id),
             region: reader,
             message,

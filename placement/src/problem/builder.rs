@@ -45,8 +45,10 @@ impl Parts {
         let is_new_value =
             |value: &Value| value.evictable || value.carried_to.is_some() || value.overwrites.is_some();
         let is_new_link = |link: &Link| link.weights_only || !link.occupies.is_empty();
-        let is_new =
-            self.concurrent || self.values.iter().any(is_new_value) || self.links.iter().any(is_new_link);
+        let is_new = self.concurrent
+            || self.values.iter().any(is_new_value)
+            || self.links.iter().any(is_new_link)
+            || self.memories.iter().any(|memory| memory.exempt_bytes > 0);
         Version(if is_new { 2 } else { 1 })
     }
 }

@@ -15,6 +15,10 @@ pub struct Memory {
     /// The most that a plan may hold in it at once. Without one there is no limit.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub capacity_bytes: Option<u64>,
+    /// The part of the capacity that was added to the user's limit, for values that the limit does not count. Only
+    /// refusals and explanations use it, to speak of the limit as it was given.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub exempt_bytes: u64,
 }
 
 impl Memory {
@@ -23,6 +27,7 @@ impl Memory {
         Self {
             name: name.into(),
             capacity_bytes: None,
+            exempt_bytes: 0,
         }
     }
 

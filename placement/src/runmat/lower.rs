@@ -103,6 +103,7 @@ impl<'a> Lowering<'a> {
                 causes.collect::<Vec<_>>().join("; ")
             );
             return Err(Infeasible {
+                shortfalls: Vec::new(),
                 limit: Limit::Candidates,
                 region: Some(RegionId::new(position)),
                 message,
@@ -192,6 +193,7 @@ impl<'a> Lowering<'a> {
             solver::infeasible_core(&self.network, nodes.len(), solver)
         else {
             return Infeasible {
+                shortfalls: Vec::new(),
                 limit: Limit::Combined,
                 region: None,
                 message: "the values do not fit in the memories together".into(),
@@ -214,6 +216,7 @@ impl<'a> Lowering<'a> {
         });
         let message = format!("the {} bytes of {name} are too few for {what}", room.most);
         Infeasible {
+            shortfalls: Vec::new(),
             limit: Limit::Memory(MemoryId::new(memory)),
             region: time.map(RegionId::new),
             message,

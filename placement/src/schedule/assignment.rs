@@ -3,7 +3,7 @@
 use super::Scheduler;
 use crate::native::choices::Choice;
 use crate::native::lower::Lowering;
-use crate::{MemoryId, Plan, ValueId};
+use crate::{Candidate, MemoryId, Plan, Problem, ValueId, check};
 
 #[derive(Clone)]
 pub(crate) struct Assignment {
@@ -54,6 +54,44 @@ impl Assignment {
             this.homes[carried.value.index()] = carried.memory;
         }
         this
+    }
+
+    /// The assignment behind a plan of another problem with the same parts. A region whose choice is no longer allowed
+    /// gets its cheapest. `None` if the problems are not alike.
+    pub(super) fn adapted(scheduler: &Scheduler<'_>, plan: &Plan) -> Option<Self> {
+        let (new, old) = (scheduler.problem, &plan.problem);
+        let sizes = |problem: &Problem| {
+            [
+                problem.memories().len(),
+                problem.values().len(),
+                problem.regions().len(),
+            ]
+        };
+        let covers_alike = new
+            .candidates()
+            .iter()
+            .map(Candidate::regions)
+            .eq(old.candidates().iter().map(Candidate::regions));
+        if sizes(new) != sizes(old) || !covers_alike || check(plan).is_err() {
+            return None;
+        }
+        let mut this = Self::of_plan(plan);
+        for (streamed, value) in this.streamed.iter_mut().zip(new.values()) {
+            *streamed &= value.can_stream();
+        }
+        for region in 0..this.choices.len() {
+            let options = scheduler.options.get(region);
+            match options.iter().find(|option| option.id == this.choices[region].id) {
+                Some(&same) => this.choices[region] = same,
+                None => {
+                    let &cheapest = options
+                        .iter()
+                        .min_by_key(|option| (option.end - option.first, option.objective_ns))?;
+                    this.set(scheduler, cheapest).then_some(())?;
+                }
+            }
+        }
+        Some(this)
     }
 
     /// As `clone_from` does, with no allocation.

@@ -26,7 +26,7 @@ use crate::native::Progress;
 use crate::native::choices::Choice;
 use crate::native::lower::Lowering;
 use crate::solver::Budget;
-use crate::{Plan, SolveError};
+use crate::{DeviceId, Plan, SolveError};
 
 /// How many of the best placements get a thorough choice of the weights to stream.
 const FINALISTS: usize = 3;
@@ -39,10 +39,12 @@ struct Ranking<'a> {
     entries: Vec<(Score, Assignment)>,
 }
 
-/// `labels` are the best that were found for the network of the serial sum, which is `lowering`'s.
+/// `labels` are the best that were found for the network of the serial sum, which is `lowering`'s. `start` is a
+/// plan of a like problem.
 pub(crate) fn search(
     lowering: &Lowering<'_>,
     labels: Option<&[u32]>,
+    start: Option<&Plan>,
     progress: &mut Progress,
     budget: &mut Budget<'_>,
 ) -> Result<(), SolveError> {
@@ -52,7 +54,12 @@ pub(crate) fn search(
         entries: Vec::new(),
     };
     let serial = labels.map(|labels| Assignment::of_labels(lowering, labels));
-    for assignment in serial.into_iter().chain(greedy::assign(&scheduler, budget)) {
+    let start = start.and_then(|plan| Assignment::adapted(&scheduler, plan));
+    for assignment in start
+        .into_iter()
+        .chain(serial)
+        .chain(greedy::assign(&scheduler, budget))
+    {
         ranking.add(assignment, budget);
     }
     if lowering.problem.is_concurrent() {
@@ -69,6 +76,7 @@ pub(crate) fn search(
             });
         }
     }
+    ranking.add_all_on_each_device(budget);
     ranking.add_with_less_scratch(budget);
     ranking.entries.truncate(FINALISTS);
     let finalists = ranking.entries.into_iter();
@@ -104,6 +112,28 @@ impl Ranking<'_> {
     fn best_ns(&self) -> Option<u64> {
         let (score, _) = self.entries.first()?;
         score.fits().then_some(score.objective_ns)
+    }
+
+    /// Moving the last few regions to a device saves their copies only all at once, which the local search seldom tries.
+    fn add_all_on_each_device(&mut self, budget: &mut Budget<'_>) {
+        let Some((_, best)) = self.entries.first().cloned() else {
+            return;
+        };
+        let (scheduler, problem) = (self.scheduler, self.scheduler.problem);
+        for device in (1..problem.devices().len()).map(DeviceId::new) {
+            let mut moved = best.clone();
+            let is_there = |choice: &Choice| problem[choice.id].device == device;
+            for (region, own) in moved.choices.iter_mut().enumerate() {
+                if own.end - own.first == 1 && !is_there(own) {
+                    let options = scheduler.options.get(region).iter();
+                    let there = options.filter(|option| option.end - option.first == 1 && is_there(option));
+                    *own = there
+                        .min_by_key(|option| option.objective_ns)
+                        .map_or(*own, |option| *option);
+                }
+            }
+            self.add(moved, budget);
+        }
     }
 
     /// Alike layers have alike peaks, so less scratch leaves more room for weights only if all of them take less.

@@ -117,6 +117,9 @@ impl<'p> Scheduler<'p> {
         (layout.excess_bytes() == 0).then_some(())?;
         let (fetches, steps) = (in_order(&layout.copies), step_positions(&assignment.choices));
         let transfer = |fetch: &Fetch| Transfer {
+            name: None,
+            from_name: None,
+            to_name: None,
             value: fetch.value,
             bytes: problem[fetch.value].bytes,
             from: problem[fetch.link].from,

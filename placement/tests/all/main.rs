@@ -1,6 +1,7 @@
 //! The crate as its users see it.
 
 mod analysis;
+mod counterfactuals;
 mod damage;
 mod decoder;
 mod formats;

@@ -98,7 +98,7 @@ fn a_problem_with_no_plan_names_the_limit_and_the_region() {
             |b| on_gpu(b, LOOKUP).memory_mut(VRAM).capacity_bytes = Some(513_000_000),
             Limit::Memory(VRAM),
             Some(LOOKUP),
-            "the 513000000 bytes of \"cuda:0\" are too few for what region 0 (\"lookup\") needs",
+            "room for 513 MB, and 515 MB is enough; it is then fullest at \"lookup\", with \"table\" (512 MB)",
         ),
         (
             |b| b.pin(LAYER, Pin::Candidate(TF32)),

@@ -41,7 +41,7 @@ fn add_on_gpu(builder: &mut ProblemBuilder, inputs: &[ValueId], output: Value, n
 }
 
 /// Switches on each new feature at random.
-fn with_new_features(problem: &Problem, dice: &mut Dice) -> Problem {
+pub fn with_new_features(problem: &Problem, dice: &mut Dice) -> Problem {
     let mut best = changed(problem, |builder| {
         builder.set_concurrent(!dice.one_in(4));
         for id in (0..problem.values().len()).map(ValueId::new) {

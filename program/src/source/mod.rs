@@ -140,6 +140,22 @@ impl Program {
         self.0.sources.len()
     }
 
+    /// How many operators there are of each type, those in loop bodies included.
+    pub fn operator_counts(&self) -> BTreeMap<Arc<str>, usize> {
+        let mut counts = BTreeMap::new();
+        for source in self.0.sources.iter() {
+            *counts.entry(source.operator.clone()).or_default() += 1;
+        }
+        for step in &self.0.body.steps {
+            if let Action::Loop { body, .. } = &step.action {
+                for (operator, count) in body.operator_counts() {
+                    *counts.entry(operator).or_default() += count;
+                }
+            }
+        }
+        counts
+    }
+
     /// Whether any operator matches, those in loop bodies included.
     pub fn any_operator(&self, matches: &dyn Fn(&Source) -> bool) -> bool {
         let in_loop =

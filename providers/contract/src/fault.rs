@@ -2,6 +2,8 @@
 
 use std::borrow::Cow;
 
+use placewise_placement::units;
+
 use crate::{OperandError, OperatorId, SetupKey};
 
 /// Why a provider offers nothing for a region, in words for the user.
@@ -23,7 +25,8 @@ pub enum Fault {
     /// One offer could not be prepared. Others may be.
     #[error("could not prepare: {0}")]
     Prepare(String),
-    #[error("out of memory for {bytes} bytes")]
+    /// `bytes` is 0 where the size that was wanted is not known.
+    #[error("out of memory{}", for_size(*bytes))]
     OutOfMemory { bytes: usize },
     /// A launch or a copy failed, and the device can go on.
     #[error("{0}")]
@@ -37,6 +40,13 @@ pub enum Fault {
         operator: OperatorId,
         cause: OperandError,
     },
+}
+
+fn for_size(bytes: usize) -> String {
+    match bytes {
+        0 => String::new(),
+        _ => format!(" for {}", units::bytes(bytes as u64)),
+    }
 }
 
 impl Fault {

@@ -172,8 +172,9 @@ impl Devices {
         state.probation.extend(report.now_ns);
         drop(state);
         let reason = format!(
-            "{} keeps running out of memory, so plans now take at most {bytes} bytes there",
-            device.name
+            "{} keeps running out of memory, so plans now take at most {} there",
+            device.name,
+            crate::text::bytes(bytes)
         );
         self.warnings.warn(WarningKind::Fallback, reason.clone());
         Demotion { reason }

@@ -18,10 +18,22 @@ pub(crate) enum ProfilingLevel {
     Off,
     /// The clock is read between ops, and devices run ahead as usual.
     Sampled,
-    /// Each op is waited for, so that it has a time of its own.
+    /// Each op is waited for, those of a graph too, so that it has a time of its own.
     Recorded,
     /// Also, each launch is compared with the reference. That blocks.
     Verified,
+}
+
+impl ProfilingLevel {
+    /// The parts of an op that each get a timestamp.
+    #[inline]
+    pub fn timed_parts(self, op: &Op) -> &[Op] {
+        if self >= Self::Recorded {
+            op.parts()
+        } else {
+            std::slice::from_ref(op)
+        }
+    }
 }
 
 /// What one run is given. The schedule's guards hold for the arguments.
@@ -45,6 +57,8 @@ pub(crate) struct Execution<'a> {
     frame: &'a mut Frame,
     invocation: Invocation<'a>,
     next_op: usize,
+    /// A recorded run takes a graph's ops one by one. This is the next of them.
+    next_part: usize,
     /// The device that must be idle before the next op.
     awaited: Option<DeviceId>,
     is_finished: bool,
@@ -102,6 +116,7 @@ impl<'a> Execution<'a> {
             frame,
             invocation,
             next_op: 0,
+            next_part: 0,
             awaited: None,
             is_finished: false,
         };
@@ -127,8 +142,13 @@ impl<'a> Execution<'a> {
             ..
         } = self.invocation;
         let schedule = &self.prepared.schedule;
-        while let Some(op) = schedule.ops.get(self.next_op) {
-            self.next_op += 1;
+        while let Some(whole) = schedule.ops.get(self.next_op) {
+            let parts = profiling.timed_parts(whole);
+            let op = &parts[self.next_part];
+            self.next_part += 1;
+            if self.next_part == parts.len() {
+                (self.next_op, self.next_part) = (self.next_op + 1, 0);
+            }
             interrupts.check()?;
             self.read_clock();
             let device = schedule.device_of(op);

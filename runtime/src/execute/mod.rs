@@ -29,7 +29,7 @@ pub(crate) use interrupts::Interrupts;
 pub(crate) use prepare::{PrepareError, PreparedSchedule};
 pub(crate) use successor::Successor;
 pub use timing::{Event, EventKind};
-pub(crate) use timing::{attribute_times, events};
+pub(crate) use timing::{attribute_times, events, launch_times};
 pub(crate) use tune::{PreparedRivals, RivalTimes};
 
 use crate::devices::{DeviceId, Devices, MemoryId};
@@ -48,7 +48,7 @@ pub(crate) struct Executor {
     pub memories: Memories,
     pub devices: Devices,
     pub counters: LiveCounters,
-    clock: Clock,
+    pub clock: Clock,
 }
 
 impl Executor {

@@ -7,6 +7,7 @@ use rustc_hash::FxHashMap;
 
 use super::{Frame, ProfilingLevel};
 use crate::devices::{DeviceId, Devices, Direction, PerDevice};
+use crate::planning::Decision;
 use crate::schedule::{Op, Schedule};
 
 /// One thing that happened during a recorded call.
@@ -82,10 +83,10 @@ pub(crate) fn attribute_times(
     // A part that is predicted to be free still takes a share, or it could never be corrected.
     let step_prediction = |step: usize| plan.steps[step].predicted_ns.max(1) as f64;
     let transfer_prediction = |transfer: usize| plan.transfers[transfer].predicted_ns.max(1) as f64;
-    let times_of = |position: usize| Times {
+    let ops = || timed_ops(schedule, level).enumerate();
+    let times_of = |position: usize, op: &Op| Times {
         measured_ns: timestamps[position + 1].saturating_sub(timestamps[position]) as f64,
         predicted_ns: {
-            let op = &schedule.ops[position];
             let copies = op.copies().map(|copy| transfer_prediction(copy.transfer));
             let (steps_ns, copies_ns): (f64, f64) =
                 (steps_of(schedule, op).map(step_prediction).sum(), copies.sum());
@@ -99,17 +100,17 @@ pub(crate) fn attribute_times(
             && schedule.device_of(op) == DeviceId::HOST
     };
     let mut totals = PerDevice::<Times>::default();
-    for (position, op) in schedule.ops.iter().enumerate() {
-        let (total, times) = (&mut totals[schedule.device_of(op)], times_of(position));
+    for (position, op) in ops() {
+        let (total, times) = (&mut totals[schedule.device_of(op)], times_of(position, op));
         total.measured_ns += times.measured_ns;
         total.predicted_ns += times.predicted_ns;
     }
     if plan.problem.is_concurrent() {
         let (mut waited, mut hosts) = (Times::default(), Times::default());
-        for (position, op) in schedule.ops.iter().enumerate() {
+        for (position, op) in ops() {
             let (total, times) = (
                 if is_the_hosts(op) { &mut hosts } else { &mut waited },
-                times_of(position),
+                times_of(position, op),
             );
             total.measured_ns += times.measured_ns;
             total.predicted_ns += times.predicted_ns;
@@ -126,11 +127,11 @@ pub(crate) fn attribute_times(
     step_ns.resize(plan.steps.len(), 0);
     transfer_ns.clear();
     transfer_ns.resize(plan.transfers.len(), 0);
-    for (position, op) in schedule.ops.iter().enumerate() {
+    for (position, op) in ops() {
         let device = schedule.device_of(op);
         let has_own_time = level >= ProfilingLevel::Recorded || is_the_hosts(op);
         let times = if has_own_time {
-            times_of(position)
+            times_of(position, op)
         } else {
             totals[device]
         };
@@ -140,10 +141,23 @@ pub(crate) fn attribute_times(
             transfer_ns[copy.transfer] = scale(transfer_prediction(copy.transfer));
         }
         for step in steps_of(schedule, op) {
-            step_ns[step] = scale(step_prediction(step));
+            step_ns[step] += scale(step_prediction(step));
         }
     }
-    timestamps[schedule.ops.len()].saturating_sub(timestamps[0])
+    timestamps[timestamps.len() - 1].saturating_sub(timestamps[0])
+}
+
+fn timed_ops(schedule: &Schedule, level: ProfilingLevel) -> impl Iterator<Item = &Op> {
+    schedule.ops.iter().flat_map(move |op| level.timed_parts(op))
+}
+
+/// Each launch of a recorded run that had an op to itself, with its time.
+pub(crate) fn launch_times(schedule: &Schedule, frame: &Frame) -> impl Iterator<Item = (usize, u64)> {
+    let ops = timed_ops(schedule, ProfilingLevel::Recorded).zip(frame.timestamps.windows(2));
+    ops.filter_map(|(op, timestamps)| match op {
+        &Op::Launch(launch) => Some((launch, timestamps[1].saturating_sub(timestamps[0]))),
+        _ => None,
+    })
 }
 
 /// The predicted time of the busiest link, or device other than the host.
@@ -170,9 +184,15 @@ fn steps_of(schedule: &Schedule, op: &Op) -> impl Iterator<Item = usize> {
 }
 
 /// The steps and transfers of a recorded run, in the engine's time.
-pub(crate) fn events(devices: &Devices, schedule: &Schedule, frame: &Frame, plan: &Plan) -> Vec<Event> {
+pub(crate) fn events(
+    devices: &Devices,
+    schedule: &Schedule,
+    frame: &Frame,
+    plan: &Plan,
+    decision: &Decision,
+) -> Vec<Event> {
     let mut events = Vec::with_capacity(schedule.ops.len());
-    for (op, timestamps) in schedule.ops.iter().zip(frame.timestamps.windows(2)) {
+    for (op, timestamps) in timed_ops(schedule, ProfilingLevel::Recorded).zip(frame.timestamps.windows(2)) {
         let device = &devices[schedule.device_of(op)].name;
         let event = |kind, name| Event::new(kind, name, device, timestamps[0]..timestamps[1]);
         if let Op::Copy(copy) | Op::Prefetch(copy) = op {
@@ -188,24 +208,17 @@ pub(crate) fn events(devices: &Devices, schedule: &Schedule, frame: &Frame, plan
                 ..event(EventKind::Transfer, name)
             });
         }
-        let name = |first: usize, regions: usize| match regions {
-            1 => plan.problem[plan.steps[first].region].name.to_string(),
-            _ => format!(
-                "{} and {} more",
-                plan.problem[plan.steps[first].region].name,
-                regions - 1
-            ),
-        };
-        if let (Op::Replay(_), Some(first)) = (op, steps_of(schedule, op).next()) {
-            events.push(event(EventKind::Step, name(first, op.launches().count())));
-            continue;
-        }
-        for step in steps_of(schedule, op) {
-            let name = name(step, plan.steps[step].span as usize);
+        for launch in op.launches() {
+            let regions = &plan.problem.regions()[decision.launches[launch].regions.clone()];
+            let name = match regions.len() {
+                1 => regions[0].name.to_string(),
+                count => format!("{} and {} more", regions[0].name, count - 1),
+            };
+            let device = &devices[schedule.launches[launch].device].name;
             events.push(Event::new(
                 EventKind::Step,
                 name,
-                &plan.steps[step].device,
+                device,
                 timestamps[0]..timestamps[1],
             ));
         }

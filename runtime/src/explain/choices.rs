@@ -1,11 +1,12 @@
 //! A region's candidates, each with its cost and what became of it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
-use placewise_placement::{Candidate, CandidateId, Preparation, RegionId};
+use placewise_placement::{Candidate, CandidateId, Pin, Preparation, Reason, RegionId, Rejection};
 use serde::Serialize;
 
-use super::detail::Fact;
+use super::detail::{Depth, Fact};
+use super::reasons::{Loss, WhyNot};
 use super::verdict::source_name;
 use super::{Account, reasons, total};
 use crate::text;
@@ -24,26 +25,83 @@ pub struct Choice {
     pub facts: Vec<Fact>,
 }
 
-/// The chosen candidate, then the others from the nearest miss on.
-pub fn of_region(account: &Account<'_>, region: RegionId) -> Vec<Choice> {
+/// The chosen candidate, then the others from the nearest miss on. `why_not` has losses that are known already.
+pub fn of_region(account: &Account<'_>, region: RegionId, why_not: &[WhyNot], depth: Depth) -> Vec<Choice> {
+    let mut rejected = Vec::new();
+    for Rejection {
+        candidate,
+        device,
+        reason,
+        ..
+    } in account.analysis.rejections_without_solving(region)
+    {
+        let Some(id) = candidate else {
+            let device = text::clipped(&account.problem[device].name, 20);
+            let outcome = reasons::obstacle(account, &reason);
+            rejected.push((
+                Rank::Impossible,
+                Choice {
+                    device,
+                    kind: "none",
+                    outcome,
+                    ..Choice::default()
+                },
+            ));
+            continue;
+        };
+        let known = why_not
+            .iter()
+            .filter_map(|why| why.nearest)
+            .find(|&(nearest, _)| nearest == id);
+        let loss = match (known, reason) {
+            (Some((_, loss)), _) => Ok(Some(loss)),
+            (
+                _,
+                Reason::Loses {
+                    at_least_ns,
+                    at_most_ns,
+                },
+            ) if at_most_ns == Some(at_least_ns) => Ok(Some(Loss {
+                nanoseconds: at_least_ns,
+                is_proved: true,
+            })),
+            (_, Reason::Loses { .. }) if depth == Depth::Candidates => account
+                .analysis
+                .forced(region, Pin::Candidate(id))
+                .map(|forced| Some(Loss::of(&forced))),
+            (_, Reason::Loses { .. }) => Ok(None),
+            (_, reason) => Err(reason),
+        };
+        let (rank, outcome) = match loss {
+            Ok(Some(loss)) => (
+                Rank::Loses(loss.nanoseconds),
+                format!("the plan would {}", loss.words(account)),
+            ),
+            Ok(None) => (
+                Rank::Unsolved(account.problem[id].cost.total_ns()),
+                "not chosen; --region solves for its loss".into(),
+            ),
+            Err(reason) => (Rank::Impossible, reasons::obstacle(account, &reason)),
+        };
+        rejected.push((rank, choice(account, id, outcome)));
+    }
+    rejected.sort_by_key(|&(rank, _)| rank);
     let chosen = Choice {
         chosen: true,
         ..choice(account, account.step(region).candidate, "chosen".into())
     };
-    let rejected = reasons::ranked(account, region).into_iter().map(|rejection| {
-        let outcome = reasons::outcome(account, &rejection.reason);
-        let device = text::clipped(&account.problem[rejection.device].name, 20);
-        match rejection.candidate {
-            Some(candidate) => choice(account, candidate, outcome),
-            None => Choice {
-                device,
-                kind: "none",
-                outcome,
-                ..Choice::default()
-            },
-        }
-    });
-    [chosen].into_iter().chain(rejected).collect()
+    [chosen]
+        .into_iter()
+        .chain(rejected.into_iter().map(|(_, choice)| choice))
+        .collect()
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Rank {
+    Loses(i64),
+    /// With the candidate's own time.
+    Unsolved(Option<u64>),
+    Impossible,
 }
 
 fn choice(account: &Account<'_>, id: CandidateId, outcome: String) -> Choice {
@@ -111,10 +169,13 @@ fn facts(account: &Account<'_>, candidate: &Candidate) -> Vec<Fact> {
         .map(|&setup| (problem[setup].name.as_str(), problem[setup].cost_ns));
     facts.extend(one_off_costs(setups).map(|(_, named)| ("One-off", named)));
     if !candidate.guards.is_empty() {
+        // Each region of a graph may state the same guard.
+        let mut seen = HashSet::new();
         let guards = candidate
             .guards
             .iter()
             .map(|guard| text::clipped(&guard.guard.to_string(), 80));
+        let guards = guards.filter(|guard| seen.insert(guard.clone()));
         facts.push(("Assumes", text::listed(guards, 4)));
     }
     facts.extend(

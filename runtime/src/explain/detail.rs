@@ -6,13 +6,23 @@ use placewise_placement::{Lifetime, MemorySet, RegionId, Transfer, ValueId};
 use serde::Serialize;
 
 use super::choices::{self, Choice};
-use super::{Account, reasons};
+use super::{Account, reasons, summary};
 use crate::text::{self, Table};
 
 const NAME_WIDTH: usize = 200;
 
 /// A short label and its text.
 pub type Fact = (&'static str, String);
+
+/// What is solved for in order to describe a region.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Depth {
+    Nothing,
+    /// Why it is on no other device.
+    Devices,
+    /// That, and what the plan would lose by each candidate.
+    Candidates,
+}
 
 #[derive(Default, Serialize)]
 pub struct Detail {
@@ -23,8 +33,7 @@ pub struct Detail {
 }
 
 impl Detail {
-    /// `with_reasons` costs one more solve for each other device.
-    pub fn of_region(account: &Account<'_>, id: RegionId, with_reasons: bool) -> Self {
+    pub fn of_region(account: &Account<'_>, id: RegionId, depth: Depth) -> Self {
         let (region, step) = (&account.problem[id], account.step(id));
         let mut facts = vec![("Predicted", text::time(account.region_ns[id.index()]))];
         facts.extend(account.measured_ns(id).map(|ns| ("Measured", text::time(ns))));
@@ -39,6 +48,15 @@ impl Detail {
                 text::time(step.predicted_ns)
             );
             facts.push(("Its step", whole));
+        }
+        if account.plan.runs > 1 {
+            facts.push((
+                "Its stage",
+                format!(
+                    "runs {} times a call; these are the times of one run",
+                    account.plan.runs
+                ),
+            ));
         }
         if region.executions > 1 {
             facts.push(("Runs", format!("{} times a call", region.executions)));
@@ -59,19 +77,19 @@ impl Detail {
             ("Reads", values(account, &region.inputs)),
             ("Writes", values(account, &region.outputs)),
         ]);
+        let why_not = match depth {
+            Depth::Nothing => Vec::new(),
+            _ => reasons::why_not_elsewhere(account, id),
+        };
         Self {
             title: format!(
                 "{} runs on {}",
                 text::clipped(&region.name, NAME_WIDTH),
                 text::clipped(&step.device, 20)
             ),
-            reasons: if with_reasons {
-                reasons::why_not_elsewhere(account, id)
-            } else {
-                Vec::new()
-            },
+            choices: choices::of_region(account, id, &why_not, depth),
+            reasons: why_not.into_iter().map(|why| why.sentence).collect(),
             facts,
-            choices: choices::of_region(account, id),
         }
     }
 
@@ -97,6 +115,7 @@ impl Detail {
         let name = text::clipped(&account.problem[transfer.value].name, NAME_WIDTH);
         Self {
             title: format!("{name} is copied {}", account.route(transfer)),
+            reasons: summary::why_streamed(account, transfer).into_iter().collect(),
             facts,
             ..Self::default()
         }
@@ -135,7 +154,14 @@ pub fn needed_by(account: &Account<'_>, transfer: &Transfer, shown: usize, width
         .map(|&reader| text::clipped(&account.problem[reader].name, width))
         .collect();
     if account.problem[transfer.value].ends_in.contains(transfer.to) {
-        names.push("the caller".into());
+        names.push(
+            if account.is_last {
+                "the caller"
+            } else {
+                "what follows the stage"
+            }
+            .into(),
+        );
     }
     if names.is_empty() {
         "a further copy".into()

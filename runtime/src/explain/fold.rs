@@ -3,12 +3,16 @@
 use std::collections::HashMap;
 use std::hash::Hash;
 
-use super::total;
+use placewise_placement::{RegionId, Transfer};
 
-/// A region or a copy.
+use super::{Account, total};
+
+/// A region or a copy, with its times over a whole call.
 pub struct Member<'a, T> {
     pub item: T,
     pub name: &'a str,
+    /// How often a call runs its stage.
+    pub count: u64,
     pub predicted_ns: u64,
     pub measured_ns: Option<u64>,
 }
@@ -29,8 +33,55 @@ pub fn fold<'a, T, K: Hash + Eq>(members: impl Iterator<Item = (K, Member<'a, T>
         }
         folds[position].0.push(member);
     }
-    folds.sort_by_cached_key(|fold| std::cmp::Reverse(fold.predicted_ns()));
+    folds.sort_by_cached_key(|fold| std::cmp::Reverse(fold.time_ns()));
     folds
+}
+
+pub type RegionFold<'a> = Fold<'a, (&'a Account<'a>, RegionId)>;
+pub type TransferFold<'a> = Fold<'a, (&'a Account<'a>, &'a Transfer)>;
+
+pub fn regions<'a>(accounts: &'a [Account<'a>]) -> Vec<RegionFold<'a>> {
+    let regions = accounts
+        .iter()
+        .flat_map(|account| account.regions().map(move |region| (account, region)));
+    fold(regions.map(|(account, id)| {
+        let (region, step) = (&account.problem[id], account.step(id));
+        let values = region.inputs.iter().chain(&region.outputs);
+        let sizes: Vec<u64> = values.map(|&value| account.problem[value].bytes).collect();
+        let member = Member {
+            item: (account, id),
+            name: &region.name,
+            count: account.plan.runs,
+            predicted_ns: account.in_call(account.region_ns[id.index()]),
+            measured_ns: account.measured_ns(id).map(|ns| account.in_call(ns)),
+        };
+        ((step.device.as_str(), step.kind, sizes), member)
+    }))
+}
+
+/// Copies of resident weights are made once, and so are left out.
+pub fn transfers<'a>(accounts: &'a [Account<'a>]) -> Vec<TransferFold<'a>> {
+    let transfers = accounts.iter().flat_map(|account| {
+        account
+            .plan
+            .transfers
+            .iter()
+            .map(move |transfer| (account, transfer))
+    });
+    fold(
+        transfers
+            .filter(|(_, transfer)| transfer.count > 0)
+            .map(|(account, transfer)| {
+                let member = Member {
+                    item: (account, transfer),
+                    name: &account.problem[transfer.value].name,
+                    count: account.plan.runs,
+                    predicted_ns: account.in_call(transfer.predicted_ns),
+                    measured_ns: transfer.measured_ns.map(|ns| account.in_call(ns)),
+                };
+                ((account.route(transfer), transfer.bytes), member)
+            }),
+    )
 }
 
 impl<T> Fold<'_, T> {
@@ -51,6 +102,19 @@ impl<T> Fold<'_, T> {
             }
         }
         String::from_utf8_lossy(&shared.concat()).into_owned()
+    }
+
+    /// `×6`, or nothing for one member that runs once.
+    pub fn repeats(&self) -> String {
+        match total(self.0.iter().map(|member| member.count)) {
+            1 => String::new(),
+            count => format!("×{count}"),
+        }
+    }
+
+    /// As measured if it was, and otherwise as predicted.
+    pub fn time_ns(&self) -> u64 {
+        self.measured_ns().unwrap_or_else(|| self.predicted_ns())
     }
 
     pub fn predicted_ns(&self) -> u64 {
@@ -89,6 +153,7 @@ mod tests {
                 Member {
                     item: (),
                     name,
+                    count: 1,
                     predicted_ns,
                     measured_ns: None,
                 },

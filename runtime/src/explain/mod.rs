@@ -1,15 +1,20 @@
 //! Why a plan is as it is: one screen, one region, or a page.
 
+mod advice;
 mod choices;
 mod detail;
 mod fold;
+mod memory;
 mod page;
 mod reasons;
 mod schedule;
 mod screen;
+mod summary;
 mod verdict;
 
+use std::collections::HashMap;
 use std::fmt::{self, Write};
+use std::sync::{Mutex, OnceLock};
 
 use placewise_placement::{
     Analysis, Candidate, CheckError, Device, DeviceId, MemoryId, Plan, Problem, RegionId, Step, Transfer,
@@ -17,7 +22,9 @@ use placewise_placement::{
 
 use crate::error::{Error, Result};
 use crate::text;
-use detail::Detail;
+use detail::{Depth, Detail};
+use reasons::WhyNot;
+use summary::Summary;
 
 /// Says why a plan is as it is, in the words of `placewise explain`. The wording may change between releases.
 ///
@@ -33,29 +40,44 @@ use detail::Detail;
 /// assert!(Explanation::new(&plan)?.text().contains("cpu"));
 /// # Ok::<(), placewise::Error>(())
 /// ```
-pub struct Explanation<'a>(Vec<Account<'a>>);
+pub struct Explanation<'a> {
+    accounts: Vec<Account<'a>>,
+    /// It takes many solves, and the text and the page share it.
+    summary: OnceLock<Summary>,
+}
 
 impl<'a> Explanation<'a> {
     /// Checks the plan and those of its program's other stages.
     pub fn new(plan: &'a Plan) -> Result<Self> {
-        let accounts: Result<_, CheckError> = plan.stages().into_iter().map(Account::new).collect();
-        accounts.map(Self).map_err(Error::options)
+        let accounts: Result<Vec<_>, CheckError> = plan.stages().into_iter().map(Account::new).collect();
+        let mut accounts = accounts.map_err(Error::options)?;
+        if let Some(last) = accounts.last_mut() {
+            last.is_last = !plan.partial && last.plan.runs == 1;
+        }
+        Ok(Self {
+            accounts,
+            summary: OnceLock::new(),
+        })
     }
 
-    /// One screen: the verdict, the costliest regions and copies, and why they are where they are.
+    /// One screen: where the time goes, why, and what to change, and then the costliest regions and copies.
     pub fn text(&self) -> String {
-        text::inert(&screen::render(&self.0)).into_owned()
+        text::inert(&screen::render(&self.accounts, self.summary())).into_owned()
     }
 
     /// Every candidate of the regions that have this name, or an operator of this name, and why each won or lost. Part
     /// of a name will do if one region has it.
     pub fn region(&self, name: &str) -> Result<String> {
-        Ok(text::inert(&region(&self.0, name)?).into_owned())
+        Ok(text::inert(&region(&self.accounts, name)?).into_owned())
     }
 
     /// One HTML page that needs no other file.
     pub fn html(&self, title: &str) -> String {
-        page::render(title, &self.0)
+        page::render(title, &self.accounts, self.summary())
+    }
+
+    fn summary(&self) -> &Summary {
+        self.summary.get_or_init(|| Summary::of(&self.accounts))
     }
 }
 
@@ -70,8 +92,11 @@ pub(crate) struct Account<'a> {
     plan: &'a Plan,
     problem: &'a Problem,
     analysis: Analysis<'a>,
-    /// Each region's predicted time in one call.
+    /// Each region's predicted time in one run of the stage.
     region_ns: Vec<u64>,
+    /// Whether its outputs go to the caller, and to no later stage or trip.
+    is_last: bool,
+    why_not: Mutex<HashMap<(RegionId, DeviceId), WhyNot>>,
 }
 
 impl<'a> Account<'a> {
@@ -83,6 +108,8 @@ impl<'a> Account<'a> {
             problem,
             analysis,
             region_ns: region_ns.collect(),
+            is_last: false,
+            why_not: Mutex::default(),
         })
     }
 
@@ -102,17 +129,64 @@ impl<'a> Account<'a> {
         &self.problem[self.step(region).candidate]
     }
 
-    /// A step that covers several regions is timed only as a whole.
     fn measured_ns(&self, region: RegionId) -> Option<u64> {
-        self.step(region)
-            .measured_ns
-            .filter(|_| self.step(region).span == 1)
+        let step = self.step(region);
+        match step.span {
+            1 => step.measured_ns,
+            _ => step
+                .regions_measured_ns
+                .get(region.index() - step.region.index())
+                .copied(),
+        }
+    }
+
+    /// A time of one run of the stage, over all its runs in a call.
+    fn in_call(&self, nanoseconds: u64) -> u64 {
+        nanoseconds.saturating_mul(self.plan.runs)
+    }
+
+    /// Its part of a call: as measured if it was, and otherwise as predicted.
+    fn call_ns(&self) -> u64 {
+        self.in_call(self.plan.measured_ns.unwrap_or(self.plan.predicted_ns))
+    }
+
+    fn stage_name(&self) -> String {
+        self.plan
+            .stage
+            .as_ref()
+            .map_or("the program's start".into(), |name| text::clipped(name, 60))
+    }
+
+    fn memory_name(&self, memory: MemoryId) -> String {
+        text::clipped(&self.problem[memory].name, 20)
+    }
+
+    /// A size in a memory as the user's limit counts it.
+    fn as_limit(&self, memory: MemoryId, bytes: u64) -> String {
+        text::bytes(bytes.saturating_sub(self.problem[memory].exempt_bytes))
+    }
+
+    /// Such as `70.4 MB of 80.0 MB`.
+    fn peak_of_limit(&self, memory: MemoryId, peak_bytes: u64) -> String {
+        let stated = &self.problem[memory];
+        match (stated.capacity_bytes, stated.exempt_bytes) {
+            (None, _) => text::bytes(peak_bytes),
+            (Some(capacity), 0) => format!("{} of {}", text::bytes(peak_bytes), text::bytes(capacity)),
+            (Some(capacity), exempt) => format!(
+                "{} of {} (and {} that the limit does not count)",
+                text::bytes(peak_bytes),
+                self.as_limit(memory, capacity),
+                text::bytes(exempt)
+            ),
+        }
     }
 
     fn route(&self, transfer: &Transfer) -> String {
-        let [from, to] =
-            [transfer.from, transfer.to].map(|memory| text::clipped(&self.problem[memory].name, 20));
-        format!("{from} → {to}")
+        format!(
+            "{} → {}",
+            self.memory_name(transfer.from),
+            self.memory_name(transfer.to)
+        )
     }
 
     /// The bytes in use over time, for every memory that the plan uses.
@@ -146,6 +220,12 @@ fn shares(problem: &Problem, step: &Step) -> Vec<u64> {
         .iter()
         .map(|weight| (u128::from(step.predicted_ns) * weight / total) as u64)
         .collect()
+}
+
+/// A time that is marked as an estimate unless it is proved.
+fn figure(nanoseconds: u64, is_proved: bool) -> String {
+    let mark = if is_proved { "" } else { "an estimated " };
+    format!("{mark}{}", text::time(nanoseconds))
 }
 
 fn total(amounts: impl Iterator<Item = u64>) -> u64 {
@@ -196,7 +276,7 @@ fn region(accounts: &[Account<'_>], wanted: &str) -> Result<String> {
     let details = found
         .iter()
         .take(MOST_SHOWN)
-        .map(|&(account, region)| Detail::of_region(account, region, true).to_string());
+        .map(|&(account, region)| Detail::of_region(account, region, Depth::Candidates).to_string());
     let mut report = details.collect::<Vec<_>>().join("\n");
     if found.len() > MOST_SHOWN {
         let _ = writeln!(

@@ -1,21 +1,48 @@
-//! What a plan does about a memory that is too small, and what limits a plan whose devices and links work at once.
+//! What a plan streams, divides and has tuned, and what limits a plan whose devices and links work at once.
 
-use placewise_placement::{Lifetime, MemoryId, Resource, Transfer, ValueId};
+use std::collections::BTreeMap;
 
-use super::{Account, total};
+use placewise_placement::{Lifetime, MemoryId, Resource, StopReason, Transfer, ValueId};
+
+use super::{Account, figure, total};
 use crate::text;
 
-/// Nothing for a serial plan that evicts nothing.
-pub fn remarks(account: &Account<'_>) -> Vec<String> {
+/// For each memory that is too small for them, where the weights are.
+pub fn weights(account: &Account<'_>) -> Vec<String> {
     let memories = (1..account.problem.memories().len()).map(MemoryId::new);
-    let mut remarks: Vec<_> = memories.filter_map(|memory| weights(account, memory)).collect();
-    remarks.extend(loads(account));
-    remarks
+    memories
+        .filter_map(|memory| weights_in(account, memory))
+        .collect()
 }
 
-fn loads(account: &Account<'_>) -> Option<String> {
+/// The chosen candidates' notes, such as that one is divided or was tuned, each once with its regions.
+pub fn methods(accounts: &[Account<'_>]) -> Vec<String> {
+    const MOST_SHOWN: usize = 4;
+    let mut regions = BTreeMap::<&str, Vec<&str>>::new();
+    for Account { plan, problem, .. } in accounts {
+        for candidate in plan.steps.iter().map(|step| &problem[step.candidate]) {
+            for note in &candidate.notes {
+                let names = problem.regions()[candidate.regions()]
+                    .iter()
+                    .map(|region| region.name.as_str());
+                regions.entry(note).or_default().extend(names);
+            }
+        }
+    }
+    let sentence = |(note, names): (&str, Vec<&str>)| {
+        format!(
+            "{}: {}.",
+            text::listed(names.into_iter().map(text::quoted), 1),
+            text::clipped(note, 200)
+        )
+    };
+    regions.into_iter().take(MOST_SHOWN).map(sentence).collect()
+}
+
+/// The busiest resource, in a plan whose devices and links work at once.
+pub fn bottleneck(account: &Account<'_>) -> Option<String> {
     let name = |name: &str| text::clipped(name, 20);
-    let loads = account.analysis.loads().into_iter().filter_map(|load| {
+    let mut loads = account.analysis.loads().into_iter().filter_map(|load| {
         let resource = match load.resource {
             Resource::Device(device) => name(&account.problem[device].name),
             Resource::Link { from, to } => format!(
@@ -25,23 +52,21 @@ fn loads(account: &Account<'_>) -> Option<String> {
             ),
             _ => return None,
         };
-        Some(format!(
-            "{resource} for {} ({})",
-            text::time(load.busy_ns),
-            text::percent(load.busy_ns, account.plan.predicted_ns)
-        ))
+        Some((resource, text::percent(load.busy_ns, account.plan.predicted_ns)))
     });
-    let listed = || {
-        format!(
-            "Devices and links work at once. A call keeps busy {}.",
-            text::listed(loads, 4)
-        )
+    let (busiest, share) = loads.next().filter(|_| account.problem.is_concurrent())?;
+    let others: Vec<_> = loads
+        .map(|(resource, share)| format!("{resource} ({share})"))
+        .collect();
+    let beside = match others.len() {
+        0 => String::new(),
+        _ => format!(" Also busy: {}.", text::listed(others, 4)),
     };
-    (account.problem.is_concurrent() && !account.plan.steps.is_empty()).then(listed)
+    Some(format!("{busiest} is busy for {share} of a call.{beside}"))
 }
 
 /// Where the weights are that could stream to a memory, and how the two ways of doing without room compare.
-fn weights(account: &Account<'_>, memory: MemoryId) -> Option<String> {
+fn weights_in(account: &Account<'_>, memory: MemoryId) -> Option<String> {
     let Account { plan, problem, .. } = *account;
     let values = (0..problem.values().len()).map(ValueId::new);
     let weights = values.filter(|&id| problem[id].evictable && problem[id].lifetime == Lifetime::Weight);
@@ -81,7 +106,7 @@ fn weights(account: &Account<'_>, memory: MemoryId) -> Option<String> {
     {
         remark += &format!(
             " With no streaming, a call would take {}.",
-            text::time(split.predicted_ns)
+            figure(split.predicted_ns, split.stop == StopReason::Optimal)
         );
     }
     Some(remark)

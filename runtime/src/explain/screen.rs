@@ -1,35 +1,48 @@
-//! One screen: the verdict, then the costliest regions and copies, then why.
+//! One screen: the summary, then memory, then the costliest stages, regions and copies.
 
 use std::collections::BTreeMap;
 
-use placewise_placement::{RegionId, Transfer};
-
-use super::fold::{Fold, Member, fold};
+use super::fold::{self, Fold, RegionFold};
+use super::memory::Curve;
+use super::summary::Summary;
 use super::verdict::{self, Totals};
-use super::{Account, choices, detail, reasons, schedule, total};
+use super::{Account, choices, detail, reasons, total};
 use crate::text::{self, Table};
 
+const SHOWN_STAGES: usize = 6;
 const SHOWN_REGIONS: usize = 8;
 const SHOWN_TRANSFERS: usize = 4;
 const SHOWN_REASONS: usize = 3;
 
-type RegionFold<'a> = Fold<'a, (&'a Account<'a>, RegionId)>;
-
-pub fn render(accounts: &[Account<'_>]) -> String {
+pub fn render(accounts: &[Account<'_>], summary: &Summary) -> String {
     let whole_ns = Totals::of(accounts).predicted_ns;
-    let regions = folded_regions(accounts);
-    let verdict_lines = [vec![verdict::headline(accounts)], verdict::remarks(accounts)].concat();
-    let sections = [
-        verdict_lines.iter().map(|line| text::wrapped("", line)).collect(),
-        placements(accounts) + &peak_memory(accounts),
-        accounts
+    let regions = fold::regions(accounts);
+    let paragraphs = |sentences: &[String]| {
+        sentences
             .iter()
-            .flat_map(schedule::remarks)
-            .map(|remark| text::wrapped("", &remark))
-            .collect(),
+            .map(|sentence| text::wrapped("", sentence))
+            .collect::<String>()
+    };
+    let facts = summary
+        .facts
+        .iter()
+        .map(|(label, fact)| text::wrapped(&format!("{label:12}"), fact));
+    let sections = [
+        text::wrapped("", &summary.headline),
+        facts.collect(),
+        peak_memory(accounts) + &paragraphs(&summary.methods),
+        summary
+            .curves
+            .iter()
+            .map(curve_table)
+            .collect::<Vec<_>>()
+            .join("\n"),
+        stage_table(accounts),
         region_table(&regions, whole_ns),
         transfer_table(accounts, whole_ns) + &one_off_costs(accounts),
-        why(&regions),
+        why(&regions, summary),
+        placements(accounts, summary),
+        paragraphs(&summary.remarks),
     ];
     sections
         .into_iter()
@@ -38,75 +51,76 @@ pub fn render(accounts: &[Account<'_>]) -> String {
         .join("\n")
 }
 
-fn placements(accounts: &[Account<'_>]) -> String {
-    let own_ns = Totals::of(accounts).objective_ns;
-    let mut table = Table::new(&["Placement", ">Warm call", ">Objective", ">Ratio", ""]);
-    for placement in verdict::placements(accounts) {
-        match placement.cost {
-            Ok(Totals {
-                predicted_ns,
-                objective_ns,
-                ..
-            }) => {
-                table.add([
-                    placement.label,
-                    text::time(predicted_ns),
-                    text::time(objective_ns),
-                    text::ratio(objective_ns, own_ns),
-                ]);
-            }
-            Err(cause) => table.add([
-                placement.label,
-                "-".into(),
-                "-".into(),
-                "-".into(),
-                text::clipped(&cause, 200),
-            ]),
-        }
+fn curve_table(curve: &Curve) -> String {
+    let mut table = Table::new(&[&format!(">Limit on {}", curve.memory), ">Warm call", ""]);
+    for point in &curve.points {
+        table.add([point.limit.clone(), point.time.clone(), point.remark.into()]);
     }
     table.to_string()
+}
+
+/// The stages and the work between them, the longest first.
+fn stage_table(accounts: &[Account<'_>]) -> String {
+    let parts = verdict::parts(accounts);
+    let mut table = Table::new(&["Part of the call", ">Runs", ">Predicted", ">Measured", ">Bytes"]);
+    for part in parts.iter().take(SHOWN_STAGES) {
+        table.add([
+            part.name.clone(),
+            part.runs.to_string(),
+            part.predicted.clone(),
+            part.measured.clone(),
+            part.bytes.clone(),
+        ]);
+    }
+    if parts.len() > SHOWN_STAGES {
+        table.add([format!("{} more", parts.len() - SHOWN_STAGES)]);
+    }
+    table.to_string()
+}
+
+/// Nothing if there is only one device.
+fn placements(accounts: &[Account<'_>], summary: &Summary) -> String {
+    if summary.placements.len() < 2 {
+        return String::new();
+    }
+    let own_ns = Totals::of(accounts).objective_ns;
+    let mut table = Table::new(&["Placement", ">Warm call", ">Objective", ">Ratio", ""]);
+    for (position, placement) in summary.placements.iter().enumerate() {
+        let cells = match &placement.cost {
+            Ok(totals) => [
+                text::time(totals.predicted_ns),
+                text::time(totals.objective_ns),
+                text::ratio(totals.objective_ns, own_ns),
+                if totals.is_estimate && position > 0 {
+                    "estimate".into()
+                } else {
+                    String::new()
+                },
+            ],
+            Err(cause) => ["-".into(), "-".into(), "-".into(), text::clipped(cause, 200)],
+        };
+        table.add([vec![placement.label.clone()], cells.into()].concat());
+    }
+    table.to_string() + &text::wrapped("", verdict::OBJECTIVE)
 }
 
 fn peak_memory(accounts: &[Account<'_>]) -> String {
     let mut peaks = BTreeMap::new();
     for account in accounts {
         for (id, bytes) in account.memory_use() {
-            let memory = &account.problem[id];
-            let (peak, _) = peaks
-                .entry((id, memory.name.as_str()))
-                .or_insert((0, memory.capacity_bytes));
-            *peak = bytes.into_iter().fold(*peak, u64::max);
+            let peak = bytes.into_iter().max().unwrap_or(0);
+            let greatest = peaks
+                .entry((id, account.memory_name(id)))
+                .or_insert((peak, account));
+            if peak > greatest.0 {
+                *greatest = (peak, account);
+            }
         }
     }
-    let described = peaks.into_iter().map(|((_, name), (peak, capacity))| {
-        let limit = capacity
-            .map(|capacity| format!(" of {}", text::bytes(capacity)))
-            .unwrap_or_default();
-        format!("{}{limit} in {}", text::bytes(peak), text::clipped(name, 20))
-    });
+    let described = peaks
+        .into_iter()
+        .map(|((id, name), (peak, account))| format!("{} in {name}", account.peak_of_limit(id, peak)));
     text::wrapped("", &format!("Peak memory: {}.", text::listed(described, 8)))
-}
-
-fn folded_regions<'a>(accounts: &'a [Account<'a>]) -> Vec<RegionFold<'a>> {
-    let regions = accounts
-        .iter()
-        .flat_map(|account| account.regions().map(move |region| (account, region)));
-    fold(regions.map(|(account, id)| {
-        let (region, step) = (&account.problem[id], account.step(id));
-        let sizes: Vec<u64> = region
-            .inputs
-            .iter()
-            .chain(&region.outputs)
-            .map(|&value| account.problem[value].bytes)
-            .collect();
-        let member = Member {
-            item: (account, id),
-            name: &region.name,
-            predicted_ns: account.region_ns[id.index()],
-            measured_ns: account.measured_ns(id),
-        };
-        ((step.device.as_str(), step.kind, sizes), member)
-    }))
 }
 
 fn region_table(folds: &[RegionFold<'_>], whole_ns: u64) -> String {
@@ -128,37 +142,16 @@ fn region_table(folds: &[RegionFold<'_>], whole_ns: u64) -> String {
     })
 }
 
-/// Copies of resident weights are made once, and so are left to [`one_off_costs`].
 fn transfer_table(accounts: &[Account<'_>], whole_ns: u64) -> String {
-    let transfers = accounts.iter().flat_map(|account| {
-        account
-            .plan
-            .transfers
-            .iter()
-            .map(move |transfer| (account, transfer))
-    });
-    let folds = fold(
-        transfers
-            .filter(|(_, transfer)| transfer.count > 0)
-            .map(|(account, transfer)| {
-                let Transfer {
-                    value,
-                    bytes,
-                    predicted_ns,
-                    measured_ns,
-                    ..
-                } = *transfer;
-                let member = Member {
-                    item: (account, transfer),
-                    name: &account.problem[value].name,
-                    predicted_ns,
-                    measured_ns,
-                };
-                ((account.route(transfer), bytes), member)
-            }),
-    );
+    let folds = fold::transfers(accounts);
     if folds.is_empty() {
-        return "The plan copies no value between memories in a warm call.\n".into();
+        let has_copies_between = verdict::unplanned(accounts).any(|work| work.bytes > 0);
+        let scope = if has_copies_between {
+            "Within its stages, the"
+        } else {
+            "The"
+        };
+        return format!("{scope} plan copies no value between memories in a warm call.\n");
     }
     let headings = [
         "Transfer",
@@ -207,15 +200,10 @@ fn costliest<T>(
         shown
     });
     for fold in first {
-        let repeats = if fold.0.len() > 1 {
-            format!("×{}", fold.0.len())
-        } else {
-            String::new()
-        };
         let (before, after) = cells(fold);
         table.add(
             [
-                vec![text::clipped(&fold.name(), 46), repeats],
+                vec![text::clipped(&fold.name(), 46), fold.repeats()],
                 before,
                 times(std::slice::from_ref(fold)),
                 after,
@@ -248,8 +236,8 @@ fn one_off_costs(accounts: &[Account<'_>]) -> String {
     choices::one_off_costs(costs).map(sentence).unwrap_or_default()
 }
 
-/// For the costliest region on each device.
-fn why(folds: &[RegionFold<'_>]) -> String {
+/// For the costliest region on each device, unless the summary has said it.
+fn why(folds: &[RegionFold<'_>], summary: &Summary) -> String {
     let (mut devices, mut report) = (Vec::new(), String::new());
     for &(account, region) in folds.iter().map(Fold::first) {
         let device = &account.step(region).device;
@@ -258,16 +246,19 @@ fn why(folds: &[RegionFold<'_>]) -> String {
             continue;
         }
         devices.push(device);
+        let why_not = reasons::why_not_elsewhere(account, region);
+        if why_not
+            .iter()
+            .all(|why| summary.facts.iter().any(|(_, fact)| *fact == why.sentence))
+        {
+            continue;
+        }
         report += &format!(
             "{} runs on {}.\n",
             text::clipped(&account.problem[region].name, 70),
             text::clipped(device, 20)
         );
-        report.extend(
-            reasons::why_not_elsewhere(account, region)
-                .iter()
-                .map(|reason| text::wrapped("  ", reason)),
-        );
+        report.extend(why_not.iter().map(|why| text::wrapped("  ", &why.sentence)));
     }
     report
 }

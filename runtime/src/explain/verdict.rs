@@ -1,9 +1,26 @@
 //! The plan as a whole: where it runs, what it beats, and how far that can be trusted.
 
-use placewise_placement::{CostSource, Plan, StopReason};
+use placewise_placement::{CostSource, Plan, StopReason, UnplannedWork};
+use serde::Serialize;
 
 use super::{Account, total};
 use crate::text;
+
+pub const OBJECTIVE: &str = "The objective, which the planner minimises and in which losses are counted, adds to a warm \
+    call a premium on uncertain costs and its share of one-off costs.";
+
+/// A stage, or work between stages, over a whole call.
+#[derive(Serialize)]
+pub struct Part {
+    pub name: String,
+    /// The position of its account, if it is a stage.
+    stage: Option<usize>,
+    pub runs: u64,
+    ns: u64,
+    pub predicted: String,
+    pub measured: String,
+    pub bytes: String,
+}
 
 /// A placement of every stage, or why there is none.
 pub struct Placement {
@@ -15,23 +32,30 @@ pub struct Placement {
 pub struct Totals {
     pub predicted_ns: u64,
     pub objective_ns: u64,
+    /// Whether any stage's plan is not proved best.
+    pub is_estimate: bool,
     /// Regions that had to stay on another device.
     left_elsewhere: usize,
 }
 
 impl Totals {
-    fn and(self, plan: &Plan) -> Self {
+    fn and(self, account: &Account<'_>, plan: &Plan) -> Self {
         Self {
-            predicted_ns: self.predicted_ns.saturating_add(plan.predicted_ns),
-            objective_ns: self.objective_ns.saturating_add(plan.objective_ns),
+            predicted_ns: self
+                .predicted_ns
+                .saturating_add(account.in_call(plan.predicted_ns)),
+            objective_ns: self
+                .objective_ns
+                .saturating_add(account.in_call(plan.objective_ns)),
+            is_estimate: self.is_estimate || plan.stop != StopReason::Optimal,
             ..self
         }
     }
 
     pub fn of(accounts: &[Account<'_>]) -> Self {
-        accounts
-            .iter()
-            .fold(Self::default(), |totals, account| totals.and(account.plan))
+        accounts.iter().fold(Self::default(), |totals, account| {
+            totals.and(account, account.plan)
+        })
     }
 }
 
@@ -51,17 +75,76 @@ pub fn headline(accounts: &[Account<'_>]) -> String {
             format!("Split between {}", parts.collect::<Vec<_>>().join(" and "))
         }
     };
-    let measured = accounts
-        .iter()
-        .filter_map(|account| account.plan.measured_ns)
-        .reduce(u64::saturating_add);
-    let measured = measured
+    let predicted = text::time(Totals::of(accounts).predicted_ns);
+    if accounts.iter().any(|account| account.plan.partial) {
+        return format!(
+            "Only the first stage is planned until the model runs. {place} there: {predicted} for that stage."
+        );
+    }
+    let measured = measured_ns(accounts)
         .map(|ns| format!(", {} measured", text::time(ns)))
         .unwrap_or_default();
-    format!(
-        "{place}: {} a call predicted{measured}.",
-        text::time(Totals::of(accounts).predicted_ns)
-    )
+    let runs = total(accounts.iter().map(|account| account.plan.runs));
+    let stages = match (accounts.len(), runs) {
+        (_, ..=1) => String::new(),
+        (stages, _) if stages as u64 == runs => format!(", over {stages} stages"),
+        (stages, _) => format!(", over {runs} runs of {}", text::counted(stages, "stage")),
+    };
+    format!("{place}: {predicted} a call predicted{measured}{stages}.")
+}
+
+/// The whole call's, with what it did between its stages.
+pub fn measured_ns(accounts: &[Account<'_>]) -> Option<u64> {
+    let stages = accounts
+        .iter()
+        .filter_map(|account| Some(account.in_call(account.plan.measured_ns?)));
+    stages
+        .chain(unplanned(accounts).map(|work| work.measured_ns))
+        .reduce(u64::saturating_add)
+}
+
+pub fn unplanned<'a>(accounts: &[Account<'a>]) -> impl Iterator<Item = &'a UnplannedWork> {
+    accounts.iter().flat_map(|account| &account.plan.unplanned)
+}
+
+/// The longest first. A call that is one run of one stage has none.
+pub fn parts(accounts: &[Account<'_>]) -> Vec<Part> {
+    let stages = accounts.iter().enumerate().map(|(position, account)| Part {
+        name: account.stage_name(),
+        stage: Some(position),
+        runs: account.plan.runs,
+        ns: account.call_ns(),
+        predicted: text::time(account.in_call(account.plan.predicted_ns)),
+        measured: account
+            .plan
+            .measured_ns
+            .map(|ns| text::time(account.in_call(ns)))
+            .unwrap_or_default(),
+        bytes: String::new(),
+    });
+    let between = unplanned(accounts).map(|work| Part {
+        name: format!(
+            "{}, {}",
+            text::clipped(&work.name, 40),
+            text::clipped(&work.place, 44)
+        ),
+        stage: None,
+        runs: work.count,
+        ns: work.measured_ns,
+        predicted: String::new(),
+        measured: text::time(work.measured_ns),
+        bytes: if work.bytes > 0 {
+            text::bytes(work.bytes)
+        } else {
+            String::new()
+        },
+    });
+    let mut parts: Vec<_> = stages.chain(between).collect();
+    parts.sort_by_key(|part| std::cmp::Reverse(part.ns));
+    if total(parts.iter().map(|part| part.runs)) < 2 {
+        parts.clear();
+    }
+    parts
 }
 
 /// A paragraph on how sure the search is and where its costs came from, then each of the plan's own notes.
@@ -76,9 +159,6 @@ pub fn remarks(accounts: &[Account<'_>]) -> Vec<String> {
             "One-off costs are spread over {}.",
             text::counted(calls as usize, "call")
         ));
-    }
-    if accounts.len() > 1 {
-        remarks.push(format!("The figures are sums over {} stages.", accounts.len()));
     }
     let mut remarks = vec![remarks.join(" ")];
     let notes = accounts.iter().flat_map(|account| &account.plan.notes);
@@ -100,6 +180,14 @@ pub fn placements(accounts: &[Account<'_>]) -> Vec<Placement> {
     for name in names.iter().filter(|_| names.len() > 1) {
         let cost = accounts.iter().try_fold(Totals::default(), |totals, account| {
             and_all_on(totals, account, name)
+        });
+        let regions: usize = accounts
+            .iter()
+            .map(|account| account.problem.regions().len())
+            .sum();
+        let cost = cost.and_then(|totals| match totals.left_elsewhere {
+            left if left > 0 && left == regions => Err("no region may run there".into()),
+            _ => Ok(totals),
         });
         let but = match cost {
             Ok(Totals {
@@ -134,11 +222,11 @@ fn and_all_on(totals: Totals, account: &Account<'_>, name: &str) -> Result<Total
         .sum();
     Ok(Totals {
         left_elsewhere: totals.left_elsewhere + elsewhere,
-        ..totals.and(plan)
+        ..totals.and(account, plan)
     })
 }
 
-fn device_names<'a>(accounts: &[Account<'a>]) -> Vec<&'a str> {
+pub fn device_names<'a>(accounts: &[Account<'a>]) -> Vec<&'a str> {
     let mut names = Vec::new();
     for (_, device) in accounts.iter().flat_map(Account::devices) {
         if !names.contains(&device.name.as_str()) {
@@ -157,7 +245,11 @@ fn regions_on(accounts: &[Account<'_>], name: &str) -> usize {
 }
 
 fn certainty(accounts: &[Account<'_>]) -> String {
-    let bound = total(accounts.iter().map(|account| account.plan.lower_bound_ns));
+    let bound = total(
+        accounts
+            .iter()
+            .map(|account| account.in_call(account.plan.lower_bound_ns)),
+    );
     let gap = text::time(Totals::of(accounts).objective_ns.saturating_sub(bound));
     match accounts
         .iter()

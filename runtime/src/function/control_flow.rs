@@ -233,12 +233,8 @@ fn run_on_host<'a>(
     attempt.running_devices.insert(DeviceId::HOST);
     if let Some(record) = &mut attempt.record {
         let name = call.operator.name.to_string();
-        record.add_event(Event::new(
-            EventKind::Step,
-            name,
-            "cpu",
-            began_ns..executor.now_ns(),
-        ));
+        let event = Event::new(EventKind::Step, name, "cpu", began_ns..executor.now_ns());
+        record.add_unplanned(event, "cpu");
     }
     Ok(results)
 }

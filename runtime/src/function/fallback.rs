@@ -12,7 +12,7 @@ use super::compiled::CompiledFunction;
 use crate::devices::{DeviceId, DeviceSet, Failure, Mode, WarningKind, device_error};
 use crate::error::{Error, ErrorKind, Result};
 use crate::execute::{ProfilingLevel, Tensors};
-use crate::tensor::Input;
+use crate::tensor::{CopyLog, Input};
 
 /// What a call has learned from its faults so far.
 #[derive(Default)]
@@ -42,6 +42,10 @@ pub(super) fn run(function: &Arc<CompiledFunction>, request: &Request<'_>) -> Re
     loop {
         let mut frame = executor.frames.take();
         let mut attempt = Attempt::new(function, request, &mut frame, recovery.excluded);
+        let copy_log = attempt
+            .record
+            .is_some()
+            .then(|| CopyLog::start(executor.clock.clone()));
         let outcome = attempt.run(&mut outputs.tensors);
         let Attempt {
             used_devices,
@@ -58,7 +62,8 @@ pub(super) fn run(function: &Arc<CompiledFunction>, request: &Request<'_>) -> Re
                 outputs.devices = running_devices;
                 outputs.fell_back = !recovery.excluded.is_empty();
                 outputs.record = record;
-                if let Some(record) = &mut outputs.record {
+                if let Some((record, log)) = outputs.record.as_mut().zip(copy_log) {
+                    record.add_copies(log.finish());
                     record.finish(began_ns);
                 }
                 return Ok(outputs);

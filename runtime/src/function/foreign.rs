@@ -257,6 +257,7 @@ fn plan_of(operator: &Foreign, device: &Arc<str>, measured_ns: u64) -> Option<Pl
     );
     builder.add_candidate(candidate.on(device, MemoryId::HOST));
     let mut plan = solve(&builder.build().ok()?).ok()?;
+    plan.add_names();
     plan.stage = Some(format!("the foreign operator {}", operator.name()).into());
     plan.measured_ns = Some(measured_ns);
     plan.steps[0].measured_ns = Some(measured_ns);

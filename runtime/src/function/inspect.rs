@@ -57,11 +57,7 @@ pub(super) fn plan(function: &Arc<CompiledFunction>, request: &Request<'_>) -> R
 fn describe(solution: &Solution, stage: &Stage, schedule: &Schedule) -> Result<Plan> {
     let mut plan = planning::describe(solution, &stage.lowered, &schedule.allocated_bytes)?;
     plan.notes.extend(stage.padding_note().map(Into::into));
-    if !matches!(stage.next, Next::Finished) {
-        plan.notes.push(
-            "this is the first stage; later ones depend on its results, and are planned when they run".into(),
-        );
-    }
+    plan.partial = !matches!(stage.next, Next::Finished);
     Ok(plan)
 }
 

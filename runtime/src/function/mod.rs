@@ -29,6 +29,7 @@ mod pipeline;
 mod points;
 mod port;
 mod record;
+mod refusal;
 mod sessions;
 mod stack;
 mod stage;

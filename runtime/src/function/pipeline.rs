@@ -9,8 +9,9 @@ use placewise_providers::contract::Fault;
 use super::EngineInner;
 use super::cache::CachedPlan;
 use super::measure::{MeasuredKernel, measure_offers};
+use super::refusal;
 use super::stage::Stage;
-use crate::devices::{DeviceSet, Failure, Machine, MemorySnapshot, WarningKind};
+use crate::devices::{DeviceSet, Failure, Machine, MemorySnapshot, PerMemory, WarningKind};
 use crate::error::{Error, ErrorKind, Result};
 use crate::execute::{Interrupts, PrepareError, PreparedSchedule};
 use crate::memory::ResidentKey;
@@ -20,6 +21,7 @@ use crate::planning::{
 };
 use crate::schedule::{self, Schedule};
 use crate::sync::lock;
+use crate::text;
 
 /// A proposal whose schedule fits in memory. Nothing has been prepared for it.
 pub(super) struct Scheduled {
@@ -54,13 +56,38 @@ pub(super) fn plan(engine: &EngineInner, stage: &Stage, policy: &Policy) -> Resu
         machine: &machine,
         policy,
     };
+    let mut margins = lock(&stage.margins).clone();
+    let (proposal, schedule) = fit(engine, input, &candidates, &mut margins)
+        .map_err(|error| refusal::with_tested_sizes(error, engine, input))?;
+    *lock(&stage.margins) = margins;
+    warn_if_adapted(engine, &proposal.placement);
+    measured.retain(|kernel| kernel.is_among(&proposal.offers));
+    Ok(Scheduled {
+        proposal,
+        schedule,
+        machine,
+        _measured: measured,
+    })
+}
+
+/// Solves until a plan's schedule fits in memory.
+pub(super) fn fit(
+    engine: &EngineInner,
+    input: PlanningInput<'_>,
+    candidates: &Candidates,
+    margins: &mut PerMemory<u64>,
+) -> Result<(Proposal, Schedule)> {
+    let PlanningInput {
+        stage: lowered,
+        machine,
+        policy,
+    } = input;
     let done = done_setups(engine, lowered, &candidates.offers);
     // The planner counts exact bytes, while an arena also has padding and holes. Where those overflow a memory, the
     // problem is solved again with a margin there, which more than doubles each time. The stage keeps the margins, so
     // that planning again states the same problem to the session.
-    let mut margins = lock(&stage.margins).clone();
     loop {
-        let formulation = planning::formulate(input, &candidates, &done, &margins)?;
+        let formulation = planning::formulate(input, candidates, &done, margins)?;
         let plan = if policy.takes_feedback {
             engine.sessions.plan(lowered.spec.key, &formulation.problem)
         } else {
@@ -68,23 +95,15 @@ pub(super) fn plan(engine: &EngineInner, stage: &Stage, policy: &Policy) -> Resu
         };
         let proposal = formulation.read(plan.map_err(planning::no_plan)?);
         let schedule = schedule::build(input, &proposal, engine.options.concurrent_regions);
-        let Some(overflow) = schedule.overflow(&machine) else {
-            *lock(&stage.margins) = margins;
-            warn_if_adapted(engine, &proposal.placement);
-            measured.retain(|kernel| kernel.is_among(&proposal.offers));
-            return Ok(Scheduled {
-                proposal,
-                schedule,
-                machine,
-                _measured: measured,
-            });
+        let Some(overflow) = schedule.overflow(machine) else {
+            return Ok((proposal, schedule));
         };
         let (needed, capacity) = (overflow.needed_bytes, overflow.capacity_bytes);
         let margin = &mut margins[overflow.memory];
         if *margin > capacity {
             let name = &machine.owner_of(overflow.memory).name;
-            let cause =
-                format_args!("the program needs {needed} bytes on {name}, which has room for {capacity}");
+            let [needed, capacity] = [needed, capacity].map(text::bytes);
+            let cause = format_args!("the program needs {needed} on {name}, which has room for {capacity}");
             return Err(Error::too_large(cause));
         }
         *margin = margin

@@ -2,14 +2,16 @@
 
 use std::sync::Arc;
 
-use placewise_placement::Plan;
+use placewise_placement::{Plan, UnplannedWork};
 use rustc_hash::FxHashMap;
 
 use super::EngineInner;
 use super::cache::CachedPlan;
+use crate::devices::Direction;
 use crate::error::Result;
-use crate::execute::{Event, Frame, ProfilingLevel, attribute_times, events};
+use crate::execute::{Event, EventKind, Frame, ProfilingLevel, attribute_times, events, launch_times};
 use crate::planning::describe;
+use crate::tensor::LoggedCopy;
 
 /// A long loop's later trips are measured but left off the timeline.
 const MAX_EVENTS: usize = 1 << 20;
@@ -22,6 +24,7 @@ pub(super) struct Record {
     /// Set when the call has finished.
     pub plan: Option<Plan>,
     stages: Vec<RecordedStage>,
+    unplanned: Vec<UnplannedWork>,
     /// The positions of the stages that begin at each point of the program.
     by_point: FxHashMap<u64, Vec<usize>>,
 }
@@ -30,14 +33,13 @@ struct RecordedStage {
     cached: Arc<CachedPlan>,
     /// Its measured times are summed over its runs.
     plan: Plan,
-    runs: u64,
 }
 
 impl Record {
     /// Adds the run whose timestamps are in the frame.
     pub fn add(&mut self, engine: &EngineInner, cached: &Arc<CachedPlan>, frame: &mut Frame) -> Result<()> {
         let schedule = &cached.prepared.schedule;
-        let RecordedStage { plan, runs, .. } = match self.position_of(cached) {
+        let RecordedStage { plan, .. } = match self.position_of(cached) {
             Some(position) => &mut self.stages[position],
             None => {
                 let Some(solution) = cached.measured_solution(&engine.sessions) else {
@@ -45,6 +47,7 @@ impl Record {
                 };
                 let mut plan = describe(&solution, &cached.stage.lowered, &schedule.allocated_bytes)?;
                 plan.notes.extend(cached.stage.padding_note().map(Into::into));
+                plan.runs = 0;
                 self.by_point
                     .entry(cached.stage.point.id)
                     .or_default()
@@ -52,32 +55,77 @@ impl Record {
                 self.stages.push_mut(RecordedStage {
                     cached: cached.clone(),
                     plan,
-                    runs: 0,
                 })
             }
         };
-        *runs += 1;
+        plan.runs += 1;
         let call_ns = attribute_times(schedule, frame, plan, ProfilingLevel::Recorded);
         let times_ns = frame.step_ns.iter().chain(&frame.transfer_ns).chain([&call_ns]);
         for (measured_ns, time_ns) in measured_times(plan).zip(times_ns) {
             *measured_ns.get_or_insert(0) += time_ns;
         }
+        let decision = &cached.placement.decision;
+        for (launch, time_ns) in launch_times(schedule, frame) {
+            let (position, regions) = (schedule.launches[launch].step, &decision.launches[launch].regions);
+            let step = &mut plan.steps[position];
+            if step.span > 1 && decision.steps[position].len() == step.span as usize {
+                step.regions_measured_ns.resize(step.span as usize, 0);
+                step.regions_measured_ns[regions.start - step.region.index()] += time_ns;
+            }
+        }
         if self.events.len() < MAX_EVENTS {
             self.events
-                .extend(events(&engine.executor.devices, schedule, frame, plan));
+                .extend(events(&engine.executor.devices, schedule, frame, plan, decision));
         }
         Ok(())
     }
 
-    /// Adds a run of the foreign operator that follows a stage. Only its last run's plan is kept.
+    /// Adds a run of the foreign operator that follows a stage. Its last run's plan stands for all of them.
     pub fn add_foreign(&mut self, cached: &Arc<CachedPlan>, event: Event, plan: Option<Plan>) {
         if let Some(position) = self.position_of(cached) {
-            self.stages[position].plan.other_stages = plan.into_iter().collect();
+            let foreign = &mut self.stages[position].plan.other_stages;
+            let earlier_runs = foreign.pop().map_or(0, |earlier| earlier.runs);
+            if let Some(mut plan) = plan {
+                plan.runs += earlier_runs;
+                foreign.push(plan);
+            }
         }
         self.add_event(event);
     }
 
-    pub fn add_event(&mut self, event: Event) {
+    /// Adds work that no plan has, which was done in this place.
+    pub fn add_unplanned(&mut self, event: Event, place: &str) {
+        let is_same = |work: &UnplannedWork| work.name == &*event.name && work.place == place;
+        let work = match self.unplanned.iter().position(is_same) {
+            Some(position) => &mut self.unplanned[position],
+            None => self
+                .unplanned
+                .push_mut(UnplannedWork::new(event.name.clone(), place.to_owned())),
+        };
+        work.count += 1;
+        work.bytes += event.bytes;
+        work.measured_ns += event.duration_ns;
+        self.add_event(event);
+    }
+
+    pub fn add_copies(&mut self, copies: Vec<LoggedCopy>) {
+        for LoggedCopy {
+            device,
+            direction,
+            bytes,
+            times_ns,
+        } in copies
+        {
+            let (name, place) = match direction {
+                Direction::Download => ("download outside a stage", format!("{device} → host")),
+                _ => ("upload outside a stage", format!("host → {device}")),
+            };
+            let event = Event::new(EventKind::Transfer, name.into(), &device, times_ns);
+            self.add_unplanned(Event { bytes, ..event }, &place);
+        }
+    }
+
+    fn add_event(&mut self, event: Event) {
         if self.events.len() < MAX_EVENTS {
             self.events.push(event);
         }
@@ -99,16 +147,19 @@ impl Record {
         for event in &mut self.events {
             event.start_ns = event.start_ns.saturating_sub(began_ns);
         }
+        self.events.sort_by_key(|event| event.start_ns);
         let mut plans = Vec::new();
-        for RecordedStage { mut plan, runs, .. } in self.stages.drain(..) {
-            if runs > 1 {
-                for measured_ns in measured_times(&mut plan).flatten() {
-                    *measured_ns /= runs;
-                }
-                plan.notes.push(
-                    format!("it ran {runs} times in the call, and its times are the mean of those runs")
-                        .into(),
-                );
+        for RecordedStage { mut plan, .. } in self.stages.drain(..) {
+            let runs = plan.runs;
+            for measured_ns in measured_times(&mut plan).flatten() {
+                *measured_ns /= runs;
+            }
+            for measured_ns in plan
+                .steps
+                .iter_mut()
+                .flat_map(|step| &mut step.regions_measured_ns)
+            {
+                *measured_ns /= runs;
             }
             let foreign = std::mem::take(&mut plan.other_stages);
             plans.push(plan);
@@ -117,6 +168,7 @@ impl Record {
         if !plans.is_empty() {
             let first = self.plan.insert(plans.remove(0));
             first.other_stages = plans;
+            first.unplanned = std::mem::take(&mut self.unplanned);
         }
     }
 }

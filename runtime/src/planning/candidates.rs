@@ -43,6 +43,7 @@ impl Candidates {
         }
         let may_skip = machine.mode.allows_host() && !policy.prices_every_device;
         let host_ns = candidates.host_only_ns(input);
+        let mut absent = Vec::new();
         for device in &machine.devices[1..] {
             if let Some(cause) = why_unusable(stage, device) {
                 // A device that has joined only to run foreign operators was not asked for.
@@ -50,9 +51,13 @@ impl Candidates {
                     let cause = format_args!("{} is not usable: {cause}", device.name);
                     return Err(Error::new(ErrorKind::DeviceFailed, cause));
                 }
-                candidates
-                    .notes
-                    .push(format!("{} is left out: {cause}", device.name).into());
+                if device.is_started {
+                    candidates
+                        .notes
+                        .push(format!("{} is left out: {cause}", device.name).into());
+                } else {
+                    absent.push(&*device.name);
+                }
             } else if may_skip
                 && !is_involved(stage, device)
                 && let Some(hopeless) = why_hopeless(input, device, host_ns)
@@ -61,6 +66,10 @@ impl Candidates {
             } else {
                 candidates.ask(input, device);
             }
+        }
+        if !absent.is_empty() {
+            let note = format!("not present: {}; `placewise devices` says why", absent.join(", "));
+            candidates.notes.push(note.into());
         }
         Ok(candidates)
     }

@@ -12,6 +12,7 @@ use super::problem::build;
 use super::{LoweredStage, Solution};
 use crate::devices::PerMemory;
 use crate::error::Result;
+use crate::text;
 
 /// A region goes by its matmul, convolution, gather or reduction if it has one, and otherwise by its last operator.
 pub(crate) fn region_name(region: &Region) -> Arc<str> {
@@ -68,17 +69,21 @@ pub(crate) fn describe(
     }
     let mut described = plan.clone();
     described.problem = build(builder)?;
+    described.add_names();
     described.stage = stage.spec.label.clone();
     described.notes.extend(solution.notes.iter().cloned());
     let weights = stage.graph.values.iter().filter_map(|value| value.constant());
     let listed = plan.problem.values()[stage.values.len()..]
         .iter()
         .map(|weight| weight.bytes);
-    let weight_mib =
-        (weights.map(|weight| weight.bytes().len() as u64).sum::<u64>() - listed.sum::<u64>()) >> 20;
-    if weight_mib > 0 {
+    let unlisted = weights.map(|weight| weight.bytes().len() as u64).sum::<u64>() - listed.sum::<u64>();
+    if unlisted >= 1 << 20 {
         described.notes.push(
-            format!("the host's memory leaves out the program's own {weight_mib} MiB of weights").into(),
+            format!(
+                "the host's memory leaves out the program's own {} of weights",
+                text::bytes(unlisted)
+            )
+            .into(),
         );
     }
     if plan

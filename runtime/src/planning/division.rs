@@ -45,6 +45,26 @@ pub(crate) struct Division {
     pub downloads_early: bool,
 }
 
+impl Division {
+    /// What a reader of the plan should know.
+    pub(super) fn note(&self) -> String {
+        match &self.on_host {
+            Some(part) => format!(
+                "divided, with {} of its {} rows on the host",
+                part.rows.len(),
+                self.rows
+            ),
+            None => {
+                let piece_rows = self.on_device.first().map_or(0, |part| part.piece_rows);
+                format!(
+                    "run in pieces of {piece_rows} of its {} rows, since the whole does not fit",
+                    self.rows
+                )
+            }
+        }
+    }
+}
+
 /// Some rows, which are run a piece at a time.
 pub(crate) struct Part {
     pub rows: Range<usize>,

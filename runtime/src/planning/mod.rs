@@ -94,7 +94,11 @@ pub(crate) fn formulate<'a>(
 /// The error for a problem that has no plan.
 pub(crate) fn no_plan(error: SolveError) -> Error {
     match &error {
-        SolveError::Infeasible(proof) if matches!(proof.limit, Limit::Memory(_)) => Error::too_large(error),
+        SolveError::Infeasible(proof)
+            if matches!(proof.limit, Limit::Memory(_)) || !proof.shortfalls.is_empty() =>
+        {
+            Error::too_large(&error).with_shortfalls(proof.shortfalls.clone())
+        }
         _ => Error::new(ErrorKind::NoPlan, error),
     }
 }

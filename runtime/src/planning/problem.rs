@@ -1,7 +1,7 @@
 //! Builds the planner's problem for a stage: its devices, memories, links, values, regions and candidates.
 
 use placewise_placement::{
-    self as planner, Candidate, CandidateId, Cost, Guard, Lifetime, Name, Preparation, Problem,
+    self as planner, Candidate, CandidateId, Cost, CostSource, Guard, Lifetime, Name, Preparation, Problem,
     ProblemBuilder, RegionId, SetupId, ValueId,
 };
 use placewise_program::graph;
@@ -209,6 +209,7 @@ impl<'a> StageProblem<'a> {
                 .chain(weights)
                 .map(|&input| graph[input].bytes())
                 .sum();
+            self.builder.memory_mut(id).exempt_bytes = inputs as u64;
             Some(limit.saturating_add(inputs as u64))
         } else {
             // A capacity makes the problem harder, so one that is far from binding is left out.
@@ -374,6 +375,12 @@ impl<'a> StageProblem<'a> {
         };
         if offer.precision != Precision::F32 {
             candidate = candidate.with_note(format!("precision: {}", offer.precision.name()));
+        }
+        if let Some(division) = &priced.division {
+            candidate = candidate.with_note(division.note());
+        }
+        if priced.cost.source == CostSource::Observation {
+            candidate = candidate.with_note("tuned, by timing it and its rivals on the device");
         }
         let candidate = self.with_guards(priced, candidate);
         self.builder.add_candidate(candidate);

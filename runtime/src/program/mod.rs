@@ -95,6 +95,14 @@ impl Program {
         self.0.header()
     }
 
+    /// Each type of operator that it uses, such as `MatMul`, with how many there are, in the order of their names.
+    pub fn operator_counts(&self) -> Vec<(String, usize)> {
+        let counts = self.0.operator_counts().into_iter();
+        counts
+            .map(|(operator, count)| (operator.to_string(), count))
+            .collect()
+    }
+
     /// The named weights.
     pub fn parameters(&self) -> impl Iterator<Item = (&str, TensorView<'_>)> {
         self.0

@@ -1,11 +1,13 @@
 //! The arrays that go into calls and come out of them.
 
+mod copy_log;
 mod input;
 mod owned;
 mod padded;
 mod residency;
 mod view;
 
+pub(crate) use copy_log::{CopyLog, LoggedCopy};
 pub use input::Input;
 pub(crate) use input::{Role, Source};
 pub use owned::Tensor;

@@ -6,8 +6,9 @@ use placewise_providers::contract::{Fault, Span};
 use smallvec::SmallVec;
 
 use super::Tensor;
+use super::copy_log::logged;
 use super::padded::PaddedCopy;
-use crate::devices::{Failure, MemoryId, MemorySet, device_error};
+use crate::devices::{Direction, Failure, MemoryId, MemorySet, device_error};
 use crate::error::{Error, ErrorKind, Result};
 use crate::memory::{Buffer, Memory};
 use crate::sync::lock;
@@ -181,8 +182,7 @@ impl Tensor {
             .map_err(|failed| self.blame(failed, memory.host()))?;
         if !memory.is_host() {
             self.add_copy(
-                memory
-                    .upload(bytes)
+                logged(memory, Direction::Upload, bytes.len(), || memory.upload(bytes))
                     .map_err(|fault| Failure::on(memory.owner, fault))?,
             );
         }
@@ -254,7 +254,9 @@ impl Tensor {
                 Err(Fault::Lost(format!("{} is gone", memory.name())))
             } else {
                 // SAFETY: a copy is written before it is added, and is changed or removed only through `&mut self`.
-                unsafe { memory.download(span) }
+                logged(&memory, Direction::Download, span.bytes, || unsafe {
+                    memory.download(span)
+                })
             };
             match downloaded {
                 Ok(buffer) => self.add_copy(buffer),

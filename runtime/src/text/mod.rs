@@ -8,6 +8,7 @@ mod units;
 mod wrap;
 
 pub use names::{clipped, closest, inert, listed, quoted};
+pub use placewise_placement::units::{bytes, ratio, time};
 pub use table::Table;
-pub use units::{array_type, bytes, counted, percent, ratio, time};
+pub use units::{array_type, counted, percent};
 pub use wrap::wrapped;

@@ -9,15 +9,30 @@ pub fn inert(text: &str) -> Cow<'_, str> {
     escape(text, |character| character != '\n' && is_active(character))
 }
 
-/// A name on one line of at most `width` columns. Its middle goes first, since paths differ at their ends.
+/// A name on one line of at most `width` columns. Its middle goes first, since paths differ at their ends, but
+/// the first number there stays, since it tells layers apart.
 pub fn clipped(name: &str, width: usize) -> String {
     let name = escape(name, is_active);
     if name.width() <= width {
         return name.into_owned();
     }
     let head = take_columns(&mut name.chars(), width / 3);
-    let tail = take_columns(&mut name.chars().rev(), width - width / 3 - 1);
-    head.chars().chain(['…']).chain(tail.chars().rev()).collect()
+    let tail_of = |columns: usize| {
+        take_columns(&mut name.chars().rev(), columns)
+            .chars()
+            .rev()
+            .collect::<String>()
+    };
+    let room = width - width / 3 - 1;
+    let middle = &name[head.len()..name.len() - tail_of(room).len()];
+    let mut numbers = middle.split(|character: char| !character.is_ascii_digit());
+    match numbers
+        .find(|number| !number.is_empty())
+        .filter(|number| number.len() < room / 3)
+    {
+        Some(number) => format!("{head}…{number}…{}", tail_of(room - number.len() - 1)),
+        None => format!("{head}…{}", tail_of(room)),
+    }
 }
 
 /// A name within a sentence.
@@ -92,7 +107,7 @@ mod tests {
         );
         assert_eq!(
             clipped("/encoder/layer.3/output/MatMul", 18),
-            "/encod…tput/MatMul"
+            "/encod…3…ut/MatMul"
         );
         assert_eq!(clipped("入力入力入力入力", 9), "入…入力");
     }

@@ -5,7 +5,8 @@ use std::collections::{HashMap, HashSet};
 use placewise_placement::{Lifetime, MemoryId, Name, RegionId, Transfer, ValueId};
 use serde::Serialize;
 
-use crate::explain::{Account, Detail};
+use super::timeline::{Interval, Timeline};
+use crate::explain::{Account, Depth, Detail};
 use crate::text;
 
 #[derive(Serialize)]
@@ -18,14 +19,17 @@ pub struct Node<'a> {
     operators: &'a [Name],
     lane: usize,
     from_lane: usize,
-    ns: u64,
-    figure: String,
+    /// `None` for an input or an output.
+    interval: Option<Interval>,
+    predicted: String,
+    measured: String,
     detail: Detail,
 }
 
-/// Weights and their copies are left out: they would outnumber the rest, and cost a warm call nothing.
+/// Resident weights and their copies are left out: they would outnumber the rest, and cost a warm call nothing.
 pub struct Graph<'a> {
     account: &'a Account<'a>,
+    timeline: &'a Timeline,
     pub nodes: Vec<Node<'a>>,
     pub edges: Vec<(usize, usize)>,
     pub region_nodes: Vec<usize>,
@@ -36,9 +40,11 @@ pub struct Graph<'a> {
 }
 
 impl<'a> Graph<'a> {
-    pub fn new(account: &'a Account<'a>) -> Self {
+    /// The regions in `reasoned` say why they are on no other device.
+    pub fn new(account: &'a Account<'a>, timeline: &'a Timeline, reasoned: &HashSet<RegionId>) -> Self {
         let mut graph = Self {
             account,
+            timeline,
             nodes: Vec::new(),
             edges: Vec::new(),
             region_nodes: Vec::new(),
@@ -46,7 +52,6 @@ impl<'a> Graph<'a> {
             origins: HashMap::new(),
             copies: HashMap::new(),
         };
-        let reasoned = regions_worth_reasons(account);
         let mut transfers: Vec<_> = account
             .plan
             .transfers
@@ -60,7 +65,7 @@ impl<'a> Graph<'a> {
             while let Some((index, transfer)) =
                 transfers.next_if(|(_, transfer)| transfer.before_step <= position)
             {
-                graph.transfer_nodes[index] = Some(graph.add_transfer(transfer));
+                graph.transfer_nodes[index] = Some(graph.add_transfer(index, transfer));
             }
             let covered = account
                 .plan
@@ -68,7 +73,14 @@ impl<'a> Graph<'a> {
                 .get(position)
                 .map(|step| account.problem[step.candidate].regions());
             for region in covered.unwrap_or_default().map(RegionId::new) {
-                graph.add_region(region, reasoned.contains(&region));
+                graph.add_region(
+                    region,
+                    if reasoned.contains(&region) {
+                        Depth::Devices
+                    } else {
+                        Depth::Nothing
+                    },
+                );
             }
         }
         (0..account.problem.values().len())
@@ -108,18 +120,20 @@ impl<'a> Graph<'a> {
             operators: &[],
             lane,
             from_lane: lane,
-            ns: 0,
-            figure: String::new(),
+            interval: None,
+            predicted: String::new(),
+            measured: String::new(),
             detail: Detail::of_value(self.account, id),
         }
     }
 
-    fn add_transfer(&mut self, transfer: &Transfer) -> usize {
+    fn add_transfer(&mut self, index: usize, transfer: &Transfer) -> usize {
         let source = self.source(transfer.value, transfer.from);
         let node = Node {
             from_lane: lane_of(self.account, transfer.from),
-            ns: transfer.predicted_ns,
-            figure: text::time(transfer.predicted_ns),
+            interval: self.timeline.transfers[index],
+            predicted: text::time(transfer.predicted_ns),
+            measured: transfer.measured_ns.map(text::time).unwrap_or_default(),
             detail: Detail::of_transfer(self.account, transfer),
             ..self.value_node("transfer", transfer.value, transfer.to)
         };
@@ -128,7 +142,7 @@ impl<'a> Graph<'a> {
         node
     }
 
-    fn add_region(&mut self, id: RegionId, with_reasons: bool) {
+    fn add_region(&mut self, id: RegionId, depth: Depth) {
         let account = self.account;
         let (region, chosen, ns) = (
             &account.problem[id],
@@ -151,9 +165,10 @@ impl<'a> Graph<'a> {
             operators: &region.operators,
             lane: chosen.device.index(),
             from_lane: chosen.device.index(),
-            ns,
-            figure: text::time(ns),
-            detail: Detail::of_region(account, id, with_reasons),
+            interval: Some(self.timeline.regions[id.index()]),
+            predicted: text::time(ns),
+            measured: account.measured_ns(id).map(text::time).unwrap_or_default(),
+            detail: Detail::of_region(account, id, depth),
         };
         let node = self.add(node, sources);
         self.origins
@@ -177,13 +192,4 @@ pub fn lane_of(account: &Account<'_>, memory: MemoryId) -> usize {
         .iter()
         .position(|device| device.memory == memory)
         .unwrap_or(0)
-}
-
-/// Reasons take a solve each, so a large plan has them only for its costliest regions.
-fn regions_worth_reasons(account: &Account<'_>) -> HashSet<RegionId> {
-    const REGIONS_SOLVED: usize = 50_000;
-    let mut regions: Vec<RegionId> = account.regions().collect();
-    regions.sort_by_key(|region| std::cmp::Reverse(account.region_ns[region.index()]));
-    let affordable = REGIONS_SOLVED / (regions.len() * account.problem.devices().len()).max(1);
-    regions.into_iter().take(affordable.max(2)).collect()
 }

@@ -6,6 +6,7 @@ mod bindings;
 mod cache;
 mod calls;
 mod concurrency;
+mod explaining;
 mod extending;
 mod faults;
 mod feedback;

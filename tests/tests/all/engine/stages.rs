@@ -100,12 +100,5 @@ fn a_recorded_call_has_a_plan_for_each_stage() {
     let plan = outputs.plan().unwrap();
     placewise::placement::check(plan).unwrap();
     assert_eq!(plan.other_stages.len(), 2);
-    assert!(
-        plan.other_stages[0]
-            .notes
-            .iter()
-            .any(|note| note.contains("ran 6 times")),
-        "{:?}",
-        plan.other_stages[0].notes
-    );
+    assert_eq!(plan.other_stages[0].runs, 6);
 }

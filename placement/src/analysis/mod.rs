@@ -1,8 +1,17 @@
 //! Why a plan is as it is. All of this is worked out on demand, from the plan alone.
 
+mod change;
+mod counterfactual;
+mod peak;
+
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
-use std::sync::OnceLock;
+use std::sync::{Arc, Mutex, OnceLock};
+
+pub use change::Change;
+pub use counterfactual::{Counterfactual, CurvePoint, Forced};
+pub use peak::{Held, Peak};
+use rustc_hash::FxHashMap;
 
 use crate::native::choices::{Choice, Memories, Obstacle, obstacle};
 use crate::schedule::{Assignment, Scheduler};
@@ -40,6 +49,8 @@ pub struct Analysis<'a> {
     memories: Memories,
     bounds: OnceLock<native::CandidateBounds>,
     reasons: Vec<OnceLock<Reason>>,
+    /// Many regions ask about the same changes.
+    changed: Mutex<FxHashMap<Change, Option<Arc<Plan>>>>,
 }
 
 /// A way to run a region that a plan does not take.
@@ -120,6 +131,7 @@ impl<'a> Analysis<'a> {
             memories: Memories::of(&plan.problem),
             bounds: OnceLock::new(),
             reasons,
+            changed: Mutex::default(),
         })
     }
 
@@ -128,6 +140,25 @@ impl<'a> Analysis<'a> {
     /// Asking about all regions takes a few seconds at most, since large problems get ranges where exact
     /// figures would each need a solve. [`alternative`](Self::alternative) always solves.
     pub fn rejections(&self, region: RegionId) -> Vec<Rejection> {
+        self.rejections_by(region, |id| {
+            self.reasons[id.index()].get_or_init(|| self.reason(id)).clone()
+        })
+    }
+
+    /// The same from bounds alone, which is quick for any problem. A loss has its upper end only where that is exact.
+    pub fn rejections_without_solving(&self, region: RegionId) -> Vec<Rejection> {
+        self.rejections_by(region, |id| {
+            self.obstacle_to(id).unwrap_or_else(|| {
+                let bounds = self.bounds();
+                match bounds.by_candidate[id.index()] {
+                    Some(bound) => self.loses(bound, bounds.are_exact.then_some(bound)),
+                    None => Reason::Impossible("no links or other candidates fit with it".into()),
+                }
+            })
+        })
+    }
+
+    fn rejections_by(&self, region: RegionId, reason: impl Fn(CandidateId) -> Reason) -> Vec<Rejection> {
         let problem = &self.plan.problem;
         let chosen = self.plan.steps[self.plan.step_of(region)].candidate;
         let others = problem
@@ -137,7 +168,7 @@ impl<'a> Analysis<'a> {
             .map(|&id| Rejection {
                 candidate: Some(id),
                 device: problem[id].device,
-                reason: self.reasons[id.index()].get_or_init(|| self.reason(id)).clone(),
+                reason: reason(id),
             });
         let unsupported = problem[region].unsupported.iter().map(|entry| Rejection {
             candidate: None,
@@ -231,6 +262,11 @@ impl<'a> Analysis<'a> {
         self.memory_use(memory).into_iter().max().unwrap_or(0)
     }
 
+    /// What a memory holds when it is fullest. `None` if the plan has no regions.
+    pub fn peak(&self, memory: MemoryId) -> Option<Peak> {
+        check::peak(self.plan, memory)
+    }
+
     /// The regions that read the copy that one of the plan's transfers makes, or a copy of that copy. A
     /// transfer with none only delivers an output.
     pub fn readers(&self, transfer: &Transfer) -> Vec<RegionId> {
@@ -267,11 +303,10 @@ impl<'a> Analysis<'a> {
     ) -> Result<Plan, SolveError> {
         let mut builder = self.plan.problem.clone().into_builder();
         change(&mut builder);
-        solver.solve(
-            &builder
-                .build()
-                .expect("pins to a problem's own parts keep it valid"),
-        )
+        let problem = builder
+            .build()
+            .expect("pins to a problem's own parts keep it valid");
+        Ok(native::search(&problem, &solver.starting_from(self.plan))?.plan)
     }
 
     fn solve_pinned(&self, candidate: CandidateId, solver: Solver<'_>) -> Result<Plan, SolveError> {
@@ -283,17 +318,26 @@ impl<'a> Analysis<'a> {
         })
     }
 
+    fn obstacle_to(&self, id: CandidateId) -> Option<Reason> {
+        let problem = &self.plan.problem;
+        Some(match obstacle(problem, self.memories.working, id)? {
+            Obstacle::RuledOut => Reason::Guard(problem[id].ruled_out.clone().unwrap_or_default()),
+            Obstacle::Lost => Reason::LostDevice,
+            Obstacle::Pin(_) => Reason::Pinned,
+        })
+    }
+
+    fn bounds(&self) -> &native::CandidateBounds {
+        self.bounds
+            .get_or_init(|| native::candidate_bounds(&self.plan.problem))
+    }
+
     fn reason(&self, id: CandidateId) -> Reason {
         let problem = &self.plan.problem;
-        match obstacle(problem, self.memories.working, id) {
-            Some(Obstacle::RuledOut) => {
-                return Reason::Guard(problem[id].ruled_out.clone().unwrap_or_default());
-            }
-            Some(Obstacle::Lost) => return Reason::LostDevice,
-            Some(Obstacle::Pin(_)) => return Reason::Pinned,
-            None => {}
+        if let Some(reason) = self.obstacle_to(id) {
+            return reason;
         }
-        let bounds = self.bounds.get_or_init(|| native::candidate_bounds(problem));
+        let bounds = self.bounds();
         let work = WORK_FOR_ALL / problem.candidates().len() as u64;
         let per_region = if problem.is_version_1() {
             WORK_PER_REGION
