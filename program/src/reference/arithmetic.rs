@@ -57,6 +57,8 @@ fn float_unary(op: UnaryOp, x: f64) -> f64 {
         UnaryOp::Log => x.ln(),
         UnaryOp::Log1p => x.ln_1p(),
         UnaryOp::Erf => libm::erf(x),
+        // `exp(-x)` would overflow where the result is still a subnormal.
+        UnaryOp::Sigmoid if x < 0.0 => x.exp() / (1.0 + x.exp()),
         UnaryOp::Sigmoid => 1.0 / (1.0 + (-x).exp()),
         UnaryOp::Sin => x.sin(),
         UnaryOp::Cos => x.cos(),

@@ -190,7 +190,9 @@ fn spoiled(input: &Tensor) -> Vec<Option<Tensor>> {
         shape[shape.len().min(1)..].to_vec(),
     ];
     for (axis, size) in (0..shape.len()).flat_map(|axis| [(axis, 0), (axis, 1), (axis, shape[axis] + 1)]) {
-        shapes.push_mut(shape.to_vec())[axis] = size;
+        let mut changed = shape.to_vec();
+        changed[axis] = size;
+        shapes.push(changed);
     }
     let filled = |name: &str, shape: &[usize], element: &str| {
         let sizes: Vec<_> = shape.iter().map(usize::to_string).collect();

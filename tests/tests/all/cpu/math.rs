@@ -157,3 +157,11 @@ fn errors_are_within_their_stated_bounds() {
 fn errors_are_within_their_stated_bounds_on_millions_of_arguments() {
     assert_within_bounds(2_000_001);
 }
+
+#[test]
+fn the_references_sigmoid_keeps_its_subnormals() {
+    assert_eq!(
+        reference::unary(UnaryOp::Sigmoid, Scalar::of(-710.0f64)).to_f64(),
+        (-710.0f64).exp()
+    );
+}
