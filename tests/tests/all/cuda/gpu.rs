@@ -254,6 +254,7 @@ fn a_hundred_replays_with_fresh_inputs_match_the_reference() {
 }
 
 #[test]
+#[cfg(unix)]
 #[ignore = "needs a GPU"]
 fn a_cached_kernel_serves_the_next_process_and_a_damaged_one_is_rebuilt() {
     let (folder, case) = (tempfile::tempdir().unwrap(), patterns::normalisation(5, 20));
@@ -262,18 +263,19 @@ fn a_cached_kernel_serves_the_next_process_and_a_damaged_one_is_rebuilt() {
     let kernel = offer.setups[1].key;
     let only_entry = |path: &Path| Some(path.read_dir().ok()?.next()?.ok()?.path());
     let file = || only_entry(&only_entry(&only_entry(folder.path())?)?);
-    let written_at = || file()?.metadata().ok()?.modified().ok();
+    // Reading a kernel marks its file as used, so only a new file shows that it was compiled.
+    let inode = || Some(std::os::unix::fs::MetadataExt::ino(&file()?.metadata().ok()?));
     let run_compiles = |is_listed| {
         let device = device(CudaOptions {
             cache_folder: Some(folder.path().into()),
             ..CudaOptions::default()
         });
-        let before = written_at();
+        let before = inode();
         device.properties().unwrap();
         assert_eq!(device.has_done(kernel), is_listed);
         let outputs = run_offer(&*device, Memory::Device, &region, offer, &inputs, Start::Directly).unwrap();
         assert_eq!(compare::difference(&expected, &outputs[0]), None);
-        written_at() != before
+        inode() != before
     };
     assert!(run_compiles(false));
     assert!(!run_compiles(true));
