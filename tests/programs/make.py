@@ -21,6 +21,16 @@ PROGRAMS = {
             }>
             y = Add(last, x)
         }""",
+    # Carries and stacks values that are made by adding alone.
+    "doubling_loop": """
+        doubling_loop (int64 trips, float[n] x) => (float[n] y, float[t, n] all) {
+            y, all = Loop(trips, "", x) <body = trip (int64 i, bool go, float[n] h) =>
+                    (bool on, float[n] next, float[n] row) {
+                on = Identity(go)
+                next = Add(h, h)
+                row = Add(next, x)
+            }>
+        }""",
     # Halves x until its largest element is below the bound.
     "while_loop": """
         while_loop (float[n] x, float bound) => (float[n] y) {

@@ -21,7 +21,7 @@ pub unsafe trait Provider: Send + Sync {
     fn memory(&self) -> MemorySpace;
 
     /// The largest allocation that may be divided between values by offset. With 0, each value gets an allocation
-    /// of its own, and every span's offset is 0.
+    /// of its own, and an executable's spans have the offset 0. A copy's may have any.
     fn largest_arena_bytes(&self) -> usize;
 
     /// Rates to plan with until the machine has been measured, for every family that its work names.

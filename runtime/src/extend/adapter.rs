@@ -1,7 +1,7 @@
 //! Presents a public [`Provider`] through the whole contract.
 //!
-//! The device says that no allocation may be divided, so each span is a whole buffer, and its base is the address of
-//! the provider's own `Buffer`.
+//! The device says that no allocation may be divided, so a kernel's spans are whole buffers. A span's base is the
+//! address of the provider's own `Buffer`. A copy may still start within one, as when a loop stacks its outputs.
 
 use std::cell::UnsafeCell;
 use std::sync::{Arc, OnceLock};
@@ -66,8 +66,16 @@ fn fault(error: ProviderError, bytes: usize) -> Fault {
     }
 }
 
+/// A span, with all of its buffer that lies before it.
+fn from_start(span: Span) -> Span {
+    Span {
+        offset: 0,
+        bytes: span.offset + span.bytes,
+        ..span
+    }
+}
+
 fn buffer_of<P: Provider>(span: Span) -> *mut P::Buffer {
-    assert_eq!(span.offset, 0, "a custom provider's buffers are never divided");
     std::ptr::with_exposed_provenance_mut(span.base)
 }
 
@@ -204,6 +212,16 @@ unsafe impl<P: Provider> Allocation for AdaptedBuffer<P> {
 // SAFETY: each copy writes its whole target, and no queued work outlasts `wait`.
 unsafe impl<P: Provider> Queue for AdaptedQueue<P> {
     unsafe fn upload(&mut self, from: Span, to: Span) -> Result<(), Fault> {
+        if to.offset > 0 {
+            // The provider writes only from a buffer's start, so what lies before is written again.
+            let (start, mut bytes) = (from_start(to), vec![0; to.offset + to.bytes]);
+            // SAFETY: the caller's promise, and both copies are over when they return.
+            return unsafe {
+                self.download(start.part(0, to.offset), Span::of_mut(&mut bytes[..to.offset]))?;
+                bytes[to.offset..].copy_from_slice(from.as_slice());
+                self.upload(Span::of(&bytes), start)
+            };
+        }
         // SAFETY: the caller's promise: `from` is live host memory, and `to` a live buffer that nothing else touches.
         let (bytes, buffer) = unsafe { (from.as_slice(), &mut *buffer_of::<P>(to)) };
         self.0
@@ -212,6 +230,15 @@ unsafe impl<P: Provider> Queue for AdaptedQueue<P> {
     }
 
     unsafe fn download(&mut self, from: Span, to: Span) -> Result<(), Fault> {
+        if from.offset > 0 {
+            let mut bytes = vec![0; from.offset + from.bytes];
+            // SAFETY: the caller's promise, and the download is over when it returns.
+            return unsafe {
+                self.download(from_start(from), Span::of_mut(&mut bytes))?;
+                to.pointer().copy_from(bytes[from.offset..].as_ptr(), to.bytes);
+                Ok(())
+            };
+        }
         // SAFETY: as for `upload`, the other way round. Safe code must not be shown memory that was never written.
         let (buffer, bytes) = unsafe {
             to.pointer().write_bytes(0, to.bytes);

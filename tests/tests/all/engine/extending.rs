@@ -86,6 +86,17 @@ fn a_provider_from_another_crate_runs_the_regions_that_it_offers_for() {
     });
 }
 
+#[test]
+fn a_loop_stacks_its_outputs_in_buffers_that_are_copied_only_from_their_start() {
+    let builder = Engine::builder().provider(Adder { error: 0.0 }).devices("adder");
+    let engine = builder.optimization(Optimization::Basic).build().unwrap();
+    let function = engine
+        .compile(&programs::with_control_flow("doubling_loop"))
+        .unwrap();
+    let outputs = run_and_compare(&function, &[Tensor::new(&[20i64], &[]).unwrap(), floats(0, &[3])]);
+    assert!(devices(&outputs).contains(&"adder:0".into()));
+}
+
 /// An implementation that fills its output with its own mark.
 fn marking(name: &'static str, mark: f32, cost_ns: u64) -> Implementation {
     let fill = Implementation::on_host(name, move |operands| {

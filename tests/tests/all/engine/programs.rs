@@ -23,6 +23,7 @@ fn rows(builder: &mut ProgramBuilder, name: &str, width: usize) -> Result<Var> {
 pub fn with_control_flow(name: &str) -> Program {
     let bytes: &[u8] = match name {
         "counted_loop" => include_bytes!("../../../programs/counted_loop.onnx"),
+        "doubling_loop" => include_bytes!("../../../programs/doubling_loop.onnx"),
         "while_loop" => include_bytes!("../../../programs/while_loop.onnx"),
         _ => include_bytes!("../../../programs/data_dependent.onnx"),
     };
