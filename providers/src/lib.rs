@@ -3,6 +3,7 @@
 //! This crate is internal to placewise and changes without notice. Use `placewise`.
 
 pub mod cpu;
+#[cfg(not(target_family = "wasm"))]
 pub mod cuda;
 #[cfg(feature = "ort")]
 pub mod ort;

@@ -82,7 +82,9 @@ pub mod provider {
 
 pub use calibrate::Progress;
 pub use devices::{DeviceInfo, DeviceStatus, Missing, Warning, WarningKind};
-pub use engine::{Cuda, Engine, EngineBuilder};
+#[cfg(not(target_family = "wasm"))]
+pub use engine::Cuda;
+pub use engine::{Engine, EngineBuilder};
 pub use error::{Error, ErrorKind, Result};
 pub use execute::{Cancellation, Counters, Event, EventKind};
 pub use explain::Explanation;
@@ -95,6 +97,8 @@ pub use memory::MemoryUse;
 pub use optimization::Optimization;
 pub use placewise_cost_model::FitQuality;
 pub use placewise_placement::{self as placement, Cost, Plan};
+#[doc(hidden)]
+pub use placewise_providers::cpu::free_memory_if_below;
 pub use planning::Blocker;
 pub use profile::{Profile, ProfiledDevice};
 pub use program::{Attribute, Dim, Header, Port, Program, ProgramBuilder, Var, Window};

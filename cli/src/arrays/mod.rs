@@ -10,7 +10,7 @@ mod random;
 use placewise::DType;
 
 use crate::failure::{Failure, Result};
-use crate::{limits, text};
+use crate::text;
 pub use number::Number;
 
 /// A row-major array in the machine's byte order.
@@ -39,7 +39,7 @@ impl Array {
             let (described, size) = (text::array_type(dtype, shape), text::bytes(byte_count as u64));
             Failure::refused(format!("{described} takes {size}, and {room}"))
         };
-        if let Some(free) = limits::free_memory_if_below(byte_count as u64) {
+        if let Some(free) = placewise::free_memory_if_below(byte_count as u64) {
             return Err(too_large(format!("only {} of memory is free", text::bytes(free))));
         }
         let words = bytemuck::allocation::try_zeroed_vec(byte_count.div_ceil(8))

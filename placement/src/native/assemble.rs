@@ -135,8 +135,10 @@ pub(crate) fn transfers(lowering: &Lowering<'_>, labels: &[u32], by_region: &[Ch
     for (id, value) in (0..).map(ValueId::new).zip(problem.values()) {
         let sources = match problem.producer(id) {
             Some(region) => by_region[region.index()].writes,
-            None if let Some(home) = lowering.home(labels, id) => home.into(),
-            None => value.starts_in.intersection(lowering.memories.working),
+            None => lowering.home(labels, id).map_or(
+                value.starts_in.intersection(lowering.memories.working),
+                MemorySet::from,
+            ),
         };
         let readers = problem.readers(id).iter().map(|region| region.index());
         let needs = readers.map(|region| (step_of_region[region], by_region[region].need(problem, id)));

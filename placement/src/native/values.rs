@@ -51,13 +51,13 @@ impl Lowering<'_> {
 
     fn origins(&self, id: ValueId) -> Origins {
         match self.problem.producer(id) {
-            None if let Some(home) = self.homes.get(&id) => {
-                home.memories.iter().map(|&memory| Some(memory.into())).collect()
-            }
-            None => Origins::from_elem(
-                Some(self.problem[id].starts_in.intersection(self.memories.working)),
-                1,
-            ),
+            None => match self.homes.get(&id) {
+                Some(home) => home.memories.iter().map(|&memory| Some(memory.into())).collect(),
+                None => Origins::from_elem(
+                    Some(self.problem[id].starts_in.intersection(self.memories.working)),
+                    1,
+                ),
+            },
             Some(region) => {
                 let origin =
                     |choice: &Choice| (!choice.keeps_inside(self.problem, id)).then_some(choice.writes);

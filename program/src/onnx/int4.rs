@@ -40,8 +40,8 @@ pub(super) fn dequantized_weights(graph: &Graph) -> FxHashSet<String> {
 pub(super) fn load(stored: &schema::Tensor, folder: Option<Folder<'_>>) -> Result<Tensor, Refusal> {
     check_rank(stored.dims.len())?;
     let shape = to_sizes(&stored.dims)?;
-    let count =
-        element_count(&shape).ok_or_else(|| Refusal::invalid(format!("its shape {shape:?} is too large")))?;
+    let count = element_count(&shape)
+        .ok_or_else(|| Refusal::invalid(format!("its shape {shape:?} is too large to address")))?;
     let as_bytes = schema::Tensor {
         element_type: code_of(DType::U8),
         dims: vec![count.div_ceil(2) as i64],

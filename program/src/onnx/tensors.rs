@@ -74,7 +74,8 @@ pub(super) fn read(stored: &schema::Tensor, source: &mut dyn Read, len: u64) -> 
 fn layout(stored: &schema::Tensor) -> Result<(DType, Shape), Refusal> {
     check_rank(stored.dims.len())?;
     let shape = to_sizes(&stored.dims)?;
-    element_count(&shape).ok_or_else(|| Refusal::invalid(format!("its shape {shape:?} is too large")))?;
+    element_count(&shape)
+        .ok_or_else(|| Refusal::invalid(format!("its shape {shape:?} is too large to address")))?;
     Ok((dtype_of(stored.element_type.into())?, shape))
 }
 

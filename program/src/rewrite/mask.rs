@@ -104,9 +104,10 @@ impl<'a> Masks<'a> {
                 self.of_comparison(low, high, (op == BinaryOp::Less) == shown)
                     .unwrap_or(Visible::UNKNOWN)
             }
-            (MapOp::Binary(BinaryOp::Equal), _) if let Some(number) = self.graph.number(&parts[1]) => {
-                self.of_numbers(&parts[0], number, shown, depth - 1)
-            }
+            (MapOp::Binary(BinaryOp::Equal), _) => match self.graph.number(&parts[1]) {
+                Some(number) => self.of_numbers(&parts[0], number, shown, depth - 1),
+                None => Visible::UNKNOWN,
+            },
             (MapOp::Cast, _) => self.of_numbers(&parts[0], 0.0, !shown, depth - 1),
             _ => Visible::UNKNOWN,
         }

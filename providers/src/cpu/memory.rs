@@ -3,6 +3,7 @@
 use std::alloc::{self, Layout};
 use std::ptr::NonNull;
 
+use super::free_memory_if_below;
 use crate::contract::{Allocation, Fault, Span};
 
 const HUGE_PAGE: usize = 2 << 20;
@@ -24,7 +25,7 @@ impl HostAllocation {
     /// Fails, rather than aborts, without the memory.
     pub fn new(bytes: usize) -> Result<Self, Fault> {
         // Aligning by hand keeps the allocator on its plain path, where it reuses freed blocks.
-        let alignment = if bytes >= HUGE_PAGE {
+        let alignment = if bytes >= HUGE_PAGE && cfg!(target_os = "linux") {
             HUGE_PAGE
         } else {
             Span::ALIGNMENT
@@ -33,7 +34,7 @@ impl HostAllocation {
             .checked_add(alignment)
             .and_then(|padded| Layout::from_size_align(padded, 1).ok());
         let layout = layout
-            .filter(|_| !is_beyond_free_memory(bytes))
+            .filter(|_| free_memory_if_below(bytes as u64).is_none())
             .ok_or(Fault::OutOfMemory { bytes })?;
         // SAFETY: the layout's size is not 0.
         let block = NonNull::new(unsafe { alloc::alloc(layout) }).ok_or(Fault::OutOfMemory { bytes })?;
@@ -46,25 +47,6 @@ impl HostAllocation {
         advise_huge_pages(span);
         Ok(Self { block, layout, span })
     }
-}
-
-/// Linux grants such a request, and ends the process when the memory is touched.
-fn is_beyond_free_memory(bytes: usize) -> bool {
-    const WORTH_ASKING: usize = 64 << 20;
-    if bytes < WORTH_ASKING {
-        return false;
-    }
-    let read = |path| std::fs::read_to_string(path).unwrap_or_default();
-    let report = read("/proc/meminfo");
-    let field = |name| {
-        let kibibytes = report
-            .lines()
-            .find_map(|line| line.strip_prefix(name)?.strip_suffix("kB"))?;
-        Some(kibibytes.trim().parse::<u64>().ok()? * 1024)
-    };
-    let free = field("MemAvailable:").map(|free| free + field("SwapFree:").unwrap_or(0));
-    let allowed = read("/sys/fs/cgroup/memory.max").trim().parse().ok();
-    free.into_iter().chain(allowed).any(|room| bytes as u64 > room)
 }
 
 // SAFETY: the span is the memory that this owns, which is freed only on drop.

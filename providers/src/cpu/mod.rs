@@ -6,6 +6,7 @@ mod conv;
 mod convert;
 mod device;
 mod expanded;
+mod free_memory;
 mod fused;
 mod gemm;
 mod grid;
@@ -29,6 +30,7 @@ use placewise_cost_model::DeviceProfile;
 use placewise_program::graph::Primitive;
 use placewise_program::region::{Body, Region};
 
+pub use free_memory::free_memory_if_below;
 pub use memory::{HostAllocation, advise_huge_pages};
 pub use simd::InstructionSet;
 

@@ -115,6 +115,7 @@ impl ThreadPool {
 
     /// Runs a staged copy: `caller` on this thread, and `worker` on up to `threads - 1` workers that come meanwhile.
     /// `caller` must be able to finish alone, and `worker` must return once `caller` has returned or panicked.
+    #[cfg(not(target_family = "wasm"))]
     pub(crate) fn with_workers<R>(
         &self,
         threads: usize,

@@ -128,7 +128,7 @@ impl Batch {
     /// Submits the commands, after the writes that wgpu has staged.
     pub fn submit(&mut self) -> Result<(), Fault> {
         let Context { device, queue, .. } = &*self.context;
-        let outcome = self.context.checked(0, || {
+        let outcome = self.context.queued(0, || {
             let mut encoder = device.create_command_encoder(&Default::default());
             let is_dispatch = |command: &Command| matches!(command, Command::Dispatch { .. });
             for run in self
@@ -192,5 +192,5 @@ fn bind(
         layout: &dispatch.pipeline.layout,
         entries: &entries,
     };
-    context.checked(0, || context.device.create_bind_group(&descriptor))
+    context.queued(0, || context.device.create_bind_group(&descriptor))
 }

@@ -1,5 +1,6 @@
 //! The open device that everything else shares. All calls into wgpu go through it, so that errors become faults.
 
+use std::pin::Pin;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
@@ -9,13 +10,21 @@ use wgpu::{BufferUsages, ErrorFilter};
 
 use super::Handles;
 use super::memory::OwnedBuffer;
+use super::platform::Waiter;
 
 pub(super) struct Context {
     pub device: wgpu::Device,
     pub queue: wgpu::Queue,
+    pub waiter: Waiter,
     /// The live allocations, by the id that is their spans' base.
     pub buffers: Mutex<FxHashMap<usize, Arc<OwnedBuffer>>>,
     ids: AtomicUsize,
+}
+
+/// The errors of some calls, which may not be known yet.
+pub(super) struct ErrorScopes {
+    first_error: Pin<Box<dyn Future<Output = Option<wgpu::Error>> + Send>>,
+    bytes: usize,
 }
 
 pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -23,8 +32,9 @@ pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 impl Context {
-    pub fn new((device, queue): Handles) -> Self {
+    pub fn new((device, queue): Handles, waiter: Waiter) -> Self {
         Self {
+            waiter,
             device,
             queue,
             buffers: Mutex::default(),
@@ -38,9 +48,19 @@ impl Context {
     }
 
     /// Runs calls into wgpu that take about `bytes` of memory, and returns their first error.
-    ///
-    /// Error scopes belong to the thread, so a device's owner keeps the handlers that it has set.
     pub fn checked<T>(&self, bytes: usize, calls: impl FnOnce() -> T) -> Result<T, Fault> {
+        let (result, scopes) = self.scoped(bytes, calls);
+        self.check(scopes).map(|()| result)
+    }
+
+    /// The same for calls whose errors may be reported as late as the next wait.
+    pub fn queued<T>(&self, bytes: usize, calls: impl FnOnce() -> T) -> Result<T, Fault> {
+        let (result, scopes) = self.scoped(bytes, calls);
+        self.check_soon(scopes).map(|()| result)
+    }
+
+    /// Error scopes belong to the thread, so a device's owner keeps the handlers that it has set.
+    fn scoped<T>(&self, bytes: usize, calls: impl FnOnce() -> T) -> (T, ErrorScopes) {
         let filters = [
             ErrorFilter::Validation,
             ErrorFilter::Internal,
@@ -48,31 +68,18 @@ impl Context {
         ];
         let [invalid, internal, memory] = filters.map(|filter| self.device.push_error_scope(filter));
         let result = calls();
-        let errors = [memory, internal, invalid].map(|scope| pollster::block_on(scope.pop()));
-        if self.device.as_core().is_some_and(|core| !core.is_valid()) {
-            return Err(Fault::Lost("the driver or its owner has closed it".into()));
-        }
-        match errors.into_iter().flatten().next() {
-            None => Ok(result),
+        let [memory, internal, invalid] = [memory, internal, invalid].map(|scope| scope.pop());
+        let first_error = Box::pin(async { memory.await.or(internal.await).or(invalid.await) });
+        (result, ErrorScopes { first_error, bytes })
+    }
+
+    pub fn check(&self, ErrorScopes { first_error, bytes }: ErrorScopes) -> Result<(), Fault> {
+        match self.waiter.block_on(first_error) {
+            _ if self.is_lost() => Err(Fault::Lost("the driver or its owner has closed it".into())),
+            None => Ok(()),
             Some(wgpu::Error::OutOfMemory { .. }) => Err(Fault::OutOfMemory { bytes }),
             Some(error) => Err(Fault::Failed(error.to_string())),
         }
-    }
-
-    /// Waits for all submitted work, and runs its callbacks.
-    pub fn finish(&self) -> Result<(), Fault> {
-        // `wgpu::Device::poll` panics if the device is lost, where the core returns the error.
-        let core = self
-            .device
-            .as_core()
-            .ok_or_else(|| Fault::Failed("the device is not native".into()))?;
-        let wait = wgpu::wgt::PollType::Wait {
-            submission_index: None,
-            timeout: None,
-        };
-        self.checked(0, || core.poll(wait))?
-            .map(drop)
-            .map_err(|error| Fault::Lost(error.to_string()))
     }
 
     /// A buffer with room to bind its last bytes as a vector of four words.
@@ -105,7 +112,7 @@ impl Context {
 
     /// Writes whole words, before any work that is submitted later.
     pub fn write(&self, buffer: &wgpu::Buffer, offset: usize, bytes: &[u8]) -> Result<(), Fault> {
-        self.checked(bytes.len(), || {
+        self.queued(bytes.len(), || {
             self.queue.write_buffer(buffer, offset as u64, bytes)
         })
     }

@@ -11,6 +11,7 @@ use super::Handles;
 use super::context::Context;
 use super::memory::WgpuAllocation;
 use super::pipeline::{Dispatch, Dispatches, Pipelines};
+use super::platform::Waiter;
 use super::queue::WgpuQueue;
 use super::requirements::{self, Requirement};
 use super::wgsl::{Recipe, Variant};
@@ -23,7 +24,7 @@ pub struct WgpuDevice {
 }
 
 impl WgpuDevice {
-    pub(super) fn new(handles: Handles) -> Result<Self, Fault> {
+    pub(super) fn new((handles, waiter): (Handles, Waiter)) -> Result<Self, Fault> {
         let (adapter, limits) = (handles.0.adapter_info(), handles.0.limits());
         if let Some(lacked) = requirements::missing_baseline(&limits) {
             let cause = format!("the wgpu device that was supplied lacks {lacked}");
@@ -49,7 +50,7 @@ impl WgpuDevice {
         let unmet = Requirement::unmet(handles.0.features(), &limits);
         Ok(Self {
             info,
-            context: Arc::new(Context::new(handles)),
+            context: Arc::new(Context::new(handles, waiter)),
             pipelines: Arc::default(),
             unmet,
         })

@@ -1,13 +1,15 @@
-//! Any GPU with a Vulkan, Metal, DirectX 12 or OpenGL driver, through wgpu and generated WGSL.
+//! Any GPU with a Vulkan, Metal, DirectX 12 or OpenGL driver, or a browser's WebGPU, through wgpu and generated WGSL.
 //!
 //! This crate is internal to placewise and changes without notice. Use `placewise`.
 
-mod adapter;
 mod batch;
 mod context;
 mod device;
 mod memory;
 mod pipeline;
+#[cfg_attr(target_family = "wasm", path = "browser.rs")]
+#[cfg_attr(not(target_family = "wasm"), path = "native/mod.rs")]
+mod platform;
 mod prior;
 mod queue;
 mod requirements;
@@ -22,6 +24,7 @@ use placewise_contract::{
 
 pub use ::wgpu as api;
 pub use device::WgpuDevice;
+pub use platform::WgpuOptions;
 
 use requirements::Requirement;
 use wgsl::{Recipe, Variant};
@@ -29,14 +32,8 @@ use wgsl::{Recipe, Variant};
 /// An open device, with its queue.
 pub type Handles = (api::Device, api::Queue);
 
-#[derive(Clone, Debug, Default)]
-pub struct WgpuOptions {
-    /// The caller's own device. Without one, the best adapter is opened.
-    pub device: Option<Handles>,
-}
-
 /// Offers generated kernels for every region that WGSL can compute correctly.
-#[derive(Default)]
+#[cfg_attr(not(target_family = "wasm"), derive(Default))]
 pub struct WgpuProvider {
     options: WgpuOptions,
     device: OnceLock<Result<Arc<WgpuDevice>, Fault>>,
@@ -103,18 +100,18 @@ unsafe impl Provider for WgpuProvider {
     }
 
     fn start_up(&self) -> Option<Work> {
-        self.options
-            .device
-            .is_none()
-            .then(|| Work::new(prior::START, 0.0, 0))
+        (!self.options.is_open()).then(|| Work::new(prior::START, 0.0, 0))
     }
 
     fn may_be_present(&self) -> bool {
-        self.options.device.is_some() || adapter::may_have_gpu()
+        match self.device.get() {
+            Some(opened) => opened.as_ref().is_ok_and(|device| !device.info().is_software),
+            None => self.options.may_have_gpu(),
+        }
     }
 
     fn is_only_emulated(&self) -> bool {
-        !self.may_be_present()
+        !self.options.may_have_gpu()
     }
 
     fn offer(&self, region: &Region, offers: &mut Vec<Offer>) -> Result<(), Unsupported> {
@@ -133,8 +130,7 @@ unsafe impl Provider for WgpuProvider {
     }
 
     fn devices(&self) -> Result<Vec<Arc<dyn Device>>, Fault> {
-        let open =
-            || WgpuDevice::new(self.options.device.clone().map_or_else(adapter::open, Ok)?).map(Arc::new);
+        let open = || WgpuDevice::new(self.options.open()?).map(Arc::new);
         Ok(vec![self.device.get_or_init(open).clone()?])
     }
 }

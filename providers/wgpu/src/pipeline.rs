@@ -37,14 +37,23 @@ impl Pipelines {
             return Ok(pipeline.clone());
         }
         tracing::trace!(code = launch.code, "compiling WGSL");
-        let mut messages = Vec::new();
+        let mut module = None;
         let compiled = context.checked(0, || {
-            let module = parse(&context.device, launch);
-            messages = pollster::block_on(module.get_compilation_info()).messages;
-            compile(&context.device, &module, launch)
+            compile(
+                &context.device,
+                module.insert(parse(&context.device, launch)),
+                launch,
+            )
         });
+        let last_message = || {
+            context
+                .waiter
+                .block_on(module?.get_compilation_info())
+                .messages
+                .pop()
+        };
         let pipeline = compiled.map_err(|fault| match fault {
-            Fault::Failed(cause) => Fault::Prepare(messages.pop().map_or(cause, |last| last.message)),
+            Fault::Failed(cause) => Fault::Prepare(last_message().map_or(cause, |last| last.message)),
             other => other,
         })?;
         lock(&self.by_code).insert(launch.code.clone(), pipeline.clone());

@@ -1,8 +1,6 @@
 //! One caller's copies and waits. wgpu copies only whole words, so other ranges go through a kernel.
 
 use std::sync::Arc;
-use std::sync::mpsc::{RecvTimeoutError, sync_channel};
-use std::time::Duration;
 
 use placewise_contract::{Allocation, Buffers, Fault, OperandError, OperatorId, Queue, Span};
 use wgpu::BufferUsages;
@@ -149,26 +147,17 @@ impl WgpuQueue {
 
     fn deliver(&self, buffer: &wgpu::Buffer) -> Result<(), Fault> {
         let failed = |error: &dyn std::fmt::Display| Fault::Failed(format!("could not read back: {error}"));
-        let (range, (sender, receiver)) = (..self.read_back_used as u64, sync_channel(1));
-        self.context.checked(0, || {
-            buffer.map_async(wgpu::MapMode::Read, range, move |mapped| _ = sender.send(mapped))
-        })?;
-        // Another thread's wait may be the one that runs the callback.
-        let mapped = loop {
-            self.context.finish()?;
-            match receiver.recv_timeout(Duration::from_millis(1)) {
-                Err(RecvTimeoutError::Timeout) => {}
-                received => break received.map_err(|error| failed(&error))?,
-            }
-        };
-        mapped.map_err(|error| failed(&error))?;
+        let range = ..self.read_back_used as u64;
+        self.context
+            .map(buffer, range.end)?
+            .map_err(|error| failed(&error))?;
         let view = buffer.get_mapped_range(range).map_err(|error| failed(&error))?;
         for Download { offset, to } in &self.downloads {
             // SAFETY: whoever asked for the download keeps its target live and untouched until the wait is over.
             unsafe { to.as_mut_slice() }.copy_from_slice(&view[*offset..][..to.bytes]);
         }
         drop(view);
-        self.context.checked(0, || buffer.unmap())
+        self.context.queued(0, || buffer.unmap())
     }
 
     /// Does all queued work, and reads and clears the record of an index out of range.

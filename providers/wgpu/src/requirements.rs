@@ -14,6 +14,7 @@ const MAX_BUFFERS: usize = 40;
 /// The features that an `f64` needs: its bits are read as a 64-bit integer.
 const F64_FEATURES: Features = Features::SHADER_F64.union(Features::SHADER_INT64);
 /// The features that are requested if the adapter has them.
+#[cfg(not(target_family = "wasm"))]
 pub(super) const OPTIONAL_FEATURES: Features = F64_FEATURES.union(Features::SHADER_F16);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -4,11 +4,11 @@ mod probes;
 mod stopwatch;
 
 use std::collections::HashMap;
-use std::time::Instant;
 
 use placewise_cost_model::{DeviceProfile, MachineDevice, MachineProfile, Sample, fit};
 use placewise_providers::contract::{Device, Fault, MemorySpace, Provider, Span};
 use placewise_providers::threads::ThreadPool;
+use web_time::Instant;
 
 use crate::devices::{Devices, device_error};
 use crate::error::Result;

@@ -1,6 +1,6 @@
 //! Times a device's copies and kernels through the provider contract.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use placewise_cost_model::{Curve, Sample, Work};
 use placewise_placement::CandidateKind;
@@ -11,6 +11,7 @@ use placewise_providers::contract::{
     Allocation, Buffers, Device, Fault, MemorySpace, Offer, Provider, Queue, Span,
 };
 use placewise_providers::threads::ThreadPool;
+use web_time::Instant;
 
 use super::probes;
 

@@ -158,8 +158,10 @@ impl Machine {
         match link.direction {
             Direction::Upload if is_pinned && !rates.pinned_upload.0.is_empty() => &rates.pinned_upload,
             Direction::Upload => &rates.upload,
-            Direction::ToPeer if let Some(peer) = self.peer(link.from, link.to) => &peer.curve,
-            Direction::Download | Direction::ToPeer => &rates.download,
+            Direction::ToPeer => self
+                .peer(link.from, link.to)
+                .map_or(&rates.download, |peer| &peer.curve),
+            Direction::Download => &rates.download,
         }
     }
 }

@@ -24,9 +24,11 @@ pub(crate) use health::FaultReport;
 pub(crate) use ids::{DeviceId, DeviceSet, MemoryId, MemorySet, PerDevice, PerMemory};
 pub(crate) use machine::{DeviceSnapshot, Direction, Link, Machine, MemorySnapshot};
 pub(crate) use options::{DeviceOptions, MemoryLimit};
+#[cfg(not(target_family = "wasm"))]
+pub(crate) use registry::as_cuda;
 #[cfg(feature = "wgpu-31")]
 pub(crate) use registry::as_wgpu;
-pub(crate) use registry::{as_cuda, standard_name};
+pub(crate) use registry::standard_name;
 pub(crate) use selection::Mode;
 pub use status::{DeviceInfo, DeviceStatus, Missing};
 pub(crate) use table::Devices;

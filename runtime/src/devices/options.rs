@@ -9,6 +9,8 @@ use crate::profile::Profile;
 pub(crate) struct DeviceOptions {
     /// As the user gave them: `auto`, `gpu`, `cuda,cpu`.
     pub names: String,
+    /// Whether a call may finish on the host when the one device that is named fails.
+    pub allows_fallback: bool,
     pub providers: ProviderOptions,
     pub limits: Vec<MemoryLimit>,
     pub profile: Option<Profile>,
@@ -27,6 +29,7 @@ impl Default for DeviceOptions {
     fn default() -> Self {
         Self {
             names: "auto".into(),
+            allows_fallback: false,
             providers: ProviderOptions::default(),
             limits: Vec::new(),
             profile: None,

@@ -1,11 +1,11 @@
 //! The one place that names the built-in providers.
 
-use std::any::Any;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use placewise_providers::contract::{Device, Provider};
+use placewise_providers::contract::Provider;
 use placewise_providers::cpu::{CpuOptions, CpuProvider};
+#[cfg(not(target_family = "wasm"))]
 use placewise_providers::cuda::{CudaDevice, CudaOptions, CudaProvider};
 use placewise_providers::threads::ThreadPool;
 #[cfg(feature = "wgpu")]
@@ -59,6 +59,7 @@ impl Registry {
             pool: thread_pool.clone(),
             ..CpuOptions::default()
         });
+        #[cfg(not(target_family = "wasm"))]
         let cuda = CudaProvider::new(CudaOptions {
             pool: thread_pool.clone(),
             tf32: options.tf32,
@@ -67,6 +68,7 @@ impl Registry {
         });
         let providers: Vec<Arc<dyn Provider>> = vec![
             Arc::new(cpu),
+            #[cfg(not(target_family = "wasm"))]
             Arc::new(cuda),
             #[cfg(feature = "wgpu")]
             Arc::new(wgpu::WgpuProvider::new(options.wgpu.clone())),
@@ -142,11 +144,12 @@ pub(super) fn absence(name: &str) -> Option<Missing> {
     })
 }
 
-pub(crate) fn as_cuda(device: &dyn Device) -> Option<&CudaDevice> {
-    (device as &dyn Any).downcast_ref()
+#[cfg(not(target_family = "wasm"))]
+pub(crate) fn as_cuda(device: &dyn placewise_contract::Device) -> Option<&CudaDevice> {
+    (device as &dyn std::any::Any).downcast_ref()
 }
 
 #[cfg(feature = "wgpu-31")]
-pub(crate) fn as_wgpu(device: &dyn Device) -> Option<&wgpu::WgpuDevice> {
-    (device as &dyn Any).downcast_ref()
+pub(crate) fn as_wgpu(device: &dyn placewise_contract::Device) -> Option<&wgpu::WgpuDevice> {
+    (device as &dyn std::any::Any).downcast_ref()
 }

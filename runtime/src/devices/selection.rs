@@ -51,7 +51,7 @@ impl Choice {
         }
     }
 
-    fn name(&self) -> String {
+    pub fn name(&self) -> String {
         device_name(self.provider.name(), self.ordinal)
     }
 }
@@ -67,7 +67,7 @@ pub(super) fn select(options: &DeviceOptions, registry: &Registry) -> Result<Sel
         });
     }
     let has_host = names.iter().any(|name| name == "cpu");
-    let mode = if names.len() == 1 && !has_host {
+    let mode = if names.len() == 1 && !has_host && !options.allows_fallback {
         Mode::Required
     } else {
         Mode::Listed { has_host }

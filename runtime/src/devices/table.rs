@@ -327,8 +327,9 @@ impl Devices {
 
     /// A device's description, whether or not it is among this engine's. It loads the driver, and starts nothing.
     pub fn describe(&self, name: &str) -> Result<super::DeviceInfo> {
-        let Choice { provider, ordinal } =
-            selection::resolve(&standard_name(name), &self.options, &self.registry)?;
+        let choice = selection::resolve(&standard_name(name), &self.options, &self.registry)?;
+        let is_named = self.mode != Mode::Auto && self.iter().any(|entry| *entry.name == choice.name());
+        let find = if is_named { nth_device } else { real_device };
         let missing = |fault| {
             Error::new(
                 ErrorKind::DeviceMissing,
@@ -336,7 +337,9 @@ impl Devices {
             )
         };
         Ok(super::DeviceInfo::of(
-            real_device(provider.as_ref(), ordinal).map_err(missing)?.info(),
+            find(choice.provider.as_ref(), choice.ordinal)
+                .map_err(missing)?
+                .info(),
         ))
     }
 

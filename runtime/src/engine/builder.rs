@@ -3,6 +3,7 @@
 use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::Engine;
 use crate::devices::{DeviceOptions, Devices, MemoryLimit, standard_name};
@@ -37,6 +38,19 @@ impl EngineBuilder {
     ///   there. If it is missing or fails, that is an error, with no fallback.
     pub fn devices(mut self, devices: &str) -> Self {
         self.devices.names = devices.into();
+        self
+    }
+
+    /// Treats one named device as a list does: if it is missing or fails, that is a warning, and the CPU takes over.
+    pub fn allow_fallback(mut self, is_allowed: bool) -> Self {
+        self.devices.allows_fallback = is_allowed;
+        self
+    }
+
+    /// Says that the clock moves in steps this long, as a browser's does. Feedback then averages the times that are too
+    /// short for it, and kernels are not tuned.
+    pub fn clock_resolution(mut self, resolution: Duration) -> Self {
+        self.plans.clock_resolution_ns = resolution.as_nanos().try_into().unwrap_or(u64::MAX);
         self
     }
 

@@ -2,6 +2,7 @@
 
 mod buffers;
 mod builder;
+#[cfg(not(target_family = "wasm"))]
 mod cuda;
 #[cfg(feature = "wgpu-31")]
 mod wgpu;
@@ -11,6 +12,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 pub use builder::EngineBuilder;
+#[cfg(not(target_family = "wasm"))]
 pub use cuda::Cuda;
 
 use crate::calibrate::{self, Progress};
@@ -95,8 +97,8 @@ impl Engine {
         self.device_table().statuses()
     }
 
-    /// One device, such as `cuda` or `gpu`, or why it is missing. An emulated GPU counts as missing. It loads that
-    /// device's driver, and nothing more.
+    /// One device, such as `cuda` or `gpu`, or why it is missing. An emulated GPU counts as missing, unless the
+    /// engine was given its name. It loads that device's driver, and nothing more.
     pub fn device(&self, name: &str) -> Result<DeviceInfo> {
         self.device_table().describe(name)
     }

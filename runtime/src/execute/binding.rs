@@ -60,15 +60,16 @@ pub(super) fn bind(
 ) -> Result<(), Failure> {
     frame.buffer_spans.clear();
     for (index, buffer) in prepared.schedule.buffers.iter().enumerate() {
+        if let BufferKind::Output(position) = buffer.kind
+            && buffer.memory == MemoryId::HOST
+            && let Some(Some(given)) = output_buffers.get(position)
+        {
+            frame.buffer_spans.push(given.span);
+            continue;
+        }
         let span = match buffer.kind {
             BufferKind::Empty | BufferKind::Weight(_) => prepared.weights[index],
             BufferKind::Argument(position) => argument_span(executor, &arguments[position], buffer.memory)?,
-            BufferKind::Output(position)
-                if buffer.memory == MemoryId::HOST
-                    && let Some(Some(given)) = output_buffers.get(position) =>
-            {
-                given.span
-            }
             BufferKind::Output(_) | BufferKind::ArgumentCopy(_) | BufferKind::Arena => {
                 let memory = executor.memory(buffer.memory);
                 let allocated = match buffer.kind {
@@ -76,14 +77,12 @@ pub(super) fn bind(
                     _ => memory.allocate_output(buffer.bytes),
                 };
                 let allocated = allocated.map_err(|fault| Failure::on(memory.owner, fault))?;
-                frame
-                    .allocations
-                    .push_mut(Allocation {
-                        buffer: index,
-                        memory: allocated,
-                    })
-                    .memory
-                    .span()
+                let span = allocated.span();
+                frame.allocations.push(Allocation {
+                    buffer: index,
+                    memory: allocated,
+                });
+                span
             }
         };
         frame.buffer_spans.push(span);
@@ -152,8 +151,10 @@ pub(super) fn hand_over(
     while let Some(Allocation { buffer, memory }) = frame.allocations.pop() {
         match prepared.schedule.buffers[buffer].kind {
             BufferKind::Output(position) => deliver(position, memory),
-            BufferKind::ArgumentCopy(position) if let Some(tensor) = arguments[position].tensor() => {
-                tensor.add_copy(memory)
+            BufferKind::ArgumentCopy(position) => {
+                if let Some(tensor) = arguments[position].tensor() {
+                    tensor.add_copy(memory);
+                }
             }
             _ => {}
         }

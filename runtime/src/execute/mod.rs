@@ -16,7 +16,8 @@ mod tune;
 mod verify;
 
 use std::sync::Arc;
-use std::time::Instant;
+
+use web_time::Instant;
 
 pub(crate) use binding::{OutputBuffer, Tensors};
 pub use counters::Counters;

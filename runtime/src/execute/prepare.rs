@@ -89,7 +89,9 @@ impl PreparedSchedule {
                     launch: None,
                     fault,
                 };
-                *span = residents.push_mut(memory.weight(weight).map_err(failed)?).span();
+                let resident = memory.weight(weight).map_err(failed)?;
+                *span = resident.span();
+                residents.push(resident);
             }
         }
         for (memory, weight) in streamed_weights(stage, &schedule) {

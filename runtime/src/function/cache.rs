@@ -7,6 +7,7 @@ use placewise_placement::PlanKey;
 use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
+use super::coarse_clock::ShortCalls;
 use super::guards::GuardCheck;
 use super::lifecycle::{Action, Lifecycle, PlanEvent, PlanState};
 use super::points::ProgramPoint;
@@ -27,6 +28,7 @@ pub(super) struct CachedPlan {
     /// The snapshot that it was planned from.
     pub machine: Machine,
     pub tuning: Tuning,
+    pub short_calls: ShortCalls,
 }
 
 pub(super) struct CacheEntry {
@@ -91,6 +93,7 @@ impl CachedPlan {
             prepared,
             machine,
             tuning: Tuning::default(),
+            short_calls: ShortCalls::default(),
         })
     }
 }

@@ -2,11 +2,11 @@
 
 use std::fmt;
 use std::sync::Arc;
-use std::time::Instant;
 
 use placewise_placement::Plan;
 use placewise_providers::contract::Span;
 use smallvec::{SmallVec, smallvec};
+use web_time::Instant;
 
 use super::attempt::Request;
 use super::compiled::CompiledFunction;
@@ -201,10 +201,16 @@ impl<'a> Call<'a> {
         for (position, target) in self.targets {
             let output = &mut outputs.tensors[position];
             match target {
-                Target::Buffer(_, buffer) if let Some(tensor) = output.take() => {
-                    buffer.copy_from_slice(tensor.as_bytes()?)
+                Target::Buffer(_, buffer) => {
+                    if let Some(tensor) = output.take() {
+                        buffer.copy_from_slice(tensor.as_bytes()?);
+                    }
                 }
-                Target::State(_, state) if let Some(tensor) = output.take() => *state = tensor,
+                Target::State(_, state) => {
+                    if let Some(tensor) = output.take() {
+                        *state = tensor;
+                    }
+                }
                 _ => {}
             }
         }

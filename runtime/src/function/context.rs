@@ -25,6 +25,8 @@ pub(crate) struct PlanOptions {
     pub has_tiering: bool,
     pub is_frozen: bool,
     pub cached_plans: usize,
+    /// 0 for a clock that is finer than any step.
+    pub clock_resolution_ns: u64,
 }
 
 pub(crate) struct EngineInner {
@@ -45,6 +47,7 @@ impl Default for PlanOptions {
             has_tiering: true,
             is_frozen: false,
             cached_plans: 256,
+            clock_resolution_ns: 0,
         }
     }
 }

@@ -7,6 +7,7 @@ use placewise_placement::Observation;
 
 use super::background::{self, Job};
 use super::cache::CachedPlan;
+use super::coarse_clock;
 use super::compiled::CompiledFunction;
 use super::lifecycle::{Action, PlanEvent, Sample};
 use super::pipeline::{self, Preparation};
@@ -81,12 +82,19 @@ fn learn(function: &CompiledFunction, plan: &CachedPlan, frame: &mut Frame, call
         return Action::Replan;
     };
     engine.executor.counters.calls_sampled.add(1);
-    let elapsed_ns = attribute_times(
+    let mut elapsed_ns = attribute_times(
         &plan.prepared.schedule,
         frame,
         &solution.plan,
         ProfilingLevel::Sampled,
     ) + CALL_NS;
+    let resolution_ns = engine.options.clock_resolution_ns;
+    if resolution_ns > 0 {
+        elapsed_ns = plan
+            .short_calls
+            .smoothed(elapsed_ns, solution.plan.predicted_ns, resolution_ns);
+        coarse_clock::share_out(&solution.plan, frame, elapsed_ns, resolution_ns);
+    }
     if let Some(first_ns) = frame.step_ns.first_mut() {
         *first_ns += CALL_NS;
     }

@@ -9,6 +9,7 @@ mod awaited;
 mod background;
 mod cache;
 mod call;
+mod coarse_clock;
 mod compiled;
 mod context;
 mod control_flow;

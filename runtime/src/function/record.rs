@@ -39,8 +39,8 @@ impl Record {
     /// Adds the run whose timestamps are in the frame.
     pub fn add(&mut self, engine: &EngineInner, cached: &Arc<CachedPlan>, frame: &mut Frame) -> Result<()> {
         let schedule = &cached.prepared.schedule;
-        let RecordedStage { plan, .. } = match self.position_of(cached) {
-            Some(position) => &mut self.stages[position],
+        let position = match self.position_of(cached) {
+            Some(position) => position,
             None => {
                 let Some(solution) = cached.measured_solution(&engine.sessions) else {
                     return Ok(());
@@ -52,12 +52,14 @@ impl Record {
                     .entry(cached.stage.point.id)
                     .or_default()
                     .push(self.stages.len());
-                self.stages.push_mut(RecordedStage {
+                self.stages.push(RecordedStage {
                     cached: cached.clone(),
                     plan,
-                })
+                });
+                self.stages.len() - 1
             }
         };
+        let plan = &mut self.stages[position].plan;
         plan.runs += 1;
         let call_ns = attribute_times(schedule, frame, plan, ProfilingLevel::Recorded);
         let times_ns = frame.step_ns.iter().chain(&frame.transfer_ns).chain([&call_ns]);
@@ -96,12 +98,16 @@ impl Record {
     /// Adds work that no plan has, which was done in this place.
     pub fn add_unplanned(&mut self, event: Event, place: &str) {
         let is_same = |work: &UnplannedWork| work.name == &*event.name && work.place == place;
-        let work = match self.unplanned.iter().position(is_same) {
-            Some(position) => &mut self.unplanned[position],
-            None => self
-                .unplanned
-                .push_mut(UnplannedWork::new(event.name.clone(), place.to_owned())),
-        };
+        let position = self
+            .unplanned
+            .iter()
+            .position(is_same)
+            .unwrap_or(self.unplanned.len());
+        if position == self.unplanned.len() {
+            self.unplanned
+                .push(UnplannedWork::new(event.name.clone(), place.to_owned()));
+        }
+        let work = &mut self.unplanned[position];
         work.count += 1;
         work.bytes += event.bytes;
         work.measured_ns += event.duration_ns;

@@ -60,7 +60,8 @@ pub(super) enum Need {
 }
 
 pub(super) fn need(function: &CompiledFunction, plan: &CachedPlan, elapsed_ns: u64) -> Need {
-    if elapsed_ns < MIN_CALL_NS {
+    // Tuning takes the least of several timings, which a coarse clock makes too small.
+    if elapsed_ns < MIN_CALL_NS || function.engine.options.clock_resolution_ns > 0 {
         return Need::None;
     }
     if lock(&plan.tuning.progress).is_none() {

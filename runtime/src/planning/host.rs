@@ -25,6 +25,8 @@ pub(super) fn use_as_last_resort(problem: &mut StageProblem<'_>) -> Result<()> {
         if priced.device == DeviceId::HOST && leaves_host[region] && stage.pin(region) != Some(DeviceId::HOST)
         {
             let candidate = problem.candidate_mut(index);
+            // That tuned code is better is no reason, once that code is ruled out too.
+            candidate.ruled_out.take_if(|_| priced.is_reference());
             candidate
                 .ruled_out
                 .get_or_insert("cpu is not among the allowed devices".into());

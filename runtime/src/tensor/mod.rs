@@ -50,8 +50,8 @@ pub(crate) fn byte_count(dtype: DType, shape: &[usize]) -> Result<usize> {
             shape.len()
         )));
     }
-    let count =
-        element_count(shape).ok_or_else(|| Error::input(format_args!("shape {shape:?} is too large")))?;
+    let count = element_count(shape)
+        .ok_or_else(|| Error::input(format_args!("shape {shape:?} is too large to address")))?;
     Ok(count * dtype.size())
 }
 

@@ -218,6 +218,7 @@ impl Tensor {
     }
 
     /// Drops every copy but the one in a device's memory, which is about to be written.
+    #[cfg(not(target_family = "wasm"))]
     pub(crate) fn keep_only(&mut self, memory: &Arc<Memory>) {
         self.host.take();
         self.padded.take();
@@ -225,6 +226,7 @@ impl Tensor {
     }
 
     /// Drops every copy, so that reading it is an error from now on.
+    #[cfg(not(target_family = "wasm"))]
     pub(crate) fn lose(&mut self) {
         self.host.take();
         self.padded.take();

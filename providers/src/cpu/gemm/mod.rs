@@ -42,7 +42,7 @@ pub(super) enum Arithmetic {
     I64,
     /// Two pairs of `i16`, summed in `i32`. Bytes are widened for it, since `vpmaddubsw` would saturate.
     Dot16,
-    /// Four pairs of a `u8` and an `i8`, summed in `i32`.
+    /// Four pairs of bytes, summed in `i32`.
     Dot8,
 }
 
@@ -114,7 +114,7 @@ impl Gemm {
         match self.arithmetic {
             Arithmetic::F32 => DType::F32,
             Arithmetic::Dot16 => DType::I16,
-            Arithmetic::Dot8 if self.right.is_signed() => DType::U8,
+            Arithmetic::Dot8 if self.right.is_signed() == self.processor.mixes_signs() => DType::U8,
             Arithmetic::Dot8 => DType::I8,
             _ => self.left,
         }
@@ -166,7 +166,7 @@ impl Gemm {
             Arithmetic::F64 => 2.0,
             Arithmetic::I32 => 3.0,
             Arithmetic::I64 => 16.0,
-            Arithmetic::Dot8 if self.processor.has_vnni() => 1.0,
+            Arithmetic::Dot8 if self.processor.has_byte_dot() => 1.0,
             Arithmetic::Dot8 => 6.0,
         }
     }

@@ -8,8 +8,8 @@ use super::{Arithmetic, Gemm};
 use crate::cpu::grid::Grid;
 use crate::cpu::simd::{Compiled, Isa, Routine, Single, Vector, prefetch};
 
-/// The rows of a full strip.
-pub(in crate::cpu) const MOST_ROWS: usize = 6;
+/// The rows of a full strip. A wasm engine keeps some registers, and needs one for the product, so more would spill.
+pub(in crate::cpu) const MOST_ROWS: usize = if cfg!(target_family = "wasm") { 4 } else { 6 };
 const CACHE_LINE: usize = 64;
 const MOST_VECTORS: usize = 4;
 /// A strip with no more rows than this takes `MOST_VECTORS` at once, to have enough sums in flight.
@@ -297,7 +297,7 @@ impl Kind for NarrowBf16 {
 struct UnsignedQuads;
 
 impl Kind for UnsignedQuads {
-    type In<I: Isa> = I::Dot8;
+    type In<I: Isa> = I::UnsignedDot8;
     const IS_RIGHT_FIRST: bool = true;
 }
 
@@ -318,7 +318,7 @@ struct Tile<K, const ROWS: usize, const VECTORS: usize>(PhantomData<K>);
 impl<K: Kind, const ROWS: usize, const VECTORS: usize> Routine<Tiles> for Tile<K, ROWS, VECTORS> {
     #[inline(always)]
     unsafe fn run<I: Isa>(tiles: &Tiles, _: &()) {
-        if const { VECTORS <= I::TILE_VECTORS || ROWS <= THIN } {
+        if const { (VECTORS <= I::TILE_VECTORS && ROWS <= MOST_ROWS) || ROWS <= THIN } {
             for tile in 0..tiles.count {
                 // SAFETY: the caller's promise.
                 unsafe { Self::one::<I>(tiles, tile) };

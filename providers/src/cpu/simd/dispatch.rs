@@ -1,8 +1,15 @@
 //! Choosing an instruction set when the program runs.
 
+#[cfg(not(target_feature = "simd128"))]
+use super::lanes::Portable as Baseline;
+#[cfg(target_arch = "aarch64")]
+use super::neon::Neon;
+// A wasm module cannot ask what its engine has, so it holds only the set that it was built for.
+#[cfg(target_feature = "simd128")]
+use super::wasm::Simd128 as Baseline;
 #[cfg(target_arch = "x86_64")]
 use super::x86;
-use super::{Float, Portable, Single, Vector};
+use super::{Float, Single, Vector};
 
 /// The vector instructions that CPU kernels use.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -16,14 +23,22 @@ pub enum InstructionSet {
     Avx2,
     /// AVX-512 F, BW, DQ and VL.
     Avx512,
+    /// WebAssembly's.
+    Simd128,
 }
 
 impl InstructionSet {
     /// Those that this processor has, best first. There is always one.
     pub fn available() -> impl Iterator<Item = Self> {
-        [Self::Avx512, Self::Avx2, Self::Neon, Self::Portable]
-            .into_iter()
-            .filter(|set| set.is_available())
+        [
+            Self::Avx512,
+            Self::Avx2,
+            Self::Neon,
+            Self::Simd128,
+            Self::Portable,
+        ]
+        .into_iter()
+        .filter(|set| set.is_available())
     }
 
     /// Such as `avx2`.
@@ -33,12 +48,14 @@ impl InstructionSet {
             Self::Neon => "neon",
             Self::Avx2 => "avx2",
             Self::Avx512 => "avx512",
+            Self::Simd128 => "simd128",
         }
     }
 
     fn is_available(self) -> bool {
         match self {
-            Self::Portable => true,
+            Self::Portable => !cfg!(target_feature = "simd128"),
+            Self::Simd128 => cfg!(target_feature = "simd128"),
             Self::Neon => cfg!(target_arch = "aarch64"),
             #[cfg(target_arch = "x86_64")]
             Self::Avx2 => {
@@ -68,9 +85,12 @@ pub(in crate::cpu) trait Isa {
     type I64: Vector<Element = i64>;
     /// `i32` sums, whose factors each hold two `i16`: a multiply-add adds both products.
     type Dot16: Vector<Element = i32>;
-    /// `i32` sums, whose factors each hold four bytes: `u8` in the first and `i8` in the second. Only a routine from
-    /// [`Processor::compile_dot8`] may multiply them.
+    /// `i32` sums, whose factors each hold four bytes, `i8` in the second. Those of the first are `u8` if the processor
+    /// [mixes signs](Processor::mixes_signs), and otherwise `i8`. Only a routine from [`Processor::compile_dot8`] may
+    /// multiply them.
     type Dot8: Vector<Element = i32>;
+    /// The same with `u8` in the first factor. Those of the second are `i8` if the processor mixes signs.
+    type UnsignedDot8: Vector<Element = i32>;
     /// The vectors across one tile of a matmul, which has as many as the registers allow.
     const TILE_VECTORS: usize;
 
@@ -127,7 +147,7 @@ impl Processor {
         match self.0 {
             InstructionSet::Avx512 => 64,
             InstructionSet::Avx2 => 32,
-            InstructionSet::Neon | InstructionSet::Portable => 16,
+            InstructionSet::Neon | InstructionSet::Simd128 | InstructionSet::Portable => 16,
         }
     }
 
@@ -138,25 +158,34 @@ impl Processor {
             InstructionSet::Avx512 => x86::Avx512::TILE_VECTORS,
             #[cfg(target_arch = "x86_64")]
             InstructionSet::Avx2 => x86::Avx2::TILE_VECTORS,
-            _ => Portable::TILE_VECTORS,
+            #[cfg(target_arch = "aarch64")]
+            InstructionSet::Neon => Neon::TILE_VECTORS,
+            _ => Baseline::TILE_VECTORS,
         }
     }
 
     /// Whether the processor multiplies and adds groups of four bytes in one instruction, at this set's width.
-    pub fn has_vnni(self) -> bool {
+    pub fn has_byte_dot(self) -> bool {
         match self.0 {
             #[cfg(target_arch = "x86_64")]
             InstructionSet::Avx512 => is_x86_feature_detected!("avx512vnni"),
             #[cfg(target_arch = "x86_64")]
             InstructionSet::Avx2 => is_x86_feature_detected!("avxvnni"),
+            #[cfg(target_arch = "aarch64")]
+            InstructionSet::Neon => std::arch::is_aarch64_feature_detected!("dotprod"),
             _ => false,
         }
+    }
+
+    /// Whether its dot product multiplies unsigned bytes by signed ones. Arm's takes two of a kind.
+    pub fn mixes_signs(self) -> bool {
+        self.0 != InstructionSet::Neon
     }
 
     /// Whether [`Isa::Dot8`] is the way to multiply bytes. The portable set uses it so that every machine tests the
     /// layouts that VNNI needs.
     pub fn has_dot8(self) -> bool {
-        self.0 == InstructionSet::Portable || self.has_vnni()
+        !cfg!(target_feature = "simd128") && (self.0 == InstructionSet::Portable || self.has_byte_dot())
     }
 
     /// Compiles a routine that multiplies [`Isa::Dot8`] vectors, for a processor that [`Self::has_dot8`].
@@ -167,7 +196,9 @@ impl Processor {
             InstructionSet::Avx512 => x86::with_avx512_vnni::<R, A, B>,
             #[cfg(target_arch = "x86_64")]
             InstructionSet::Avx2 => x86::with_avx_vnni::<R, A, B>,
-            _ => R::run::<Portable>,
+            #[cfg(target_arch = "aarch64")]
+            InstructionSet::Neon => R::run::<Neon>,
+            _ => R::run::<Baseline>,
         }
     }
 
@@ -177,8 +208,9 @@ impl Processor {
             InstructionSet::Avx512 => x86::with_avx512::<R, A, B>,
             #[cfg(target_arch = "x86_64")]
             InstructionSet::Avx2 => x86::with_avx2::<R, A, B>,
-            // NEON is part of the architecture, so the portable code is compiled to it.
-            _ => R::run::<Portable>,
+            #[cfg(target_arch = "aarch64")]
+            InstructionSet::Neon => R::run::<Neon>,
+            _ => R::run::<Baseline>,
         }
     }
 }

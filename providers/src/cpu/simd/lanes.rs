@@ -1,4 +1,4 @@
-//! Vectors as small arrays, which the compiler turns into the architecture's baseline: NEON or SSE2.
+//! Vectors as small arrays, which the compiler turns into the architecture's baseline, such as SSE2.
 
 use std::array::from_fn;
 use std::ops::{Add, BitAnd, BitOr, BitXor, Div, Mul, Sub};
@@ -9,6 +9,10 @@ use super::{Float, Isa, Real, Single, Vector};
 
 const FUSES: bool = cfg!(any(target_arch = "aarch64", target_feature = "fma"));
 
+#[cfg_attr(
+    target_feature = "simd128",
+    expect(dead_code, reason = "a wasm module has one instruction set")
+)]
 pub(in crate::cpu) struct Portable;
 
 impl Isa for Portable {
@@ -18,7 +22,8 @@ impl Isa for Portable {
     type I64 = Lanes<i64, 2>;
     type Dot16 = Lanes<i32, 4, 2>;
     type Dot8 = Lanes<i32, 4, 4>;
-    const TILE_VECTORS: usize = if cfg!(target_arch = "aarch64") { 4 } else { 2 };
+    type UnsignedDot8 = Self::Dot8;
+    const TILE_VECTORS: usize = 2;
 
     primitives! {
         unsafe fn widen(from: *const u8, is_signed: bool) -> Self::Dot16 = {

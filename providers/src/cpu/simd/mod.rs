@@ -24,10 +24,18 @@ macro_rules! primitives {
     )*};
 }
 
+#[cfg(any(target_arch = "aarch64", target_feature = "simd128"))]
+#[macro_use]
+mod vector128;
+
 mod dispatch;
 mod lanes;
+#[cfg(target_arch = "aarch64")]
+mod neon;
 mod pair;
 mod single;
+#[cfg(target_feature = "simd128")]
+mod wasm;
 #[cfg(target_arch = "x86_64")]
 mod x86;
 
@@ -35,7 +43,7 @@ use std::ops::{Add, BitAnd, BitOr, BitXor, Div, Mul, Sub};
 
 pub use dispatch::InstructionSet;
 pub(super) use dispatch::{Compiled, Isa, Processor, Routine};
-use lanes::{Lanes, Portable};
+use lanes::Lanes;
 pub(super) use pair::Pair;
 pub(super) use single::Single;
 
@@ -174,6 +182,11 @@ pub(super) fn prefetch(address: *const u8) {
     unsafe {
         std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T1 }>(address.cast());
     }
-    #[cfg(not(target_arch = "x86_64"))]
+    #[cfg(target_arch = "aarch64")]
+    // SAFETY: a prefetch never faults, and changes nothing that the program sees.
+    unsafe {
+        std::arch::asm!("prfm pldl2keep, [{}]", in(reg) address, options(readonly, nostack, preserves_flags));
+    }
+    #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
     let _ = address;
 }

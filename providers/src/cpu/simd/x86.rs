@@ -40,6 +40,7 @@ impl Isa for Avx2 {
     type I64 = Lanes<i64, 4>;
     type Dot16 = Dot16x8;
     type Dot8 = Dot8x8;
+    type UnsignedDot8 = Self::Dot8;
     const TILE_VECTORS: usize = 2;
 
     primitives! {
@@ -75,6 +76,7 @@ impl Isa for Avx512 {
     type I64 = Lanes<i64, 8>;
     type Dot16 = Dot16x16;
     type Dot8 = Dot8x16;
+    type UnsignedDot8 = Self::Dot8;
     const TILE_VECTORS: usize = 4;
 
     primitives! {

@@ -119,6 +119,13 @@ impl Cudnn {
         ] {
             open(part)?;
         }
+        // Windows finds these only if they are loaded already. Some builds do without them.
+        for part in ["cudnn_adv", "cudnn_engines_runtime_compiled"]
+            .into_iter()
+            .filter(|_| cfg!(windows))
+        {
+            _ = open(part);
+        }
         let read_version = |function| super::read_version(library, function).map_err(unavailable);
         let cuda = read_version("cudnnGetCudartVersion")? as u32 / 1000;
         if cuda > search.cuda {

@@ -127,11 +127,16 @@ impl Search {
 /// Opens the first of `names` that loads, for the life of the process: from the folders, then from the system.
 fn open(folders: &[PathBuf], names: &[String]) -> Result<&'static Library, String> {
     const WHEELS: [&str; 5] = ["", "cu13", "cuda_nvrtc", "cublas", "cudnn"];
-    let binaries = if cfg!(windows) { "bin" } else { "lib" };
+    let binaries: &[&str] = if cfg!(windows) {
+        &["bin", "bin/x86_64", "bin/x64"]
+    } else {
+        &["lib", "lib64"]
+    };
     let roots = folders
         .iter()
         .flat_map(|folder| [folder.clone(), folder.join("nvidia")]);
-    let places = roots.flat_map(|root| WHEELS.map(|wheel| root.join(wheel).join(binaries)));
+    let wheels = roots.flat_map(|root| WHEELS.map(|wheel| root.join(wheel)));
+    let places = wheels.flat_map(|wheel| binaries.iter().map(move |folder| wheel.join(folder)));
     let places = folders.iter().cloned().chain(places);
     let files = places.flat_map(|place| names.iter().map(move |name| place.join(name)));
     // SAFETY: loading runs the initialisers of NVIDIA's libraries, which ask nothing of the caller.

@@ -59,6 +59,10 @@ impl Nvrtc {
         let (mut major, mut minor) = (0, 0);
         // SAFETY: the pointers are to live integers.
         unsafe { (api.nvrtcVersion)(&raw mut major, &raw mut minor) };
+        if cfg!(windows) {
+            // NVRTC opens this by its bare name, which finds it only if it is loaded already or is on the path.
+            _ = super::open(&search.folders, &[format!("nvrtc-builtins64_{major}{minor}.dll")]);
+        }
         let targets = supported.iter().map(|&target| target as u32);
         let Some(target) = targets.filter(|&target| runs_on(target, architecture)).max() else {
             return Err(unavailable(format!(

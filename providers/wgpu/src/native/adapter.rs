@@ -3,7 +3,7 @@
 use placewise_contract::Fault;
 use wgpu::{Adapter, Backends, DeviceType};
 
-use super::{Handles, requirements};
+use crate::{Handles, requirements};
 
 fn unavailable(cause: String) -> Fault {
     let remedy = "install your GPU's Vulkan, Metal or DirectX 12 driver (on Debian, `mesa-vulkan-drivers`)";
