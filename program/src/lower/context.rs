@@ -29,9 +29,7 @@ pub(crate) type Ints = SmallVec<[i64; 8]>;
 /// Methods take `&self`, so that calls nest as a formula does.
 pub(crate) struct Context<'a> {
     pub graph: RefCell<GraphBuilder<'a>>,
-    variables: FxHashMap<VarId, Operand>,
-    /// The variables that are held as levels, and so have no entry in `variables`.
-    quantized: FxHashMap<VarId, QuantizedVariable>,
+    pub variables: Variables,
     /// What the current step has given by [`Self::give_quantized`].
     given: RefCell<Option<Quantized>>,
     source: SourceId,
@@ -41,6 +39,16 @@ pub(crate) struct Context<'a> {
     pub(super) padding: Option<RefCell<PaddingState>>,
     /// The half type that an exporter has been found to have promoted to `F32` by mistake.
     pub promoted_from: Cell<Option<DType>>,
+    /// Whether a gradient goes back through the current step, whose work must then all be in this graph.
+    pub is_differentiated: bool,
+}
+
+/// What one program's variables hold.
+#[derive(Default)]
+pub(crate) struct Variables {
+    plain: FxHashMap<VarId, Operand>,
+    /// Those that are held as levels, and so have no entry in `plain`.
+    quantized: FxHashMap<VarId, QuantizedVariable>,
 }
 
 struct QuantizedVariable {
@@ -75,8 +83,7 @@ impl<'a> Context<'a> {
         });
         Self {
             graph: RefCell::new(graph),
-            variables: FxHashMap::default(),
-            quantized: FxHashMap::default(),
+            variables: Variables::default(),
             given: RefCell::default(),
             source: SourceId::default(),
             inputs: &[],
@@ -84,6 +91,7 @@ impl<'a> Context<'a> {
             reader,
             padding: None,
             promoted_from: Cell::default(),
+            is_differentiated: false,
         }
     }
 
@@ -100,10 +108,10 @@ impl<'a> Context<'a> {
     }
 
     pub fn get(&self, var: VarId) -> Option<&Operand> {
-        if let Some(operand) = self.variables.get(&var) {
+        if let Some(operand) = self.variables.plain.get(&var) {
             return Some(operand);
         }
-        let variable = self.quantized.get(&var)?;
+        let variable = self.variables.quantized.get(&var)?;
         let dequantize = || {
             self.graph.borrow_mut().set_source(variable.source);
             let floats = self.dequantize(&variable.form);
@@ -115,12 +123,12 @@ impl<'a> Context<'a> {
 
     /// A variable, unless it is held as levels.
     pub(super) fn plain(&self, var: VarId) -> Option<&Operand> {
-        self.variables.get(&var)
+        self.variables.plain.get(&var)
     }
 
     /// An input's quantised form, if it has one. Asking for it expands nothing.
     pub fn quantized(&self, index: usize) -> Option<&Quantized> {
-        Some(&self.quantized.get(&(*self.inputs.get(index)?)?)?.form)
+        Some(&self.variables.quantized.get(&(*self.inputs.get(index)?)?)?.form)
     }
 
     /// Gives the current step's one output in quantised form. Its parts must fit one another.
@@ -138,8 +146,8 @@ impl<'a> Context<'a> {
             return false;
         };
         if let Some(var) = self.outputs[0] {
-            self.variables.remove(&var);
-            self.quantized.insert(
+            self.variables.plain.remove(&var);
+            self.variables.quantized.insert(
                 var,
                 QuantizedVariable {
                     form,
@@ -152,15 +160,16 @@ impl<'a> Context<'a> {
     }
 
     pub fn set(&mut self, var: VarId, operand: Operand) {
-        self.variables.insert(var, operand);
+        self.variables.plain.insert(var, operand);
     }
 
     /// The variables that have been set, in order.
     pub fn set_variables(&self) -> Vec<VarId> {
         let mut set: Vec<_> = self
             .variables
+            .plain
             .keys()
-            .chain(self.quantized.keys())
+            .chain(self.variables.quantized.keys())
             .copied()
             .collect();
         set.sort_unstable_by_key(|var| var.0);
@@ -168,10 +177,10 @@ impl<'a> Context<'a> {
         set
     }
 
-    pub fn enter(&mut self, step: &'a Step) {
+    pub fn enter(&mut self, step: &'a Step, source: SourceId) {
         (self.inputs, self.outputs) = (&step.inputs, &step.outputs);
-        self.source = step.source;
-        self.graph_mut().set_source(step.source);
+        self.source = source;
+        self.graph_mut().set_source(source);
     }
 
     /// Gives a variable a buffer of its own, so that a guard on it holds nothing else.
@@ -188,6 +197,7 @@ impl<'a> Context<'a> {
         for (argument, constant) in self.reader.get_mut().just_read.drain(..) {
             let readers = self
                 .variables
+                .plain
                 .values_mut()
                 .filter(|operand| operand.value == argument);
             readers.for_each(|operand| operand.value = constant);

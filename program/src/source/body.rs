@@ -24,6 +24,8 @@ pub(crate) struct Variable {
     pub is_visible: bool,
     /// Whether a gradient is taken with respect to it.
     pub is_watched: bool,
+    /// Whether a gradient goes back through the step that sets it.
+    pub is_differentiated: bool,
 }
 
 /// Reads variables and sets others. Only the results of an `If` are set by two steps, one in each branch.
@@ -132,6 +134,7 @@ impl Body {
             is_parameter: false,
             is_visible,
             is_watched: false,
+            is_differentiated: false,
         });
         VarId(self.variables.len() as u32 - 1)
     }

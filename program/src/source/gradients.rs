@@ -9,7 +9,7 @@ use crate::gradient::{self, FIRST_SUBJECT, Gradient};
 use crate::lower::{Lowered, Outputs, Stop, invalid};
 
 impl Body {
-    /// Marks what gradients are taken with respect to, and keeps alive what their forward passes read.
+    /// Marks what gradients are taken with respect to and go back through, and keeps alive what their forward passes read.
     pub(super) fn prepare_gradients(&mut self) {
         for position in 0..self.steps.len() {
             let Action::Gradient(gradient) = self.steps[position].action else {
@@ -27,6 +27,9 @@ impl Body {
                 .filter(|(_, is_in)| *is_in)
             {
                 inputs.extend(step.inputs.iter().chain(&step.outputs).copied());
+                for var in step.outputs.iter().flatten() {
+                    self.variables[var.index()].is_differentiated = true;
+                }
             }
             self.steps[position].inputs = inputs;
         }

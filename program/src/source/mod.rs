@@ -14,6 +14,7 @@ mod padding;
 mod signature;
 mod stage;
 mod staging;
+mod unrolling;
 
 use std::collections::BTreeMap;
 use std::fmt;

@@ -85,6 +85,10 @@ pub struct Loop {
 impl Loop {
     /// The scan outputs of a loop that made no trip, with the types and sizes that its body declares.
     pub fn empty_scans(&self) -> Result<Vec<Tensor>, ProgramError> {
+        Self::empty_scans_of(&self.body, self.carried.len())
+    }
+
+    pub(super) fn empty_scans_of(body: &Program, carried: usize) -> Result<Vec<Tensor>, ProgramError> {
         let empty = |info: &ValueInfo| {
             let sizes = info
                 .dims
@@ -94,10 +98,7 @@ impl Loop {
             let shape: Shape = std::iter::once(0).chain(sizes).collect();
             Tensor::build(info.dtype.unwrap_or(DType::F32), &shape, |_| Ok(()))
         };
-        self.body.outputs()[1 + self.carried.len()..]
-            .iter()
-            .map(empty)
-            .collect()
+        body.outputs()[1 + carried..].iter().map(empty).collect()
     }
 }
 

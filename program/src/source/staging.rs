@@ -8,7 +8,7 @@ use super::{
     Action, Cursor, End, Extents, ForeignCall, HostCall, InputLayout, Loop, LowerError, PaddedResults,
     Padding, Place, Program, Stage, Step, VarId,
 };
-use crate::graph::{GraphBuilder, Operand, Origin};
+use crate::graph::{GraphBuilder, Operand, Origin, SourceId};
 use crate::lower::{Begun, Context, Lowered, Outputs, Staged, Stop, invalid};
 
 use crate::tensor::{DType, Scalar, Tensor};
@@ -46,6 +46,7 @@ fn lower_stage(
         position: cursor.position(),
         handover: Handover::default(),
         is_first: cursor.is_start(),
+        unrolled: None,
     };
     let (results, end) = staging
         .begin(cursor)
@@ -96,9 +97,11 @@ pub(super) struct Staging<'a> {
     layouts: &'a [InputLayout],
     pub cx: Context<'a>,
     pub position: usize,
-    handover: Handover,
+    pub handover: Handover,
     /// Whether the graph holds all that the program has computed so far.
     pub is_first: bool,
+    /// The outermost loop that is being unrolled. `program` is then the innermost one's body.
+    pub unrolled: Option<SourceId>,
 }
 
 impl<'a> Staging<'a> {
@@ -264,7 +267,14 @@ impl<'a> Staging<'a> {
                 otherwise: target, ..
             }
             | Action::Jump(target) => *target,
-            Action::Loop { body, carried } => return self.end_at_loop(step, body, *carried).map(Some),
+            Action::Loop { body, carried } => {
+                self.check_loop_controls()?;
+                match self.unroll(step, body, *carried)? {
+                    Some(outputs) => self.bind(step, outputs)?,
+                    None => return self.end_at_loop(step, body, *carried).map(Some),
+                }
+                self.position + 1
+            }
             Action::Gradient(gradient) => {
                 let outputs = self.gradients(step, *gradient)?;
                 self.bind(step, outputs)?;
@@ -285,7 +295,11 @@ impl<'a> Staging<'a> {
     }
 
     pub fn enter(&mut self, step: &'a Step) -> Lowered<()> {
-        self.cx.enter(step);
+        let variables = &self.program.0.body.variables;
+        let mut outputs = step.outputs.iter().flatten();
+        self.cx.is_differentiated =
+            self.unrolled.is_some() || outputs.any(|var| variables[var.index()].is_differentiated);
+        self.cx.enter(step, self.unrolled.unwrap_or(step.source));
         step.inputs
             .iter()
             .flatten()
@@ -350,7 +364,7 @@ impl<'a> Staging<'a> {
         operands.iter().map(place).collect()
     }
 
-    fn end_at_loop(&mut self, step: &Step, body: &Program, carried: usize) -> Lowered<End> {
+    fn check_loop_controls(&self) -> Lowered<()> {
         for (index, dtype, what) in [(0, DType::I64, "trip count"), (1, DType::Bool, "condition")] {
             if self
                 .cx
@@ -360,6 +374,10 @@ impl<'a> Staging<'a> {
                 invalid!("the {what} must be one {dtype}");
             }
         }
+        Ok(())
+    }
+
+    fn end_at_loop(&mut self, step: &Step, body: &Program, carried: usize) -> Lowered<End> {
         let trips = self.places(step.inputs[0])?.pop();
         let condition = self.places(step.inputs[1])?.pop();
         let mut initial = self.places(step.inputs[2..].iter().flatten().copied())?;
@@ -376,7 +394,7 @@ impl<'a> Staging<'a> {
     }
 
     /// Constants join the graph when they are first read.
-    fn bind_constant(&mut self, var: VarId) -> Lowered<()> {
+    pub fn bind_constant(&mut self, var: VarId) -> Lowered<()> {
         let variable = &self.program.0.body.variables[var.index()];
         if let Some(tensor) = variable.constant.as_ref().filter(|_| self.cx.get(var).is_none()) {
             let operand = self.cx.graph_mut().constant(tensor.clone());

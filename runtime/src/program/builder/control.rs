@@ -54,7 +54,7 @@ impl ProgramBuilder {
     /// The gradient of `y`, or of the sum of its elements, with respect to each of these floats. They may be inputs,
     /// parameters or values in between. The backward pass is fused and placed like any other work.
     ///
-    /// A call fails, naming the operator, if one on the way has no gradient, as a loop has not.
+    /// A call fails, naming the operator, if one on the way has no gradient, as a loop that data ends has not.
     ///
     /// ```
     /// use placewise::{DType, Engine, Program};

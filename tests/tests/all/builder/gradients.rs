@@ -326,6 +326,41 @@ fn what_has_no_gradient_is_refused_by_name() {
     );
 }
 
+/// Applies `body` to `x` in each trip of a loop that counts.
+fn repeated(
+    b: &mut ProgramBuilder,
+    x: Var,
+    trips: i64,
+    body: impl FnOnce(&mut ProgramBuilder, Var) -> Result<Var>,
+) -> Result<Var> {
+    let [zero, one, trips] = [0, 1, trips].map(|count| b.number(DType::I64, count as f64));
+    let last = b.while_loop(
+        &[x, zero],
+        |b, v| b.less(v[1], trips),
+        |b, v| Ok(vec![body(b, v[0])?, b.add(v[1], one)?]),
+    )?;
+    Ok(last[0])
+}
+
+#[test]
+fn a_gradient_goes_back_through_loops_that_count() {
+    let x = [vector(&[2.0]), vector(&[3.0])];
+    for (outer, inner, expected) in [(0, 1, [1., 0.]), (3, 1, [27., 54.]), (2, 2, [81., 216.])] {
+        let found = evaluate(&x, |b, x| {
+            let y = repeated(b, x[0], outer, |b, y| {
+                repeated(b, y, inner, |b, y| b.mul(y, x[1]))
+            })?;
+            b.gradients(y, x)
+        });
+        assert_close(&found.unwrap(), &[&[expected[0]], &[expected[1]]]);
+    }
+    let endless = evaluate(&x, |b, x| {
+        let y = repeated(b, x[0], 1 << 40, |_, y| Ok(y))?;
+        b.gradients(y, x)
+    });
+    assert_refused(endless, "a gradient unrolls it, which passes the limit");
+}
+
 #[test]
 fn a_loop_descends_a_gradient_of_its_own() {
     let found = evaluate(&[vector(&[8.0, -4.0])], |b, x| {

@@ -335,7 +335,7 @@ impl Staged for Layer {
     fn begin(&self, cx: &Context<'_>) -> Lowered<Begun> {
         let sequence = self.sequence(cx)?;
         let states = self.first_states(cx, &sequence)?;
-        if sequence.x.shape()[0] < 2 * BLOCK {
+        if sequence.x.shape()[0] < 2 * BLOCK || cx.is_differentiated {
             return self.finish(cx, &sequence, None, states).map(Begun::Done);
         }
         Ok(self.blocks(cx, &sequence, states))
