@@ -46,6 +46,22 @@ fn recorded(engine: &Engine, program: &Program) -> Outputs {
         .unwrap()
 }
 
+#[test]
+fn a_device_that_is_not_allowed_is_ruled_out_for_that_reason_alone() {
+    let engine = engine_on(&Simulated::default());
+    let function = engine.compile(&program_of(|builder, x| builder.neg(x))).unwrap();
+    let plan = function
+        .call()
+        .input("x", Input::placeholder(DType::F32, &[WIDTH, WIDTH]))
+        .plan()
+        .unwrap();
+    let json = plan.to_json();
+    assert!(
+        json.contains("not among the allowed devices") && !json.contains("tuned code"),
+        "{json}"
+    );
+}
+
 /// Doubles `x` twenty times, by a condition that only the data decides.
 fn doubling(builder: &mut ProgramBuilder, x: Var) -> Result<Var> {
     let limit = builder.number(DType::F32, 1e6);
