@@ -1,4 +1,4 @@
-"""Writes the programs with control flow that the engine's tests run: python tests/programs/make.py"""
+"""Writes the programs that the engine's and the npm package's tests run: python tests/programs/make.py"""
 
 from pathlib import Path
 
@@ -41,6 +41,16 @@ PROGRAMS = {
                 largest = ReduceMax <keepdims = 0> (next)
                 on = GreaterOrEqual(largest, bound)
             }>
+        }""",
+    # Counts that come as 64-bit integers, which a size on wasm cannot hold.
+    "wide_counts": """
+        wide_counts (int64 most, int64 limit, int64[2] pads) => (int64[k, 3] kept, int64[m] padded) {
+            boxes = Constant <value = float[1, 2, 4] {0, 0, 1, 1, 5, 5, 6, 6}> ()
+            scores = Constant <value = float[1, 1, 2] {0.5, 0.9}> ()
+            kept = NonMaxSuppression(boxes, scores, most)
+            one = Constant <value = int64 {1}> ()
+            numbers = Range(one, limit, one)
+            padded = Pad(numbers, pads)
         }""",
     # A shape and a branch that depend on the data.
     "data_dependent": """

@@ -3,15 +3,29 @@
 import assert from "node:assert/strict";
 import { after, test } from "node:test";
 import { DEVICES, start } from "./browser.js";
+import { root } from "./server.js";
 
 const minilm = process.env.PLACEWISE_TEST_MINILM;
-const browser = await start({ files: { "/minilm.onnx": `${minilm}/onnx/model.onnx` } });
+const files = { "/minilm.onnx": `${minilm}/onnx/model.onnx`, "/wide_counts.onnx": `${root}/../tests/programs/wide_counts.onnx` };
+const browser = await start({ files });
 after(browser.close);
 
 function assertMatches({ error, ran }, device) {
   assert.ok(error < 1e-4, `the relative error is ${error}`);
   assert.ok(ran.includes(device), `it ran on ${ran}`);
 }
+
+test("counts of over 32 bits do not wrap", async () => {
+  const [shapes, ...failures] = await browser.evaluate(async ({ load, failure }) => {
+    const [model, wraps] = [await load("/wide_counts.onnx"), 2n ** 32n];
+    const scalar = (value) => ({ shape: [], data: BigInt64Array.of(value) });
+    const run = (limit, pad) => model.run({ most: scalar(2n ** 63n - 1n), limit: scalar(limit), pads: { shape: [2], data: BigInt64Array.of(0n, pad) } });
+    const { kept, padded } = await run(4n, 1n);
+    return [[kept.shape, padded.shape], await failure(run(wraps + 4n, 1n)), await failure(run(4n, wraps + 1n)), await failure(run(4n, -wraps - 1n))];
+  });
+  assert.deepEqual(shapes, [[2, 3], [4]]);
+  failures.forEach((message, at) => assert.match(message, at === 0 ? /Range/ : /Pad/));
+});
 
 for (const device of DEVICES) {
   test(`a CNN matches on ${device}, at each batch size, and so does each of its regions`, async () => {

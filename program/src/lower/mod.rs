@@ -19,7 +19,9 @@ use smallvec::{SmallVec, smallvec};
 pub(crate) use affine::Affine;
 pub(crate) use context::{Context, Ints};
 pub(crate) use memo::Memo;
-pub(crate) use movement::{resolve_axes, resolve_axis, resolve_axis_set, slice_range, to_size, to_sizes};
+pub(crate) use movement::{
+    resolve_axes, resolve_axis, resolve_axis_set, saturating_size, slice_range, to_size, to_sizes,
+};
 
 pub(crate) use padded::require_exact;
 pub(crate) use quantized::{Blocks, Quantized};

@@ -46,6 +46,11 @@ pub(crate) fn to_size(size: i64) -> Result<usize, ProgramError> {
     usize::try_from(size).map_err(|_| ProgramError::invalid(format!("a size cannot be {size}")))
 }
 
+/// The nearest size. A cast would wrap where sizes have 32 bits, and exporters write "no limit" as the largest `I64`.
+pub(crate) fn saturating_size(count: i128) -> usize {
+    count.clamp(0, usize::MAX as i128) as usize
+}
+
 pub(crate) fn to_sizes(sizes: &[i64]) -> Result<Shape, ProgramError> {
     sizes.iter().map(|&size| to_size(size)).collect()
 }

@@ -308,7 +308,8 @@ fn run_loop<'a>(
         expected_trips.min(ASSUMED_TRIPS)
     } else {
         expected_trips
-    } as usize;
+    };
+    let capacity = usize::try_from(capacity).unwrap_or(usize::MAX);
     let mut stacks = Vec::with_capacity(scanned.len());
     let mut trip = 0;
     while goes_on && trip < max_trips {

@@ -5,7 +5,7 @@ use smallvec::smallvec;
 use super::shapes::sizes;
 use super::{Attributes, Defined, Definition, Family, Refusal, single};
 use crate::graph::Operand;
-use crate::lower::{Affine, Context, Lowered, invalid, resolve_axis, to_size, to_sizes};
+use crate::lower::{Affine, Context, Lowered, invalid, resolve_axis, saturating_size, to_size, to_sizes};
 use crate::tensor::{DType, Scalar, Tensor, View};
 
 pub(super) const FAMILY: Family = Family {
@@ -75,7 +75,7 @@ fn padded_range(cx: &Context<'_>) -> Lowered<Option<Operand>> {
     };
     let extent = count.argument.map(|_| cx.to_extent(count)).transpose()?;
     cx.give_extents(|| Ok(smallvec![extent]))?;
-    let len = extent.map_or(count.offset.max(0) as usize, |extent| cx.capacity(extent));
+    let len = extent.map_or(saturating_size(count.offset.into()), |extent| cx.capacity(extent));
     cx.add(&cx.positions(len)?, &cx.size_operand(start)?).map(Some)
 }
 
@@ -93,10 +93,8 @@ fn range(cx: &Context<'_>) -> Lowered {
         ((limit.to_f64() - start.to_f64()) / step.to_f64()).ceil() as usize
     } else {
         let (span, step) = (limit.to_i128() - start.to_i128(), step.cast(DType::I64).to_i128());
-        (span * step.signum())
-            .max(0)
-            .unsigned_abs()
-            .div_ceil(step.unsigned_abs().max(1)) as usize
+        let distance = (span * step.signum()).max(0).unsigned_abs();
+        saturating_size(distance.div_ceil(step.unsigned_abs().max(1)) as i128)
     };
     let scalar = |number: Scalar| cx.varying(Tensor::from_scalar(number.cast(wide)));
     let mut result = cx.cast(&cx.positions(count)?, wide)?;

@@ -9,7 +9,7 @@ use super::shapes::sizes;
 use super::{Attributes, Defined, Definition, Family, Refusal, staged};
 use crate::ProgramError;
 use crate::graph::Operand;
-use crate::lower::{Begun, Context, Lowered, Outputs, Staged, invalid, resolve_axis};
+use crate::lower::{Begun, Context, Lowered, Outputs, Staged, invalid, resolve_axis, saturating_size};
 use crate::tensor::{DType, Scalar, Tensor};
 
 pub(super) const FAMILY: Family = Family {
@@ -92,7 +92,7 @@ fn select_boxes(inputs: &[Tensor], is_centred: bool) -> Tensors {
     let floats =
         |index: usize| bytemuck::try_cast_slice::<u8, f32>(inputs[index].bytes()).unwrap_or_default();
     let (boxes, scores, shape) = (floats(0).as_chunks::<4>().0, floats(1), inputs[1].shape());
-    let most = usize::try_from(inputs[2].get(0).to_i128()).unwrap_or(0);
+    let most = saturating_size(inputs[2].get(0).to_i128());
     let (overlap, lowest_score) = (floats(3)[0], floats(4)[0]);
     if !(0.0..=1.0).contains(&overlap) {
         invalid!("its iou_threshold is {overlap}, and must be from 0 to 1");

@@ -3,7 +3,7 @@
 use super::shapes::list;
 use super::{Attributes, Defined, Family, single};
 use crate::graph::Operand;
-use crate::lower::{Context, Lowered, invalid, resolve_axes, to_sizes};
+use crate::lower::{Context, Lowered, invalid, resolve_axes, saturating_size, to_sizes};
 use crate::tensor::{DType, Scalar, Shape};
 
 pub(super) const FAMILY: Family = Family {
@@ -64,8 +64,8 @@ fn resized(
     border: Option<Border>,
     fill: &Operand,
 ) -> Lowered {
-    let [cut_before, cut_after] = pads.map(|pad| pad.min(0).unsigned_abs() as usize);
-    let [before, after] = pads.map(|pad| pad.max(0) as usize);
+    let [cut_before, cut_after] = pads.map(|pad| saturating_size(-i128::from(pad)));
+    let [before, after] = pads.map(|pad| saturating_size(pad.into()));
     let cut = cut_before.saturating_add(cut_after);
     if border.is_none() && cut > x.shape()[axis] {
         // A constant border may itself be cut.
