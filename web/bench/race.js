@@ -16,7 +16,7 @@ const CASES = [
   { name: "MobileNetV2", url: "/image.onnx" },
 ];
 
-/** In a new page: for each runner, the time from its script to its first result, and the times of its later calls. */
+/** In a new page: for each runner, the time from the model's bytes to its first result, and the times of its later calls. */
 async function race({ floats, sentence, difference, load, loadPeer }, { url, tokens, runners, seconds }) {
   const bytes = new Uint8Array(await (await fetch(url)).arrayBuffer());
   const inputs = tokens ? sentence(tokens) : { x: floats([1, 3, 224, 224]) };
