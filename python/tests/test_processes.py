@@ -58,9 +58,12 @@ def test_a_million_calls_leave_memory_flat(affine):
 
 def test_ctrl_c_ends_a_call():
     model = placewise.load(counting())
+    # A shell's background jobs start with SIGINT ignored, and Python then installs no handler.
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
     threading.Timer(0.05, os.kill, (os.getpid(), signal.SIGINT)).start()
     with pytest.raises(KeyboardInterrupt):
         model(2**60, 0)
+    signal.signal(signal.SIGINT, previous)
     assert model(3, 0)[0] == 3
 
 
