@@ -215,6 +215,7 @@ impl<'a> Attempt<'a> {
     #[cold]
     fn new_plan(&mut self, call: &StageCall<'_>) -> Result<Arc<CachedPlan>, Failure> {
         let (function, key) = (self.function, &mut self.frame.key);
+        // A padded attempt may have written its own key since the lookup.
         call.write_key(&function.engine.executor, key)?;
         let plan = miss::make_plan(function, call, key, Purpose::Call, &self.request.interrupts)?;
         if let Some(padder) = &call.point.padder {

@@ -30,9 +30,14 @@ const MIN_WEIGHT_BYTES: usize = 1024;
 pub(super) struct ForeignStep {
     pub call: Box<ForeignCall>,
     pub after: Arc<ProgramPoint>,
-    models: OnceLock<Arc<[Model]>>,
+    loaded: OnceLock<Loaded>,
+}
+
+/// The operator on each device that takes it.
+struct Loaded {
+    models: Arc<[Model]>,
     /// Each stage times the devices for itself, since the fastest depends on the shapes.
-    trials: OnceLock<Mutex<Trials>>,
+    trials: Mutex<Trials>,
 }
 
 /// One operator as an ONNX model, loaded on a device.
@@ -68,19 +73,19 @@ impl ForeignStep {
         Self {
             call,
             after,
-            models: OnceLock::new(),
-            trials: OnceLock::new(),
+            loaded: OnceLock::new(),
         }
     }
 
     /// `inputs` has one value for each of the call's.
     pub fn run(&self, function: &CompiledFunction, inputs: &[Input<'_>]) -> Result<ForeignRun, Failure> {
         let executor = &function.engine.executor;
-        let models = match self.models.get() {
-            Some(models) => models,
+        let Loaded { models, trials } = match self.loaded.get() {
+            Some(loaded) => loaded,
             None => {
-                let loaded = self.load(function, inputs)?;
-                self.models.get_or_init(|| loaded)
+                let models = self.load(function, inputs)?;
+                let trials = Mutex::new(Trials::new(models.len()));
+                self.loaded.get_or_init(|| Loaded { models, trials })
             }
         };
         // The weights are in the model, and the other inputs must be row-major on the host.
@@ -107,7 +112,6 @@ impl ForeignStep {
                 bytes: copy.as_ref().map_or(view.bytes, internal::Tensor::bytes),
             });
         let given: Vec<_> = given.collect();
-        let trials = self.trials.get_or_init(|| Mutex::new(Trials::new(models.len())));
         let chosen = lock(trials).next();
         match self.run_on(function, &models[chosen], &given) {
             Ok(run) => {
